@@ -1,0 +1,7 @@
+library_sources += files('table.c', 'dce.c', 'cse.c')
+subdir('remove_clones')
+subdir('reinplace')
+subdir('narrow_writes')
+subdir('invalid')
+subdir('partition')
+subdir('partition/limits')

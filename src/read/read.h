@@ -1,0 +1,33 @@
+// Reading any supported input. The format is detected from the content.
+#pragma once
+
+#include "ir/module.h"
+#include "support/file.h"
+
+// One graph that a file holds.
+typedef struct Listing {
+    const char *kind; // "joint", "forward", "backward", "inference", ...
+    Str compile_id;   // or NULL
+    int64_t rank;     // or -1
+    uint32_t line;    // where it starts
+    uint32_t nodes;
+} Listing;
+
+// A file that has been decoded and searched for graphs.
+typedef struct Input {
+    Context *ctx;
+    Str path;
+    VEC(Listing) graphs;
+    struct InputState *state;
+} Input;
+
+// --num-fwd-outputs, and the options that supply what a dump lacks.
+extern const OptionSpec read_options[];
+
+// `bytes` must outlive the input. Fails, with a diagnostic, if they hold no graph.
+Status input_open(Context *ctx, const char *path, Bytes bytes, Input *input);
+// Which graph to take when the user names none: the only one, or the only joint. Otherwise it
+// lists them in a diagnostic and fails.
+Status input_choose(const Input *input, uint32_t *index);
+// Loads graph `index`, counted from 0, with read_options applied. The module has been verified.
+Status input_load(const Input *input, uint32_t index, Module **module);

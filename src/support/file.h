@@ -1,0 +1,29 @@
+// Reading a file whole, and writing a set of files whole or not at all.
+#pragma once
+
+#include "support/diag.h"
+
+typedef struct Bytes {
+    const char *data; // followed by a NUL that `size` does not count
+    size_t size;
+} Bytes;
+
+// Reads `path`, or standard input for "-", up to LIMIT_INPUT_BYTES.
+Status file_read(Arena *arena, Diags *diags, const char *path, Bytes *bytes);
+
+typedef struct OutputFile {
+    const char *name;
+    Buf contents;
+} OutputFile;
+
+// Files waiting in memory. Start with `OutputFiles files = {.arena = arena}`.
+typedef struct OutputFiles {
+    Arena *arena;
+    VEC(OutputFile *) list;
+} OutputFiles;
+
+// Adds an empty file. The name is ours or the user's, never one read from a graph.
+Buf *files_add(OutputFiles *files, const char *name);
+// Writes each file beside its target, then renames them all, so a failure leaves the targets as
+// they were. Names are relative to `directory`, which is created, or taken as they are if NULL.
+Status files_commit(const OutputFiles *files, Diags *diags, const char *directory);

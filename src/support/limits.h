@@ -1,0 +1,13 @@
+// The limits on input. docs/usage.md states them for users.
+#pragma once
+
+#include <stddef.h>
+
+#define LIMIT_INPUT_BYTES ((size_t)1 << 30)    // of a file as it is stored
+#define LIMIT_INFLATED_BYTES ((size_t)1 << 29) // of a gzip stream or zip member once inflated
+
+enum {
+    LIMIT_NODES = 1 << 24, // in one graph
+    LIMIT_NESTING = 64,    // of lists, expressions, types and subgraphs; bounds every recursion
+    LIMIT_RANK = 32,       // dimensions of a tensor
+};

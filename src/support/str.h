@@ -1,0 +1,47 @@
+// Interned strings: equal texts are one pointer, so they compare with ==.
+#pragma once
+
+#include "support/map.h"
+
+#include <string.h>
+
+// A NUL-terminated string from a StrPool. NULL stands for "none".
+typedef const char *Str;
+
+typedef struct StrPool {
+    Arena *arena;
+    Set set;
+} StrPool;
+
+typedef struct StrHeader {
+    uint32_t length, index;
+} StrHeader;
+
+Str pool_intern(StrPool *pool, const char *text, size_t length);
+Str pool_find(const StrPool *pool, const char *text, size_t length); // NULL if never interned
+
+static inline size_t str_length(Str s) {
+    return ((const StrHeader *)(const void *)s - 1)->length;
+}
+
+// A dense number below pool->set.count, for side tables keyed by string.
+static inline uint32_t str_index(Str s) {
+    return ((const StrHeader *)(const void *)s - 1)->index;
+}
+
+// The rest work on any C string. text_is accepts NULL.
+static inline bool text_is(const char *text, const char *other) {
+    return text && strcmp(text, other) == 0;
+}
+
+static inline bool text_starts(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool text_ends(const char *text, const char *suffix) {
+    size_t n = strlen(text), k = strlen(suffix);
+    return n >= k && memcmp(text + n - k, suffix, k) == 0;
+}
+
+// The number of single-character edits between two short words, for "did you mean".
+unsigned text_distance(const char *a, const char *b);

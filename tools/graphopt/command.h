@@ -1,0 +1,42 @@
+// A subcommand, and what the command line gives it.
+#pragma once
+
+#include "pipeline/pipeline.h"
+#include "read/read.h"
+#include "write/emit.h"
+
+typedef struct Cli {
+    Context *ctx;       // its options hold every --name=value, already checked
+    Pipeline *pipeline; // parsed from --passes; it has no steps if that was not given
+    const char *program;
+    VEC(const char *) operands; // the words that are not options
+    const char *output;         // -o, or NULL
+    Buf out;                    // printed on stdout when the command returns
+    OutputFiles files;          // written then too, under their own names, if it succeeded
+    Module *module;             // what --report describes: the last one loaded
+} Cli;
+
+typedef struct Command {
+    const char *name;
+    const char *usage; // what follows the name
+    const char *summary;
+    const OptionSpec *options; // its own; those of readers, passes and emitters always apply
+    uint32_t least_operands, most_operands;
+    Status (*run)(Cli *cli);
+} Command;
+
+extern const Command command_optimize, command_list, command_explain, command_equiv,
+    command_frontier, command_diff, command_hash, command_reduce, command_test;
+
+// Parses the words after the program's name and runs the command, leaving its output in `cli`.
+// `graphopt test` uses this to run cases.
+Cli *cli_new(Context *ctx, const char *program);
+Status cli_run(Cli *cli, int argc, const char *const *argv);
+
+// Opens FILE, FILE:N or "-". *index is N - 1, from the suffix or --graph, or else UINT32_MAX.
+Status cli_open(Cli *cli, const char *operand, Input *input, uint32_t *index);
+// Opens it and loads the graph that the user chose.
+Status cli_load(Cli *cli, const char *operand, Module **module);
+// Writes the module in the formats of --emit (`fallback` if not given): into cli->files under -o,
+// or else into cli->out.
+Status cli_emit(Cli *cli, Module *module, const char *fallback);
