@@ -1,0 +1,52 @@
+// What it costs to run a node: arithmetic, memory traffic, and the time they take on a device.
+// Sizes are taken at the symbols' current hints, and all sums saturate.
+#pragma once
+
+#include "ir/graph.h"
+
+// As PyTorch's FlopCounterMode counts them: matrix products, convolutions and attention, with two
+// for a multiply-add. Everything else is 0.
+int64_t node_flops(const Graph *g, NodeId id);
+int64_t graph_flops(const Graph *g);
+// The bytes that it reads and writes when nothing is fused. 0 for a view.
+int64_t node_traffic(const Graph *g, NodeId id);
+
+typedef struct Device {
+    const char *name;
+    double flops;      // per second, on 16-bit operands
+    double wide_flops; // on wider ones
+    double bandwidth;  // bytes per second
+} Device;
+
+// A kernel or op that the user vouches for with --recomputable=NAME[:COST].
+typedef struct Declared {
+    const char *name;
+    int64_t flops;  // of one call
+    double seconds; // of one call; negative to derive it from the FLOPs and the traffic
+} Declared;
+
+typedef struct CostModel {
+    Device device;
+    VEC(Declared) declared;
+} CostModel;
+
+// The rows that cost_model_read reads, for a pass's OptionSpec table.
+// clang-format off
+#define COST_OPTIONS                                                                               \
+    {"device", OPTION_CHOICE, "h100|h200|b200|a100|v100|l4|rtx4090|mi300x|cpu",                    \
+     "whose rates price a recomputation (default: h100)"},                                         \
+    {"device-tflops", OPTION_NUMBER, "N", "the device's arithmetic rate, in TFLOP/s"},             \
+    {"device-bandwidth", OPTION_SIZE, "SIZE", "the bytes that the device's memory moves a second"},\
+    {"recomputable", OPTION_TEXT, "NAME[:COST]",                                                   \
+     "a kernel or custom op that may run again, and a call's cost: 2GFLOP, 40us"}
+// clang-format on
+
+// From ctx->options. Fails, with a diagnostic, on a malformed declaration or a rate of 0.
+Status cost_model_read(Context *ctx, Arena *arena, CostModel *model);
+// The declaration that covers the node, by its kernel's name, "kernel_N" for kernel_idx N, or the
+// name of its op or of the op that it wraps. Else NULL.
+const Declared *cost_declared(const CostModel *model, const Graph *g, NodeId id);
+// node_flops, or what was declared.
+int64_t cost_flops(const CostModel *model, const Graph *g, NodeId id);
+// The longer of its arithmetic and its traffic, or what was declared.
+double cost_seconds(const CostModel *model, const Graph *g, NodeId id);
