@@ -1,0 +1,111 @@
+"""Stands in for a GPU, so that PyTorch traces Triton launches on CPU tensors."""
+
+import contextlib
+import functools
+import importlib.util
+import types
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+
+class _AbsentGpu:
+    """The part of a Triton driver that its front end asks for. It answers as an H100 would."""
+
+    def get_current_target(self) -> Any:
+        from triton.backends.compiler import GPUTarget
+
+        return GPUTarget("cuda", 90, 32)
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: object = None) -> int:
+        return 0
+
+
+def _has_gpu() -> bool:
+    return torch.cuda.is_available() or torch.xpu.is_available()
+
+
+def current_target() -> Any:
+    from triton.runtime.driver import driver
+
+    return (driver.active if _has_gpu() else _AbsentGpu()).get_current_target()
+
+
+def _run_first_config(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    return tuner.fn.run(*args, **{**tuner.configs[0].all_kwargs(), **kwargs})
+
+
+def _interpret(kernel: Any, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> None:
+    from triton.runtime import interpreter
+    from triton.runtime.jit import JITFunction
+
+    def call(function: Any, *operands: Any, **keywords: Any) -> Any:
+        patches = interpreter._patch_lang(function.fn)
+        try:
+            return interpreter.InterpretedFunction(function.fn).rewrite()(*operands, **keywords)
+        finally:
+            patches.restore()
+
+    def bind(function: Any, tensor: Any, owner: Any = None) -> Any:
+        return function if tensor is None else types.MethodType(function, tensor)
+
+    # Without TRITON_INTERPRET, helpers and methods such as `x.sum()` are JITFunctions too.
+    with (
+        mock.patch.object(JITFunction, "__call__", call),
+        mock.patch.object(JITFunction, "__get__", bind, create=True),
+    ):
+        interpreter.InterpretedFunction(kernel.fn).run(*args, grid=grid, warmup=warmup, **kwargs)
+
+
+@contextlib.contextmanager
+def _launching_with(run: Any) -> Iterator[None]:
+    from triton.runtime.autotuner import Autotuner
+    from triton.runtime.jit import JITFunction
+
+    with (
+        mock.patch.object(JITFunction, "run", torch.compiler.disable(run)),
+        mock.patch.object(Autotuner, "run", _run_first_config),
+    ):
+        yield
+
+
+def interpreted() -> contextlib.AbstractContextManager[None]:
+    """Runs launches in Triton's interpreter; an autotuned kernel runs at its first config."""
+    return _launching_with(_interpret)
+
+
+@contextlib.contextmanager
+def trace_without_gpu(interpret: bool = False) -> Iterator[None]:
+    """Lets PyTorch trace Triton launches. Does nothing if there is a GPU, or no Triton.
+
+    A launch that is run rather than traced is skipped, or interpreted if `interpret` is set.
+    """
+    if _has_gpu() or importlib.util.find_spec("triton") is None:
+        yield
+        return
+
+    # Dynamo looks `has_triton` up when it meets a kernel. Modules that bind it on import must do
+    # so first: they would go on to ask the real driver.
+    importlib.import_module("torch._inductor.compile_fx")
+    from torch.utils import _triton
+    from triton.runtime.driver import driver
+
+    @functools.cache
+    def yes(**_: object) -> bool:
+        return True
+
+    def skip(*args: object, **kwargs: object) -> None:
+        return None
+
+    with (
+        mock.patch.object(driver, "_active", _AbsentGpu()),
+        mock.patch.object(_triton, "has_triton", yes),
+        mock.patch.object(_triton, "has_triton_tensor_descriptor_host_tma", yes),
+        _launching_with(_interpret if interpret else skip),
+    ):
+        yield
