@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('class.c', 'file.c', 'python.c', 'statement.c', 'symbols.c')

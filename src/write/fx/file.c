@@ -1,0 +1,286 @@
+// A whole Python file. The class is exactly what print_readable would give; all that makes it run
+// stands around it: imports before, and subgraph instances, constants and kernels after.
+#include "write/emit.h"
+#include "write/fx/fx.h"
+#include "write/fx/python.h"
+#include "write/fx/writer.h"
+
+static const char constant_helper[] =
+    "\n\n"
+    "def _constant(owner, path, dtype, sizes, strides, where, data):\n"
+    "    import base64, types, warnings\n"
+    "\n"
+    "    value = torch.zeros(sizes, dtype=dtype)\n"
+    "    if data is None:\n"
+    "        warnings.warn(f'the graph does not hold the elements of {path}: it is all zeros')\n"
+    "    elif value.numel():\n"
+    "        raw = torch.frombuffer(bytearray(base64.b64decode(data)), dtype=torch.uint8)\n"
+    "        value = raw.view(dtype).view(sizes)\n"
+    "    if strides is not None:\n"
+    "        once = tuple(slice(None if step else 1) for step in strides)\n"
+    "        placed = torch.empty_strided(sizes, strides, dtype=dtype)\n"
+    "        placed[once] = value[once]\n"
+    "        span = placed.untyped_storage().nbytes() // dtype.itemsize\n"
+    "        value = placed.as_strided([span], [1]).to(where).as_strided(sizes, strides)\n"
+    "    *parents, name = path.split('.')\n"
+    "    for parent in parents:\n"
+    "        if parent not in vars(owner):\n"
+    "            setattr(owner, parent, types.SimpleNamespace())\n"
+    "        owner = getattr(owner, parent)\n"
+    "    setattr(owner, name, value.to(where))\n"
+    "\n\n";
+
+static const char kernel_helpers[] =
+    "\n\n"
+    "def _kernel(key, name, configs, source):\n"
+    "    import linecache, triton, triton.language\n"
+    "\n"
+    "    path = f'<kernel {key}>'  # Triton reads a kernel's source back through linecache\n"
+    "    linecache.cache[path] = (len(source), None, source.splitlines(True), path)\n"
+    "    scope = {'__name__': f'kernel_{key}', 'triton': triton, 'tl': triton.language}\n"
+    "    exec(compile(source, path, 'exec'), scope)\n"
+    "    kernel = scope[name]\n"
+    "    if hasattr(kernel, 'configs') or not any(c.get('kwargs') or configs[1:] for c in "
+    "configs):\n"
+    "        return kernel\n"
+    "    configs = [triton.Config(**{'kwargs': {}, **config}) for config in configs]\n"
+    "    return triton.autotune(configs, key=[])(kernel)\n"
+    "\n\n"
+    "def _with_kernels(forward):\n"
+    "    \"\"\"The indices belong to the process that traced the graph: lend them for each "
+    "call.\"\"\"\n"
+    "    from unittest.mock import patch\n"
+    "\n"
+    "    table = torch._higher_order_ops.triton_kernel_wrap.kernel_side_table\n"
+    "    forward = patch.dict(table.id_to_kernel, _kernels)(forward)\n"
+    "    return patch.dict(table.constant_args, _constant_args)(forward)\n"
+    "\n\n"
+    "_kernels, _constant_args = {}, {}\n";
+
+// Modules that register ops which `import torch` does not, by the start of the op's name.
+static const char *const op_modules[][2] = {
+    {"prims.inductor_", "torch._inductor.inductor_prims"},
+    {"prims._", "torch._inductor.inductor_prims"},
+    {"prims.fma", "torch._inductor.inductor_prims"},
+    {"prims.prepare_softmax", "torch._inductor.inductor_prims"},
+    {"inductor.", "torch._inductor.lowering"},
+    {"higher_order.triton_", "torch._higher_order_ops.triton_kernel_wrap"},
+    {"higher_order.auto_functionalized", "torch._higher_order_ops.auto_functionalize"},
+    {"higher_order.with_effects", "torch._higher_order_ops.effects"},
+    {"higher_order.control_deps", "torch._inductor.fx_passes.control_dependencies"},
+    {"_c10d_functional.", "torch.distributed._functional_collectives"},
+    {"quantized_decomposed.", "torch.ao.quantization.fx._decomposed"},
+};
+
+typedef VEC(const Op *) OpVec;
+
+// The ops that the written classes call or wrap, each once.
+static OpVec ops_used(FxWriter *w, const Context *ctx) {
+    OpVec ops = {0};
+    bool *seen = NEW(w->arena, bool, ctx->ops.count);
+    for (uint32_t c = 0; c < w->classes.count; c++) {
+        const Graph *g = w->classes.items[c].graph;
+        for (NodeId n = 0; n < g->count; n++) {
+            const Value *args = &g->nodes[n].call->args;
+            for (uint32_t i = 0; i <= args->count; i++) {
+                const Op *op = i == args->count                  ? g->nodes[n].op
+                               : args->items[i].kind == VALUE_OP ? args->items[i].op
+                                                                 : NULL;
+                if (op && !seen[op->index]) {
+                    seen[op->index] = true;
+                    VEC_PUSH(w->arena, ops, op);
+                }
+            }
+        }
+    }
+    return ops;
+}
+
+// Whether a backward computes a draw from its seed, or this is the forward of one that does.
+static bool replays_draw(const Graph *g) {
+    if (g->module && g == g->module->forward && g->module->backward)
+        g = g->module->backward;
+    for (NodeId n = 0; g->kind == GRAPH_BACKWARD && n < g->count; n++)
+        if (op_has(g->nodes[n].op, OP_SEEDED))
+            return true;
+    return false;
+}
+
+static void write_preamble(FxWriter *w, Buf *out, const Graph *g) {
+    OpVec ops = ops_used(w, g->ctx);
+    buf_printf(out, "# Written by graphopt: kind=%s", graph_kind_name(g->kind));
+    if (g->kind == GRAPH_JOINT || g->kind == GRAPH_FORWARD)
+        buf_printf(out, " num_fwd_outputs=%u", g->num_fwd_outputs);
+    buf_puts(out, "\nimport math\nimport operator\nfrom math import inf, nan\n\nimport torch\n");
+    const char *imported = NULL;
+    for (size_t m = 0; m < COUNT_OF(op_modules); m++) {
+        for (uint32_t i = 0; i < ops.count && !text_is(imported, op_modules[m][1]); i++) {
+            if (text_starts(ops.items[i]->name, op_modules[m][0])) {
+                imported = op_modules[m][1];
+                buf_printf(out, "import %s\n", imported);
+            }
+        }
+    }
+    buf_puts(out, "from torch import device\n\n");
+    size_t start = out->size;
+    for (uint32_t i = 0; i < ops.count; i++) {
+        if (op_has(ops.items[i], OP_CUSTOM) && ops.items[i]->schema) {
+            buf_puts(out, "# Needs the custom op ");
+            python_comment(out, ops.items[i]->schema);
+            buf_putc(out, '\n');
+        }
+    }
+    if (replays_draw(g))
+        buf_puts(out,
+                 "# This graph must be compiled: a random draw is replayed from its seed, and\n"
+                 "# eager mode ignores that seed.\n");
+    fx_define_functions(w, out);
+    buf_puts(out, out->size == start ? "\n" : "\n\n");
+}
+
+static void write_dims(Buf *out, const Context *ctx, const Dim *dims, uint32_t rank) {
+    buf_puts(out, dims ? ", [" : ", None");
+    for (uint32_t i = 0; dims && i < rank; i++) {
+        buf_puts(out, i ? ", " : "");
+        buf_int(out, dim_hint(ctx, dims[i]));
+    }
+    buf_puts(out, dims ? "]" : "");
+}
+
+static void write_constant(Buf *out, const FxClass *owner, const Node *attr, Str target) {
+    const Type *type = attr->type;
+    const char *device = type->device ? type->device : "cpu";
+    buf_printf(out, "_constant(%s, ", owner->path);
+    python_string(out, target, str_length(target), '\'');
+    buf_printf(out, ", torch.%s", type->dtype->name);
+    write_dims(out, owner->graph->ctx, type->rank ? type->sizes : &type->offset, type->rank);
+    write_dims(out, owner->graph->ctx, type->strides, type->rank);
+    buf_puts(out, ", ");
+    python_string(out, device, strlen(device), '\'');
+    buf_puts(out, ", ");
+    if (attr->detail->data)
+        python_string(out, attr->detail->data, str_length(attr->detail->data), '\'');
+    buf_puts(out, attr->detail->data ? ")\n" : "None)\n");
+}
+
+static void write_constants(FxWriter *w) {
+    bool any = false;
+    for (uint32_t c = 0; c < w->classes.count; c++) {
+        const Graph *g = w->classes.items[c].graph;
+        Map written = {0};
+        for (NodeId n = 0; n < g->count; n++) {
+            const Node *node = &g->nodes[n];
+            if (node->op->code != OP_ATTR || !type_is_tensor(node->type) || node->detail->subgraph)
+                continue;
+            Str target = node->detail->target ? node->detail->target : node->name;
+            if (map_get(&written, MAP_KEY(target)) != MAP_NONE)
+                continue;
+            map_put(w->arena, &written, MAP_KEY(target), n);
+            buf_puts(w->out, any ? "" : constant_helper);
+            any = true;
+            write_constant(w->out, &w->classes.items[c], node, target);
+        }
+    }
+}
+
+static void write_kernel(FxWriter *w, const FxScope *scope, const Kernel *kernel) {
+    static const char *const options[] = {"kwargs", "num_warps", "num_stages", "num_ctas"};
+    Buf *out = w->out;
+    buf_printf(out, "_kernel('%s', ", kernel->key);
+    python_string(out, kernel->name, str_length(kernel->name), '\'');
+    buf_puts(out, ", [");
+    for (uint32_t c = 0; value_at(&kernel->configs, c); c++) {
+        const char *separator = "";
+        buf_puts(out, c ? ", {" : "{");
+        for (size_t i = 0; i < COUNT_OF(options); i++) {
+            const Value *option = dict_get(value_at(&kernel->configs, c), options[i]);
+            if (!option || option->kind == VALUE_NONE)
+                continue;
+            buf_printf(out, "%s'%s': ", separator, options[i]);
+            fx_value(w, scope, NULL, option);
+            separator = ", ";
+        }
+        buf_putc(out, '}');
+    }
+    buf_puts(out, "], (\n");
+    const char *line = kernel->source;
+    do {
+        size_t length = strcspn(line, "\n");
+        length += line[length] == '\n';
+        fx_indent(out, 1);
+        python_string(out, line, length, '\'');
+        buf_putc(out, '\n');
+        line += length;
+    } while (*line);
+    buf_puts(out, "))\n");
+}
+
+// Starts `table[index] = `, unless the launch's index has an entry already.
+static bool start_entry(FxWriter *w, Map *written, const Node *launch, const char *keyword,
+                        const char *table) {
+    int64_t index = value_int(dict_get(&launch->call->kwargs, keyword), -1);
+    if (index < 0 || map_get(written, (uint64_t)index) != MAP_NONE)
+        return false;
+    map_put(w->arena, written, (uint64_t)index, 0);
+    buf_printf(w->out, "%s[%lld] = ", table, (long long)index);
+    return true;
+}
+
+static void write_kernels(FxWriter *w) {
+    Map kernels = {0}, constants = {0};
+    bool any = false;
+    for (uint32_t c = 0; c < w->classes.count; c++) {
+        const FxScope scope = {.graph = w->classes.items[c].graph};
+        for (NodeId n = 0; n < scope.graph->count; n++) {
+            const Node *node = &scope.graph->nodes[n];
+            const Kernel *kernel = node->detail->kernel;
+            if (!kernel || !kernel->name || !kernel->source)
+                continue;
+            buf_puts(w->out, any ? "" : kernel_helpers);
+            any = true;
+            if (start_entry(w, &kernels, node, "kernel_idx", "_kernels"))
+                write_kernel(w, &scope, kernel);
+            if (start_entry(w, &constants, node, "constant_args_idx", "_constant_args")) {
+                bool given = kernel->constants.kind == VALUE_DICT;
+                fx_value(w, &scope, NULL, given ? &kernel->constants : &EMPTY_DICT);
+                buf_putc(w->out, '\n');
+            }
+        }
+    }
+    const char *name = w->classes.items[0].path;
+    if (any)
+        buf_printf(w->out, "%s.forward = _with_kernels(%s.forward)\n", name, name);
+}
+
+void fx_write_file(Buf *out, const Graph *g) {
+    Arena *arena = arena_new(out->arena);
+    Buf body = {.arena = arena};
+    FxWriter w = fx_writer(&body, arena, true);
+    fx_class(&w, g);
+    write_constants(&w);
+    write_kernels(&w);
+    if (w.instances.size) {
+        buf_putc(&body, '\n');
+        buf_add(&body, w.instances.data, w.instances.size);
+    }
+    write_preamble(&w, out, g);
+    buf_add(out, body.data, body.size);
+    arena_free(arena);
+}
+
+static Status emit(Module *module, OutputFiles *files) {
+    const Graph *graphs[2];
+    if (module_graphs(module, graphs) == 1) {
+        fx_write_file(files_add(files, "graph.py"), graphs[0]);
+    } else {
+        fx_write_file(files_add(files, "forward.py"), graphs[0]);
+        fx_write_file(files_add(files, "backward.py"), graphs[1]);
+    }
+    return STATUS_OK;
+}
+
+const Emitter emit_fx = {
+    .name = "fx",
+    .summary = "Python in the form of print_readable, which runs under PyTorch",
+    .emit = emit,
+};

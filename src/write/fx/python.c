@@ -1,0 +1,142 @@
+#include "write/fx/python.h"
+
+#include "support/limits.h"
+#include "support/vec.h"
+
+static bool is_keyword(const char *text, size_t length) {
+    static const char keywords[][9] = {
+        "False", "None",     "True",  "and",    "as",   "assert", "async",  "await",    "break",
+        "class", "continue", "def",   "del",    "elif", "else",   "except", "finally",  "for",
+        "from",  "global",   "if",    "import", "in",   "is",     "lambda", "nonlocal", "not",
+        "or",    "pass",     "raise", "return", "try",  "while",  "with",   "yield"};
+    if (length >= sizeof keywords[0])
+        return false;
+    for (size_t i = 0; i < COUNT_OF(keywords); i++)
+        if (keywords[i][0] == text[0] && !keywords[i][length] && !memcmp(keywords[i], text, length))
+            return true;
+    return false;
+}
+
+bool python_is_identifier(const char *text, size_t length) {
+    for (size_t i = 0; i < length; i++) {
+        char c = text[i];
+        bool letter = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
+        if (!letter && !(i > 0 && c >= '0' && c <= '9'))
+            return false;
+    }
+    return length > 0 && !is_keyword(text, length);
+}
+
+// The length of the printable UTF-8 character at `text`; 0 for a control or a malformed one.
+static size_t printable_length(const char *text, size_t left) {
+    const unsigned char *p = (const unsigned char *)text;
+    if (p[0] < 0x80)
+        return p[0] >= 0x20 && p[0] != 0x7f;
+    size_t length = p[0] >= 0xf0 ? 4 : p[0] >= 0xe0 ? 3 : 2;
+    if (p[0] < 0xc2 || p[0] > 0xf4 || length > left)
+        return 0;
+    uint32_t code = p[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((p[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (p[i] & 0x3f);
+    }
+    static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000};
+    bool valid = code >= least[length] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
+    return valid ? length : 0;
+}
+
+void python_string(Buf *out, const char *text, size_t length, char quote) {
+    buf_putc(out, quote);
+    for (size_t i = 0; i < length;) {
+        size_t n = printable_length(text + i, length - i);
+        if (text[i] == quote || text[i] == '\\')
+            buf_putc(out, '\\');
+        if (n)
+            buf_add(out, text + i, n);
+        else if (text[i] == '\n')
+            buf_puts(out, "\\n");
+        else
+            buf_printf(out, "\\x%02x", (unsigned char)text[i]);
+        i += n ? n : 1;
+    }
+    buf_putc(out, quote);
+}
+
+void python_comment(Buf *out, const char *text) {
+    size_t length = strlen(text), clean = 0;
+    for (size_t i = 0; i < length;) {
+        size_t n = printable_length(text + i, length - i);
+        if (!n) {
+            buf_add(out, text + clean, i - clean);
+            buf_putc(out, ' ');
+            clean = i + 1;
+        }
+        i += n ? n : 1;
+    }
+    buf_add(out, text + clean, length - clean);
+}
+
+void python_attributes(Buf *out, size_t base, const char *path) {
+    static const char opening[] = "getattr(";
+    const size_t width = sizeof opening - 1;
+    size_t calls = 0;
+    for (const char *part = path;; part++) {
+        size_t length = strcspn(part, ".");
+        if (python_is_identifier(part, length)) {
+            buf_putc(out, '.');
+            buf_add(out, part, length);
+        } else {
+            buf_puts(out, ", ");
+            python_string(out, part, length, '"');
+            buf_putc(out, ')');
+            calls++;
+        }
+        part += length;
+        if (!*part)
+            break;
+    }
+    if (!calls)
+        return;
+    size_t written = out->size - base;
+    for (size_t i = 0; i < calls; i++)
+        buf_add(out, opening, width);
+    memmove(out->data + base + calls * width, out->data + base, written);
+    for (size_t i = 0; i < calls; i++)
+        memcpy(out->data + base + i * width, opening, width);
+}
+
+// The position of the quote that closes the string opened at `start`, or `length`.
+static size_t string_end(const char *text, size_t length, size_t start) {
+    if (start + 2 < length && text[start + 1] == text[start] && text[start + 2] == text[start])
+        return length;
+    for (size_t i = start + 1; i < length; i += text[i] == '\\' ? 2 : 1)
+        if (text[i] == text[start])
+            return i;
+    return length;
+}
+
+bool python_is_enclosed(const char *text, size_t length) {
+    for (size_t i = 0, n; i < length; i += n)
+        if (!(n = printable_length(text + i, length - i)))
+            return false;
+    char closers[LIMIT_NESTING];
+    size_t depth = 0;
+    for (size_t i = 0; i < length; i++) {
+        char c = text[i];
+        if (c == '\'' || c == '"') {
+            if ((i = string_end(text, length, i)) == length)
+                return false;
+        } else if (c == '(' || c == '[' || c == '{') {
+            if (depth == LIMIT_NESTING)
+                return false;
+            closers[depth++] = (char)(c == '(' ? ')' : c == '[' ? ']' : '}');
+        } else if (c == ')' || c == ']' || c == '}') {
+            if (depth == 0 || closers[--depth] != c)
+                return false;
+        } else if (strchr(depth ? "#;\\" : "#;\\,=", c)) {
+            return false;
+        }
+    }
+    return length > 0 && depth == 0 && text[0] != '<' && text[0] != '*';
+}
