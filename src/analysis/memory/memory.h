@@ -55,6 +55,10 @@ typedef struct Timeline {
     int64_t saved_bytes; // of distinct storages, other than the first graph's inputs
 } Timeline;
 
+static inline bool allocation_is_alive(const Allocation *allocation, uint32_t step) {
+    return allocation->first_step <= step && step <= allocation->last_step;
+}
+
 // `second` is the backward of `first`, or NULL.
 Timeline memory_timeline(Arena *arena, const Graph *first, const Graph *second, MemoryModel model);
 
