@@ -1,0 +1,29 @@
+// Partitioning under a memory limit: the cheapest recomputation that fits.
+#pragma once
+
+#include "analysis/cost/cost.h"
+#include "analysis/memory/memory.h"
+#include "passes/partition/plan.h"
+
+// Rows for the pass's OptionSpec table.
+// clang-format off
+#define LIMIT_OPTIONS                                                                              \
+    {"memory-budget", OPTION_FRACTION, "F",                                                        \
+     "save at most this fraction of the default's bytes; 0 saves the least that is safe"},         \
+    {"max-saved", OPTION_SIZE, "SIZE", "save at most this much for the backward"},                 \
+    {"max-peak", OPTION_SIZE, "SIZE", "hold at most this much at once, gradients included"},       \
+    {"reserved", OPTION_SIZE, "SIZE",                                                              \
+     "the part of --max-peak that is taken already: parameters, optimizer state"},                 \
+    {"objective", OPTION_CHOICE, "time|flops",                                                     \
+     "what recomputation costs under a limit (default: time)"},                                    \
+    {"frontier", OPTION_FLAG, NULL, "report the whole trade-off of memory against recomputation"}, \
+    MEMORY_OPTIONS, COST_OPTIONS
+// clang-format on
+
+// Whether limits_plan has anything to do.
+bool limits_given(const Options *options);
+
+// Replaces the default `*plan` with one that meets the limits, and adds "limit" to `figures` and a
+// line to the summary. Under --frontier it also sets the module's "frontier" figures. A limit out
+// of reach is a STATUS_FINDING.
+Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figures);
