@@ -1,0 +1,11 @@
+#!/bin/sh
+# Captures NAME.json from each NAME.py here. $PYTHON must have PyTorch.
+set -eu
+cd "$(dirname "$0")"
+graphs=$(mktemp -d)
+trap 'rm -r "$graphs"' EXIT
+for script in *.py; do
+    PYTHONPATH=../../tools/python "${PYTHON:-python3}" -m graphopt.capture -o "$graphs" \
+        --no-codegen "$script"
+    mv "$graphs/000-joint.json" "${script%.py}.json"
+done

@@ -1,0 +1,6 @@
+"""Translation between FX graphs and graphopt's JSON (docs/format.md)."""
+
+from graphopt.fx.encode import Encoded, encode
+from graphopt.fx.writes import recording_writes
+
+__all__ = ["Encoded", "encode", "recording_writes"]

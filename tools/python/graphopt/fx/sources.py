@@ -1,0 +1,40 @@
+"""Where a node came from: the user's line and the module's path, with no path of the machine."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_FRAME = re.compile(r'File "([^"]*)", line (\d+), in (.*)(?:\n {3,}(?!File ")(\S.*))?')
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_ROOT = re.compile(r"^[LG]\['([^']*)'\]")
+_STEP = re.compile(r"(?:\._modules|\._parameters|\._buffers)?\['?([^'\]]*)'?\]")
+
+
+def _portable(file: str) -> str:
+    if "-packages/" in file:
+        return file.rpartition("-packages/")[2]
+    path = Path(file)
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else file
+
+
+def source_of(stack_trace: str) -> dict[str, Any] | None:
+    """The innermost frame outside PyTorch, else the innermost."""
+    frames = _FRAME.findall(stack_trace)
+    frames = [frame for frame in frames if not frame[0].startswith(_TORCH)] or frames
+    if not frames:
+        return None
+    file, line, function, code = frames[-1]
+    source = {"file": _portable(file), "line": int(line), "function": function.strip()}
+    return {**source, "code": code.strip()} if code else source
+
+
+def dotted(access: str, keep_root: bool = False) -> str:
+    """Dynamo's "L['self']._modules['layers']._modules['0'].mlp" as "layers.0.mlp"."""
+    root = _ROOT.match(access)
+    rest = _STEP.sub(r".\1", access[root.end() :] if root else access).lstrip(".")
+    if root and root[1] != "self" and (keep_root or not rest):
+        return f"{root[1]}.{rest}".rstrip(".")
+    return rest

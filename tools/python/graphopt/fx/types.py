@@ -1,0 +1,105 @@
+"""The table of types, made from the fake values that nodes carry, and the symbols they use."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+# In this order, since a bool is also an int.
+_SCALAR_KINDS = (
+    ("bool", (bool, torch.SymBool)),
+    ("int", (int, torch.SymInt)),
+    ("float", (float, torch.SymFloat)),
+)
+
+
+class Table:
+    """Entries that nodes refer to by index, each stored once."""
+
+    def __init__(self) -> None:
+        self.entries: list[Any] = []
+        self.indices: dict[Hashable, int] = {}
+
+    def add(self, key: Hashable, entry: Any) -> int:
+        index = self.indices.setdefault(key, len(self.entries))
+        if index == len(self.entries):
+            self.entries.append(entry)
+        return index
+
+
+def _special(tensor: torch.Tensor) -> str | None:
+    if tensor.layout is not torch.strided:
+        return str(tensor.layout).removeprefix("torch.")
+    if tensor.is_nested:
+        return "nested"
+    if tensor.is_conj():
+        return "conj"
+    return "neg" if tensor.is_neg() else None
+
+
+class Types(Table):
+    def __init__(self) -> None:
+        super().__init__()
+        self.symbols: dict[str, dict[str, Any]] = {}
+        self._sizes: dict[Any, int | str] = {}
+
+    def size(self, value: Any) -> int | str:
+        """An integer, or an expression after PyTorch's replacements. Adds no guard."""
+        if not isinstance(value, SYMBOLIC):
+            return value if type(value) is int else str(value)
+        if value.node.is_nested_int():
+            return str(value)
+        traced = value.node._expr
+        if traced not in self._sizes:
+            expr = value.node.expr
+            self._sizes[traced] = int(expr) if expr.is_Integer else str(expr)
+            for symbol in sorted(expr.free_symbols, key=str):
+                self._add_symbol(symbol, value.node.shape_env)
+        return self._sizes[traced]
+
+    def _add_symbol(self, symbol: Any, shape_env: Any) -> None:
+        hint = shape_env.var_to_hint_override.get(symbol, shape_env.backed_var_to_val.get(symbol))
+        entry = self.symbols.setdefault(str(symbol), {"name": str(symbol)})
+        if isinstance(hint, int) or getattr(hint, "is_Integer", False):
+            entry["hint"] = int(hint)
+
+    def index(self, value: Any, pinned: bool = False) -> int:
+        if isinstance(value, torch.Tensor):
+            return self._tensor(value, "pinned" if pinned else _special(value))
+        entry = self._other(value)
+        return self.add(repr(entry), entry)
+
+    def _tensor(self, tensor: torch.Tensor, special: str | None) -> int:
+        strided = tensor.layout is torch.strided and not tensor.is_nested
+        sizes = tuple(tensor.shape)
+        strides, offset = (tensor.stride(), tensor.storage_offset()) if strided else ((), 0)
+        if tensor._has_symbolic_sizes_strides or special:
+            sizes, strides = tuple(map(self.size, sizes)), tuple(map(self.size, strides))
+            offset = self.size(offset)
+        # A fake tensor's `device` goes through the dispatcher, at many times the cost.
+        device = getattr(tensor, "fake_device", None) or tensor.device
+        key = (tensor.dtype, sizes, strides, offset, device, special)
+        if key in self.indices:
+            return self.indices[key]
+        entry = {"dtype": str(tensor.dtype).removeprefix("torch."), "sizes": list(sizes)}
+        if strided:
+            entry.update(strides=list(strides), offset=offset)
+        entry["device"] = str(device)
+        if special:
+            entry["special"] = special
+        return self.add(key, entry)
+
+    def _other(self, value: Any) -> dict[str, Any]:
+        if value is None:
+            return {"kind": "none"}
+        if isinstance(value, list | tuple):
+            return {"kind": "tuple", "items": [self.index(item) for item in value]}
+        if isinstance(value, dict):
+            items = [self.index(item) for item in value.values()]
+            return {"kind": "tuple", "items": items, "keys": [str(key) for key in value]}
+        for kind, classes in _SCALAR_KINDS:
+            if isinstance(value, classes):
+                return {"kind": kind, "value": self.size(value)}
+        return {"kind": "opaque", "label": type(value).__name__}
