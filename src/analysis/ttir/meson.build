@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('access.c', 'launch.c', 'ops.c', 'parse.c', 'stated.c')
