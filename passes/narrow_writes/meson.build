@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('build.c', 'narrow_writes.c', 'outcomes.c')

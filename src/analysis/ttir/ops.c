@@ -28,7 +28,7 @@ static const struct {
     {TTIR_OR, " arith.ori "},
     {TTIR_XOR, " arith.xori "},
     {TTIR_COMPARE, " arith.cmpi arith.cmpf "},
-    {TTIR_LOAD, " tt.load tt.descriptor_load tt.descriptor_gather tt.atomic_load "},
+    {TTIR_LOAD, " tt.load tt.descriptor_load tt.descriptor_gather tt.atomic_load tt.atomic_poll "},
     {TTIR_STORE, " tt.store tt.descriptor_store tt.descriptor_scatter tt.atomic_store "},
     {TTIR_UPDATE, " tt.atomic_rmw tt.atomic_cas tt.descriptor_reduce "},
     {TTIR_CALL, " tt.call "},
@@ -43,6 +43,7 @@ static const struct {
     {TTIR_FOREIGN, " tt.elementwise_inline_asm tt.extern_elementwise "},
     {TTIR_PURE, " tt.get_program_id tt.get_num_programs tt.make_range tt.dot tt.dot_scaled "
                 "tt.fp_to_fp tt.clampf tt.precise_sqrt tt.precise_divf tt.approx_divf tt.mulhiui "
+                "tt.grid_dependency_wait tt.grid_dependency_launch_dependents "
                 "tt.histogram tt.print tt.assert gpu.barrier ttg.barrier llvm.intr.assume "},
 };
 

@@ -1,0 +1,115 @@
+// Builds the graph in which launches no longer clone what they do not write.
+#include "ir/rewrite.h"
+#include "passes/narrow_writes/narrow.h"
+
+typedef struct Builder {
+    Rewriter r;
+    Arena *arena;
+    Map kept; // MAP_PAIR(launch, str_index(name)): false writes whose clone is still needed
+} Builder;
+
+static bool is_dropped(const Builder *b, NodeId id, const FalseWrites *launch, Str name) {
+    return name && map_get(&launch->arguments, MAP_KEY(name)) != MAP_NONE &&
+           map_get(&b->kept, MAP_PAIR(id, str_index(name))) == MAP_NONE;
+}
+
+// A list of names, or a dict by name, without the dropped ones.
+static Value without_dropped(const Builder *b, NodeId id, const FalseWrites *launch, Value v) {
+    uint32_t step = v.kind == VALUE_DICT ? 2 : 1, count = 0;
+    Value *items = NEW(b->arena, Value, value_width(&v));
+    for (uint32_t i = 0; i < value_width(&v); i += step)
+        if (!is_dropped(b, id, launch, value_text(&v.items[i])))
+            memcpy(&items[step * count++], &v.items[i], step * sizeof(Value));
+    return ITEMS_VALUE(v.kind, items, count);
+}
+
+static const Type *narrowed_type(const Builder *b, NodeId id, const FalseWrites *launch) {
+    const Type *old = b->r.from->nodes[id].type;
+    if (old->kind != TYPE_TUPLE || !old->keys)
+        return old;
+    const Type **items = NEW(b->arena, const Type *, old->count);
+    Str *keys = NEW(b->arena, Str, old->count);
+    Type type = {.kind = TYPE_TUPLE, .items = items, .keys = keys, .extra = old->extra};
+    for (uint32_t i = 0; i < old->count; i++) {
+        if (is_dropped(b, id, launch, old->keys[i]))
+            continue;
+        items[type.count] = old->items[i];
+        keys[type.count++] = old->keys[i];
+    }
+    return type_intern(b->r.from->ctx, &type);
+}
+
+static NodeId add_launch(Builder *b, NodeId id, const FalseWrites *launch) {
+    Context *ctx = b->r.from->ctx;
+    Node node = b->r.from->nodes[id];
+    Value old = node_call_expand(b->arena, &node, &node.call->kwargs, b->r.map),
+          kwargs = EMPTY_DICT;
+    for (uint32_t i = 0; i < old.count; i++) {
+        Str key = old.items[2 * i].text;
+        Value v = old.items[2 * i + 1];
+        bool bases = text_is(key, "tensor_bases") && v.kind == VALUE_DICT;
+        if (bases || (text_is(key, "tensors_to_clone") && value_is_sequence(&v)))
+            v = without_dropped(b, id, launch, v);
+        if (!bases || v.count)
+            dict_put(ctx, &kwargs, key, v);
+    }
+    if (node.op->code == OP_TRITON_MUTATION)
+        dict_put(ctx, &kwargs, "writes", launch->writes);
+    node.type = narrowed_type(b, id, launch);
+    return graph_add(b->r.to, &node, node_call_expand(b->arena, &node, &node.call->args, b->r.map),
+                     kwargs);
+}
+
+static NodeId add_clone(Builder *b, NodeId id, NodeId source) {
+    Node node = b->r.from->nodes[id];
+    node.op = op_get(b->r.from->ctx, "aten.clone.default");
+    node.tag = TAG_NONE; // a backward launch may have stood for a forward output
+    return graph_add(b->r.to, &node, LIST_OF(NODE_VALUE(b->r.map[source])), EMPTY_DICT);
+}
+
+const Graph *narrow_build(Arena *arena, const Graph *g, FalseWrites *const *launches,
+                          const Outcome *outcomes) {
+    Builder b = {.r = rewrite_begin(arena, g), .arena = arena};
+    for (NodeId n = 0; n < g->count; n++) {
+        const Node *node = &g->nodes[n];
+        if (outcomes[n].fate == FATE_KEPT && narrow_unwritten(g, launches, n) != NO_NODE) {
+            Str name = value_text(value_at(&node->call->args, 1));
+            map_put(arena, &b.kept, MAP_PAIR(node->inputs[0], str_index(name)), n);
+        }
+    }
+    for (NodeId n = 0; n < g->count; n++) {
+        if (launches[n])
+            b.r.map[n] = add_launch(&b, n, launches[n]);
+        else if (outcomes[n].fate == FATE_REPLACED)
+            b.r.map[n] = b.r.map[outcomes[n].source];
+        else if (outcomes[n].fate == FATE_CLONED)
+            b.r.map[n] = add_clone(&b, n, outcomes[n].source);
+        else
+            rewrite_copy(&b.r, n);
+    }
+    return graph_drop_orphans(arena, g, b.r.to);
+}
+
+static bool only_rearranges(const Op *op) {
+    return op_has(op, OP_IS_VIEW) || op->code == OP_GETITEM || op->code == OP_COPY ||
+           (op->code >= OP_SLICE_SCATTER && op->code <= OP_AS_STRIDED_SCATTER);
+}
+
+const Graph *graph_drop_orphans(Arena *scratch, const Graph *before, const Graph *after) {
+    Map was_used = {0};
+    for (NodeId n = 0; n < before->count; n++)
+        for (uint32_t slot = 0; slot < before->nodes[n].n_inputs; slot++) {
+            const Node *operand = &before->nodes[before->nodes[n].inputs[slot]];
+            if (only_rearranges(operand->op))
+                map_put(scratch, &was_used, MAP_KEY(operand->name), n);
+        }
+    bool *keep = NEW(scratch, bool, after->count), all = true;
+    for (NodeId n = after->count; n-- > 0;) {
+        const Node *node = &after->nodes[n];
+        keep[n] |= map_get(&was_used, MAP_KEY(node->name)) == MAP_NONE;
+        for (uint32_t slot = 0; keep[n] && slot < node->n_inputs; slot++)
+            keep[node->inputs[slot]] = true;
+        all &= keep[n];
+    }
+    return all ? after : graph_filter(after, keep);
+}
