@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('layout.c', 'live.c', 'storage.c', 'view.c')

@@ -8,7 +8,7 @@ typedef struct Write {
     uint32_t slot;
     Str argument; // the name of the op's or kernel's parameter; may be NULL
     // For a functional write, the getitem key of the written clone, or None if the node is itself
-    // that clone.
+    // that clone. For a list within the results it is a tuple of two keys, outer and inner.
     Value result;
 } Write;
 
@@ -31,6 +31,9 @@ Writes node_functional_writes(Arena *arena, const Graph *g, NodeId id);
 
 // The op that auto_functionalized or with_effects wraps; else NULL.
 const Op *node_wrapped_op(const Node *node);
+// The wrapped op if there is one, else the node's own; and the argument for its parameter `index`.
+const Op *node_called_op(const Node *node);
+const Value *node_called_param(const Node *node, uint32_t index);
 
 // Whether it advances a generator. Attention without dropout does not; OP_SEEDED ops do not.
 bool node_is_random(const Graph *g, NodeId id);

@@ -70,6 +70,7 @@ typedef enum NodeFlag {
     NODE_UNCHECKED = 1 << 4,     // saved_tensor_with_no_vc_check
     NODE_WAS_IN_PLACE = 1 << 5,  // the program wrote this op's first operand: add_, traced as add
     NODE_INFERRED = 1 << 6,      // its type, or part of it, was inferred rather than read
+    NODE_OVERWRITTEN = 1 << 7, // an input that the caller overwrites once the forward has returned
 } NodeFlag;
 
 // What `reinplace` decided for an operand that a functional op would clone and then write.
@@ -127,13 +128,15 @@ struct Graph {
     // A joint's outputs from this one on belong to the backward; a forward's are its saved values.
     uint32_t num_fwd_outputs;
     bool single_output; // it returns its one output bare, not in a tuple
+    uint8_t behaviour;  // of a subgraph: a cache for effects.c
     Str extra;
 };
 
 const char *graph_kind_name(GraphKind kind);
 
 Graph *graph_new(Module *module, GraphKind kind, Str name);
-void graph_free(Graph *g); // only for a graph that nothing refers to; optional
+void graph_free(Graph *g);                    // only for a graph that nothing refers to; optional
+void graph_reserve(Graph *g, uint32_t count); // saves moving the nodes as they grow
 
 // Appends `*node` calling `args` (a list) and `kwargs` (a dict), in which operands are VALUE_NODE.
 // Its call, inputs and marks are ignored. A NULL name, type or detail gets a default. The values
@@ -141,6 +144,8 @@ void graph_free(Graph *g); // only for a graph that nothing refers to; optional
 NodeId graph_add(Graph *g, const Node *node, Value args, Value kwargs);
 // Appends `*node` with its own call and these operands, by slot. Its marks are dropped.
 NodeId graph_add_like(Graph *g, const Node *node, const NodeId *inputs);
+// The same without copying `inputs`, which must lie in g->arena.
+NodeId graph_append(Graph *g, const Node *node, const NodeId *inputs);
 // Appends the output node, whose arguments are the items of `outputs`.
 void graph_finish(Graph *g, Value outputs);
 void graph_set_mark(Graph *g, NodeId id, uint32_t slot, Mark mark); // while building

@@ -126,6 +126,10 @@ static inline bool op_has(const Op *op, uint32_t any_of_flags) {
     return (op->flags & any_of_flags) != 0;
 }
 
+static inline bool op_is_scatter(const Op *op) {
+    return op->code >= OP_SLICE_SCATTER && op->code <= OP_AS_STRIDED_SCATTER;
+}
+
 // Whether the op, or its packet, has this name.
 static inline bool op_is(const Op *op, const char *name) {
     return text_is(op->packet, name) || text_is(op->name, name);

@@ -23,7 +23,7 @@ typedef struct Rewriter {
 Rewriter rewrite_begin(Arena *scratch, const Graph *from);
 // Copies a node with its operands mapped, and maps it to the copy.
 NodeId rewrite_copy(Rewriter *r, NodeId id);
-// The nodes of `g` for which `keep` is set. Their operands must be kept too.
+// The nodes of `g` for which `keep` is set, or all if it is NULL. Their operands must be kept too.
 Graph *graph_filter(const Graph *g, const bool *keep);
 // An equal graph, marks included, that may be edited until it is handed on.
 Graph *graph_clone(const Graph *g);

@@ -63,6 +63,8 @@ static inline bool type_is_scalar(const Type *type) {
 }
 
 void contiguous_strides(Context *ctx, uint32_t rank, const Dim *sizes, Dim *strides);
+// The number of elements from the first to the last, both included.
+Dim strided_span(Context *ctx, uint32_t rank, const Dim *sizes, const Dim *strides);
 
 // These three give DIM_UNKNOWN for anything but a tensor.
 Dim type_numel(Context *ctx, const Type *type);

@@ -38,5 +38,7 @@ void buf_int(Buf *buf, int64_t value);
 void buf_float(Buf *buf, double value);
 // A quoted JSON string. Bytes that are not UTF-8 become U+FFFD.
 void buf_json_string(Buf *buf, const char *text, size_t length);
+// Text from the input, with control characters as escapes so that it cannot drive a terminal.
+void buf_printable(Buf *buf, const char *text);
 // The contents, NUL-terminated. Valid until the next write.
 RETURNS_MEMORY const char *buf_text(Buf *buf);

@@ -11,6 +11,9 @@ typedef struct Bytes {
 // Reads `path`, or standard input for "-", up to LIMIT_INPUT_BYTES.
 Status file_read(Arena *arena, Diags *diags, const char *path, Bytes *bytes);
 
+// Writes all of it to an open file. Returns 0 or an errno.
+int file_write_all(int descriptor, const char *data, size_t size);
+
 typedef struct OutputFile {
     const char *name;
     Buf contents;

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #define LIMIT_INPUT_BYTES ((size_t)1 << 30)    // of a file as it is stored
 #define LIMIT_INFLATED_BYTES ((size_t)1 << 29) // of a gzip stream or zip member once inflated
+
+#define LIMIT_TENSOR_BYTES ((int64_t)1 << 56) // of one tensor of constant sizes
 
 enum {
     LIMIT_NODES = 1 << 24, // in one graph

@@ -19,6 +19,7 @@ typedef struct Map {
 
 uint32_t map_get(const Map *map, uint64_t key); // MAP_NONE if absent
 void map_put(Arena *arena, Map *map, uint64_t key, uint32_t value);
+void map_reserve(Arena *arena, Map *map, uint32_t count); // saves rehashing as it grows
 // The value's place, holding MAP_NONE if the key is new. Valid until the next insertion.
 uint32_t *map_slot(Arena *arena, Map *map, uint64_t key);
 

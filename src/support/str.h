@@ -45,3 +45,15 @@ static inline bool text_ends(const char *text, const char *suffix) {
 
 // The number of single-character edits between two short words, for "did you mean".
 unsigned text_distance(const char *a, const char *b);
+
+// The length of the UTF-8 character that starts text[0..size), or 0 if it is malformed.
+size_t utf8_length(const char *text, size_t size);
+
+// These do not depend on the locale.
+static inline bool char_is_digit(char c) {
+    return c >= '0' && c <= '9';
+}
+
+static inline bool char_is_name(char c) {
+    return char_is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}

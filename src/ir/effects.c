@@ -1,0 +1,230 @@
+#include "ir/effects.h"
+
+#include "support/arith.h"
+
+typedef struct WriteList {
+    Arena *arena;
+    const Graph *g;
+    const Node *node;
+    VEC(Write) writes;
+} WriteList;
+
+static Writes finish(const WriteList *list, bool assumed) {
+    return (Writes){list->writes.items, list->writes.count, assumed};
+}
+
+static bool may_be_tensor(const Type *type) {
+    return type->kind == TYPE_TENSOR || type->kind == TYPE_UNKNOWN || type->kind == TYPE_TUPLE;
+}
+
+// Adds every tensor operand within `v`.
+static void add_all(WriteList *list, const Value *v, Str argument, Value result) {
+    NodeId operand = node_operand(list->node, v);
+    if (operand != NO_NODE && may_be_tensor(list->g->nodes[operand].type))
+        VEC_PUSH(list->arena, list->writes, (Write){v->slot, argument, result});
+    for (uint32_t i = 0; v && i < value_width(v); i++)
+        add_all(list, &v->items[i], argument, result);
+}
+
+const Op *node_wrapped_op(const Node *node) {
+    OpCode code = node->op->code;
+    if (code != OP_WITH_EFFECTS && code != OP_AUTO_FUNCTIONALIZED &&
+        code != OP_AUTO_FUNCTIONALIZED_V2)
+        return NULL;
+    const Value *op = value_at(&node->call->args, code == OP_WITH_EFFECTS);
+    return op && op->kind == VALUE_OP ? op->op : NULL;
+}
+
+const Op *node_called_op(const Node *node) {
+    const Op *wrapped = node_wrapped_op(node);
+    return wrapped ? wrapped : node->op;
+}
+
+const Value *node_called_param(const Node *node, uint32_t index) {
+    const Op *op = node_wrapped_op(node);
+    if (!op)
+        return node_param(node, index);
+    const Value *v = NULL;
+    if (node->op->code == OP_WITH_EFFECTS)
+        v = value_at(&node->call->args, index + 2);
+    if (index >= op->n_params)
+        return v;
+    const Param *param = &op->params[index];
+    v = v ? v : dict_get(&node->call->kwargs, param->name);
+    return v ? v : param->has_default ? &param->default_value : NULL;
+}
+
+// The kernel's arguments that `names` lists, or all if there is no such list.
+static Writes kernel_writes(WriteList *list, const char *keyword, bool functional) {
+    const Value *arguments = dict_get(&list->node->call->kwargs, "kwargs");
+    const Value *names = dict_get(&list->node->call->kwargs, keyword);
+    if (!arguments || arguments->kind != VALUE_DICT)
+        return finish(list, true);
+    bool listed = value_is_sequence(names);
+    for (uint32_t i = 0; i < (listed ? names->count : arguments->count); i++) {
+        const Value *name = listed ? &names->items[i] : &arguments->items[2 * i];
+        add_all(list, dict_get(arguments, value_text(name)), value_text(name),
+                functional ? *name : NONE_VALUE);
+    }
+    return finish(list, !listed);
+}
+
+// An op without a schema that returns nothing can only be there to write.
+static bool looks_mutating(const Graph *g, NodeId id, const Op *op) {
+    const Node *node = &g->nodes[id];
+    if ((text_ends(op->brief, "_") && !text_ends(op->brief, "__")) ||
+        text_starts(op->name, "operator.i") || text_is(op->name, "operator.setitem") ||
+        dict_get(&node->call->kwargs, "out"))
+        return true;
+    if (node->op != op || node->type->kind != TYPE_UNKNOWN || id + 1 == g->count)
+        return node->type->kind == TYPE_NONE;
+    const Node *next = node + 1;
+    for (uint32_t slot = 0; slot < next->n_inputs; slot++)
+        if (next->inputs[slot] == id)
+            return false;
+    return true;
+}
+
+Writes node_writes(Arena *arena, const Graph *g, NodeId id) {
+    const Node *node = &g->nodes[id];
+    const Op *op = node->op->code == OP_WITH_EFFECTS ? node_called_op(node) : node->op;
+    if ((op->flags & (OP_KNOWN | OP_MUTATES)) == OP_KNOWN)
+        return (Writes){0};
+    WriteList list = {arena, g, node};
+    if (op->code == OP_TRITON_MUTATION)
+        return kernel_writes(&list, "writes", false);
+    for (uint32_t i = 0; i < op->n_params; i++)
+        if (op->params[i].written)
+            add_all(&list, node_called_param(node, i), op->params[i].name, NONE_VALUE);
+    if (op_has(op, OP_KNOWN) || !looks_mutating(g, id, op))
+        return finish(&list, false);
+    for (uint32_t i = op == node->op ? 0 : 2; i < node->call->args.count; i++)
+        add_all(&list, &node->call->args.items[i], NULL, NONE_VALUE);
+    add_all(&list, &node->call->kwargs, NULL, NONE_VALUE);
+    return finish(&list, true);
+}
+
+static Value key_pair(Arena *arena, int64_t outer, uint32_t inner) {
+    Value pair[] = {INT_VALUE(outer), INT_VALUE(inner)};
+    return ITEMS_VALUE(VALUE_TUPLE, NEW_COPY(arena, Value, pair, 2), 2);
+}
+
+// A tensor whose clone is result `key` (-1 for the node itself), or a list of them.
+static void add_clones(WriteList *list, const Value *v, Str argument, int64_t key) {
+    if (!value_is_sequence(v))
+        add_all(list, v, argument, key < 0 ? NONE_VALUE : INT_VALUE(key));
+    for (uint32_t i = 0; value_is_sequence(v) && i < v->count; i++)
+        add_all(list, &v->items[i], argument,
+                key < 0 ? INT_VALUE(i) : key_pair(list->arena, key, i));
+}
+
+// The op's own results come first, and take one place even if there are none.
+static Writes auto_functionalized_writes(WriteList *list, const Op *op) {
+    int64_t key = max_i64(1, op->n_results);
+    for (uint32_t i = 0; i < op->n_params; i++)
+        if (op->params[i].written)
+            add_clones(list, node_called_param(list->node, i), op->params[i].name, key++);
+    return finish(list, !op->schema);
+}
+
+// Without a schema, the getitems that follow tell how many results there are.
+static int64_t count_own_results(const Graph *g, NodeId id, const Op *op, uint32_t n_bases) {
+    if (op->schema)
+        return max_i64(1, op->n_results);
+    int64_t total = g->nodes[id].type->count;
+    for (const Node *next = &g->nodes[id + 1];
+         next < g->nodes + g->count && next->op->code == OP_GETITEM; next++)
+        if (node_operand_at(next, 0) == id)
+            total = max_i64(total, sat_add(value_int(value_at(&next->call->args, 1), 0), 1));
+    return max_i64(1, min_i64(total, UINT32_MAX) - n_bases);
+}
+
+// The name of the first argument that is a view of base `index`: "x" for _x_base_index.
+static Str v2_argument(Context *ctx, const Node *node, uint32_t index) {
+    static const char suffix[] = "_base_index";
+    const Value *kwargs = &node->call->kwargs;
+    for (uint32_t i = 0; i < kwargs->count; i++) {
+        Str key = value_text(&kwargs->items[2 * i]);
+        if (key && str_length(key) > sizeof suffix && text_ends(key, suffix) &&
+            value_int(&kwargs->items[2 * i + 1], -1) == index)
+            return intern_n(ctx, key + 1, str_length(key) - sizeof suffix);
+    }
+    return NULL;
+}
+
+static Writes v2_writes(WriteList *list, NodeId id, const Op *op) {
+    const Value *bases = dict_get(&list->node->call->kwargs, "_all_bases");
+    uint32_t count = value_is_sequence(bases) ? bases->count : 0;
+    int64_t first = count_own_results(list->g, id, op, count);
+    for (uint32_t i = 0; i < count; i++)
+        add_all(list, &bases->items[i], v2_argument(list->g->ctx, list->node, i),
+                INT_VALUE(first + i));
+    return finish(list, !op->schema);
+}
+
+Writes node_functional_writes(Arena *arena, const Graph *g, NodeId id) {
+    const Node *node = &g->nodes[id];
+    const Op *op = node_called_op(node);
+    WriteList list = {arena, g, node};
+    switch (node->op->code) {
+    case OP_TRITON_FUNCTIONAL:
+        return kernel_writes(&list, "tensors_to_clone", true);
+    case OP_AUTO_FUNCTIONALIZED:
+        return auto_functionalized_writes(&list, op);
+    case OP_AUTO_FUNCTIONALIZED_V2:
+        return v2_writes(&list, id, op);
+    default:
+        if ((op->inplace_twin || op_is_scatter(op)) && op->n_params)
+            add_clones(&list, node_called_param(node, 0), op->params[0].name,
+                       op == node->op ? -1 : 1);
+        return finish(&list, false);
+    }
+}
+
+enum { SCANNED = 1, DRAWS = 2, HAS_EFFECT = 4 };
+
+// What the subgraphs among a node's operands do. The verifier bounds their nesting.
+static unsigned subgraph_behaviour(const Graph *g, const Node *node) {
+    unsigned behaviour = 0;
+    for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
+        Graph *body = (Graph *)g->nodes[node->inputs[slot]].detail->subgraph;
+        if (body && !body->behaviour) {
+            body->behaviour = SCANNED;
+            for (NodeId n = 0; n < body->count; n++)
+                body->behaviour |= (node_is_random(body, n) ? DRAWS : 0) |
+                                   (node_has_effect(body, n) ? HAS_EFFECT : 0);
+        }
+        behaviour |= body ? body->behaviour : 0;
+    }
+    return behaviour;
+}
+
+bool node_is_random(const Graph *g, NodeId id) {
+    const Node *node = &g->nodes[id];
+    if (!op_has(node->op, OP_RANDOM | OP_HIGHER_ORDER))
+        return false;
+    if (node->op->cost == COST_ATTENTION)
+        return value_number(node_arg(node, "dropout_p"), 1) != 0;
+    return op_has(node_called_op(node), OP_RANDOM) || (subgraph_behaviour(g, node) & DRAWS);
+}
+
+bool node_has_effect(const Graph *g, NodeId id) {
+    const Node *node = &g->nodes[id];
+    const Op *op = node->op;
+    if (op_has(op, OP_MUTATES | OP_EFFECT | OP_COLLECTIVE) || !op_has(op, OP_KNOWN))
+        return true;
+    return op_has(op, OP_HIGHER_ORDER) &&
+           (op_has(node_called_op(node), OP_EFFECT | OP_COLLECTIVE) ||
+            (subgraph_behaviour(g, node) & HAS_EFFECT));
+}
+
+bool node_reads(const Graph *g, NodeId id, uint32_t slot) {
+    const Node *node = &g->nodes[id];
+    const Op *op = node->op;
+    if (slot != 0 || node_operand_at(node, 0) == NO_NODE)
+        return !op_has(op, OP_METADATA);
+    if (op->code == OP_GETITEM)
+        return type_is_tensor(g->nodes[node->inputs[0]].type);
+    return !op_has(op, OP_IS_VIEW | OP_METADATA | OP_FACTORY) && op->code != OP_COPY &&
+           op->code != OP_COPY_;
+}
