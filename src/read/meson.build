@@ -1,1 +1,20 @@
-library_sources += files()
+library_sources += files(
+  'decode.c',
+  'export/export.c',
+  'kind.c',
+  'overrides.c',
+  'read.c',
+  'text/annotation.c',
+  'text/argument.c',
+  'text/build.c',
+  'text/code.c',
+  'text/document.c',
+  'text/heading.c',
+  'text/lexer.c',
+  'text/node_list.c',
+  'text/prefix.c',
+  'text/scan.c',
+  'text/script.c',
+  'text/text.c',
+  'zip.c',
+)

@@ -10,7 +10,7 @@ typedef struct Listing {
     Str compile_id;   // or NULL
     int64_t rank;     // or -1
     uint32_t line;    // where it starts
-    uint32_t nodes;
+    uint32_t nodes;   // 0 if it has errors
 } Listing;
 
 // A file that has been decoded and searched for graphs.
@@ -31,3 +31,5 @@ Status input_open(Context *ctx, const char *path, Bytes bytes, Input *input);
 Status input_choose(const Input *input, uint32_t *index);
 // Loads graph `index`, counted from 0, with read_options applied. The module has been verified.
 Status input_load(const Input *input, uint32_t index, Module **module);
+// Appends the line that `graphopt list` shows for graph `index`, without a line break.
+void listing_print(Buf *out, const Input *input, uint32_t index);

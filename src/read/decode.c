@@ -1,0 +1,169 @@
+#include "read/decode.h"
+
+#include "support/limits.h"
+#include "support/units.h"
+
+#define ZLIB_CONST
+#include <zlib.h>
+
+enum { MOST_WRAPPINGS = 4 };
+
+static bool has_magic(Bytes bytes, const char *magic, size_t length) {
+    return bytes.size >= length && memcmp(bytes.data, magic, length) == 0;
+}
+
+static bool is_gzip(Bytes bytes) {
+    return has_magic(bytes, "\x1f\x8b", 2);
+}
+
+bool is_zip(Bytes bytes) {
+    return has_magic(bytes, "PK\3\4", 4) || has_magic(bytes, "PK\5\6", 4);
+}
+
+static voidpf zlib_allocate(voidpf arena, uInt count, uInt size) {
+    return arena_raw(arena, count, size);
+}
+
+static void zlib_release(voidpf arena, voidpf memory) {
+    (void)arena;
+    (void)memory;
+}
+
+// The size in the trailer, as far as the compressed size makes it believable.
+static size_t expected_size(Bytes bytes) {
+    size_t size = 0;
+    for (size_t i = 1; i <= 4 && i <= bytes.size; i++)
+        size = size << 8 | (unsigned char)bytes.data[bytes.size - i];
+    return size / 64 < bytes.size && size <= LIMIT_INFLATED_BYTES ? size : bytes.size;
+}
+
+static Status gunzip(Arena *arena, Diags *diags, const char *path, Bytes *bytes) {
+    Place place = {.file = path};
+    z_stream z = {.next_in = (const Bytef *)bytes->data,
+                  .avail_in = (uInt)bytes->size,
+                  .zalloc = zlib_allocate,
+                  .zfree = zlib_release,
+                  .opaque = arena};
+    int result = inflateInit2(&z, MAX_WBITS + 16);
+    Buf out = {.arena = arena};
+    buf_reserve(&out, expected_size(*bytes) + 64);
+    while (result == Z_OK) {
+        if (out.capacity - out.size < 2)
+            buf_reserve(&out, 1 << 16);
+        size_t room = out.capacity - out.size - 1, allowed = LIMIT_INFLATED_BYTES + 1 - out.size;
+        z.next_out = (Bytef *)out.data + out.size;
+        z.avail_out = (uInt)(room < allowed ? room : allowed);
+        result = inflate(&z, Z_NO_FLUSH);
+        out.size = (size_t)((char *)z.next_out - out.data);
+        if (out.size > LIMIT_INFLATED_BYTES)
+            return diag_bad_input(diags, place, "input-too-large",
+                                  "the gzip stream inflates to more than %s",
+                                  format_bytes(LIMIT_INFLATED_BYTES).text);
+        if (result == Z_STREAM_END && is_gzip((Bytes){(const char *)z.next_in, z.avail_in}))
+            result = inflateReset(&z);
+    }
+    if (result == Z_BUF_ERROR)
+        return diag_bad_input(diags, place, "cut-short",
+                              "the gzip stream is cut short after %s of text",
+                              format_bytes((int64_t)out.size).text);
+    if (result != Z_STREAM_END)
+        return diag_bad_input(diags, place, "bad-archive", "the gzip stream is damaged: %s",
+                              z.msg ? z.msg : "zlib cannot read it");
+    *bytes = (Bytes){buf_text(&out), out.size};
+    return STATUS_OK;
+}
+
+typedef struct Encoding {
+    size_t width; // of a code unit
+    bool big_endian;
+} Encoding;
+
+static uint32_t unit_at(const char *at, Encoding encoding) {
+    uint32_t unit = 0;
+    for (size_t i = 0; i < encoding.width; i++)
+        unit = unit << 8 | (unsigned char)at[encoding.big_endian ? i : encoding.width - 1 - i];
+    return unit;
+}
+
+// By its byte order mark, or because the first units are mostly ASCII when read that way.
+static bool is_encoded(Bytes bytes, Encoding encoding) {
+    size_t units = bytes.size / encoding.width, ascii = 0;
+    if (units && unit_at(bytes.data, encoding) == 0xFEFF)
+        return true;
+    units = units < 64 ? units : 64;
+    for (size_t i = 0; i < units; i++) {
+        uint32_t unit = unit_at(bytes.data + i * encoding.width, encoding);
+        ascii += unit > 0 && unit < 0x80;
+    }
+    return 2 * ascii > units;
+}
+
+void put_utf8(Buf *out, uint32_t c) {
+    if (c > 0x10FFFF || (c >= 0xD800 && c < 0xE000))
+        c = 0xFFFD;
+    int tail = (c >= 0x80) + (c >= 0x800) + (c >= 0x10000);
+    static const unsigned char leads[] = {0, 0xC0, 0xE0, 0xF0};
+    buf_putc(out, (char)(leads[tail] | c >> (6 * tail)));
+    while (tail--)
+        buf_putc(out, (char)(0x80 | (c >> (6 * tail) & 0x3F)));
+}
+
+static Bytes transcode(Arena *arena, Bytes bytes, Encoding encoding) {
+    Buf out = {.arena = arena};
+    buf_reserve(&out, bytes.size / encoding.width);
+    for (size_t i = 0; i + encoding.width <= bytes.size; i += encoding.width) {
+        uint32_t c = unit_at(bytes.data + i, encoding);
+        if (encoding.width == 2 && c >> 10 == 0x36 && i + 4 <= bytes.size) {
+            uint32_t low = unit_at(bytes.data + i + 2, encoding);
+            if (low >> 10 == 0x37) {
+                c = 0x10000 + ((c & 0x3FF) << 10 | (low & 0x3FF));
+                i += 2;
+            }
+        }
+        put_utf8(&out, c);
+    }
+    return (Bytes){buf_text(&out), out.size};
+}
+
+static const char *foreign_format(Bytes bytes) {
+    static const struct {
+        const char *magic, *advice;
+    } formats[] = {
+        {"\x28\xb5\x2f\xfd", "compressed with zstd: pipe it in with `zstd -dc`"},
+        {"\xfd\x37zXZ", "compressed with xz: pipe it in with `xz -dc`"},
+        {"BZh91AY", "compressed with bzip2: pipe it in with `bzip2 -dc`"},
+        {"7z\xbc\xaf", "a 7-Zip archive: unpack it first"},
+        {"\x89PNG", "a picture: ask for the graph as text"},
+        {"\xff\xd8\xff", "a picture: ask for the graph as text"},
+        {"%PDF-", "a PDF: ask for the graph as text"},
+        {"{\\rtf", "rich text: save it as plain text"},
+    };
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (has_magic(bytes, formats[i].magic, strlen(formats[i].magic)))
+            return formats[i].advice;
+    return NULL;
+}
+
+Status decode(Arena *arena, Diags *diags, const char *path, Bytes *bytes) {
+    Place place = {.file = path};
+    for (int depth = 0; is_gzip(*bytes) || is_zip(*bytes); depth++) {
+        if (depth == MOST_WRAPPINGS)
+            return diag_bad_input(diags, place, "bad-archive",
+                                  "archives are nested more than %d deep", MOST_WRAPPINGS);
+        Status status = (is_gzip(*bytes) ? gunzip : zip_extract)(arena, diags, path, bytes);
+        if (status)
+            return status;
+    }
+    const char *advice = foreign_format(*bytes);
+    if (advice)
+        return diag_bad_input(diags, place, "unknown-format", "this file is %s", advice);
+    static const Encoding wide[] = {{4, false}, {4, true}, {2, false}, {2, true}};
+    for (size_t i = 0; i < COUNT_OF(wide); i++)
+        if (is_encoded(*bytes, wide[i])) {
+            *bytes = transcode(arena, *bytes, wide[i]);
+            break;
+        }
+    while (has_magic(*bytes, "\xEF\xBB\xBF", 3))
+        *bytes = (Bytes){bytes->data + 3, bytes->size - 3};
+    return STATUS_OK;
+}

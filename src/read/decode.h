@@ -1,0 +1,16 @@
+// Undoes what happened to a file's bytes: compression, archiving and wide encodings.
+#pragma once
+
+#include "support/file.h"
+
+#include <stdbool.h>
+
+// Replaces `*bytes` with the UTF-8 text that they hold, without a byte order mark. For a .pt2
+// archive that is the JSON of its model.
+Status decode(Arena *arena, Diags *diags, const char *path, Bytes *bytes);
+
+bool is_zip(Bytes bytes);
+Status zip_extract(Arena *arena, Diags *diags, const char *path, Bytes *bytes);
+
+// Appends a code point; U+FFFD for one that UTF-8 cannot hold.
+void put_utf8(Buf *out, uint32_t c);

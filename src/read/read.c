@@ -1,0 +1,329 @@
+// Detects a file's format, lists its graphs, and completes the one that is loaded.
+#include "read/read.h"
+
+#include "analysis/infer/infer.h"
+#include "ir/verify.h"
+#include "read/decode.h"
+#include "read/export/export.h"
+#include "read/json.h"
+#include "read/kind.h"
+#include "read/overrides.h"
+#include "read/text/text.h"
+#include "support/units.h"
+
+typedef enum Format { FORMAT_TEXT, FORMAT_JSON, FORMAT_EXPORT } Format;
+
+// Listing a graph takes parsing it, so the result waits here for the first load.
+typedef struct Entry {
+    const Dump *dump; // of a text
+    Clues clues;
+    bool parsed;
+    Module *module; // NULL if it has errors
+    const Diagnostic *diagnostics;
+    uint32_t n_diagnostics;
+    GraphKind kind;
+    int64_t forward_outputs, saved_inputs; // of a joint graph and a backward half; else -1
+} Entry;
+
+typedef struct InputState {
+    Arena *arena;
+    Format format;
+    Bytes text;
+    const Document *doc;
+    VEC(Entry) entries;
+} InputState;
+
+static Module *parse(const Input *input, Entry *entry) {
+    const InputState *state = input->state;
+    Module *module = NULL;
+    if (state->format == FORMAT_JSON)
+        return json_read_module(input->ctx, input->path, state->text, &module) ? NULL : module;
+    module = module_new(input->ctx, input->path);
+    if (state->format == FORMAT_EXPORT)
+        return export_read(module, state->text) ? NULL : module;
+    module->compile_id = entry->dump->heading.compile_id;
+    module->torch = entry->dump->heading.torch;
+    module->rank = entry->dump->heading.rank;
+    if (text_parse(state->doc, entry->dump, module, &entry->clues))
+        return NULL;
+    mark_tokens((Graph *)module->main);
+    return module;
+}
+
+// Parses, and keeps the diagnostics back until the graph is loaded.
+static Entry parse_quietly(const Input *input, const Dump *dump) {
+    Diags *diags = &input->ctx->diags;
+    uint32_t reported = diags->list.count;
+    Entry entry = {.dump = dump, .parsed = true, .forward_outputs = -1, .saved_inputs = -1};
+    entry.module = parse(input, &entry);
+    entry.n_diagnostics = diags->list.count - reported;
+    if (entry.n_diagnostics)
+        entry.diagnostics = NEW_COPY(input->state->arena, Diagnostic, diags->list.items + reported,
+                                     entry.n_diagnostics);
+    diags->list.count = reported;
+    return entry;
+}
+
+static void release_diagnostics(Diags *diags, const Entry *entry) {
+    for (uint32_t i = 0; i < entry->n_diagnostics; i++)
+        VEC_PUSH(diags->arena, diags->list, entry->diagnostics[i]);
+}
+
+static void add_entry(Input *input, Entry entry, Listing listing) {
+    listing.nodes = entry.module ? entry.module->main->count : 0;
+    VEC_PUSH(input->state->arena, input->state->entries, entry);
+    VEC_PUSH(input->state->arena, input->graphs, listing);
+}
+
+static void list_dump(Input *input, Entry entry) {
+    const Heading *heading = &entry.dump->heading;
+    const Graph *g = entry.module ? entry.module->main : NULL;
+    entry.kind = g                             ? kind_guess(g, heading, &entry.clues)
+                 : entry.clues.joint_signature ? GRAPH_JOINT
+                                               : heading->kind;
+    if (g && entry.kind == GRAPH_JOINT)
+        entry.forward_outputs = joint_forward_outputs(g);
+    if (g && entry.kind == GRAPH_BACKWARD)
+        entry.saved_inputs = backward_saved_inputs(g);
+    const char *label = heading->label ? heading->label : graph_kind_name(entry.kind);
+    if (g && text_is(label, "forward") && entry.kind == GRAPH_PLAIN)
+        label = "inference";
+    add_entry(input, entry, (Listing){label, heading->compile_id, heading->rank, entry.dump->line});
+}
+
+// Whether nothing but comments and imports precedes the dump, as in a file written by hand.
+static bool opens_the_file(const Document *doc, const Dump *dump) {
+    for (uint32_t i = 0; i + 1 < dump->line; i++) {
+        Line line = line_trim(doc->lines.items[i]);
+        if (line_length(line) && *line.text != '#')
+            return false;
+    }
+    return true;
+}
+
+// A report also quotes its author's model, whose `forward` is no graph.
+static bool is_graph(const Document *doc, const Entry *entry, bool alone) {
+    if (entry->dump->announced || entry->clues.generated || entry->clues.joint_signature)
+        return true;
+    if (entry->clues.calls_operators && entry->module && !entry->clues.skipped_lines)
+        return true;
+    return alone && opens_the_file(doc, entry->dump) &&
+           (entry->clues.calls_operators || !entry->dump->root->class_name);
+}
+
+static Status report_no_graph(const Input *input) {
+    Diags *diags = &input->ctx->diags;
+    Place place = {.file = input->path};
+    Line all = {input->state->text.data, input->state->text.data + input->state->text.size};
+    if (strspn(all.text, " \t\r\n") == line_length(all))
+        return diag_bad_input(diags, place, "no-graph", "the file is empty");
+    const char *escaped = line_find(all, "):\\n");
+    if (escaped && line_find(all, "def forward(self"))
+        return diag_bad_input(diags, place_at(input->path, all.text, (size_t)(escaped - all.text)),
+                              "no-graph",
+                              "this text is inside a string, with \\n for its line breaks; print "
+                              "the string, or unquote it with `jq -r` or `printf %%b`");
+    diag_bad_input(diags, place, "no-graph", "found no graph in this file");
+    diag(diags, SEVERITY_NOTE, NOWHERE, NULL,
+         "ask its author for the log of a run with TORCH_LOGS=\"aot_joint_graph,aot_graphs\" "
+         "TORCHINDUCTOR_FORCE_DISABLE_CACHES=1");
+    return STATUS_BAD_INPUT;
+}
+
+static Status open_text(Input *input) {
+    InputState *state = input->state;
+    state->doc = document_new(state->arena, input->ctx, input->path, state->text);
+    DumpVec dumps = scan_document(state->arena, state->doc);
+    for (uint32_t i = 0; i < dumps.count; i++) {
+        Entry entry = parse_quietly(input, dumps.items[i]);
+        if (is_graph(state->doc, &entry, dumps.count == 1))
+            list_dump(input, entry);
+    }
+    if (input->graphs.count)
+        return STATUS_OK;
+    const Dump *fragment = scan_fragment(state->arena, state->doc);
+    if (fragment && option_flag(&input->ctx->options, "fragment", false)) {
+        list_dump(input, parse_quietly(input, fragment));
+        return STATUS_OK;
+    }
+    Status status = report_no_graph(input);
+    if (fragment)
+        diag(&input->ctx->diags, SEVERITY_NOTE, (Place){input->path, fragment->line, 0}, NULL,
+             "these statements have no `def forward` or `graph():` before them; if the dump is cut "
+             "short at its start, --fragment reads what there is");
+    return status;
+}
+
+static void open_json(Input *input) {
+    Entry entry = parse_quietly(input, NULL);
+    Listing listing = {.kind = "plain", .rank = -1, .line = 1};
+    if (entry.module) {
+        listing.kind = graph_kind_name(entry.module->main->kind);
+        listing.compile_id = entry.module->compile_id;
+        listing.rank = entry.module->rank;
+    }
+    add_entry(input, entry, listing);
+}
+
+static Format detect_format(Bytes text) {
+    const char *at = text.data + strspn(text.data, " \t\r\n");
+    if (*at != '{')
+        return FORMAT_TEXT;
+    if (export_detect(text))
+        return FORMAT_EXPORT;
+    // A log may open with a brace too.
+    bool is_log = !memmem(text.data, text.size < 4096 ? text.size : 4096, "\"graphopt\"", 10) &&
+                  !strstr(at, "\"graphs\"") &&
+                  (strstr(at, "def forward(") || strstr(at, "graph():"));
+    return is_log ? FORMAT_TEXT : FORMAT_JSON;
+}
+
+Status input_open(Context *ctx, const char *path, Bytes bytes, Input *input) {
+    InputState *state = NEW(ctx->arena, InputState, 1);
+    *input = (Input){.ctx = ctx, .path = intern(ctx, path), .state = state};
+    *state = (InputState){.arena = arena_new(ctx->arena), .text = bytes};
+    Status status = apply_schemas(ctx);
+    if (status || (status = decode(state->arena, &ctx->diags, input->path, &state->text)))
+        return status;
+    state->format = detect_format(state->text);
+    if (state->format != FORMAT_TEXT)
+        open_json(input);
+    else if ((status = open_text(input)))
+        return status;
+    if (state->entries.count == 1 && !state->entries.items[0].module) {
+        release_diagnostics(&ctx->diags, &state->entries.items[0]);
+        return STATUS_BAD_INPUT;
+    }
+    return STATUS_OK;
+}
+
+void listing_print(Buf *out, const Input *input, uint32_t index) {
+    const Listing *listing = &input->graphs.items[index];
+    int width = 0;
+    for (uint32_t i = 0; i < input->graphs.count && i < 256; i++)
+        if ((int)strlen(input->graphs.items[i].kind) > width)
+            width = (int)strlen(input->graphs.items[i].kind);
+    int digits = 1 + (input->graphs.count > 9) + (input->graphs.count > 99);
+    buf_printf(out, "%-*u  %-*s  compile %-5s  rank ", digits, index + 1, width, listing->kind,
+               listing->compile_id ? listing->compile_id : "-");
+    if (listing->rank >= 0)
+        buf_printf(out, "%-3lld", (long long)listing->rank);
+    else
+        buf_puts(out, "-  ");
+    if (listing->nodes)
+        buf_printf(out, " %6u nodes", listing->nodes);
+    else
+        buf_printf(out, " %12s", "unreadable");
+    buf_printf(out, "  line %u", listing->line);
+}
+
+Status input_choose(const Input *input, uint32_t *index) {
+    enum { MOST_LISTED = 40 };
+    Diags *diags = &input->ctx->diags;
+    uint32_t joints = 0;
+    *index = 0;
+    if (input->graphs.count == 1)
+        return STATUS_OK;
+    for (uint32_t i = 0; i < input->graphs.count; i++)
+        if (text_is(input->graphs.items[i].kind, "joint") && !joints++)
+            *index = i;
+    if (joints == 1) {
+        diag(diags, SEVERITY_NOTE, (Place){input->path, input->graphs.items[*index].line, 0},
+             "chosen-graph", "taking graph %u of %u, the only joint graph; override with --graph=N",
+             *index + 1, input->graphs.count);
+        return STATUS_OK;
+    }
+    diag_bad_input(diags, (Place){.file = input->path}, "several-graphs",
+                   "the file holds %u graphs; choose one with --graph=N, or all with --graph=all",
+                   input->graphs.count);
+    for (uint32_t i = 0; i < input->graphs.count && i < MOST_LISTED; i++) {
+        Buf line = {.arena = input->state->arena};
+        listing_print(&line, input, i);
+        diag(diags, SEVERITY_NOTE, NOWHERE, NULL, "%s", buf_text(&line));
+    }
+    if (input->graphs.count > MOST_LISTED)
+        diag(diags, SEVERITY_NOTE, NOWHERE, NULL, "`graphopt list` shows the other %u",
+             input->graphs.count - MOST_LISTED);
+    return STATUS_BAD_INPUT;
+}
+
+static bool same_compilation(const Listing *a, const Listing *b) {
+    return a->rank == b->rank && a->compile_id == b->compile_id;
+}
+
+// A forward half's own outputs, from the joint graph before it or the backward half after it.
+static int64_t outputs_from_siblings(const Input *input, uint32_t index, const Graph *g) {
+    const Entry *entries = input->state->entries.items;
+    const Listing *listings = input->graphs.items;
+    bool passed_forward = false;
+    for (uint32_t i = index; i-- > 0 && !passed_forward;) {
+        if (!same_compilation(&listings[i], &listings[index]))
+            continue;
+        if (entries[i].kind == GRAPH_JOINT)
+            return entries[i].forward_outputs;
+        passed_forward = listings[i].kind == listings[index].kind;
+    }
+    for (uint32_t i = index + 1; i < input->graphs.count; i++) {
+        if (!same_compilation(&listings[i], &listings[index]))
+            continue;
+        if (entries[i].saved_inputs >= 0)
+            return graph_n_outputs(g) - entries[i].saved_inputs;
+        if (entries[i].kind == GRAPH_JOINT || listings[i].kind == listings[index].kind)
+            break;
+    }
+    return -1;
+}
+
+// JSON states the kind and count; only the user's options change them.
+static Heading stated_heading(const Graph *g) {
+    Heading heading = NO_HEADING;
+    heading.has_kind = true;
+    heading.kind = g->kind;
+    if (g->kind == GRAPH_JOINT || g->kind == GRAPH_FORWARD)
+        heading.num_fwd_outputs = g->num_fwd_outputs;
+    return heading;
+}
+
+// The graphs are still the reader's own, so they are completed in place.
+static Status complete(const Input *input, uint32_t index, Module *module) {
+    const Entry *entry = &input->state->entries.items[index];
+    const Options *options = &input->ctx->options;
+    Place place = {input->path, entry->dump ? entry->dump->line : 0, 0};
+    Graph *g = (Graph *)module->main;
+    Status status = apply_hints(input->ctx);
+    if (status || (status = apply_types(g)) || (status = apply_sides(g)))
+        return status;
+    bool is_ours = input->state->format == FORMAT_JSON;
+    if (!is_ours || option_given(options, "input-type"))
+        infer_module(module, place);
+    if (entry->dump) {
+        status = kind_settle(g, &entry->dump->heading, &entry->clues,
+                             outputs_from_siblings(input, index, g), place);
+    } else if (option_given(options, "num-fwd-outputs") || option_given(options, "graph-kind")) {
+        Heading heading = stated_heading(g);
+        status = kind_settle(g, &heading, &(Clues){.first_saved = -1}, -1, place);
+    }
+    if (status || !module_verify(module))
+        return STATUS_BAD_INPUT;
+    if (!is_ours)
+        note_unknowns(module, place);
+    return STATUS_OK;
+}
+
+Status input_load(const Input *input, uint32_t index, Module **module) {
+    Diags *diags = &input->ctx->diags;
+    *module = NULL;
+    if (index >= input->graphs.count)
+        return diag_bad_input(diags, (Place){.file = input->path}, "no-graph",
+                              "there is no graph %u: the file holds %u", index + 1,
+                              input->graphs.count);
+    Entry *entry = &input->state->entries.items[index];
+    if (entry->parsed)
+        release_diagnostics(diags, entry);
+    Module *loaded = entry->parsed ? entry->module : parse(input, entry);
+    entry->parsed = false;
+    Status status = loaded ? complete(input, index, loaded) : STATUS_BAD_INPUT;
+    if (!status)
+        *module = loaded;
+    return status;
+}

@@ -1,0 +1,238 @@
+// Turns parsed statements into nodes, whichever syntax they came in.
+#include "read/text/parser.h"
+
+#include "support/limits.h"
+
+static void add_inputs(Parser *p);
+
+static const Op *op_joined(Context *ctx, const char *head, Line tail) {
+    Arena *arena = arena_new(ctx->arena);
+    const Op *op =
+        op_get(ctx, arena_printf(arena, "%s%.*s", head, (int)line_length(tail), tail.text));
+    arena_free(arena);
+    return op;
+}
+
+const Op *op_from_name(Context *ctx, Line name) {
+    if (line_starts(name, "torch.ops.") || line_starts(name, "torch._ops.")) {
+        name = line_after(name, "ops.");
+        // Before PyTorch 2.2 these were traced without their overload.
+        if (line_is(name, "aten.sym_size") || line_is(name, "aten.sym_stride"))
+            return op_get(ctx, name.end[-2] == 'z' ? "aten.sym_size.int" : "aten.sym_stride.int");
+        return op_get_n(ctx, name.text, line_length(name));
+    }
+    if (line_starts(name, "torch._higher_order_ops.")) {
+        const char *last = (const char *)memrchr(name.text, '.', line_length(name)) + 1;
+        return op_joined(ctx, "higher_order.", (Line){last, name.end});
+    }
+    // Generated code reaches a module's function through a global with the dot replaced.
+    static const char *const modules[][2] = {
+        {"operator.", "operator."},  {"_operator.", "operator."}, {"operator_", "operator."},
+        {"_operator_", "operator."}, {"math_", "py.math."},       {"builtins.", "py."},
+    };
+    for (size_t i = 0; i < COUNT_OF(modules); i++)
+        if (line_starts(name, modules[i][0]))
+            return op_joined(ctx, modules[i][1], line_after(name, modules[i][0]));
+    return op_joined(ctx, "py.", name);
+}
+
+const Value *lookup(const Parser *p, Line name) {
+    Str interned = pool_find(&p->ctx->strings, name.text, line_length(name));
+    uint32_t index = interned ? map_get(&p->names, MAP_KEY(interned)) : MAP_NONE;
+    return index == MAP_NONE ? NULL : &p->bound.items[index];
+}
+
+static void bind_interned(Parser *p, Str interned, Value value) {
+    uint32_t *slot = map_slot(p->arena, &p->names, MAP_KEY(interned));
+    if (*slot != MAP_NONE) {
+        fail_at(p, p->statement, "duplicate-name",
+                "`%s` is defined twice; if two processes wrote to this file, its lines need a "
+                "prefix that tells them apart",
+                interned);
+        return;
+    }
+    *slot = p->bound.count;
+    VEC_PUSH(p->arena, p->bound, value);
+}
+
+void bind(Parser *p, Line name, Value value) {
+    bind_interned(p, intern_line(p->ctx, name), value);
+}
+
+Value resolve(Parser *p, Line name) {
+    const Value *bound = lookup(p, name);
+    if (bound)
+        return *bound;
+    if (p->outside.count && !p->inputs_added) {
+        add_inputs(p);
+        return resolve(p, name);
+    }
+    if (p->reader->fragment) { // the function is read again, with these as inputs
+        Str interned = intern_line(p->ctx, name);
+        VEC_PUSH(p->arena, p->missing, interned);
+        bind(p, name, NONE_VALUE);
+        return NONE_VALUE;
+    }
+    bool first = !p->failed;
+    fail_at(p, name.text, "undefined-name", "`%.*s` is used before it is defined",
+            (int)line_length(name), name.text);
+    if (first && p->first_skipped)
+        report_at(p, p->first_skipped, SEVERITY_NOTE, NULL,
+                  "this line is no statement; if the dump was cut here, --fragment reads the rest");
+    return NONE_VALUE;
+}
+
+void begin_statement(Parser *p) {
+    peek(p);
+    p->statement = p->at;
+    size_t offset = (size_t)(p->at - p->block->text.data);
+    while (p->origin + 1 < p->block->origins.count &&
+           p->block->origins.items[p->origin + 1].offset <= offset)
+        p->origin++;
+}
+
+static Node new_node(const Parser *p, Str name, const Op *op, const Type *type) {
+    Origin origin = p->block->origins.items[p->origin];
+    uint32_t offset = (uint32_t)(p->statement - p->block->text.data);
+    return (Node){.name = name,
+                  .op = op,
+                  .type = type,
+                  .line = origin.line + 1,
+                  .column = origin.column + offset - origin.offset + 1};
+}
+
+// Inputs wait until the first other node, since later lines may annotate, rename or replace them.
+Node *declare_input(Parser *p, Line name, const Type *type) {
+    if (p->inputs_added)
+        fail_at(p, name.text, "syntax", "an input is declared after the first operation");
+    Node node = new_node(p, intern_line(p->ctx, name), op_get(p->ctx, "input"), type);
+    node.role = role_from_name(node.name);
+    bind(p, name, NODE_VALUE(p->inputs.count));
+    VEC_PUSH(p->arena, p->inputs, node);
+    return &VEC_LAST(p->inputs);
+}
+
+static void add_inputs(Parser *p) {
+    for (uint32_t i = 0; i < p->outside.count; i++) {
+        Str name = p->outside.items[i];
+        if (map_get(&p->names, MAP_KEY(name)) == MAP_NONE)
+            declare_input(p, (Line){name, name + str_length(name)}, NULL);
+    }
+    for (uint32_t i = 0; i < p->inputs.count; i++)
+        graph_add(p->g, &p->inputs.items[i], EMPTY_LIST, EMPTY_DICT);
+    p->inputs_added = true;
+}
+
+static bool make_room(Parser *p) {
+    if (p->g->count + p->inputs.count >= LIMIT_NODES)
+        fail_at(p, p->statement, "input-too-large", "a graph may have %d nodes", LIMIT_NODES);
+    if (!p->failed && !p->inputs_added)
+        add_inputs(p);
+    return !p->failed;
+}
+
+static void add_node(Parser *p, Node *node, NodeDetail detail, Value args, Value kwargs) {
+    if (!make_room(p))
+        return;
+    node->source = p->provenance.source;
+    node->policy = (uint8_t)p->provenance.policy;
+    NodeId id = graph_add(p->g, node, args, kwargs);
+    detail.region = p->provenance.region;
+    if (detail.region || detail.target)
+        *graph_edit_detail(p->g, id) = detail;
+    bind_interned(p, node->name, NODE_VALUE(id));
+}
+
+static bool is_tensor_operand(const Parser *p, const Value *v) {
+    if (v->kind != VALUE_NODE)
+        return false;
+    const Type *type =
+        v->node < p->inputs.count ? p->inputs.items[v->node].type : p->g->nodes[v->node].type;
+    return !type || !type_is_scalar(type);
+}
+
+// The first Triton wrapper had one bare grid, and cloned every tensor without listing them.
+static Value modernize_triton(Parser *p, const Op *op, Value kwargs) {
+    Context *ctx = p->ctx;
+    const Value *grid = dict_get(&kwargs, "grid"), *operands = dict_get(&kwargs, "kwargs");
+    if (value_is_sequence(grid) && grid->count && grid->count <= 3 &&
+        !value_is_sequence(&grid->items[0])) {
+        Value triple = {.kind = VALUE_TUPLE}, grids = EMPTY_LIST;
+        for (uint32_t i = 0; i < 3; i++)
+            value_push(ctx, &triple, i < grid->count ? grid->items[i] : INT_VALUE(1));
+        value_push(ctx, &grids, triple);
+        dict_put(ctx, &kwargs, "grid", grids);
+    }
+    if (op->code == OP_TRITON_FUNCTIONAL && !dict_get(&kwargs, "tensors_to_clone") && operands &&
+        operands->kind == VALUE_DICT) {
+        Value cloned = EMPTY_LIST;
+        for (uint32_t i = 0; i < operands->count; i++)
+            if (is_tensor_operand(p, &operands->items[2 * i + 1]))
+                value_push(ctx, &cloned, operands->items[2 * i]);
+        dict_put(ctx, &kwargs, "tensors_to_clone", cloned);
+    }
+    return kwargs;
+}
+
+// That wrapper also returned its scalar arguments. Such a result is just another name for one.
+static bool bind_passed_through(Parser *p, Line name, Value args) {
+    Str key = value_text(value_at(&args, 1));
+    if (!key || args.items[0].kind != VALUE_NODE || args.items[0].node >= p->g->count)
+        return false;
+    const Node *launch = &p->g->nodes[args.items[0].node];
+    if (launch->op->code != OP_TRITON_FUNCTIONAL)
+        return false;
+    const Value *passed = dict_get(dict_get(&launch->call->kwargs, "kwargs"), key);
+    if (!passed)
+        return false;
+    Value value = node_call_expand(p->arena, launch, passed, NULL);
+    if (is_tensor_operand(p, &value))
+        return false;
+    bind(p, name, value);
+    return true;
+}
+
+void add_call(Parser *p, Line name, const Type *type, const Op *op, Value args, Value kwargs) {
+    if (p->failed || (op->code == OP_GETITEM && bind_passed_through(p, name, args)))
+        return;
+    if (op->code == OP_TRITON_FUNCTIONAL || op->code == OP_TRITON_MUTATION)
+        kwargs = modernize_triton(p, op, kwargs);
+    Node node = new_node(p, intern_line(p->ctx, name), op, type);
+    add_node(p, &node, (NodeDetail){0}, args, kwargs);
+}
+
+void add_attr(Parser *p, Line name, const Type *type, Str target) {
+    NodeDetail detail = {.target = target};
+    uint32_t index = map_get(&p->subgraphs, MAP_KEY(target));
+    if (index != MAP_NONE) {
+        detail.subgraph = p->reader->module->subgraphs.items[index];
+        Type opaque = {.kind = TYPE_OPAQUE, .label = intern(p->ctx, "GraphModule")};
+        type = type_intern(p->ctx, &opaque);
+    }
+    Node node = new_node(p, intern_line(p->ctx, name), op_get(p->ctx, "attr"), type);
+    add_node(p, &node, detail, EMPTY_LIST, EMPTY_DICT);
+}
+
+void add_output(Parser *p, Value result) {
+    if (!make_room(p))
+        return;
+    p->g->single_output = !value_is_sequence(&result);
+    graph_finish(p->g, p->g->single_output ? LIST_OF(result)
+                                           : ITEMS_VALUE(VALUE_LIST, result.items, result.count));
+    Node place = new_node(p, NULL, NULL, NULL), *output = &p->g->nodes[p->g->count - 1];
+    output->line = place.line;
+    output->column = place.column;
+}
+
+// Other output lands between a graph's lines. One that may hold part of the graph is an error,
+// since leaving out a statement would change its meaning.
+void skip_stray_line(Parser *p) {
+    p->at = p->statement;
+    Line line = scan_line(p);
+    if (line_find(line, "= torch.ops.") || line_find(line, "= call_function[") ||
+        (line_find(line, "= None") && line_find(line, ";")))
+        fail_at(p, line.text, "syntax",
+                "cannot read this statement; was its line wrapped, or mixed with other output?");
+    if (!p->skipped++)
+        p->first_skipped = line.text;
+}

@@ -1,0 +1,439 @@
+// FX's generated Python, as print_readable and gm.code give it. Each statement is one node:
+//
+//     mm: "f32[4, 8][8, 1]cpu" = torch.ops.aten.mm.default(x, w);  x = w = None
+#include "read/text/parser.h"
+
+#include "support/limits.h"
+
+#include <strings.h>
+
+// Longer spellings come before their beginnings.
+static const struct {
+    const char *text, *name, *in_place;
+} binary_operators[] = {
+    {"**", "pow", "ipow"},       {"//", "floordiv", "ifloordiv"},
+    {"<<", "lshift", "ilshift"}, {">>", "rshift", "irshift"},
+    {"<=", "le", NULL},          {">=", "ge", NULL},
+    {"==", "eq", NULL},          {"!=", "ne", NULL},
+    {"<", "lt", NULL},           {">", "gt", NULL},
+    {"+", "add", "iadd"},        {"-", "sub", "isub"},
+    {"*", "mul", "imul"},        {"/", "truediv", "itruediv"},
+    {"%", "mod", "imod"},        {"@", "matmul", "imatmul"},
+    {"&", "and_", "iand"},       {"|", "or_", "ior"},
+    {"^", "xor", "ixor"},
+};
+
+// The name and type that a statement assigns.
+typedef struct Target {
+    Line name;
+    const Type *type;
+} Target;
+
+static const Op *named_op(Parser *p, const char *family, const char *name) {
+    return op_get(p->ctx, arena_printf(p->arena, "%s.%s", family, name));
+}
+
+static void add_operator(Parser *p, Target target, const char *name, Value args) {
+    add_call(p, target.name, target.type, named_op(p, "operator", name), args, EMPTY_DICT);
+}
+
+static int accept_operator(Parser *p) {
+    for (size_t i = 0; i < COUNT_OF(binary_operators); i++)
+        if (accept_text(p, binary_operators[i].text))
+            return (int)i;
+    return -1;
+}
+
+static bool at_statement_end(Parser *p) {
+    char c = peek(p);
+    return c == '\n' || c == ';' || c == '#' || !c;
+}
+
+static Value parse_subscript(Parser *p) {
+    Value keys = parse_items(p, VALUE_TUPLE, ']');
+    if (keys.kind == VALUE_TUPLE && !keys.count && p->at[-2] == '[')
+        fail_at(p, p->at - 1, "syntax", "expected an index");
+    return keys;
+}
+
+static void parse_call(Parser *p, Target target, const Op *op, const Value *receiver) {
+    Value args, kwargs;
+    parse_call_arguments(p, receiver, &args, &kwargs);
+    add_call(p, target.name, target.type, op, args, kwargs);
+}
+
+// self.a.b, or getattr(self.a, "0").b where a part is no identifier. Appends the dotted path.
+static bool parse_self_path(Parser *p, Buf *path, uint32_t depth) {
+    if (depth < LIMIT_NESTING && accept_text(p, "getattr(")) {
+        if (!parse_self_path(p, path, depth + 1) || !accept(p, ',') ||
+            (peek(p) != '"' && *p->at != '\''))
+            return false;
+        Line part = scan_quoted(p);
+        buf_printf(path, ".%.*s", (int)line_length(part), part.text);
+        expect(p, ')');
+    } else if (!accept_text(p, "self")) {
+        return false;
+    }
+    if (*p->at == '.') {
+        p->at++;
+        Line rest = scan_dotted(p);
+        buf_printf(path, ".%.*s", (int)line_length(rest), rest.text);
+    }
+    return true;
+}
+
+static bool parse_member(Parser *p, Target target) {
+    const char *start = p->at;
+    Buf path = {.arena = p->arena};
+    if ((*start != 's' && *start != 'g') || !parse_self_path(p, &path, 0) || path.size < 2) {
+        p->at = start;
+        return false;
+    }
+    const char *name = buf_text(&path) + 1;
+    if (accept(p, '('))
+        parse_call(p, target, named_op(p, "module", name), NULL);
+    else
+        add_attr(p, target.name, target.type, intern(p->ctx, name));
+    return true;
+}
+
+// Dynamo's graphs open with `l_x_ = L_x_`: the node's name, then the argument's.
+static void add_alias(Parser *p, Target target, Value value) {
+    if (value.kind == VALUE_NODE && !p->inputs_added) {
+        Node *input = &p->inputs.items[value.node];
+        size_t length = str_length(input->name);
+        if (!input->detail && line_length(target.name) >= length &&
+            strncasecmp(input->name, target.name.text, length) == 0) {
+            NodeDetail *detail = NEW(p->ctx->arena, NodeDetail, 1);
+            detail->target = input->name;
+            input->detail = detail;
+            input->name = intern_line(p->ctx, target.name);
+            p->clues.generated = true;
+        }
+    }
+    bind(p, target.name, value);
+}
+
+static bool parse_unary(Parser *p, Target target) {
+    const char *start = p->at;
+    const char *name = accept(p, '-')          ? "neg"
+                       : accept(p, '+')        ? "pos"
+                       : accept(p, '~')        ? "invert"
+                       : accept_text(p, "not") ? "not_"
+                                               : NULL;
+    if (name && (*start != '-' || (is_name_start(*p->at) && !text_starts(p->at, "inf ")))) {
+        Value operand = parse_operand(p);
+        add_operator(p, target, name, LIST_OF(operand));
+        return true;
+    }
+    p->at = start;
+    return false;
+}
+
+// What follows a first operand: .method(...), .attribute, [index], or an operator.
+static void parse_suffix(Parser *p, Target target, Value first) {
+    if (accept(p, '[')) {
+        Value key = parse_subscript(p);
+        add_call(p, target.name, target.type, op_get(p->ctx, "operator.getitem"),
+                 LIST_OF(first, key), EMPTY_DICT);
+    } else if (accept(p, '.')) {
+        Str member = intern_line(p->ctx, scan_name(p));
+        if (!*member)
+            fail_expected(p, "a name");
+        else if (accept(p, '('))
+            parse_call(p, target, named_op(p, "method", member), &first);
+        else
+            add_call(p, target.name, target.type, op_get(p->ctx, "py.getattr"),
+                     LIST_OF(first, string_value(p->ctx, member)), EMPTY_DICT);
+    } else if (at_statement_end(p)) {
+        add_alias(p, target, first);
+    } else {
+        int found = accept_operator(p);
+        if (found < 0) {
+            fail_expected(p, "the end of the statement");
+            return;
+        }
+        Value second = parse_operand(p);
+        add_operator(p, target, binary_operators[found].name, LIST_OF(first, second));
+    }
+}
+
+static void parse_right_side(Parser *p, Target target) {
+    peek(p);
+    const char *start = p->at;
+    if (!text_starts(start, "torch.ops.")) {
+        if (parse_member(p, target) || parse_unary(p, target))
+            return;
+        Line head = scan_name(p);
+        const Value *bound = *p->at == '(' ? NULL : lookup(p, head);
+        if (bound) {
+            parse_suffix(p, target, *bound);
+            return;
+        }
+        p->at = start;
+    }
+    Line callee = scan_dotted(p);
+    if (line_length(callee) && accept(p, '(')) {
+        p->clues.calls_operators |=
+            line_starts(callee, "torch.ops.") || line_starts(callee, "torch._higher_order_ops.");
+        parse_call(p, target, op_from_name(p->ctx, callee), NULL);
+        return;
+    }
+    p->at = start;
+    Value first = parse_operand(p);
+    parse_suffix(p, target, first);
+}
+
+static Target parse_target(Parser *p) {
+    Target target = {.name = scan_name(p)};
+    if (line_length(target.name) && accept(p, ':'))
+        target.type = parse_annotation(p);
+    return target;
+}
+
+// `x += y;  iadd = x` and `x[i] = y;  setitem = x`: the node's name comes second.
+static void finish_in_place(Parser *p, const char *name, Value args) {
+    const char *end = p->at;
+    Target target = {0};
+    if (accept(p, ';'))
+        target = parse_target(p);
+    bool named = line_length(target.name) && !lookup(p, target.name) && accept(p, '=') &&
+                 line_length(scan_name(p));
+    if (!named) {
+        p->at = end;
+        Str fresh = fresh_name(p->ctx, name);
+        target = (Target){.name = {fresh, fresh + str_length(fresh)}};
+    }
+    add_operator(p, target, name, args);
+}
+
+static bool parse_in_place(Parser *p, Value first) {
+    if (accept(p, '[')) {
+        Value key = parse_subscript(p);
+        expect(p, '=');
+        Value value = parse_operand(p);
+        finish_in_place(p, "setitem", LIST_OF(first, key, value));
+        return true;
+    }
+    int found = accept_operator(p);
+    if (found < 0 || !binary_operators[found].in_place || !accept(p, '='))
+        return false;
+    Value second = parse_operand(p);
+    finish_in_place(p, binary_operators[found].in_place, LIST_OF(first, second));
+    return true;
+}
+
+// Skips `a = b = None`, also one that is cut off.
+static bool skip_release(Parser *p) {
+    const char *at = p->at;
+    for (bool first = true;; first = false) {
+        const char *name = at;
+        while (is_name_char(*at))
+            at++;
+        bool is_none = at - name == 4 && memcmp(name, "None", 4) == 0, is_empty = at == name;
+        while (is_blank(*at))
+            at++;
+        if (!first && (*at == '\n' || *at == '#' || *at == ';') && (is_none || is_empty)) {
+            p->at = at;
+            p->clues.generated = true;
+            return true;
+        }
+        if (is_empty || *at++ != '=')
+            return false;
+        while (is_blank(*at))
+            at++;
+    }
+}
+
+static void describe_input(Node *input, Line comment) {
+    if (line_starts(comment, "# ParamAOTInput") || line_starts(comment, "# BufferAOTInput"))
+        input->flags |= NODE_STATIC;
+}
+
+// `primals_1: "f32[4]"` on its own declares the type of an input that is unpacked later.
+static void parse_declaration(Parser *p, Target target) {
+    if (p->inputs_added || !target.type) {
+        skip_stray_line(p);
+        return;
+    }
+    Node declared = {.name = intern_line(p->ctx, target.name), .type = target.type};
+    if (*p->at == '#')
+        describe_input(&declared, scan_line(p));
+    map_put(p->arena, &p->declared_index, MAP_KEY(declared.name), p->declared.count);
+    VEC_PUSH(p->arena, p->declared, declared);
+}
+
+// `a, b, = fx_pytree.tree_flatten_spec([primals, tangents], self._in_spec)` and `a, b, = args`
+// name the real inputs, which replace the parameters.
+static bool parse_unpacking(Parser *p) {
+    p->at = p->statement;
+    Line text = scan_source(p, "="), rest = {p->at, strchrnul(p->at, '\n')};
+    bool flattens = line_find(rest, "tree_flatten") || line_find(rest, "tree_leaves") ||
+                    line_find(rest, "_in_shuffle_graph");
+    if (p->inputs_added || p->unpacked || *p->at != '=' ||
+        (!flattens &&
+         (p->inputs.count != 1 || !lookup(p, line_trim((Line){rest.text + 1, rest.end})))))
+        return false;
+    p->unpacked = true;
+    p->clues.generated |= flattens;
+    p->inputs.count = 0;
+    p->names = (Map){0};
+    p->at = text.text + (*text.text == '(');
+    for (p->depth = 1; !p->failed && is_name_start(peek(p)); accept(p, ',')) {
+        begin_statement(p);
+        Target target = parse_target(p);
+        Node *input = declare_input(p, target.name, target.type);
+        uint32_t index = map_get(&p->declared_index, MAP_KEY(input->name));
+        if (index != MAP_NONE) {
+            input->type = p->declared.items[index].type;
+            input->flags = p->declared.items[index].flags;
+        }
+    }
+    p->depth = 0;
+    p->at = rest.text + 1;
+    scan_source(p, ";#");
+    return true;
+}
+
+// The boxed calling convention: `args_iter = iter(args_list)`, `x = next(args_iter)`, ...
+static bool parse_boxed_input(Parser *p, Target target) {
+    if (p->inputs_added)
+        return false;
+    if (line_is(target.name, "args_iter") && accept_text(p, "iter(")) {
+        p->inputs.count = 0;
+        p->names = (Map){0};
+        scan_line(p);
+        return true;
+    }
+    if (!accept_text(p, "next(args_iter)"))
+        return false;
+    declare_input(p, target.name, target.type);
+    return true;
+}
+
+static void parse_return(Parser *p) {
+    p->in_return = true;
+    bool wrapped = accept_text(p, "pytree.tree_unflatten(") ||
+                   accept_text(p, "torch.utils._pytree.tree_unflatten(");
+    p->depth = wrapped;
+    Value result = at_statement_end(p) && !wrapped ? NONE_VALUE : parse_argument(p);
+    if (wrapped) {
+        expect(p, ',');
+        scan_dotted(p);
+        accept(p, ',');
+        expect(p, ')');
+        p->depth = 0;
+    } else if (peek(p) == ',') {
+        uint32_t from = p->stack.count;
+        VEC_PUSH(p->arena, p->stack, result);
+        while (!p->failed && accept(p, ',') && !at_statement_end(p)) {
+            Value item = parse_argument(p);
+            VEC_PUSH(p->arena, p->stack, item);
+        }
+        result = pop_items(p, VALUE_TUPLE, from);
+    }
+    if (*p->at != '`' && !at_statement_end(p))
+        fail_expected(p, "the end of the return statement");
+    add_output(p, result);
+}
+
+// Parses one statement, and returns whether the line may hold another.
+static bool parse_statement(Parser *p) {
+    begin_statement(p);
+    if (skip_release(p))
+        return true;
+    if (accept_text(p, "return")) {
+        parse_return(p);
+        return false;
+    }
+    Target target = parse_target(p);
+    char c = peek(p);
+    bool named = line_length(target.name);
+    if (named && c == '=' && p->at[1] != '=') {
+        p->at++;
+        if (!parse_boxed_input(p, target))
+            parse_right_side(p, target);
+        return true;
+    }
+    if (named && target.type && at_statement_end(p)) {
+        parse_declaration(p, target);
+        return true;
+    }
+    if ((named ? c == ',' : c == '(') && parse_unpacking(p))
+        return true;
+    const Value *bound = named ? lookup(p, target.name) : NULL;
+    if (bound && parse_in_place(p, *bound))
+        return true;
+    if (line_is(target.name, "del") || text_starts(p->statement, "args_list.clear()")) {
+        scan_line(p);
+    } else if (text_starts(p->statement, "torch.") || (bound && c == '.')) {
+        // A call whose result has no name.
+        p->at = p->statement;
+        Str fresh = fresh_name(p->ctx, "call");
+        parse_right_side(p, (Target){.name = {fresh, fresh + str_length(fresh)}});
+        return true;
+    } else {
+        skip_stray_line(p);
+    }
+    return false;
+}
+
+// FX_GRAPH_SHOW_META puts a string in triple quotes before each statement.
+static void skip_docstring(Parser *p) {
+    const char *end = strstr(p->at, "\"\"\"");
+    p->at = end ? end + 3 : p->at + strlen(p->at);
+}
+
+void parse_code_line(Parser *p) {
+    if (peek(p) == '#') {
+        read_comment(p, scan_line(p));
+        return;
+    }
+    if (accept_text(p, "\"\"\"")) {
+        skip_docstring(p);
+        return;
+    }
+    while (parse_statement(p) && !p->failed) {
+        if (!at_statement_end(p))
+            fail_expected(p, "the end of the statement");
+        if (!accept(p, ';') || at_statement_end(p))
+            break;
+    }
+    if (!p->failed && !p->in_return)
+        scan_line(p);
+}
+
+void parse_signature(Parser *p) {
+    accept_text(p, "def forward(");
+    p->depth = 1;
+    if (!accept_text(p, "self"))
+        fail_expected(p, "`self`");
+    while (!p->failed && accept(p, ',')) {
+        while (is_blank(*p->at))
+            p->at++;
+        if (*p->at == '#' && p->inputs.count)
+            describe_input(&VEC_LAST(p->inputs), scan_line(p));
+        if (peek(p) == ')')
+            break;
+        while (accept(p, '*') || accept(p, '/'))
+            ;
+        if (peek(p) == ',')
+            continue;
+        begin_statement(p);
+        Target target = parse_target(p);
+        if (!line_length(target.name))
+            fail_expected(p, "a parameter");
+        else
+            declare_input(p, target.name, target.type);
+        if (accept(p, '='))
+            scan_source(p, ",#");
+    }
+    expect(p, ')');
+    p->depth = 0;
+    if (accept_text(p, "->"))
+        scan_source(p, ":");
+    expect(p, ':');
+    p->clues.joint_signature = p->inputs.count >= 2 &&
+                               text_is(p->inputs.items[0].name, "primals") &&
+                               text_is(p->inputs.items[1].name, "tangents");
+}

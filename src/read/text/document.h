@@ -1,0 +1,95 @@
+// A text file, cleaned of what terminals and editors add, and blocks of lines taken from it.
+#pragma once
+
+#include "ir/context.h"
+#include "support/file.h"
+
+typedef struct Line {
+    const char *text; // without its line break or trailing blanks
+    const char *end;
+} Line;
+
+typedef struct Document {
+    Context *ctx;
+    Str path;
+    Bytes raw;       // as given, for places and excerpts
+    char line_break; // '\r' only if the file has no '\n'
+    VEC(Line) lines; // without colours, odd spaces or curly quotes; numbered as in `raw`
+} Document;
+
+Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw);
+
+// Where a line of a block came from.
+typedef struct Origin {
+    uint32_t offset;       // in the block
+    uint32_t line, column; // in the cleaned document, from 0
+} Origin;
+
+// Lines without their prefixes, each ended by '\n'. A NUL follows the last.
+typedef struct Block {
+    Buf text;
+    VEC(Origin) origins;
+} Block;
+
+// Appends what follows `from` in line `index`.
+void block_add(Block *block, const Document *doc, uint32_t index, const char *from);
+// Reports on byte `offset` of the block, with its place and line in the file as given.
+__attribute__((format(printf, 6, 0))) void block_diag(const Document *doc, const Block *block,
+                                                      size_t offset, Severity severity,
+                                                      const char *code, const char *format,
+                                                      va_list args);
+
+static inline bool is_digit(char c) {
+    return c >= '0' && c <= '9';
+}
+
+static inline bool is_letter(char c) {
+    return (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
+}
+
+// Bytes of UTF-8 count, since Python's names may hold any letter.
+static inline bool is_name_start(char c) {
+    return is_letter(c) || c == '_' || (c & 0x80);
+}
+
+static inline bool is_name_char(char c) {
+    return is_name_start(c) || is_digit(c);
+}
+
+static inline bool is_blank(char c) {
+    return c == ' ' || c == '\t';
+}
+
+static inline size_t line_length(Line line) {
+    return (size_t)(line.end - line.text);
+}
+
+static inline Line line_trim(Line line) {
+    while (line.text < line.end && is_blank(*line.text))
+        line.text++;
+    return line;
+}
+
+static inline bool line_starts(Line line, const char *word) {
+    size_t length = strlen(word);
+    return line_length(line) >= length && memcmp(line.text, word, length) == 0;
+}
+
+static inline bool line_is(Line line, const char *word) {
+    return line_length(line) == strlen(word) && line_starts(line, word);
+}
+
+static inline const char *line_find(Line line, const char *word) {
+    return memmem(line.text, line_length(line), word, strlen(word));
+}
+
+// What follows the first `word`; `text` is NULL if there is none.
+static inline Line line_after(Line line, const char *word) {
+    const char *at = line_find(line, word);
+    return (Line){at ? at + strlen(word) : NULL, line.end};
+}
+
+// The digits that a line starts with, or -1.
+int64_t line_number(Line line);
+// The integer after the first `word` and any blanks, or -1.
+int64_t line_number_after(Line line, const char *word);

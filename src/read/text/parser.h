@@ -1,0 +1,147 @@
+// The parser of one function's text. It reads characters directly; its block ends in a NUL.
+// After the first error `failed` is set, later errors are dropped, and every loop stops.
+#pragma once
+
+#include "ir/module.h"
+#include "read/text/scan.h"
+
+// What a comment says about the statements below it.
+typedef struct Provenance {
+    const Source *source;
+    Policy policy;
+    int64_t region;
+} Provenance;
+
+// What the functions of one dump share. Dumps repeat their annotations and comments, so each text
+// is parsed once.
+typedef struct Reader {
+    Context *ctx;
+    const Document *doc;
+    Module *module;
+    Arena *arena;
+    StrPool annotations, comments;
+    VEC(const Type *) types;     // by annotation
+    VEC(Provenance) provenances; // by comment
+    Map subgraph_names;
+    bool fragment; // --fragment
+} Reader;
+
+// What the statements themselves say about the graph's kind.
+typedef struct Clues {
+    bool joint_signature;   // forward(self, primals, tangents)
+    int64_t first_saved;    // the first output described as saved for the backward, or -1
+    int64_t first_gradient; // likewise as a gradient
+    bool generated;         // it has marks that only FX's code generator leaves
+    bool calls_operators;   // through torch.ops
+    uint32_t skipped_lines;
+    bool half_class; // its class has a name that PyTorch gives to halves, never to joints
+} Clues;
+
+typedef VEC(Str) StrVec;
+
+typedef struct Parser {
+    Reader *reader;
+    Context *ctx;
+    const Function *function;
+    const Block *block;
+    const char *at;
+    Arena *arena;
+    Graph *g;
+    bool failed;
+    bool unquoted;  // in a node list's arguments, where strings have no quotes
+    bool in_return; // comments describe outputs
+    uint32_t depth; // of brackets: inside any, line breaks are blanks
+    VEC(Value) stack;
+
+    Map names; // to an index in `bound`
+    VEC(Value) bound;
+    Map subgraphs; // a nested class's name, to its index in module->subgraphs
+    VEC(Node) inputs;
+    bool inputs_added, unpacked;
+    VEC(Node) declared; // annotations that precede the unpacking of the inputs
+    Map declared_index;
+    StrVec missing; // names that a fragment uses without defining them
+    StrVec outside; // on its second reading, those names: they follow its own inputs
+
+    const char *statement; // where the current one starts
+    uint32_t origin;       // the block's line that holds it
+    Provenance provenance;
+    uint32_t skipped;          // lines that were no statements
+    const char *first_skipped; // and that may have been parts of the graph
+    uint32_t n_outputs;        // read so far
+    Clues clues;
+} Parser;
+
+// lexer.c
+__attribute__((format(printf, 4, 5))) void fail_at(Parser *p, const char *at, const char *code,
+                                                   const char *format, ...);
+__attribute__((format(printf, 5, 6))) void report_at(Parser *p, const char *at, Severity severity,
+                                                     const char *code, const char *format, ...);
+void fail_expected(Parser *p, const char *what);
+void fail_cut_short(Parser *p);
+void skip_layout(Parser *p);
+bool accept_text(Parser *p, const char *text);
+bool expect(Parser *p, char c);
+Line scan_name(Parser *p);   // empty if there is none
+Line scan_dotted(Parser *p); // a.b.c
+Line scan_line(Parser *p);   // the rest of the line, leaving its break
+Line scan_quoted(Parser *p); // between the quotes, with escapes as they are
+// Source text up to a character of `stops` that is outside brackets and quotes.
+Line scan_source(Parser *p, const char *stops);
+Value parse_string(Parser *p);
+bool number_from_text(Line text, Value *number);
+
+// The next character that is not a blank, or in brackets a comment or line break.
+static inline char peek(Parser *p) {
+    while (*p->at == ' ')
+        p->at++;
+    if (*p->at == '\t' || *p->at == '\\' || (p->depth && (*p->at == '\n' || *p->at == '#')))
+        skip_layout(p);
+    return *p->at;
+}
+
+static inline bool accept(Parser *p, char c) {
+    if (peek(p) != c)
+        return false;
+    p->at++;
+    return true;
+}
+
+static inline Str intern_line(Context *ctx, Line line) {
+    return intern_n(ctx, line.text, line_length(line));
+}
+
+// argument.c
+Value parse_operand(Parser *p);  // one literal or name
+Value parse_argument(Parser *p); // the same, or a symbolic size, or source that is kept opaque
+// After the opening bracket, through the closing one.
+Value parse_items(Parser *p, ValueKind kind, char close);
+// The same for a call. The receiver of a method, if not NULL, becomes the first argument.
+void parse_call_arguments(Parser *p, const Value *receiver, Value *args, Value *kwargs);
+bool constant_from_name(Context *ctx, Line name, Value *value); // None, inf, torch.float32
+bool symbolic_from_text(Context *ctx, Line text, Value *value); // 2*s0
+Value pop_items(Parser *p, ValueKind kind, uint32_t from);      // of p->stack
+bool enter_brackets(Parser *p);
+
+// annotation.c
+// "f32[4, 8][8, 1]cpu" or "Sym(s0)", without the quotes. NULL if it is malformed.
+const Type *type_from_annotation(Context *ctx, Line text);
+const Type *parse_annotation(Parser *p); // after the colon
+void read_comment(Parser *p, Line comment);
+
+// build.c
+const Op *op_from_name(Context *ctx, Line name);
+const Value *lookup(const Parser *p, Line name);
+Value resolve(Parser *p, Line name); // fails if it is not defined
+void bind(Parser *p, Line name, Value value);
+void begin_statement(Parser *p);
+Node *declare_input(Parser *p, Line name, const Type *type);
+void add_call(Parser *p, Line name, const Type *type, const Op *op, Value args, Value kwargs);
+void add_attr(Parser *p, Line name, const Type *type, Str target);
+void add_output(Parser *p, Value result);
+void skip_stray_line(Parser *p);
+
+// code.c, node_list.c: each reads one line of a function's body.
+void parse_signature(Parser *p);
+void parse_code_line(Parser *p);
+void parse_node_line(Parser *p);

@@ -1,0 +1,363 @@
+// A graph opens at `def forward(` or `graph():`. From there on, each line with the same prefix and
+// writer belongs to it, up to the end of its return statement. Its class and title are found by
+// looking back.
+#include "read/text/scan.h"
+
+#include "read/text/prefix.h"
+#include "support/hash.h"
+#include "support/limits.h"
+
+enum { LIVE_PREFIXES = 16, LOOKBACK_LINES = 512 };
+
+typedef enum Phase { PHASE_BODY, PHASE_RETURN, PHASE_AFTER, PHASE_ARGUMENTS } Phase;
+
+// The lines of one writer, and the graph that they are adding to.
+typedef struct Stream {
+    Dump *dump;
+    Function *function;
+    Phase phase;
+    int64_t brackets; // open in the return statement
+} Stream;
+
+typedef struct LivePrefix {
+    Prefix prefix;
+    uint32_t id, last_used;
+} LivePrefix;
+
+typedef struct Scanner {
+    Arena *arena;
+    const Document *doc;
+    LivePrefix *live;
+    uint32_t n_live, n_prefixes;
+    Map stream_index; // by prefix id and writer
+    VEC(Stream) streams;
+    DumpVec dumps;
+    Heading record; // of the latest TORCH_TRACE record
+    bool in_record;
+    Str torch;
+} Scanner;
+
+// What precedes a function's first line.
+typedef struct Preamble {
+    Heading heading;
+    bool titled;
+    Str class_name;
+    uint32_t first_line;
+    U32Vec set_up; // lines, last first
+} Preamble;
+
+static uint32_t indent_of(Line line) {
+    uint32_t width = 0;
+    for (; line.text < line.end && is_blank(*line.text); line.text++)
+        width += *line.text == '\t' ? 8 : 1;
+    return width;
+}
+
+static bool in_comment(Line before) {
+    return line_starts(line_trim(before), "# ") || line_find(before, ", code: ");
+}
+
+static const char *find_opening(Line line, Syntax *syntax) {
+    const char *at = line_find(line, "def forward(");
+    *syntax = at ? SYNTAX_CODE : SYNTAX_NODE_LIST;
+    if (at) {
+        Line rest = line_trim((Line){at + strlen("def forward("), line.end});
+        bool is_method = !line_length(rest) || line_starts(rest, "self");
+        if (!is_method || line_find(rest, ":\\n"))
+            return NULL;
+    } else if (line_length(line) >= 8 && line.end[-1] == ':' && line.end[-2] == ')') {
+        at = line_find(line, "graph():");
+        if (at &&
+            ((at > line.text && is_name_char(at[-1])) || line_find((Line){line.text, at}, "def ")))
+            return NULL;
+    }
+    return at && !in_comment((Line){line.text, at}) ? at : NULL;
+}
+
+static Str class_in(Context *ctx, Line line) {
+    Line rest = line_after(line, "class ");
+    if (!rest.text || line.end[-1] != ':' || in_comment((Line){line.text, rest.text}))
+        return NULL;
+    const char *end = rest.text;
+    while (end < rest.end && *end != '(' && *end != ':')
+        end++;
+    return intern_n(ctx, rest.text, (size_t)(end - rest.text));
+}
+
+static bool is_return(Line line) {
+    return line_starts(line, "return") && (line_length(line) == 6 || !is_name_char(line.text[6]));
+}
+
+static Preamble look_back(Scanner *s, const Prefix *prefix, uint64_t writer, uint32_t index) {
+    Context *ctx = s->doc->ctx;
+    Preamble found = {.heading = NO_HEADING, .first_line = index};
+    uint32_t above_class = 0;
+    for (uint32_t i = index; i-- > 0 && index - i <= LOOKBACK_LINES;) {
+        Line whole = s->doc->lines.items[i];
+        uint64_t other;
+        const char *rest = prefix_match(prefix, whole, &other);
+        if (!rest || other != writer)
+            continue;
+        Line line = line_trim((Line){rest, whole.end});
+        Syntax syntax;
+        if (!line_length(line) || heading_from_comment(&found.heading, line))
+            continue;
+        if (is_return(line) || find_opening(line, &syntax) || line_starts(line, "```"))
+            break;
+        if (found.titled) { // only the first line of the record has a prefix
+            if (!prefix->count && line_find(line, "TRACED GRAPH"))
+                heading_from_prefix(ctx, &found.heading, line);
+            break;
+        }
+        found.titled = heading_from_title(&found.heading, line);
+        if (found.titled)
+            continue;
+        if (found.class_name) {
+            if (*line.text != '#' && ++above_class > 2)
+                break;
+        } else if ((found.class_name = class_in(ctx, line))) {
+            found.first_line = i;
+        } else if (line_starts(line, "self.")) {
+            VEC_PUSH(s->arena, found.set_up, i);
+        }
+    }
+    return found;
+}
+
+static LivePrefix *keep_prefix(Scanner *s, const Prefix *prefix, uint32_t index) {
+    LivePrefix *oldest = s->live;
+    for (LivePrefix *live = s->live; live < s->live + s->n_live; live++) {
+        if (prefix_same(&live->prefix, prefix))
+            return live;
+        oldest = live->last_used < oldest->last_used ? live : oldest;
+    }
+    LivePrefix *slot = s->n_live < LIVE_PREFIXES ? &s->live[s->n_live++] : oldest;
+    *slot = (LivePrefix){*prefix, s->n_prefixes++, index};
+    return slot;
+}
+
+static Function *function_new(Arena *arena, Syntax syntax) {
+    Function *function = NEW(arena, Function, 1);
+    *function = (Function){.syntax = syntax, .body.text.arena = arena};
+    return function;
+}
+
+static Dump *dump_new(Arena *arena, Function *root, uint32_t index) {
+    Dump *dump = NEW(arena, Dump, 1);
+    *dump = (Dump){.root = root,
+                   .heading = NO_HEADING,
+                   .line = index + 1,
+                   .set_up.text.arena = arena,
+                   .arguments.text.arena = arena};
+    return dump;
+}
+
+// Makes `function` a subgraph if its class is nested in one that the stream has just read.
+static bool adopt(Scanner *s, const Stream *stream, Function *function, const Preamble *preamble) {
+    if (!stream->dump || !function->class_name || preamble->titled)
+        return false;
+    Function *parent = stream->function;
+    while (parent && parent->indent >= function->indent)
+        parent = parent->parent;
+    if (!parent || !parent->class_name || parent->depth + 1 >= LIMIT_NESTING)
+        return false;
+    if (!parent->parent && (text_is(function->class_name, "GraphModule") ||
+                            function->class_name == parent->class_name))
+        return false; // the next dump, pasted with a deeper indent
+    function->parent = parent;
+    function->depth = parent->depth + 1;
+    VEC_PUSH(s->arena, parent->children, function);
+    return true;
+}
+
+static Dump *start_dump(Scanner *s, Function *root, const Preamble *preamble, const Prefix *prefix,
+                        Line before) {
+    Dump *dump = dump_new(s->arena, root, preamble->first_line);
+    dump->announced = preamble->titled || preamble->heading.has_kind;
+    dump->heading = s->in_record && !dump->announced ? s->record : preamble->heading;
+    dump->announced |= s->in_record && !text_is(s->record.label, "other");
+    dump->heading.torch = s->torch;
+    if (dump->heading.rank < 0)
+        dump->heading.rank = prefix_rank(prefix);
+    heading_from_prefix(s->doc->ctx, &dump->heading, before);
+    for (uint32_t i = preamble->set_up.count; root->class_name && i-- > 0;) {
+        uint32_t index = preamble->set_up.items[i];
+        block_add(&dump->set_up, s->doc, index, line_find(s->doc->lines.items[index], "self."));
+    }
+    VEC_PUSH(s->arena, s->dumps, dump);
+    s->in_record = false;
+    return dump;
+}
+
+static void open_function(Scanner *s, uint32_t index, const char *start, Syntax syntax) {
+    Line line = s->doc->lines.items[index];
+    Prefix prefix;
+    prefix_learn(&prefix, s->doc, index, start);
+    uint64_t writer;
+    const char *rest = prefix_match(&prefix, line, &writer);
+    if (!rest)
+        return;
+    uint64_t key = hash_mix(writer, keep_prefix(s, &prefix, index)->id);
+    uint32_t *slot = map_slot(s->arena, &s->stream_index, key);
+    if (*slot == MAP_NONE) {
+        *slot = s->streams.count;
+        VEC_PUSH(s->arena, s->streams, (Stream){0});
+    }
+    Stream *stream = &s->streams.items[*slot];
+    Preamble preamble = look_back(s, &prefix, writer, index);
+    Function *function = function_new(s->arena, syntax);
+    function->class_name = syntax == SYNTAX_CODE ? preamble.class_name : NULL;
+    function->indent = indent_of((Line){rest, line.end});
+    block_add(&function->body, s->doc, index, start);
+    if (!adopt(s, stream, function, &preamble))
+        stream->dump = start_dump(s, function, &preamble, &prefix, (Line){line.text, start});
+    stream->function = function;
+    stream->phase = PHASE_BODY;
+}
+
+// The stream with the longest prefix that the line has. Trims the line to what follows it.
+static Stream *find_stream(Scanner *s, uint32_t index, Line *line) {
+    LivePrefix *best = NULL;
+    uint32_t found = MAP_NONE;
+    Line whole = *line;
+    for (LivePrefix *live = s->live; live < s->live + s->n_live; live++) {
+        uint64_t writer;
+        if (best && live->prefix.count < best->prefix.count)
+            continue;
+        const char *rest = prefix_match(&live->prefix, whole, &writer);
+        uint32_t stream = rest ? map_get(&s->stream_index, hash_mix(writer, live->id)) : MAP_NONE;
+        if (stream == MAP_NONE)
+            continue;
+        if (best && s->streams.items[stream].phase > s->streams.items[found].phase &&
+            s->streams.items[found].phase <= PHASE_RETURN)
+            continue;
+        best = live;
+        found = stream;
+        *line = line_trim((Line){rest, whole.end});
+    }
+    if (!best)
+        return NULL;
+    best->last_used = index;
+    return &s->streams.items[found];
+}
+
+static int64_t bracket_balance(Line line) {
+    int64_t balance = 0;
+    char quote = 0;
+    for (const char *at = line.text; at < line.end && (quote || *at != '#'); at++) {
+        if (quote)
+            quote = *at == quote && at[-1] != '\\' ? 0 : quote;
+        else if (*at == '"' || *at == '\'')
+            quote = *at;
+        else
+            balance += (*at == '(' || *at == '[') - (*at == ')' || *at == ']');
+    }
+    return balance;
+}
+
+// Whether the line shows that the graph before it has ended without its return statement.
+static bool interrupts(Line line) {
+    return line_starts(line, "```") || line_starts(line, "~~~") || line_starts(line, "class ") ||
+           line_starts(line, "def ") || line_starts(line, "===== ") ||
+           line_starts(line, "Traceback (most") || line_starts(line, "TRACED GRAPH") ||
+           line_starts(line, "</");
+}
+
+static void add_line(Scanner *s, Stream *stream, uint32_t index, Line line) {
+    if (stream->phase <= PHASE_RETURN && interrupts(line))
+        stream->phase = PHASE_AFTER;
+    if (stream->phase == PHASE_BODY && is_return(line)) {
+        stream->phase = PHASE_RETURN;
+        stream->brackets = 0;
+        stream->function->returns = true;
+    }
+    if (stream->phase <= PHASE_RETURN) {
+        if (line_length(line))
+            block_add(&stream->function->body, s->doc, index, line.text);
+        if (stream->phase == PHASE_RETURN && (stream->brackets += bracket_balance(line)) <= 0)
+            stream->phase = PHASE_AFTER;
+    } else if (stream->phase == PHASE_ARGUMENTS) {
+        if (line_starts(line, "load_args.") || line_starts(line, "mod = ") || interrupts(line))
+            stream->phase = PHASE_AFTER;
+        else
+            block_add(&stream->dump->arguments, s->doc, index, line.text);
+    } else if (!stream->dump->arguments.origins.count) {
+        if (line_starts(line, "def load_args("))
+            stream->phase = PHASE_ARGUMENTS;
+        else if (line_starts(line, "args = [(("))
+            block_add(&stream->dump->arguments, s->doc, index, line.text);
+    }
+}
+
+// Notes what a line outside any graph says about those that follow.
+static void read_surroundings(Scanner *s, Line line) {
+    Heading record = NO_HEADING;
+    if (heading_from_record(s->doc->ctx, &record, line)) {
+        s->record = record;
+        s->in_record = true;
+    }
+    Line version = line_after(line, "# torch version: ");
+    if (version.text)
+        s->torch = intern_n(s->doc->ctx, version.text, line_length(version));
+}
+
+DumpVec scan_document(Arena *arena, const Document *doc) {
+    Scanner s = {.arena = arena, .doc = doc, .live = NEW_RAW(arena, LivePrefix, LIVE_PREFIXES)};
+    for (uint32_t i = 0; i < doc->lines.count; i++) {
+        Line whole = doc->lines.items[i], line = whole;
+        Stream *stream = find_stream(&s, i, &line);
+        bool inside = stream && stream->phase <= PHASE_RETURN;
+        // A statement or comment of an open graph needs no searching.
+        bool plain = inside && line_length(line) &&
+                     (*line.text == '#' || (line.end[-1] != ':' && line.end[-1] != '(' &&
+                                            line.end[-1] != '}' && !line_starts(line, "def ")));
+        Syntax syntax;
+        const char *opening = plain ? NULL : find_opening(whole, &syntax);
+        if (opening) {
+            open_function(&s, i, opening, syntax);
+            continue;
+        }
+        if (!plain)
+            read_surroundings(&s, whole);
+        if (stream)
+            add_line(&s, stream, i, line);
+    }
+    return s.dumps;
+}
+
+// Where the statement starts in a line that calls an operator, or NULL.
+static const char *statement_start(Line line) {
+    const char *at = line_find(line, " = torch.ops.");
+    if (!at && (line_find(line, "] = call_function[") || line_find(line, "] = placeholder[")))
+        at = line_find(line, " : ");
+    if (!at || in_comment((Line){line.text, at}))
+        return NULL;
+    const char *annotation = line_find((Line){line.text, at}, ": \"");
+    const char *end = annotation ? annotation : at;
+    for (at = end; at > line.text && (is_name_char(at[-1]) || at[-1] == '%');)
+        at--;
+    return at < end ? at : NULL;
+}
+
+Dump *scan_fragment(Arena *arena, const Document *doc) {
+    uint32_t first = 0;
+    const char *start = NULL;
+    while (first < doc->lines.count && !(start = statement_start(doc->lines.items[first])))
+        first++;
+    if (!start)
+        return NULL;
+    Scanner s = {.arena = arena, .doc = doc};
+    Stream stream = {.function = function_new(arena, SYNTAX_FRAGMENT)};
+    stream.dump = dump_new(arena, stream.function, first);
+    Prefix prefix;
+    prefix_learn(&prefix, doc, first, start);
+    uint64_t writer, other;
+    prefix_match(&prefix, doc->lines.items[first], &writer);
+    block_add(&stream.function->body, doc, first, start);
+    for (uint32_t i = first + 1; i < doc->lines.count && stream.phase <= PHASE_RETURN; i++) {
+        Line line = doc->lines.items[i];
+        if ((line.text = prefix_match(&prefix, line, &other)) && other == writer)
+            add_line(&s, &stream, i, line_trim(line));
+    }
+    return stream.dump;
+}

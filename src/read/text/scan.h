@@ -1,0 +1,56 @@
+// Finds the graphs in a document and gathers the lines of each, without parsing them.
+#pragma once
+
+#include "ir/graph.h"
+#include "read/text/document.h"
+
+// What a file says about a graph, outside its statements.
+typedef struct Heading {
+    const char *label; // what `list` calls it; NULL to use its kind
+    bool has_kind;
+    GraphKind kind;
+    int64_t num_fwd_outputs; // or -1
+    Str compile_id, torch;
+    int64_t rank; // or -1
+} Heading;
+
+#define NO_HEADING ((Heading){.num_fwd_outputs = -1, .rank = -1})
+
+typedef enum Syntax {
+    SYNTAX_CODE,      // def forward(self, ...):
+    SYNTAX_NODE_LIST, // graph():
+    SYNTAX_FRAGMENT,  // statements of either, with no first line
+} Syntax;
+
+// One `forward` method or node list.
+typedef struct Function {
+    Syntax syntax;
+    Str class_name; // or NULL
+    uint32_t indent, depth;
+    Block body;
+    bool returns; // its return statement has begun
+    struct Function *parent;
+    VEC(struct Function *) children; // the classes nested in its own
+} Function;
+
+typedef struct Dump {
+    Function *root;
+    Heading heading;
+    bool announced;  // by a title or a trace record
+    uint32_t line;   // of its class or first line, from 1
+    Block set_up;    // a script's __init__
+    Block arguments; // a script's example inputs
+} Dump;
+
+typedef VEC(Dump *) DumpVec;
+
+DumpVec scan_document(Arena *arena, const Document *doc);
+// The statements of a graph whose first line is missing, or NULL.
+Dump *scan_fragment(Arena *arena, const Document *doc);
+
+// Each adds what one line says, and returns whether it was of that sort.
+bool heading_from_title(Heading *heading, Line line);                // ===== Joint graph 0 =====
+bool heading_from_record(Context *ctx, Heading *heading, Line line); // TORCH_TRACE's JSON
+bool heading_from_comment(Heading *heading, Line line);              // # graphopt: kind=joint
+void heading_from_prefix(Context *ctx, Heading *heading, Line prefix);
+bool kind_from_name(Line name, GraphKind *kind);

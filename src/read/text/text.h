@@ -1,0 +1,10 @@
+// Parses the dumps that read/text/scan.h finds.
+#pragma once
+
+#include "read/text/parser.h"
+
+// Sets module->main and its subgraphs. Their kinds and missing types are left to the caller.
+// `*clues` is set even on failure.
+Status text_parse(const Document *doc, const Dump *dump, Module *module, Clues *clues);
+// Gives inputs and constants the types that a script's set-up code states.
+void script_read_types(Reader *reader, const Dump *dump, Graph *g);
