@@ -158,11 +158,35 @@ static void parse_suffix(Parser *p, Target target, Value first) {
     }
 }
 
+// getattr(torch.ops.aten.random, "from")(...): an overload whose name Python reserves.
+static bool parse_reserved_overload(Parser *p, Target target) {
+    const char *start = p->at;
+    if (accept_text(p, "getattr(") && text_starts(p->at, "torch.ops.")) {
+        Line packet = scan_dotted(p);
+        if (accept(p, ',') && (peek(p) == '"' || *p->at == '\'')) {
+            Line overload = scan_quoted(p);
+            const char *name = arena_printf(p->arena, "%.*s.%.*s", (int)line_length(packet),
+                                            packet.text, (int)line_length(overload), overload.text);
+            if (expect(p, ')') && expect(p, '('))
+                parse_call(p, target, op_from_name(p->ctx, (Line){name, name + strlen(name)}),
+                           NULL);
+            return true;
+        }
+    }
+    p->at = start;
+    return false;
+}
+
+// Our own output binds each symbol that it writes in place: `s0 = x.size(0)  # size symbol`.
+static bool binds_symbol(const Parser *p) {
+    return line_find((Line){p->at, strchrnul(p->at, '\n')}, "# size symbol");
+}
+
 static void parse_right_side(Parser *p, Target target) {
     peek(p);
     const char *start = p->at;
     if (!text_starts(start, "torch.ops.")) {
-        if (parse_member(p, target) || parse_unary(p, target))
+        if (parse_reserved_overload(p, target) || parse_member(p, target) || parse_unary(p, target))
             return;
         Line head = scan_name(p);
         const Value *bound = *p->at == '(' ? NULL : lookup(p, head);
@@ -351,6 +375,8 @@ static bool parse_statement(Parser *p) {
     bool named = line_length(target.name);
     if (named && c == '=' && p->at[1] != '=') {
         p->at++;
+        if (!target.type && binds_symbol(p))
+            return false;
         if (!parse_boxed_input(p, target))
             parse_right_side(p, target);
         return true;

@@ -86,7 +86,7 @@ bool kind_from_name(Line name, GraphKind *kind) {
 }
 
 bool heading_from_comment(Heading *heading, Line line) {
-    if (!line_starts(line, "# graphopt:"))
+    if (!line_starts(line, "# graphopt:") && !line_starts(line, "# Written by graphopt:"))
         return false;
     Line kind = line_after(line, "kind=");
     if (kind.text && kind_from_name(kind, &heading->kind))

@@ -32,7 +32,7 @@ typedef struct Scanner {
     Map stream_index; // by prefix id and writer
     VEC(Stream) streams;
     DumpVec dumps;
-    Heading record; // of the latest TORCH_TRACE record
+    Heading record; // from the latest trace record or comment of ours
     bool in_record;
     Str torch;
 } Scanner;
@@ -292,7 +292,7 @@ static void add_line(Scanner *s, Stream *stream, uint32_t index, Line line) {
 // Notes what a line outside any graph says about those that follow.
 static void read_surroundings(Scanner *s, Line line) {
     Heading record = NO_HEADING;
-    if (heading_from_record(s->doc->ctx, &record, line)) {
+    if (heading_from_record(s->doc->ctx, &record, line) || heading_from_comment(&record, line)) {
         s->record = record;
         s->in_record = true;
     }
