@@ -1,1 +1,13 @@
-library_sources += files()
+library_sources += files(
+  'account.c',
+  'build.c',
+  'conflict.c',
+  'cut.c',
+  'demands.c',
+  'partition.c',
+  'plan.c',
+  'problem.c',
+  'remarks.c',
+  'snapshot.c',
+  'speed.c',
+)

@@ -6,9 +6,9 @@
 typedef struct Plan {
     bool *saved;    // by node
     U32Vec forward; // the nodes that the forward runs, in order, without inputs and output
-    // The same for the backward. It holds each SIDE_BACKWARD node once, in the joint's order but
-    // for getitems; any other node may appear several times, even if it is saved. An operand
-    // means the node's latest run, or its saved value if there has been none.
+    // The same for the backward. It holds each SIDE_BACKWARD node once, those that write or have
+    // an effect in the joint's order. Any other node may appear several times, even if it is
+    // saved. An operand means the node's latest run, or its saved value if there has been none.
     U32Vec backward;
 } Plan;
 
@@ -21,6 +21,9 @@ bool *cut_for_speed(Arena *arena, const Problem *problem, Ban ignored);
 // forward view is saved in place of its base where that spares recomputing it, and everything else
 // is recomputed once, just before its first use. Linear in the graph.
 Plan plan_from_saved(Arena *arena, const Problem *problem, const bool *saved);
+
+// Completes a schedule of the backward: whatever it uses without having run it is saved.
+Plan plan_from_backward(Arena *arena, const Problem *problem, U32Vec backward);
 
 // plan_from_saved of cut_for_speed with no ban ignored.
 Plan plan_default(Arena *arena, const Problem *problem);

@@ -47,7 +47,18 @@ typedef enum Form {
 } Form;
 
 // Who demands that the backward recompute a node rather than be given it.
-typedef enum Demand { DEMAND_NONE, DEMAND_PREFER, DEMAND_POLICY, DEMAND_OPTION } Demand;
+typedef enum Demand {
+    DEMAND_NONE,
+    DEMAND_PREFER, // PREFER_RECOMPUTE
+    DEMAND_GROUP,  // --recompute names its op or module
+    DEMAND_POLICY, // MUST_RECOMPUTE
+    DEMAND_OPTION, // --recompute names it
+} Demand;
+
+// Whether it is an error if the demand cannot be met.
+static inline bool demand_is_firm(Demand demand) {
+    return demand >= DEMAND_POLICY;
+}
 
 typedef struct Choice {
     uint8_t side, ban, form, demand; // Side, Ban, Form, Demand. A demanded node has no ban

@@ -41,7 +41,9 @@ typedef struct Sides {
     // By storage: the last node of each half that writes it, or NO_NODE. For an input that the
     // caller overwrites once the forward has returned, the forward's is the output node.
     NodeId *last_forward_write, *last_backward_write;
+    bool *reshaped; // by storage: a write changes the sizes or strides of a tensor in it
     bool has_tangents;
+    NodeId first_backward; // where the backward's part of the joint starts
 } Sides;
 
 // Outputs below `num_fwd_outputs` are the forward's. Pass g->num_fwd_outputs, or a count to try.
@@ -58,3 +60,6 @@ NodeId sides_later_write(const Sides *sides, NodeId id, uint32_t slot, Side writ
 const char *side_name(Side side); // "forward", "backward", "unclaimed"
 // Why the node is on its side, as a clause: "it uses tangents_1".
 const char *side_reason(Arena *arena, const Sides *sides, NodeId id);
+
+// How many of the output node's operands belong to its first `n_outputs` outputs.
+uint32_t graph_leading_output_slots(const Graph *g, uint32_t n_outputs);

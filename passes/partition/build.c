@@ -1,0 +1,267 @@
+// Builds the two halves from a plan, in the calling convention of AOTAutograd's runtime:
+//
+//     forward(primals, seeds) -> outputs, tensors, unchecked tensors, objects, scalars
+//     backward(scalars, tensors, unchecked tensors, objects, tangents, token, seeds, state)
+#include "passes/partition/plan.h"
+
+#include "ir/effects.h"
+#include "ir/rewrite.h"
+#include "support/arith.h"
+
+// The kinds of saved value, in the order that the forward returns them.
+typedef enum Group { CHECKED, UNCHECKED, OBJECTS, SYMBOLS, EXPRESSIONS, GROUPS } Group;
+
+enum { CPU_RNG_STATE_BYTES = 5056, DEVICE_RNG_STATE_BYTES = 16 };
+
+typedef VEC(Value) ValueVec;
+
+typedef struct Builder {
+    const Problem *p;
+    const Plan *plan;
+    const Graph *joint;
+    Context *ctx;
+    Arena *arena;
+    U32Vec groups[GROUPS];
+    U32Vec replays; // the draws that both halves run
+    bool *replayed; // the same, by node
+    NodeId *state;  // by such a draw: its generator state, in the half being built
+    Rewriter forward, backward;
+} Builder;
+
+static Group group_of(const Builder *b, NodeId id) {
+    const Node *node = &b->joint->nodes[id];
+    if (b->p->of[id].form == FORM_SCALAR)
+        return dim_as_symbol(b->ctx, node->type->value) ? SYMBOLS : EXPRESSIONS;
+    if (b->p->of[id].form == FORM_OBJECT)
+        return OBJECTS;
+    return node->flags & NODE_UNCHECKED ? UNCHECKED : CHECKED;
+}
+
+static void classify(Builder *b) {
+    for (NodeId n = 0; n < b->joint->count; n++) {
+        if (b->plan->saved[n]) {
+            U32Vec *group = &b->groups[group_of(b, n)];
+            VEC_PUSH(b->arena, *group, n);
+        }
+    }
+    for (uint32_t i = 0; i < b->plan->backward.count; i++) {
+        NodeId n = b->plan->backward.items[i];
+        if (b->p->of[n].side == SIDE_FORWARD && b->p->sides.of[n].ordered && !b->replayed[n] &&
+            node_is_random(b->joint, n)) {
+            b->replayed[n] = true;
+            VEC_PUSH(b->arena, b->replays, n);
+        }
+    }
+}
+
+static Rewriter begin_half(Builder *b, GraphKind kind) {
+    Graph *half = graph_new(b->joint->module, kind, intern(b->ctx, "GraphModule"));
+    return (Rewriter){b->joint, half, node_table(b->arena, b->joint->count)};
+}
+
+static const Type *rng_state_type(const Builder *b, NodeId draw) {
+    const Node *node = &b->joint->nodes[draw];
+    const Type *type = node->type;
+    if (type->kind == TYPE_TUPLE && type->count)
+        type = type->items[0];
+    if (!type->device && node->n_inputs)
+        type = b->joint->nodes[node->inputs[0]].type;
+    bool cpu = !type->device || text_is(type->device, "cpu");
+    Dim size = cpu ? CPU_RNG_STATE_BYTES : DEVICE_RNG_STATE_BYTES, stride = 1;
+    return type_tensor(b->ctx, dtype_named("uint8"), 1, &size, &stride, 0, intern(b->ctx, "cpu"));
+}
+
+// A node that serves joint node `origin`, from the same line of the program.
+static Node helper_of(const Builder *b, NodeId origin, const char *op, Str name, const Type *type) {
+    const Node *node = &b->joint->nodes[origin];
+    NodeDetail *detail = NEW(b->ctx->arena, NodeDetail, 1);
+    detail->origin = node->name;
+    return (Node){.name = name,
+                  .op = op_get(b->ctx, op),
+                  .type = type,
+                  .source = node->source,
+                  .module = node->module,
+                  .detail = detail,
+                  .line = node->line,
+                  .column = node->column};
+}
+
+// Adds `wrapper(state, op, *args, **kwargs)` for the draw. `state` may be NO_NODE.
+static NodeId add_wrapped(Builder *b, Rewriter *r, const Node *wrapper, NodeId draw, NodeId state) {
+    const Node *node = &b->joint->nodes[draw];
+    Value own = node_call_expand(b->arena, node, &node->call->args, r->map);
+    Value *items = NEW(b->arena, Value, own.count + 2);
+    uint32_t count = 0;
+    if (state != NO_NODE)
+        items[count++] = NODE_VALUE(state);
+    items[count++] = (Value){.kind = VALUE_OP, .op = node->op};
+    for (uint32_t i = 0; i < own.count; i++)
+        items[count++] = own.items[i];
+    return graph_add(r->to, wrapper, ITEMS_VALUE(VALUE_LIST, items, count),
+                     node_call_expand(b->arena, node, &node->call->kwargs, r->map));
+}
+
+static void add_recorded_draw(Builder *b, NodeId draw) {
+    const Node *node = &b->joint->nodes[draw];
+    Graph *to = b->forward.to;
+    const Type *items[] = {rng_state_type(b, draw), node->type};
+    const Type *pair = type_intern(b->ctx, &(Type){.kind = TYPE_TUPLE, .count = 2, .items = items});
+    Node wrapper = helper_of(b, draw, "higher_order.run_and_save_rng_state",
+                             fresh_name(b->ctx, "run_and_save_rng_state"), pair);
+    NodeId both = add_wrapped(b, &b->forward, &wrapper, draw, NO_NODE);
+    Node state = helper_of(b, draw, "operator.getitem", fresh_name(b->ctx, "rng_state"), items[0]);
+    b->state[draw] = graph_add(to, &state, LIST_OF(NODE_VALUE(both), INT_VALUE(0)), EMPTY_DICT);
+    Node result = *node;
+    result.op = state.op;
+    b->forward.map[draw] =
+        graph_add(to, &result, LIST_OF(NODE_VALUE(both), INT_VALUE(1)), EMPTY_DICT);
+}
+
+static void copy_inputs(Rewriter *r, Role role) {
+    for (NodeId n = 0; n < r->from->n_inputs; n++)
+        if (r->from->nodes[n].role == role && r->map[n] == NO_NODE)
+            rewrite_copy(r, n);
+}
+
+static ValueVec joint_outputs(Builder *b, const Rewriter *r, uint32_t begin, uint32_t end) {
+    const Node *output = graph_output(b->joint);
+    ValueVec outputs = {0};
+    for (uint32_t i = begin; i < end; i++)
+        VEC_PUSH(b->arena, outputs,
+                 node_call_expand(b->arena, output, &output->call->args.items[i], r->map));
+    return outputs;
+}
+
+static void build_forward(Builder *b, uint32_t n_user_outputs) {
+    Rewriter *r = &b->forward;
+    *r = begin_half(b, GRAPH_FORWARD);
+    for (NodeId n = 0; n < b->joint->n_inputs; n++)
+        if (b->p->of[n].side == SIDE_FORWARD && b->joint->nodes[n].role != ROLE_FORWARD_SEED)
+            rewrite_copy(r, n);
+    copy_inputs(r, ROLE_FORWARD_SEED);
+    for (uint32_t i = 0; i < b->plan->forward.count; i++) {
+        NodeId n = b->plan->forward.items[i];
+        if (b->replayed[n])
+            add_recorded_draw(b, n);
+        else
+            rewrite_copy(r, n);
+    }
+    ValueVec outputs = joint_outputs(b, r, 0, n_user_outputs);
+    for (Group k = 0; k < GROUPS; k++) {
+        for (uint32_t i = 0; i < b->groups[k].count; i++)
+            VEC_PUSH(b->arena, outputs, NODE_VALUE(r->map[b->groups[k].items[i]]));
+        for (uint32_t i = 0; k == CHECKED && i < b->replays.count; i++)
+            VEC_PUSH(b->arena, outputs, NODE_VALUE(b->state[b->replays.items[i]]));
+    }
+    r->to->num_fwd_outputs = n_user_outputs;
+    graph_finish(r->to, ITEMS_VALUE(VALUE_LIST, outputs.items, outputs.count));
+}
+
+// By storage: how many of the backward's inputs lie in it, up to 2.
+static uint8_t *count_sharers(const Builder *b) {
+    uint8_t *sharers = NEW(b->arena, uint8_t, b->p->sides.storage.count);
+    for (NodeId n = 0; n < b->joint->count; n++) {
+        const Choice *c = &b->p->of[n];
+        bool given = b->plan->saved[n] || (n < b->joint->n_inputs && c->side == SIDE_BACKWARD);
+        if (given && c->storage != NO_STORAGE && sharers[c->storage] < 2)
+            sharers[c->storage]++;
+    }
+    return sharers;
+}
+
+// Inputs that share memory get their joint storage's number, so that later passes see it.
+static void add_backward_input(Builder *b, NodeId id, Role role, const uint8_t *sharers) {
+    const Node *node = &b->joint->nodes[id];
+    StorageId s = b->p->of[id].storage;
+    Node input = *node;
+    input.op = op_get(b->ctx, "input");
+    input.role = role;
+    input.flags &= ~(NODE_WAS_IN_PLACE | NODE_OVERWRITTEN);
+    if (role == ROLE_SAVED) {
+        const Storage *storage = s == NO_STORAGE ? NULL : &b->p->sides.storage.storages[s];
+        input.flags &= ~NODE_DONATED;
+        if (storage && storage->kind == STORAGE_FRESH && !storage->returned && !storage->uncertain)
+            input.flags |= NODE_DONATED;
+    }
+    if (id >= b->joint->n_inputs) {
+        input.detail = NULL;
+        input.tag = TAG_NONE;
+        input.policy = POLICY_NONE;
+    }
+    Graph *to = b->backward.to;
+    NodeId added = b->backward.map[id] = graph_add(to, &input, EMPTY_LIST, EMPTY_DICT);
+    uint32_t number = s != NO_STORAGE && sharers[s] > 1 ? s + 1 : 0;
+    if (to->nodes[added].detail->storage != number)
+        graph_edit_detail(to, added)->storage = number;
+}
+
+static void add_rng_state_inputs(Builder *b) {
+    for (uint32_t i = 0; i < b->replays.count; i++) {
+        NodeId *state = &b->state[b->replays.items[i]];
+        Node input = b->forward.to->nodes[*state];
+        input.op = op_get(b->ctx, "input");
+        input.role = ROLE_SAVED;
+        *state = graph_add(b->backward.to, &input, EMPTY_LIST, EMPTY_DICT);
+    }
+}
+
+static void add_backward_inputs(Builder *b) {
+    static const Group order[GROUPS] = {SYMBOLS, EXPRESSIONS, CHECKED, UNCHECKED, OBJECTS};
+    const uint8_t *sharers = count_sharers(b);
+    for (Group k = 0; k < GROUPS; k++) {
+        const U32Vec *group = &b->groups[order[k]];
+        for (uint32_t i = 0; i < group->count; i++)
+            add_backward_input(b, group->items[i], ROLE_SAVED, sharers);
+        if (order[k] == CHECKED)
+            add_rng_state_inputs(b);
+    }
+    for (NodeId n = 0; n < b->joint->n_inputs; n++)
+        if (b->joint->nodes[n].role == ROLE_TANGENT && !(b->joint->nodes[n].flags & NODE_TOKEN))
+            add_backward_input(b, n, ROLE_TANGENT, sharers);
+    copy_inputs(&b->backward, ROLE_TANGENT);
+    copy_inputs(&b->backward, ROLE_BACKWARD_SEED);
+    copy_inputs(&b->backward, ROLE_BACKWARD_STATE);
+}
+
+static void add_backward_node(Builder *b, NodeId id) {
+    Rewriter *r = &b->backward;
+    const Node *node = &b->joint->nodes[id];
+    bool again = r->map[id] != NO_NODE;
+    if (b->replayed[id]) {
+        Node wrapper = *node;
+        wrapper.op = op_get(b->ctx, "higher_order.run_with_rng_state");
+        r->map[id] = add_wrapped(b, r, &wrapper, id, b->state[id]);
+    } else {
+        rewrite_copy(r, id);
+    }
+    if (again) {
+        r->to->nodes[r->map[id]].name =
+            fresh_name(b->ctx, arena_printf(b->arena, "%s_again", node->name));
+        graph_edit_detail(r->to, r->map[id])->origin = node->name;
+    }
+}
+
+static void build_backward(Builder *b, uint32_t n_user_outputs) {
+    b->backward = begin_half(b, GRAPH_BACKWARD);
+    add_backward_inputs(b);
+    for (uint32_t i = 0; i < b->plan->backward.count; i++)
+        add_backward_node(b, b->plan->backward.items[i]);
+    ValueVec outputs = joint_outputs(b, &b->backward, n_user_outputs, graph_n_outputs(b->joint));
+    graph_finish(b->backward.to, ITEMS_VALUE(VALUE_LIST, outputs.items, outputs.count));
+}
+
+void plan_build(Arena *scratch, const Problem *p, const Plan *plan, Graph **forward,
+                Graph **backward) {
+    const Graph *joint = p->joint;
+    Builder b = {.p = p, .plan = plan, .joint = joint, .ctx = joint->ctx};
+    b.arena = arena_new(scratch);
+    b.replayed = NEW(b.arena, bool, joint->count);
+    b.state = NEW_RAW(b.arena, NodeId, joint->count);
+    uint32_t n_user_outputs = (uint32_t)min_i64(joint->num_fwd_outputs, graph_n_outputs(joint));
+    classify(&b);
+    build_forward(&b, n_user_outputs);
+    build_backward(&b, n_user_outputs);
+    *forward = b.forward.to;
+    *backward = b.backward.to;
+    arena_free(b.arena);
+}

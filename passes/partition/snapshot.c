@@ -1,0 +1,192 @@
+// In the joint, a write-back comes after every read. Once the halves run apart, the forward's
+// writes come before the backward's reads, which then need a copy of what was there:
+//
+//     grad = mul(tangent, count)                old = clone(count)
+//     copy_(count, new)                   =>    grad = mul(tangent, old)
+//                                               copy_(count, new)
+//
+// Other readers need none: they run in the forward, and their results are saved.
+#include "passes/partition/snapshot.h"
+
+#include "ir/effects.h"
+#include "ir/rewrite.h"
+#include "passes/partition/rules.h"
+
+typedef struct Snapshots {
+    Arena *arena;
+    const Graph *g;
+    Sides sides;
+    const bool *wanted;
+    Rewriter r;
+    NodeId *latest_write; // by storage, so far
+    // By node: its stand-in on a copy, and the write that was the latest when that was made.
+    NodeId *copy, *copied_after;
+} Snapshots;
+
+// Most graphs write nothing, or write only buffers that the backward has no use for.
+static bool may_write(const Graph *g) {
+    for (NodeId n = 0; n + 1 < g->count; n++) {
+        const Node *node = &g->nodes[n];
+        if ((node->flags & NODE_OVERWRITTEN) || !op_has(node->op, OP_KNOWN) ||
+            op_has(node->op, OP_MUTATES | OP_HIGHER_ORDER | OP_RESHAPES_IN_PLACE))
+            return true;
+    }
+    return false;
+}
+
+static bool *find_wanted(Arena *arena, const Sides *sides) {
+    const Graph *g = sides->graph;
+    bool *wanted = NEW(arena, bool, g->count);
+    const Node *output = graph_output(g);
+    for (uint32_t i = graph_leading_output_slots(g, g->num_fwd_outputs); i < output->n_inputs; i++)
+        wanted[output->inputs[i]] = true;
+    for (NodeId n = g->count - 1; n-- > 0;) {
+        wanted[n] |= side_of(sides, n) == SIDE_BACKWARD;
+        for (uint32_t slot = 0; wanted[n] && slot < g->nodes[n].n_inputs; slot++)
+            wanted[g->nodes[n].inputs[slot]] = true;
+    }
+    return wanted;
+}
+
+static bool is_view(const Snapshots *s, NodeId id) {
+    const Node *node = &s->g->nodes[id];
+    const StorageId *storage = s->sides.storage.of;
+    if (!node->n_inputs || storage[node->inputs[0]] != storage[id])
+        return false;
+    return node->op->code == OP_GETITEM || op_has(node->op, OP_IS_VIEW | OP_MAY_ALIAS);
+}
+
+static bool writes_slot(const Snapshots *s, NodeId id, uint32_t slot) {
+    Writes writes = node_writes(s->arena, s->g, id);
+    for (uint32_t i = 0; i < writes.count; i++)
+        if (writes.items[i].slot == slot)
+            return true;
+    return false;
+}
+
+static bool needs_snapshot(const Snapshots *s, NodeId id, uint32_t slot) {
+    const Sides *sides = &s->sides;
+    bool backward = side_of(sides, id) == SIDE_BACKWARD;
+    if (!s->wanted[id] || (!backward && !policy_recomputes(&s->g->nodes[id])))
+        return false;
+    if (sides_later_write(sides, id, slot, SIDE_FORWARD) == NO_NODE &&
+        (backward || sides_later_write(sides, id, slot, SIDE_BACKWARD) == NO_NODE))
+        return false;
+    return !is_view(s, id) && !(sides->of[id].ordered && writes_slot(s, id, slot));
+}
+
+// A clone keeps the strides of a dense tensor only, and as_strided may look beyond its operand. So
+// the copy is of the nearest tensor that will do, and the views are taken again from it.
+static NodeId find_original(const Snapshots *s, NodeId id, U32Vec *views) {
+    bool whole = false;
+    for (; is_view(s, id); id = s->g->nodes[id].inputs[0]) {
+        const Node *node = &s->g->nodes[id];
+        whole |= node->op->code == OP_AS_STRIDED;
+        if (s->copy[id] != NO_NODE &&
+            s->copied_after[id] == s->latest_write[s->sides.storage.of[id]])
+            break;
+        if (!whole && side_of(&s->sides, id) != SIDE_BACKWARD && type_is_tensor(node->type) &&
+            layout_is_dense(s->g->ctx, &s->sides.storage.layout[id]))
+            break;
+        VEC_PUSH(s->arena, *views, id);
+    }
+    return id;
+}
+
+static Node stand_in_for(const Snapshots *s, NodeId id) {
+    Context *ctx = s->g->ctx;
+    Node node = s->g->nodes[id];
+    NodeDetail *detail = NEW(ctx->arena, NodeDetail, 1);
+    detail->origin = node.name;
+    node.name = fresh_name(
+        ctx, arena_printf(s->arena, "old_%s",
+                          role_from_name(node.name) == ROLE_PRIMAL ? node.name : "value"));
+    node.detail = detail;
+    node.role = ROLE_PRIMAL;
+    node.tag = TAG_NONE;
+    node.policy = POLICY_NONE;
+    node.flags &= NODE_INFERRED;
+    return node;
+}
+
+// The type of a tensor that has moved to a storage of its own.
+static const Type *moved_type(const Snapshots *s, NodeId id, bool is_clone) {
+    Type type = *s->g->nodes[id].type;
+    if (!type_is_tensor(&type))
+        return s->g->nodes[id].type;
+    type.offset = is_clone && type.offset != DIM_UNKNOWN ? 0 : DIM_UNKNOWN;
+    if (is_clone && type.rank && !layout_is_dense(s->g->ctx, &s->sides.storage.layout[id]))
+        type.strides = NULL;
+    return type_intern(s->g->ctx, &type);
+}
+
+static NodeId take_snapshot(Snapshots *s, NodeId operand) {
+    NodeId write = s->latest_write[s->sides.storage.of[operand]];
+    U32Vec views = {0};
+    NodeId id = find_original(s, operand, &views);
+    if (s->copy[id] == NO_NODE || s->copied_after[id] != write) {
+        Node clone = stand_in_for(s, id);
+        clone.op = op_get(s->g->ctx, "aten.clone.default");
+        clone.type = moved_type(s, id, true);
+        s->copy[id] = graph_add(s->r.to, &clone, LIST_OF(NODE_VALUE(s->r.map[id])), EMPTY_DICT);
+        s->copied_after[id] = write;
+    }
+    while (views.count) {
+        NodeId parent = id;
+        id = VEC_POP(views);
+        Node view = stand_in_for(s, id);
+        view.type = moved_type(s, id, false);
+        NodeId *inputs = NEW_RAW(s->arena, NodeId, view.n_inputs);
+        for (uint32_t slot = 0; slot < view.n_inputs; slot++)
+            inputs[slot] = slot ? s->r.map[view.inputs[slot]] : s->copy[parent];
+        s->copy[id] = graph_add_like(s->r.to, &view, inputs);
+        s->copied_after[id] = write;
+    }
+    return s->copy[operand];
+}
+
+static bool reads_overwritten(const Snapshots *s, NodeId id) {
+    for (uint32_t slot = 0; slot < s->g->nodes[id].n_inputs; slot++)
+        if (needs_snapshot(s, id, slot))
+            return true;
+    return false;
+}
+
+static void copy_node(Snapshots *s, NodeId id) {
+    const Node *node = &s->g->nodes[id];
+    if (reads_overwritten(s, id)) {
+        NodeId *inputs = NEW_RAW(s->arena, NodeId, node->n_inputs);
+        for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+            inputs[slot] = needs_snapshot(s, id, slot) ? take_snapshot(s, node->inputs[slot])
+                                                       : s->r.map[node->inputs[slot]];
+        s->r.map[id] = graph_add_like(s->r.to, node, inputs);
+    } else {
+        rewrite_copy(&s->r, id);
+    }
+    Writes writes = s->sides.of[id].ordered ? node_writes(s->arena, s->g, id) : (Writes){0};
+    for (uint32_t i = 0; i < writes.count; i++) {
+        StorageId storage = s->sides.storage.of[node->inputs[writes.items[i].slot]];
+        if (storage != NO_STORAGE)
+            s->latest_write[storage] = id;
+    }
+}
+
+const Graph *graph_with_snapshots(Arena *scratch, const Graph *g) {
+    if (!may_write(g))
+        return g;
+    Snapshots s = {
+        .arena = scratch, .g = g, .sides = sides_analyse(scratch, g, g->num_fwd_outputs)};
+    s.wanted = find_wanted(scratch, &s.sides);
+    NodeId first = g->n_inputs;
+    while (first < g->count && !reads_overwritten(&s, first))
+        first++;
+    if (first == g->count)
+        return g;
+    s.r = rewrite_begin(scratch, g);
+    s.latest_write = node_table(scratch, s.sides.storage.count);
+    s.copy = node_table(scratch, g->count);
+    s.copied_after = node_table(scratch, g->count);
+    for (NodeId n = 0; n < g->count; n++)
+        copy_node(&s, n);
+    return s.r.to;
+}
