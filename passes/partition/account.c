@@ -98,6 +98,7 @@ static void find_recomputed(Arena *arena, Account *a) {
             continue;
         a->recomputed_nodes++;
         a->recomputed_flops = sat_add(a->recomputed_flops, node_flops(backward, n));
+        a->recomputed_traffic = sat_add(a->recomputed_traffic, node_traffic(backward, n));
         uint32_t *slot = map_slot(arena, &index, MAP_KEY(node->op->packet));
         if (*slot == MAP_NONE) {
             *slot = a->recomputed_ops.count;
@@ -155,6 +156,7 @@ void account_figures(const Account *a, Value *figures) {
     dict_put(ctx, figures, "saved_scalars", INT_VALUE(a->saved_scalars));
     dict_put(ctx, figures, "recomputed_nodes", INT_VALUE(a->recomputed_nodes));
     dict_put(ctx, figures, "recomputed_flops", INT_VALUE(a->recomputed_flops));
+    dict_put(ctx, figures, "recomputed_traffic", INT_VALUE(a->recomputed_traffic));
     dict_put(ctx, figures, "recomputed_ops", ops);
     dict_put(ctx, figures, "forward_flops", INT_VALUE(a->forward_flops));
     dict_put(ctx, figures, "peak_bytes", INT_VALUE(a->timeline.peak_bytes));

@@ -36,6 +36,7 @@ typedef struct Account {
     VEC(OpCount) recomputed_ops;
     uint32_t recomputed_nodes;
     int64_t recomputed_flops, forward_flops;
+    int64_t recomputed_traffic; // the bytes that those nodes would move if nothing were fused
     Timeline timeline;
 } Account;
 

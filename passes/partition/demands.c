@@ -53,7 +53,8 @@ static bool op_matches(const char *pattern, const Op *op) {
 static void force(Problem *p, NodeId id, bool save, Demand demand) {
     Choice *c = &p->of[id];
     if (!save) {
-        if (c->ban == BAN_POLICY || c->ban == BAN_BOUNDARY) // an option outranks a policy
+        // This option outranks a policy and an earlier option.
+        if (c->ban == BAN_POLICY || c->ban == BAN_BOUNDARY || c->ban == BAN_OPTION)
             c->ban = BAN_NONE;
         c->demand = demand;
     } else if (c->form != FORM_NOTHING) {
@@ -101,23 +102,19 @@ static void force_group(Problem *p, const char *option, const char *selector, bo
              "--%s=%s matches no node of the forward", option, selector);
 }
 
-static Status apply_option(Arena *arena, Problem *p, const char *option, bool save) {
-    uint32_t cursor = 0;
-    for (const char *list; (list = option_next(&p->joint->ctx->options, option, &cursor));) {
-        while (*list) {
-            size_t length = strcspn(list, ",");
-            const char *selector = arena_strndup(arena, list, length);
-            list += length + (list[length] == ',');
-            Status status = STATUS_OK;
-            if (text_starts(selector, "op:") || text_starts(selector, "module:"))
-                force_group(p, option, selector, save);
-            else if (length)
-                status = force_node(p, option, selector, save);
-            if (status != STATUS_OK)
-                return status;
-        }
+static Status apply_option(Arena *arena, Problem *p, const char *option, const char *list) {
+    bool save = text_is(option, "save");
+    Status status = STATUS_OK;
+    while (*list && status == STATUS_OK) {
+        size_t length = strcspn(list, ",");
+        const char *selector = arena_strndup(arena, list, length);
+        list += length + (list[length] == ',');
+        if (text_starts(selector, "op:") || text_starts(selector, "module:"))
+            force_group(p, option, selector, save);
+        else if (length)
+            status = force_node(p, option, selector, save);
     }
-    return STATUS_OK;
+    return status;
 }
 
 static bool demand_lifts(Demand demand, Ban ban) {
@@ -156,10 +153,15 @@ Status apply_demands(Arena *arena, Problem *p) {
     for (NodeId n = p->joint->n_inputs; n + 1 < p->joint->count; n++)
         if (p->joint->nodes[n].policy != POLICY_NONE)
             apply_policy(p, n);
-    Status status = apply_option(arena, p, "recompute", false);
-    if (status == STATUS_OK)
-        status = apply_option(arena, p, "save", true);
-    if (status == STATUS_OK)
-        lift_bans(p);
-    return status;
+    const Options *options = &p->joint->ctx->options;
+    for (uint32_t i = 0; i < options->settings.count; i++) { // in order, so that the last wins
+        const Setting *setting = &options->settings.items[i];
+        if (!text_is(setting->name, "save") && !text_is(setting->name, "recompute"))
+            continue;
+        Status status = apply_option(arena, p, setting->name, setting->value);
+        if (status != STATUS_OK)
+            return status;
+    }
+    lift_bans(p);
+    return STATUS_OK;
 }

@@ -1,0 +1,249 @@
+// `graphopt explain`: what became of a node and why, or where a partition's bytes go.
+#include "tools/graphopt/explain/explain.h"
+
+#include "support/arith.h"
+
+enum { DEFAULT_ROWS = 10 };
+
+static const OptionSpec options[] = {
+    {"forward", OPTION_TEXT, "FILE", "a forward that PyTorch made of INPUT, to compare with ours"},
+    {"backward", OPTION_TEXT, "FILE", "its backward; without --forward, INPUT is the forward"},
+    {"top", OPTION_INT, "N", "how many rows a table shows (default: 10; 0 for all)"},
+    {0},
+};
+
+typedef struct Explain {
+    Cli *cli;
+    Context *ctx;
+    Input input;
+    uint32_t index;
+    uint32_t most_rows;
+    Value figures;
+} Explain;
+
+static Account account_of(const Explain *e, const Module *module) {
+    return account_halves(e->ctx->arena, module->forward, module->backward);
+}
+
+static bool has_verdict(const Module *module, Str name, Verdict verdict) {
+    for (uint32_t i = 0; i < module->remarks.count; i++)
+        if (module->remarks.items[i].node == name && module->remarks.items[i].verdict == verdict)
+            return true;
+    return false;
+}
+
+// Runs the passes on a fresh copy of the input with one more option. What that run reports is
+// taken back; if it fails, its first error is printed as the answer.
+static Module *rerun_with(Explain *e, const char *option, const char *value) {
+    Context *ctx = e->ctx;
+    Pipeline *pipeline = e->cli->pipeline;
+    uint32_t n_diagnostics = ctx->diags.list.count, n_settings = ctx->options.settings.count;
+    size_t log_size = pipeline->log.size;
+    Module *module = NULL;
+    Status status =
+        option_set(&ctx->options, &ctx->diags, option_find(pass_partition.options, option), value);
+    if (status == STATUS_OK)
+        status = input_load(&e->input, e->index, &module);
+    if (status == STATUS_OK)
+        status = pipeline_run(pipeline, module);
+    for (uint32_t i = n_diagnostics; status != STATUS_OK && i < ctx->diags.list.count; i++) {
+        if (ctx->diags.list.items[i].severity == SEVERITY_ERROR) {
+            buf_printf(&e->cli->out, "  not possible: %s\n", ctx->diags.list.items[i].message);
+            break;
+        }
+    }
+    ctx->diags.list.count = n_diagnostics;
+    ctx->options.settings.count = n_settings;
+    pipeline->log.size = log_size;
+    return status == STATUS_OK && module->forward ? module : NULL;
+}
+
+static void print_other_choice(Explain *e, const Module *module, Str name, bool saved) {
+    Buf *out = &e->cli->out;
+    const char *option = saved ? "recompute" : "save";
+    buf_printf(out, "\nthe other choice, --%s=%s:\n", option, name);
+    Module *other = rerun_with(e, option, name);
+    if (!other)
+        return;
+    Account now = account_of(e, module), then = account_of(e, other);
+    SideBySide both = {{&now, &then}, {"now", saved ? "recomputed" : "saved"}, e->most_rows};
+    dict_put(e->ctx, &e->figures, "other_choice", print_comparison(out, &both));
+}
+
+static Status explain_node(Explain *e, const Module *module, const char *name) {
+    const Graph *g;
+    NodeId id;
+    Status status = find_node(module, name, &g, &id);
+    if (status != STATUS_OK)
+        return status;
+    e->figures = print_node(&e->cli->out, module, g, id);
+    Str interned = g->nodes[id].name;
+    bool saved = has_verdict(module, interned, VERDICT_SAVED);
+    if (module->forward && id >= g->n_inputs &&
+        (saved || has_verdict(module, interned, VERDICT_RECOMPUTED)))
+        print_other_choice(e, module, interned, saved);
+    return STATUS_OK;
+}
+
+static bool is_saved_input(const Node *node) {
+    return node->role == ROLE_PRIMAL || node->role == ROLE_SAVED;
+}
+
+// A dump of a forward does not say where its saved values start, but its backward takes them all.
+static Status pair_up(const Module *first, const Module *second, Account *account) {
+    Context *ctx = first->ctx;
+    const Graph *backward = second->main;
+    uint32_t n_saved = 0;
+    for (NodeId n = 0; n < backward->n_inputs; n++)
+        n_saved += is_saved_input(&backward->nodes[n]);
+    const char *fault = NULL;
+    if (first->main->kind == GRAPH_JOINT || backward->kind == GRAPH_JOINT)
+        fault = "one of them is a joint graph";
+    else if (first->main->kind == GRAPH_BACKWARD || backward->kind == GRAPH_FORWARD)
+        fault = "they are the other way round, or the same half twice";
+    else if (n_saved > graph_n_outputs(first->main))
+        fault = arena_printf(ctx->arena,
+                             "the backward takes %u saved values, and the forward "
+                             "returns only %u values",
+                             n_saved, graph_n_outputs(first->main));
+    if (fault)
+        return diag_bad_input(&ctx->diags, (Place){.file = second->path}, "halves-do-not-match",
+                              "this is not the backward of %s: %s", first->path, fault);
+    Graph *forward = NEW_COPY(ctx->arena, Graph, first->main, 1);
+    forward->kind = GRAPH_FORWARD;
+    forward->num_fwd_outputs = graph_n_outputs(forward) - n_saved;
+    *account = account_halves(ctx->arena, forward, backward);
+    return STATUS_OK;
+}
+
+// `forward` is NULL if --forward names it.
+static Status load_given_halves(Explain *e, Module *forward, Account *account) {
+    Cli *cli = e->cli;
+    Module *reported = cli->module, *backward = NULL;
+    Status status = STATUS_OK;
+    if (!forward)
+        status = cli_load(cli, option_text(&e->ctx->options, "forward", NULL), &forward);
+    if (status == STATUS_OK)
+        status = cli_load(cli, option_text(&e->ctx->options, "backward", NULL), &backward);
+    cli->module = reported;
+    return status == STATUS_OK ? pair_up(forward, backward, account) : status;
+}
+
+static void print_given_halves(Explain *e, const Account *theirs) {
+    print_account(&e->cli->out, theirs, e->most_rows);
+    Value figures = EMPTY_DICT;
+    account_figures(theirs, &figures);
+    dict_put(e->ctx, &e->figures, "given", figures);
+}
+
+static bool saves_storage_of(const Account *account, Str name) {
+    for (uint32_t i = 0; i < account->saved.count; i++)
+        if (account->saved.items[i].node->name == name ||
+            account->saved.items[i].owner->name == name)
+            return true;
+    return false;
+}
+
+static const char *fate_in(const Account *account, Str name) {
+    NodeId backward = graph_find(account->backward, name);
+    bool in_forward = graph_find(account->forward, name) != NO_NODE;
+    if (saves_storage_of(account, name))
+        return "saved";
+    if (backward != NO_NODE)
+        return in_forward ? "recomputed" : "only in the backward";
+    return in_forward ? "only in the forward" : "absent";
+}
+
+static Status compare_with_given(Explain *e, const Module *module, const char *node) {
+    Buf *out = &e->cli->out;
+    Account theirs, ours = account_of(e, module);
+    Status status = load_given_halves(e, NULL, &theirs);
+    if (status != STATUS_OK)
+        return status;
+    if (node) {
+        buf_printf(out, "\nin the given halves: %s\n", fate_in(&theirs, intern(e->ctx, node)));
+        return STATUS_OK;
+    }
+    buf_puts(out, "the given halves\n");
+    print_account(out, &theirs, e->most_rows);
+    buf_puts(out, "\ncompared with graphopt's:\n");
+    SideBySide both = {{&ours, &theirs}, {"graphopt", "given"}, e->most_rows};
+    dict_put(e->ctx, &e->figures, "given", print_comparison(out, &both));
+    return STATUS_OK;
+}
+
+static Status run_passes(Explain *e, Module *module) {
+    Pipeline *pipeline = e->cli->pipeline;
+    Status status = STATUS_OK;
+    if (!pipeline->steps.count) {
+        bool joint = module->main->kind == GRAPH_JOINT && !module->forward;
+        status =
+            pipeline_parse(pipeline, joint ? "reinplace,partition" : "remove-clones,reinplace");
+    }
+    return status == STATUS_OK ? pipeline_run(pipeline, module) : status;
+}
+
+static Status usage_error(const Explain *e, const char *message) {
+    return diag_bad_input(&e->ctx->diags, NOWHERE, "bad-usage", "%s", message);
+}
+
+static Status explain(Explain *e, Module *module, const char *node) {
+    bool has_forward = option_given(&e->ctx->options, "forward");
+    bool has_backward = option_given(&e->ctx->options, "backward");
+    if (has_forward && !has_backward)
+        return usage_error(e, "--forward needs --backward");
+    if (has_backward && !has_forward) {
+        Account theirs;
+        Status status = node ? usage_error(e, "to explain a node, give the joint graph as INPUT "
+                                              "and its halves as --forward and --backward")
+                             : load_given_halves(e, module, &theirs);
+        if (status == STATUS_OK)
+            print_given_halves(e, &theirs);
+        return status;
+    }
+
+    // A finding, such as an invalid output, leaves remarks that are worth showing.
+    Status outcome = run_passes(e, module), status = STATUS_OK;
+    if (node && (outcome == STATUS_OK || outcome == STATUS_FINDING))
+        status = explain_node(e, module, node);
+    if (status != STATUS_OK || outcome != STATUS_OK)
+        return status != STATUS_OK ? status : outcome;
+    if (!module->forward && (has_forward || !node))
+        return usage_error(e, "the passes made no halves to describe; name a node: "
+                              "graphopt explain NODE INPUT");
+    if (has_forward)
+        return compare_with_given(e, module, node);
+    if (!node) {
+        Account account = account_of(e, module);
+        print_account(&e->cli->out, &account, e->most_rows);
+    }
+    return STATUS_OK;
+}
+
+static Status run(Cli *cli) {
+    int64_t top = option_int(&cli->ctx->options, "top", DEFAULT_ROWS);
+    Explain e = {.cli = cli,
+                 .ctx = cli->ctx,
+                 .most_rows = top ? (uint32_t)min_i64(top, UINT32_MAX) : UINT32_MAX,
+                 .figures = EMPTY_DICT};
+    Status status = cli_open(cli, VEC_LAST(cli->operands), &e.input, &e.index);
+    if (status == STATUS_OK && e.index == UINT32_MAX)
+        status = input_choose(&e.input, &e.index);
+    if (status == STATUS_OK)
+        status = input_load(&e.input, e.index, &cli->module);
+    if (status != STATUS_OK)
+        return status;
+    status = explain(&e, cli->module, cli->operands.count == 2 ? cli->operands.items[0] : NULL);
+    dict_put(e.ctx, &cli->module->figures, "explain", e.figures);
+    return status;
+}
+
+const Command command_explain = {
+    .name = "explain",
+    .usage = "[NODE] INPUT",
+    .summary = "say what became of a node and why; without one, where the saved bytes go",
+    .options = options,
+    .least_operands = 1,
+    .most_operands = 2,
+    .run = run,
+};

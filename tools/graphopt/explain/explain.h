@@ -1,0 +1,23 @@
+// The parts of `graphopt explain`.
+#pragma once
+
+#include "passes/partition/account.h"
+#include "tools/graphopt/command.h"
+
+// The node of that name in the latest graph that has it. Fails with a suggestion if there is none.
+Status find_node(const Module *module, const char *name, const Graph **g, NodeId *id);
+// Prints the node, and what each pass decided about it. Returns the figures for the report.
+Value print_node(Buf *out, const Module *module, const Graph *g, NodeId id);
+
+// Prints the totals, then the saved bytes by module and by source line.
+void print_account(Buf *out, const Account *account, uint32_t most_rows);
+
+typedef struct SideBySide {
+    const Account *accounts[2];
+    const char *titles[2];
+    uint32_t most_rows;
+} SideBySide;
+
+// Prints two partitions' figures in columns, and the tensors that only one of them saves. Returns
+// the second's figures with those two lists, "no_longer_saved" and "newly_saved".
+Value print_comparison(Buf *out, const SideBySide *both);

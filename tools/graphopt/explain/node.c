@@ -1,0 +1,175 @@
+// What became of one node, from the passes' remarks.
+#include "tools/graphopt/explain/explain.h"
+
+#include "analysis/sides/sides.h"
+#include "support/units.h"
+
+enum { MOST_NAMES = 6, MOST_RELATED = 8, MOST_TYPOS = 2 };
+
+typedef VEC(const Graph *) GraphVec;
+
+// The joint before the halves, and the newest of each first.
+static GraphVec graphs_to_search(const Module *module) {
+    Arena *arena = module->ctx->arena;
+    GraphVec graphs = {0};
+    VEC_PUSH(arena, graphs, module->main);
+    for (uint32_t i = module->stages.count; i-- > 0;)
+        if (module->stages.items[i].main != VEC_LAST(graphs))
+            VEC_PUSH(arena, graphs, module->stages.items[i].main);
+    if (module->forward) {
+        VEC_PUSH(arena, graphs, module->forward);
+        VEC_PUSH(arena, graphs, module->backward);
+    }
+    for (uint32_t i = 0; i < module->subgraphs.count; i++)
+        VEC_PUSH(arena, graphs, module->subgraphs.items[i]);
+    return graphs;
+}
+
+static const char *nearest_name(const Graph *g, const char *name) {
+    const char *nearest = NULL;
+    unsigned least = MOST_TYPOS + 1;
+    for (NodeId n = 0; n + 1 < g->count; n++) {
+        unsigned distance = text_distance(name, g->nodes[n].name);
+        if (distance < least) {
+            least = distance;
+            nearest = g->nodes[n].name;
+        }
+    }
+    return nearest;
+}
+
+Status find_node(const Module *module, const char *name, const Graph **g, NodeId *id) {
+    GraphVec graphs = graphs_to_search(module);
+    for (uint32_t i = 0; i < graphs.count; i++) {
+        *g = graphs.items[i];
+        *id = graph_find(*g, name);
+        if (*id != NO_NODE)
+            return STATUS_OK;
+    }
+    const char *nearest = nearest_name(module->main, name);
+    return diag_bad_input(&module->ctx->diags, (Place){.file = module->path}, "no-such-node",
+                          "the graph has no node named %s%s", name,
+                          nearest ? arena_printf(module->ctx->arena, "; did you mean %s?", nearest)
+                                  : "");
+}
+
+static void print_names(Buf *out, const Graph *g, const NodeId *ids, uint32_t count) {
+    for (uint32_t i = 0; i < count && i < MOST_NAMES; i++)
+        buf_printf(out, "%s%s", i ? ", " : "", g->nodes[ids[i]].name);
+    if (count > MOST_NAMES)
+        buf_printf(out, " and %s more", format_count(count - MOST_NAMES).text);
+}
+
+static void print_definition(Buf *out, const Graph *g, NodeId id) {
+    const Node *node = &g->nodes[id];
+    buf_puts(out, node->name);
+    if (node->type->kind != TYPE_UNKNOWN)
+        buf_printf(out, ": %s", type_brief(out->arena, g->ctx, node->type));
+    if (id < g->n_inputs) {
+        buf_puts(out, ", an input");
+    } else {
+        buf_printf(out, " = %s(", node->op->name);
+        print_names(out, g, node->inputs, node->n_inputs);
+        buf_putc(out, ')');
+    }
+    buf_putc(out, '\n');
+    if (type_bytes_hint(g->ctx, node->type))
+        buf_printf(out, "  size:    %s\n", format_bytes(type_bytes_hint(g->ctx, node->type)).text);
+    if (node->source)
+        buf_printf(out, "  source:  %s\n", source_brief(out->arena, node->source));
+    if (node->module)
+        buf_printf(out, "  module:  %s\n", node->module);
+    if (node->detail->target && id < g->n_inputs)
+        buf_printf(out, "  name:    %s\n", node->detail->target);
+    if (node->detail->origin)
+        buf_printf(out, "  origin:  a pass made it for %s\n", node->detail->origin);
+    Users users = graph_users(out->arena, g);
+    if (users.start[id + 1] > users.start[id]) {
+        buf_puts(out, "  users:   ");
+        print_names(out, g, users.list + users.start[id], users.start[id + 1] - users.start[id]);
+        buf_putc(out, '\n');
+    }
+    if (g->kind == GRAPH_JOINT && id + 1 < g->count) {
+        Sides sides = sides_analyse(out->arena, g, g->num_fwd_outputs);
+        buf_printf(out, "  side:    %s: %s\n", side_name(side_of(&sides, id)),
+                   side_reason(out->arena, &sides, id));
+    }
+}
+
+static void print_remark(Buf *out, const Remark *r, bool with_node) {
+    buf_printf(out, "%s%s", with_node ? "  " : "", r->pass ? r->pass : "input");
+    if (r->graph == GRAPH_FORWARD || r->graph == GRAPH_BACKWARD)
+        buf_printf(out, ", in the %s", graph_kind_name(r->graph));
+    buf_puts(out, ": ");
+    if (with_node)
+        buf_printf(out, "%s: ", r->node);
+    for (const char *c = verdict_name(r->verdict); *c; c++)
+        buf_putc(out, *c == '_' || *c == '-' ? ' ' : *c);
+    if (r->bytes)
+        buf_printf(out, " (%s)", format_bytes(r->bytes).text);
+    buf_printf(out, ": %s\n", r->reason ? r->reason : "");
+}
+
+// Decisions about a multi-output op fall on it or on its getitems, so each shows the other's.
+static Map family_of(Arena *arena, const Graph *g, NodeId id) {
+    Map family = {0};
+    if (g->nodes[id].op->code == OP_GETITEM)
+        map_put(arena, &family, MAP_KEY(g->nodes[g->nodes[id].inputs[0]].name), 1);
+    for (NodeId n = id + 1; n < g->count; n++)
+        if (g->nodes[n].op->code == OP_GETITEM && g->nodes[n].inputs[0] == id)
+            map_put(arena, &family, MAP_KEY(g->nodes[n].name), 1);
+    return family;
+}
+
+static void print_related(Buf *out, const Module *module, const Graph *g, NodeId id) {
+    Str name = g->nodes[id].name;
+    Map family = family_of(out->arena, g, id);
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < module->remarks.count; i++) {
+        const Remark *r = &module->remarks.items[i];
+        if (r->node == name || (r->other != name && map_get(&family, MAP_KEY(r->node)) == MAP_NONE))
+            continue;
+        if (count++ == 0)
+            buf_puts(out, "\nrelated decisions:\n");
+        if (count <= MOST_RELATED)
+            print_remark(out, r, true);
+    }
+    if (count > MOST_RELATED)
+        buf_printf(out, "  and %s more\n", format_count(count - MOST_RELATED).text);
+}
+
+static const char *fate_without_remark(const Module *module, Str name) {
+    if (!module->forward)
+        return graph_find(module->main, name) == NO_NODE ? "it is gone from the graph"
+                                                         : "no pass changed it";
+    NodeId forward = graph_find(module->forward, name);
+    NodeId backward = graph_find(module->backward, name);
+    if (forward == NO_NODE && backward == NO_NODE)
+        return "neither half has it";
+    if (forward != NO_NODE && backward != NO_NODE)
+        return "both halves have it";
+    return forward == NO_NODE ? "only the backward has it"
+                              : "only the forward has it: it is neither saved nor recomputed";
+}
+
+Value print_node(Buf *out, const Module *module, const Graph *g, NodeId id) {
+    Context *ctx = module->ctx;
+    Str name = g->nodes[id].name;
+    print_definition(out, g, id);
+    buf_putc(out, '\n');
+    Value verdicts = EMPTY_LIST;
+    for (uint32_t i = 0; i < module->remarks.count; i++) {
+        const Remark *r = &module->remarks.items[i];
+        if (r->node == name) {
+            print_remark(out, r, false);
+            value_push(ctx, &verdicts, string_value(ctx, verdict_name(r->verdict)));
+        }
+    }
+    if (!verdicts.count)
+        buf_printf(out, "%s\n", fate_without_remark(module, name));
+    print_related(out, module, g, id);
+    Value figures = EMPTY_DICT;
+    dict_put(ctx, &figures, "node", string_value(ctx, name));
+    dict_put(ctx, &figures, "verdicts", verdicts);
+    return figures;
+}
