@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('check_invalid.c', 'find.c', 'past.c', 'repair_invalid.c', 'report.c')

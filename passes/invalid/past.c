@@ -1,0 +1,186 @@
+// Traces values back through the backward's writes.
+//
+// Functionalization gives every write a new node, and points the graph's outputs at the last one.
+// When the backward writes a tensor that the forward returned, the forward's output is therefore
+// some chain of writes, scatters and views away from the value that it should be.
+#include "ir/effects.h"
+#include "passes/invalid/findings.h"
+
+typedef struct Tracer {
+    const Graph *g;
+    const Findings *f;
+    Past *pasts;
+    Writes *writes; // by node: the functional writes of a wrapper, once they are needed
+    bool tagged;    // the graph was captured, so its in-place ops are recorded
+} Tracer;
+
+static bool is_late(const Tracer *t, NodeId id) {
+    return side_of(&t->f->sides, id) == SIDE_BACKWARD;
+}
+
+// Whether a write belongs to the backward in its own right, not through a pin that may be wrong.
+static bool runs_in_backward(const Tracer *t, NodeId id) {
+    Tag tag = t->g->nodes[id].tag;
+    if (tag == TAG_FORWARD || tag == TAG_MUST_BE_FORWARD)
+        return false;
+    return tag == TAG_BACKWARD || (is_late(t, id) && t->f->trails[id].end < t->g->n_inputs);
+}
+
+static void set_step(Tracer *t, NodeId id, Step step, NodeId from) {
+    Past *past = &t->pasts[id];
+    *past = t->pasts[from];
+    if (past->step == STEP_NONE)
+        past->root = is_late(t, from) ? NO_NODE : from;
+    past->step = step;
+    past->from = from;
+}
+
+static void set_write(Tracer *t, NodeId id, NodeId from, NodeId writer, Str argument) {
+    set_step(t, id, STEP_WRITE, from);
+    if (t->pasts[id].writer == NO_NODE) {
+        t->pasts[id].writer = writer;
+        t->pasts[id].argument = argument;
+    }
+}
+
+static void trace_view(Tracer *t, NodeId id) {
+    const Node *node = &t->g->nodes[id];
+    for (uint32_t slot = 1; slot < node->n_inputs; slot++)
+        if (is_late(t, node->inputs[slot]))
+            return;
+    if (t->pasts[node->inputs[0]].step != STEP_NONE)
+        set_step(t, id, STEP_VIEW, node->inputs[0]);
+}
+
+// A result of a Triton launch or of auto_functionalized.
+static void trace_result(Tracer *t, NodeId id) {
+    const Node *node = &t->g->nodes[id];
+    NodeId call = node->inputs[0];
+    const Value *key = value_at(&node->call->args, 1);
+    if (!key || !runs_in_backward(t, call))
+        return;
+    if (!t->writes[call].items)
+        t->writes[call] = node_functional_writes(t->f->arena, t->g, call);
+    for (uint32_t i = 0; i < t->writes[call].count; i++) {
+        const Write *write = &t->writes[call].items[i];
+        if (value_equal(&write->result, key)) {
+            set_write(t, id, t->g->nodes[call].inputs[write->slot], call, write->argument);
+            return;
+        }
+    }
+}
+
+// Whether the user's line, if there is one, could be an in-place op in a backward.
+static bool line_may_write(const Source *source) {
+    if (!source)
+        return true;
+    if (source->backward || text_is(source->function, "forward"))
+        return false;
+    static const char *const signs[] = {
+        "_(", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "] =", "]=", "out=", "inplace"};
+    for (size_t i = 0; source->code && i < COUNT_OF(signs); i++)
+        if (strstr(source->code, signs[i]))
+            return true;
+    return !source->code;
+}
+
+// A scatter puts a written view back into its base.
+static void trace_scatter(Tracer *t, NodeId id) {
+    const Node *node = &t->g->nodes[id];
+    NodeId part = node_operand_at(node, 1);
+    if (part != NO_NODE && t->pasts[part].writer != NO_NODE) {
+        Past inner = t->pasts[part];
+        set_write(t, id, node->inputs[0], inner.writer, inner.argument);
+        if (inner.assumed != NO_NODE)
+            t->pasts[id].assumed = inner.assumed;
+    } else if (is_late(t, id) && runs_in_backward(t, id) &&
+               (t->tagged || line_may_write(node->source))) {
+        set_write(t, id, node->inputs[0], id, NULL);
+        if (!t->tagged)
+            t->pasts[id].assumed = id;
+    }
+}
+
+static bool same_shape(const Type *a, const Type *b) {
+    return a->kind == TYPE_UNKNOWN || b->kind == TYPE_UNKNOWN ||
+           (type_same_sizes(a, b) && a->dtype == b->dtype);
+}
+
+// A text dump shows `y.add_(g)` as `add`. Nothing can use the old `y` after that.
+static bool looks_in_place(const Tracer *t, NodeId id) {
+    const Node *node = &t->g->nodes[id];
+    const StorageMap *storage = &t->f->sides.storage;
+    StorageId old = storage->of[node->inputs[0]];
+    if (t->tagged || !node->op->inplace_twin || old == NO_STORAGE || !line_may_write(node->source))
+        return false;
+    const Storage *s = &storage->storages[old];
+    // An input that is written gets a copy_ at the end.
+    return s->kind == STORAGE_FRESH ? s->last_use <= id
+                                    : s->last_write != NO_NODE && s->last_write > id;
+}
+
+static void trace_op(Tracer *t, NodeId id) {
+    const Node *node = &t->g->nodes[id];
+    NodeId first = node->inputs[0];
+    if (!runs_in_backward(t, id) || !same_shape(node->type, t->g->nodes[first].type))
+        return;
+    if ((node->flags & NODE_WAS_IN_PLACE) || node->op->code == OP_COPY) {
+        set_write(t, id, first, id, NULL);
+    } else if (looks_in_place(t, id)) {
+        set_write(t, id, first, id, NULL);
+        t->pasts[id].assumed = id;
+    }
+}
+
+static void trace_mutation(Tracer *t, NodeId id) {
+    const Node *node = &t->g->nodes[id];
+    const StorageId *of = t->f->sides.storage.of;
+    bool pinned = node->tag == TAG_MUST_BE_BACKWARD;
+    if (of[id] == NO_STORAGE || !(pinned || runs_in_backward(t, id)))
+        return;
+    Writes writes = node_writes(t->f->arena, t->g, id);
+    for (uint32_t i = 0; i < writes.count; i++) {
+        NodeId target = node->inputs[writes.items[i].slot];
+        if (of[target] != of[id])
+            continue;
+        set_write(t, id, target, id, writes.items[i].argument);
+        t->pasts[id].step = STEP_MUTATION;
+        if (t->pasts[id].mutation == NO_NODE)
+            t->pasts[id].mutation = id;
+        return;
+    }
+}
+
+static bool is_view(const Op *op) {
+    return op_has(op, OP_IS_VIEW) || op->code == OP_RESHAPE;
+}
+
+static void trace(Tracer *t, NodeId id) {
+    const Node *node = &t->g->nodes[id];
+    OpCode code = node->op->code;
+    if (node_operand_at(node, 0) == NO_NODE)
+        return;
+    if (code == OP_GETITEM && !is_view(t->g->nodes[node->inputs[0]].op))
+        trace_result(t, id);
+    else if (code == OP_GETITEM || is_view(node->op))
+        trace_view(t, id);
+    else if (code >= OP_SLICE_SCATTER && code <= OP_AS_STRIDED_SCATTER)
+        trace_scatter(t, id);
+    else if (op_has(node->op, OP_MUTATES))
+        trace_mutation(t, id);
+    else
+        trace_op(t, id);
+}
+
+Past *trace_pasts(const Findings *findings) {
+    const Graph *g = findings->graph;
+    Tracer t = {g, findings, NEW_RAW(findings->arena, Past, g->count),
+                NEW(findings->arena, Writes, g->count), false};
+    for (NodeId n = 0; n < g->count; n++) {
+        t.tagged |= g->nodes[n].tag == TAG_FORWARD || g->nodes[n].tag == TAG_BACKWARD;
+        t.pasts[n] = (Past){STEP_NONE, NO_NODE, NO_NODE, NO_NODE, NULL, NO_NODE, NO_NODE};
+    }
+    for (NodeId n = g->n_inputs; n + 1 < g->count; n++)
+        trace(&t, n);
+    return t.pasts;
+}
