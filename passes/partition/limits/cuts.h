@@ -1,0 +1,31 @@
+// The trade-off of saved bytes against recomputation, when each task runs at most once more.
+//
+// A minimum cut in which the source offers each task its cost times a price minimises bytes plus
+// price times cost. As the price falls, the recomputed sets grow and nest, and trace the convex
+// hull of the trade-off. Identical layers join at one price, so the steps between two hull points
+// are taken task by task.
+#pragma once
+
+#include "passes/partition/limits/tasks.h"
+
+// Recomputes the first `length` tasks of `order`, and saves what they and the backward then need.
+typedef struct Cut {
+    const TaskId *order;
+    uint32_t length;
+    int64_t saved_bytes, cost, flops;
+    double seconds;
+} Cut;
+
+typedef VEC(Cut) Cuts;
+
+// Every worthwhile cut, from the cheapest to the one that saves least. Empty if there is none.
+Cuts cuts_find(Arena *arena, const Tasks *tasks);
+// The first that saves at most `bytes`, or the last.
+const Cut *cuts_within(const Cuts *cuts, int64_t bytes);
+// By task: whether the cut recomputes it.
+bool *cut_recomputes(Arena *arena, const Tasks *tasks, const Cut *cut);
+
+// No plan that saves at most `bytes` recomputes less than this, in FLOPs or seconds.
+double saved_lower_bound(Arena *arena, const Tasks *tasks, int64_t bytes);
+// The same for plans that hold at most `bytes` while task `when` runs, at or after the boundary.
+double peak_lower_bound(Arena *arena, const Tasks *tasks, TaskId when, int64_t bytes);

@@ -1,0 +1,291 @@
+#include "passes/partition/limits/moves.h"
+
+#include "support/arith.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    LONGEST_CHAIN = 48,   // the tasks that one move may run again
+    MOST_HELD = 32,       // the buffers that it may keep alive for them
+    NEGLIGIBLE = 1 << 14, // a buffer is not worth a move if the limit is this many times its size
+};
+
+typedef struct Ranked {
+    uint32_t id;
+    double key;
+} Ranked;
+
+// Making `buffer` again in `slot`, with as many of its ancestors as is best.
+typedef struct Chain {
+    Run peak;
+    TaskId slot;
+    Run runs[LONGEST_CHAIN];
+    uint32_t length;
+    BufferId held[MOST_HELD]; // inputs that would newly be alive at the peak
+    uint32_t n_held;
+    uint32_t n_missing; // those among them that cannot be kept, and must be made again
+    int64_t gain, cost;
+} Chain;
+
+struct Mover {
+    Arena *arena;
+    const Tasks *tasks;
+    Ranked *by_size;  // the buffers that can be made again, largest first
+    Ranked *by_price; // their makers, dearest per byte first
+    uint32_t n_buffers, n_tasks;
+    VEC(Ranked) candidates;
+    uint32_t *seen; // by buffer: the number of the last chain that dealt with it
+    uint32_t chain_number;
+};
+
+static int lowest_key_first(const void *left, const void *right) {
+    const Ranked *a = left, *b = right;
+    if (a->key != b->key)
+        return a->key < b->key ? -1 : 1;
+    return (a->id < b->id) - (a->id > b->id);
+}
+
+Mover *mover_new(Arena *arena, const Tasks *tasks) {
+    Mover *m = NEW(arena, Mover, 1);
+    *m = (Mover){arena, tasks, NEW_RAW(arena, Ranked, tasks->n_buffers),
+                 NEW_RAW(arena, Ranked, tasks->boundary),
+                 .seen = NEW(arena, uint32_t, tasks->n_buffers)};
+    for (TaskId t = 0; t < tasks->boundary; t++) {
+        const Task *task = &tasks->of[t];
+        if (!task->most_reruns || !task->n_outputs)
+            continue;
+        double bytes = 1;
+        for (BufferId b = task->first_output; b < task->first_output + task->n_outputs; b++) {
+            bytes += (double)tasks->buffers[b].bytes;
+            if (!tasks->buffers[b].returned)
+                m->by_size[m->n_buffers++] = (Ranked){b, -(double)tasks->buffers[b].bytes};
+        }
+        m->by_price[m->n_tasks++] = (Ranked){t, -(double)task->cost / bytes};
+    }
+    qsort(m->by_size, m->n_buffers, sizeof(Ranked), lowest_key_first);
+    qsort(m->by_price, m->n_tasks, sizeof(Ranked), lowest_key_first);
+    return m;
+}
+
+// The read that a buffer is waiting for while `now` runs, or NULL.
+static const Touch *awaited_read(const Schedule *s, BufferId b, Run now) {
+    const Touches *touches = &s->touches[b];
+    if (!touches->count || touches->items[touches->count - 1].run <= now)
+        return NULL;
+    uint32_t index = touch_search(touches, now);
+    bool waits = index > 0 && touch_reads(touches, index) && touches->items[index].run != now;
+    return waits ? &touches->items[index] : NULL;
+}
+
+// Whether the copy that comes before touch `index` can serve a read in the backward.
+static bool can_keep(const Schedule *s, BufferId b, uint32_t index) {
+    if (index == 0)
+        return false;
+    return s->tasks->buffers[b].savable ||
+           run_slot(s->touches[b].items[index - 1].run) > s->tasks->boundary;
+}
+
+// Notes that the chain reads a buffer. False if that makes it hold too many.
+static bool chain_read(Mover *m, const Schedule *s, Chain *chain, BufferId b) {
+    if (m->seen[b] == m->chain_number)
+        return true;
+    m->seen[b] = m->chain_number;
+    const Buffer *buffer = &m->tasks->buffers[b];
+    const Touches *touches = &s->touches[b];
+    uint32_t index = touch_search(touches, run_of(chain->slot, buffer->maker) + 1);
+    bool kept = can_keep(s, b, index);
+    if (kept && (buffer->returned || touch_reads(touches, index) ||
+                 touches->items[index - 1].run >= chain->peak))
+        return true;
+    if (chain->n_held == MOST_HELD)
+        return false;
+    // Those that cannot be kept go first.
+    chain->held[chain->n_held++] = b;
+    if (kept) {
+        chain->gain -= buffer->bytes;
+    } else {
+        chain->held[chain->n_held - 1] = chain->held[chain->n_missing];
+        chain->held[chain->n_missing++] = b;
+    }
+    return true;
+}
+
+static bool can_rerun(const Schedule *s, const Chain *chain, TaskId t) {
+    const Task *task = &s->tasks->of[t];
+    if (!task->most_reruns || run_of(chain->slot, t) <= chain->peak)
+        return false;
+    const Touches *touches = &s->touches[task->first_output];
+    uint32_t index = touch_search(touches, run_of(chain->slot, t));
+    if (index < touches->count && touches->items[index].run == run_of(chain->slot, t))
+        return false;
+    return s->reruns[t] < task->most_reruns;
+}
+
+// Adds a task to the chain, which then no longer holds the task's outputs.
+static bool chain_extend(Mover *m, Schedule *s, Chain *chain, TaskId t) {
+    const Task *task = &m->tasks->of[t];
+    if (chain->length == LONGEST_CHAIN || !can_rerun(s, chain, t))
+        return false;
+    chain->runs[chain->length++] = run_of(chain->slot, t);
+    chain->cost += task->cost;
+    s->work += 4 + task->n_inputs + task->n_outputs;
+    for (uint32_t i = chain->n_held; i-- > 0;) {
+        const Buffer *buffer = &m->tasks->buffers[chain->held[i]];
+        if (buffer->maker != t)
+            continue;
+        uint32_t hole = i;
+        if (i < chain->n_missing) {
+            hole = --chain->n_missing;
+            chain->held[i] = chain->held[hole];
+        } else {
+            chain->gain += buffer->bytes;
+        }
+        chain->held[hole] = chain->held[--chain->n_held];
+    }
+    for (BufferId b = task->first_output; b < task->first_output + task->n_outputs; b++) {
+        const Touch *read = awaited_read(s, b, chain->peak);
+        if (read && run_slot(read->run) >= chain->slot && !m->tasks->buffers[b].returned)
+            chain->gain += m->tasks->buffers[b].bytes;
+        m->seen[b] = m->chain_number;
+    }
+    for (uint32_t i = 0; i < task->n_inputs; i++)
+        if (!chain_read(m, s, chain, task_inputs(m->tasks, task)[i]))
+            return false;
+    return true;
+}
+
+// The maker of a buffer that the chain must make again, or else of the largest that it holds.
+static TaskId chain_next(const Schedule *s, const Chain *chain) {
+    const Buffer *buffers = s->tasks->buffers;
+    if (chain->n_missing)
+        return buffers[chain->held[0]].maker;
+    TaskId next = NO_TASK;
+    int64_t largest = 0;
+    for (uint32_t i = 0; i < chain->n_held; i++) {
+        const Buffer *buffer = &buffers[chain->held[i]];
+        if (buffer->bytes > largest &&
+            s->reruns[buffer->maker] < s->tasks->of[buffer->maker].most_reruns) {
+            largest = buffer->bytes;
+            next = buffer->maker;
+        }
+    }
+    return next;
+}
+
+// Finds the best chain for a buffer, and returns its cost per byte: INFINITY if there is none.
+static double plan_chain(Mover *m, Schedule *s, BufferId b, Run peak, Chain *chain) {
+    const Touch *read = awaited_read(s, b, peak);
+    if (!read || run_slot(read->run) <= m->tasks->boundary)
+        return INFINITY;
+    chain->peak = peak;
+    chain->slot = run_slot(read->run);
+    chain->length = chain->n_held = chain->n_missing = 0;
+    chain->gain = chain->cost = 0;
+    m->chain_number++;
+    const Buffer *buffer = &m->tasks->buffers[b];
+    const Task *maker = &m->tasks->of[buffer->maker];
+    // A run that has had no reader yet only moves.
+    if (read[-1].makes && maker->n_outputs == 1 && (run_is_rerun(read[-1].run) || !maker->required))
+        chain->cost = 1 - maker->cost;
+    double best = INFINITY;
+    uint32_t best_length = 0;
+    for (TaskId t = buffer->maker; t != NO_TASK && chain_extend(m, s, chain, t);
+         t = chain_next(s, chain)) {
+        double cost = (double)chain->cost;
+        if (!chain->n_missing && chain->gain > 0 && cost / (double)chain->gain < best) {
+            best = cost / (double)chain->gain;
+            best_length = chain->length;
+        }
+        if (cost >= best * (double)buffer->bytes)
+            break;
+    }
+    chain->length = best_length;
+    // Of two equal moves, the one that frees the buffer for longer helps with more peaks.
+    double span = (double)(chain->slot - run_slot(read[-1].run)) / m->tasks->count;
+    return best * (1 - 0.2 * span);
+}
+
+static void find_candidates(Mover *m, Schedule *s, Run peak, int64_t limit) {
+    m->candidates.count = 0;
+    Chain chain;
+    for (uint32_t i = 0; i < m->n_buffers && -m->by_size[i].key * NEGLIGIBLE > (double)limit; i++) {
+        double price = plan_chain(m, s, m->by_size[i].id, peak, &chain);
+        if (!isinf(price))
+            VEC_PUSH(m->arena, m->candidates, (Ranked){m->by_size[i].id, price});
+        s->work++;
+    }
+    if (m->candidates.count)
+        qsort(m->candidates.items, m->candidates.count, sizeof(Ranked), lowest_key_first);
+    s->work += 8 * (uint64_t)m->candidates.count;
+}
+
+// Makes moves until the step at the peak is within the limit. Returns whether it made any.
+static bool lower_once(Mover *m, Schedule *s, int64_t limit) {
+    Run peak = profile_peak_key(&s->profile);
+    int64_t ceiling = profile_peak(&s->profile), level = ceiling;
+    find_candidates(m, s, peak, limit);
+    double first_price = INFINITY;
+    Chain chain;
+    for (uint32_t i = 0; i < m->candidates.count && level > limit; i++) {
+        const Ranked *candidate = &m->candidates.items[i];
+        // The moves made so far may have opened cheaper ones, or spoilt this one.
+        if (candidate->key > 1.5 * first_price)
+            break;
+        if (plan_chain(m, s, candidate->id, peak, &chain) > 1.01 * candidate->key)
+            continue;
+        schedule_add(s, chain.runs, chain.length);
+        int64_t lowered = profile_at(&s->profile, peak);
+        if (lowered >= level || profile_peak(&s->profile) > ceiling) {
+            schedule_undo(s);
+            continue;
+        }
+        level = lowered;
+        first_price = fmin(first_price, candidate->key);
+    }
+    return level < ceiling;
+}
+
+bool mover_lower(Mover *m, Schedule *s, int64_t limit, uint64_t deadline) {
+    while (profile_peak(&s->profile) > limit)
+        if (s->work > deadline || !lower_once(m, s, limit))
+            return false;
+    return true;
+}
+
+// Whether every reader of the run could use an earlier copy instead.
+static bool is_removable(const Schedule *s, Run run) {
+    const Task *task = &s->tasks->of[run_task(run)];
+    for (BufferId b = task->first_output; b < task->first_output + task->n_outputs; b++) {
+        uint32_t index = touch_search(&s->touches[b], run);
+        if (touch_reads(&s->touches[b], index + 1) && !can_keep(s, b, index))
+            return false;
+    }
+    return true;
+}
+
+// Removes one of the task's reruns that comes before `before`, if that fits. Returns the run that
+// it tried, or 0 if there is none.
+static Run relax_latest(Schedule *s, TaskId t, Run before, int64_t limit) {
+    const Touches *touches = &s->touches[s->tasks->of[t].first_output];
+    uint32_t index = touch_search(touches, before);
+    while (index > 0 && !touches->items[index - 1].makes)
+        index--;
+    if (index == 0 || !run_is_rerun(touches->items[index - 1].run))
+        return 0;
+    Run run = touches->items[index - 1].run;
+    if (is_removable(s, run)) {
+        schedule_remove(s, run);
+        if (profile_peak(&s->profile) > limit)
+            schedule_undo(s);
+    }
+    return run;
+}
+
+void mover_relax(Mover *m, Schedule *s, int64_t limit, uint64_t deadline) {
+    for (uint32_t i = 0; i < m->n_tasks && s->work <= deadline; i++) {
+        TaskId t = m->by_price[i].id;
+        for (Run before = UINT64_MAX; before && s->reruns[t];)
+            before = relax_latest(s, t, before, limit);
+    }
+}

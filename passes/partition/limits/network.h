@@ -1,0 +1,31 @@
+// The flow network behind the cuts, solved at a rising series of prices. Task t is vertex t, and is
+// on the sink's side if it is recomputed.
+#pragma once
+
+#include "passes/partition/limits/tasks.h"
+#include "solve/flow/flow.h"
+
+#define UNSAVABLE (-1)
+
+typedef struct SweepInput {
+    const Tasks *tasks;
+    const int64_t *bytes; // by buffer: what holding it costs, or UNSAVABLE
+    const double *costs;  // by task: what recomputing it costs, or INFINITY
+    TaskId from;          // the tasks from this one on must be served
+} SweepInput;
+
+typedef struct Sweep {
+    SweepInput input;
+    FlowNetwork net;
+    FlowSolver *solver;
+    int64_t *offered, *enough; // by task: its capacity from the source, and the most that matters
+    double scale;              // capacity per byte
+    double price;              // bytes per unit of cost
+    double next_price, growth, last_price;
+    FlowCut cut;
+} Sweep;
+
+Sweep *sweep_new(Arena *arena, SweepInput input);
+// Raises the price and solves again. False when no higher price would change the cut, or there is
+// no cut at all.
+bool sweep_next(Sweep *sweep);

@@ -1,0 +1,89 @@
+// A schedule is a set of runs of tasks. It keeps its cost and its memory profile exact while runs
+// are added and removed.
+//
+// A run belongs to a slot, which is a task's own place in the order. The runs of a slot go in the
+// order of their tasks, so the slot's own task comes last. A read means the buffer's latest copy,
+// and a copy lives until its last read.
+#pragma once
+
+#include "passes/partition/limits/profile.h"
+#include "passes/partition/limits/tasks.h"
+
+typedef uint64_t Run; // compares by time
+
+static inline Run run_of(TaskId slot, TaskId task) {
+    return (Run)slot << 32 | task;
+}
+
+static inline TaskId run_slot(Run run) {
+    return (TaskId)(run >> 32);
+}
+
+static inline TaskId run_task(Run run) {
+    return (TaskId)run;
+}
+
+static inline bool run_is_rerun(Run run) {
+    return run_slot(run) != run_task(run);
+}
+
+typedef VEC(Run) Runs;
+
+// A run that reads a buffer, or makes it.
+typedef struct Touch {
+    Run run;
+    StepId step;
+    bool makes, frees;
+} Touch;
+
+typedef VEC(Touch) Touches; // in order of time
+
+typedef struct Change {
+    Run run;
+    bool added;
+} Change;
+
+typedef struct Schedule {
+    Arena *arena;
+    const Tasks *tasks;
+    Profile profile;
+    Touches *touches; // by buffer
+    uint8_t *reruns;  // by task
+    int64_t cost;     // of all runs but those that are required
+    VEC(Change) journal;
+    Runs pending;
+    uint64_t work; // grows with every operation: a clock that is the same on every machine
+} Schedule;
+
+Schedule *schedule_new(Arena *arena, const Tasks *tasks);
+// Starts again with these reruns, and the runs in their own slots that are required or then needed.
+void schedule_load(Schedule *s, const Runs *reruns);
+// The reruns, in order.
+Runs schedule_reruns(Arena *arena, const Schedule *s);
+// The reruns that bring back each of the `recomputed` tasks once, just before it is needed.
+Runs reruns_on_demand(Arena *arena, const Tasks *tasks, const bool *recomputed);
+
+// Adds runs whose inputs have earlier copies, then drops the runs that nothing needs any more.
+void schedule_add(Schedule *s, const Run *runs, uint32_t count);
+// Removes a rerun whose readers can use an earlier copy, and drops likewise.
+void schedule_remove(Schedule *s, Run run);
+// Takes back the latest schedule_add or schedule_remove.
+void schedule_undo(Schedule *s);
+
+// The index of the first touch that is not before `run`.
+static inline uint32_t touch_search(const Touches *touches, Run run) {
+    uint32_t low = 0, high = touches->count;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        if (touches->items[middle].run < run)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+// Whether there is a touch at that index, and it is a read.
+static inline bool touch_reads(const Touches *touches, uint32_t index) {
+    return index < touches->count && !touches->items[index].makes;
+}

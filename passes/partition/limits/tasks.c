@@ -1,0 +1,232 @@
+#include "passes/partition/limits/tasks.h"
+
+#include "analysis/memory/fusion.h"
+#include "support/arith.h"
+
+enum { MOST_RERUNS = 6 };
+
+// Under --objective=flops a byte of traffic counts as this many FLOPs: enough to break ties, and
+// some ten thousand times less than its worth in time.
+#define FLOPS_PER_BYTE (1.0 / 64)
+// What is left of the traffic between two fused ops: their arithmetic is not quite free.
+#define FUSED_SHARE 0.02
+
+typedef struct Builder {
+    Arena *arena;
+    Tasks *tasks;
+    const Problem *problem;
+    const Graph *g;
+    VEC(Task) list;
+    VEC(Buffer) buffers;
+    U32Vec inputs;
+    TaskId *last_reader;    // by buffer
+    BufferId *of_storage;   // by storage
+    U32Vec pending;         // the results of the task being added
+    int64_t largest_buffer; // what sizes are clamped to
+} Builder;
+
+static uint8_t reruns_allowed(const Builder *b, NodeId n) {
+    const Choice *choice = &b->problem->of[n];
+    const Op *op = b->g->nodes[n].op;
+    bool declared = cost_declared(&b->tasks->pricing->costs, b->g, n) != NULL;
+    if (choice->ban > BAN_LAST_FOR_SPEED && !(declared && choice->ban == BAN_OPAQUE))
+        return 0;
+    // What has no ban only because it is unclaimed, or because the user demands it, runs once.
+    bool delicate = b->problem->sides.of[n].ordered ||
+                    op_has(op, OP_COLLECTIVE | OP_DATA_DEPENDENT) ||
+                    (!declared && op_has(op, OP_CUSTOM | OP_HIGHER_ORDER));
+    return delicate ? 1 : MOST_RERUNS;
+}
+
+static BufferId buffer_of_storage(const Builder *b, NodeId n) {
+    StorageId storage = b->problem->sides.storage.of[n];
+    return storage == NO_STORAGE ? NO_BUFFER : b->of_storage[storage];
+}
+
+// Whether the node only gives another name to memory that exists, and can do so at any time.
+static bool is_transparent(const Builder *b, NodeId n) {
+    const Node *node = &b->g->nodes[n];
+    const Choice *choice = &b->problem->of[n];
+    if (node->op->code == OP_INPUT || node->op->code == OP_ATTR || node_is_item(node))
+        return true;
+    if (choice->side == SIDE_BACKWARD)
+        return false;
+    if (choice->form == FORM_SCALAR && op_has(node->op, OP_SCALAR | OP_METADATA))
+        return true;
+    return choice->form == FORM_VIEW || (op_has(node->op, OP_IS_VIEW) && !choice_can_save(choice));
+}
+
+static void add_input(Builder *b, BufferId buffer) {
+    if (buffer == NO_BUFFER || b->last_reader[buffer] == b->list.count)
+        return;
+    b->last_reader[buffer] = b->list.count;
+    VEC_PUSH(b->arena, b->inputs, buffer);
+}
+
+// Records where one result of `task` lies: in a new buffer, or in an earlier task's.
+static void add_result(Builder *b, Task *task, NodeId n) {
+    const StorageMap *map = &b->problem->sides.storage;
+    const Choice *choice = &b->problem->of[n];
+    StorageId storage = map->of[n];
+    BufferId old = buffer_of_storage(b, n);
+    if (choice->ban > BAN_LAST_FOR_SPEED && choice->ban != BAN_OPAQUE)
+        task->most_reruns = 0;
+    if (old != NO_BUFFER) {
+        b->tasks->buffer_of[n] = old;
+        // This name for it cannot be made again, so the memory must stay where it is.
+        TaskId maker = b->buffers.items[old].maker;
+        if (maker < b->list.count && b->buffers.items[old].savable)
+            b->list.items[maker].most_reruns = 0;
+        return;
+    }
+    if (choice->form == FORM_TUPLE || choice->form == FORM_NOTHING)
+        return;
+    bool fresh = storage != NO_STORAGE && map->storages[storage].kind == STORAGE_FRESH;
+    if (!fresh && choice->side == SIDE_BACKWARD)
+        return;
+    int64_t bytes = fresh ? max_i64(0, min_i64(storage_bytes(map, storage), b->largest_buffer)) : 0;
+    if (fresh)
+        b->of_storage[storage] = b->buffers.count;
+    b->tasks->buffer_of[n] = b->buffers.count;
+    VEC_PUSH(b->arena, b->buffers, (Buffer){b->list.count, choice_can_save(choice), false, bytes});
+    task->n_outputs++;
+}
+
+static void add_results(Builder *b, Task *task) {
+    const Users *users = &b->problem->users;
+    b->pending.count = 0;
+    VEC_PUSH(b->arena, b->pending, task->node);
+    for (uint32_t i = 0; i < b->pending.count; i++) {
+        NodeId n = b->pending.items[i];
+        add_result(b, task, n);
+        for (uint32_t u = users->start[n]; u < users->start[n + 1]; u++)
+            if (node_is_item(&b->g->nodes[users->list[u]]))
+                VEC_PUSH(b->arena, b->pending, users->list[u]);
+    }
+}
+
+static Task begin_task(const Builder *b, NodeId n) {
+    return (Task){.node = n,
+                  .first_input = b->inputs.count,
+                  .first_output = b->buffers.count,
+                  .required = true};
+}
+
+static void end_task(Builder *b, Task *task) {
+    task->n_inputs = b->inputs.count - task->first_input;
+    VEC_PUSH(b->arena, b->list, *task);
+}
+
+static void add_node(Builder *b, NodeId n) {
+    const Node *node = &b->g->nodes[n];
+    const Choice *choice = &b->problem->of[n];
+    BufferId *buffer_of = b->tasks->buffer_of;
+    if (is_transparent(b, n)) {
+        if (buffer_of[n] == NO_BUFFER)
+            buffer_of[n] = buffer_of_storage(b, n);
+        return;
+    }
+    Task task = begin_task(b, n);
+    for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+        add_input(b, buffer_of[node->inputs[slot]]);
+    if (choice->side != SIDE_BACKWARD) {
+        task.most_reruns = reruns_allowed(b, n);
+        task.required = choice->side == SIDE_FORWARD;
+    }
+    add_results(b, &task);
+    end_task(b, &task);
+}
+
+static void add_boundary(Builder *b) {
+    b->tasks->boundary = b->list.count;
+    for (BufferId buffer = 0; buffer < b->buffers.count; buffer++)
+        b->tasks->total_bytes += b->buffers.items[buffer].bytes;
+    Task task = begin_task(b, NO_NODE);
+    end_task(b, &task);
+}
+
+static void add_return(Builder *b) {
+    Task task = begin_task(b, NO_NODE);
+    for (uint32_t i = 0; i < graph_n_outputs(b->g); i++) {
+        NodeId n = graph_output_node(b->g, i);
+        BufferId buffer = n == NO_NODE ? NO_BUFFER : b->tasks->buffer_of[n];
+        if (i >= b->g->num_fwd_outputs)
+            add_input(b, buffer);
+        else if (buffer != NO_BUFFER)
+            b->buffers.items[buffer].returned = true;
+    }
+    end_task(b, &task);
+}
+
+// By task: the bytes that a fused one really moves, to and from the tasks that do not fuse.
+static double *fused_traffic(Arena *arena, const Tasks *tasks) {
+    double *traffic = NEW(arena, double, tasks->count);
+    bool *stored = NEW(arena, bool, tasks->n_buffers);
+    for (TaskId t = 0; t < tasks->count; t++) {
+        const Task *task = &tasks->of[t];
+        for (uint32_t i = 0; i < task->n_inputs; i++) {
+            BufferId input = task_inputs(tasks, task)[i];
+            const Buffer *buffer = &tasks->buffers[input];
+            if (!tasks->of[buffer->maker].fused) {
+                traffic[t] += (double)buffer->bytes;
+            } else if (!task->fused && !stored[input]) {
+                stored[input] = true;
+                traffic[buffer->maker] += (double)buffer->bytes;
+            }
+        }
+    }
+    return traffic;
+}
+
+static void set_costs(Arena *scratch, Tasks *tasks) {
+    const Graph *g = tasks->problem->joint;
+    const Pricing *pricing = tasks->pricing;
+    if (pricing->memory == MEMORY_INDUCTOR)
+        for (TaskId t = 0; t < tasks->count; t++)
+            tasks->of[t].fused = tasks->of[t].node != NO_NODE && node_fuses(g, tasks->of[t].node);
+    const double *moved = fused_traffic(scratch, tasks);
+    double *costs = NEW_RAW(scratch, double, tasks->boundary), total = 0;
+    for (TaskId t = 0; t < tasks->boundary; t++) {
+        Task *task = &tasks->of[t];
+        double traffic = (double)node_traffic(g, task->node);
+        if (task->fused)
+            traffic = moved[t] + FUSED_SHARE * traffic;
+        task->flops = cost_flops(&pricing->costs, g, task->node);
+        task->seconds = task->fused ? traffic / pricing->costs.device.bandwidth
+                                    : cost_seconds(&pricing->costs, g, task->node);
+        costs[t] = task_objective(tasks, task);
+        if (pricing->objective == OBJECTIVE_FLOPS)
+            costs[t] += FLOPS_PER_BYTE * traffic;
+        total += costs[t];
+    }
+    for (TaskId t = 0; t < tasks->boundary; t++)
+        tasks->of[t].cost = 1 + (total > 0 ? (int64_t)(costs[t] / total * 0x1p48) : 0);
+}
+
+Tasks tasks_build(Arena *arena, const Problem *problem, const Pricing *pricing) {
+    const Graph *g = problem->joint;
+    Arena *scratch = arena_new(arena);
+    Tasks tasks = {
+        .problem = problem, .pricing = pricing, .buffer_of = node_table(arena, g->count)};
+    Builder b = {.arena = arena, .tasks = &tasks, .problem = problem, .g = g};
+    b.last_reader = node_table(scratch, g->count);
+    b.of_storage = node_table(scratch, problem->sides.storage.count);
+    b.largest_buffer = ((int64_t)1 << 59) / g->count;
+    VEC_PUSH(arena, b.inputs, NO_BUFFER); // so that `inputs` is never NULL
+    for (NodeId n = 0; n + 1 < g->count; n++)
+        if (problem->of[n].side != SIDE_BACKWARD)
+            add_node(&b, n);
+    add_boundary(&b);
+    for (NodeId n = 0; n + 1 < g->count; n++)
+        if (problem->of[n].side == SIDE_BACKWARD)
+            add_node(&b, n);
+    add_return(&b);
+    tasks.of = b.list.items;
+    tasks.count = b.list.count;
+    tasks.buffers = b.buffers.items;
+    tasks.n_buffers = b.buffers.count;
+    tasks.inputs = b.inputs.items;
+    set_costs(scratch, &tasks);
+    arena_free(scratch);
+    return tasks;
+}

@@ -1,0 +1,73 @@
+// The joint graph as the searches see it: tasks that read and make buffers. Views, getitems,
+// scalars and the graph's inputs take no memory and no time, so they do not appear.
+//
+// Tasks are numbered in the order they would run if nothing were recomputed: the forward's and the
+// unclaimed ones, then `boundary`, which does nothing, then the backward's, and last the one that
+// returns the gradients.
+#pragma once
+
+#include "analysis/cost/cost.h"
+#include "analysis/memory/memory.h"
+#include "passes/partition/problem.h"
+
+typedef uint32_t TaskId;
+typedef uint32_t BufferId;
+#define NO_TASK UINT32_MAX
+#define NO_BUFFER UINT32_MAX
+
+typedef enum Objective { OBJECTIVE_TIME, OBJECTIVE_FLOPS } Objective;
+
+typedef struct Pricing {
+    CostModel costs;
+    Objective objective;
+    MemoryModel memory;
+} Pricing;
+
+typedef struct Buffer {
+    TaskId maker;
+    bool savable;
+    bool returned; // by the forward, so that its first copy stays to the end
+    int64_t bytes; // clamped so that no sum overflows
+} Buffer;
+
+typedef struct Task {
+    NodeId node;
+    uint32_t first_input, n_inputs; // in Tasks.inputs, each once
+    BufferId first_output;
+    uint32_t n_outputs;
+    uint8_t most_reruns; // how often the backward may run a task from before the boundary
+    bool required;       // it runs in its own place even if nothing there uses it
+    bool fused;          // it is part of a larger kernel: memory is not measured while it runs
+    int64_t flops;
+    double seconds;
+    int64_t cost; // the objective, with ties broken by traffic; positive, in no particular unit
+} Task;
+
+typedef struct Tasks {
+    const Problem *problem;
+    const Pricing *pricing;
+    Task *of;
+    uint32_t count;
+    TaskId boundary;
+    Buffer *buffers;
+    uint32_t n_buffers;
+    const BufferId *inputs;
+    BufferId *buffer_of; // by node: where its value lies, or NO_BUFFER
+    int64_t total_bytes; // of the buffers made before the boundary
+} Tasks;
+
+Tasks tasks_build(Arena *arena, const Problem *problem, const Pricing *pricing);
+
+static inline const BufferId *task_inputs(const Tasks *tasks, const Task *task) {
+    return tasks->inputs + task->first_input;
+}
+
+// In FLOPs or seconds.
+static inline double task_objective(const Tasks *tasks, const Task *task) {
+    return tasks->pricing->objective == OBJECTIVE_FLOPS ? (double)task->flops : task->seconds;
+}
+
+// Whether the node is taken out of a tuple, and so runs with the node that makes the tuple.
+static inline bool node_is_item(const Node *node) {
+    return node->op->code == OP_GETITEM && node->n_inputs == 1;
+}
