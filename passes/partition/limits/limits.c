@@ -1,12 +1,227 @@
+// Chooses a plan under --memory-budget, --max-saved and --max-peak.
+//
+//     default: saves a, b, c, d          --max-peak: saves b, d; the backward runs c again when it
+//                                        reaches c's layer, and a when it reaches a's
+//
+// A limit that the default plan meets changes nothing. Otherwise the plan is the cheapest that fits
+// among those on a frontier, which is found without looking at the limit. What is unsafe to
+// recompute by default stays unsafe under every limit.
 #include "passes/partition/limits/limits.h"
 
-bool limits_given(const Options *options) {
+#include "passes/partition/limits/job.h"
+#include "support/arith.h"
+#include "support/units.h"
+
+// How many nodes may be built to measure a frontier's points under a model that the search only
+// approximates.
+enum { MEASURED_NODES = 500000, FEWEST_MEASURED = 4 };
+
+static bool has_limit(const Options *options) {
     return option_given(options, "memory-budget") || option_given(options, "max-saved") ||
-           option_given(options, "max-peak") || option_flag(options, "frontier", false);
+           option_given(options, "max-peak");
+}
+
+bool limits_given(const Options *options) {
+    return has_limit(options) || option_flag(options, "frontier", false);
+}
+
+static const Cuts *need_cuts(Job *job) {
+    if (!job->has_cuts)
+        job->cuts = cuts_find(job->arena, job->tasks);
+    job->has_cuts = true;
+    return &job->cuts;
+}
+
+// Replaces the search's peaks with measured ones, for as many points as can be afforded.
+static void measure_points(const Job *job, Points *points) {
+    uint64_t total = points->count, nodes = job->tasks->problem->joint->count;
+    uint64_t kept = (uint64_t)min_i64(total, max_i64(FEWEST_MEASURED, MEASURED_NODES / nodes));
+    for (uint64_t i = 0; i < kept; i++) {
+        Point point = points->items[(i + 1) * total / kept - 1];
+        Trial *trial = trial_of_reruns(job->arena, job->tasks, &point.reruns);
+        point.peak_bytes = trial->timeline.peak_bytes;
+        trial_free(trial);
+        points->items[i] = point;
+    }
+    points->count = (uint32_t)kept;
+    points_keep_best(points);
+}
+
+static Points find_points(const Job *job, const Tasks *tasks, const Cuts *cuts, int64_t ceiling) {
+    Points points = search_peaks(job->arena, tasks, cuts, ceiling);
+    if (tasks->pricing->memory != MEMORY_EAGER)
+        measure_points(job, &points);
+    return points;
+}
+
+static const Points *need_points(Job *job) {
+    if (!job->has_points)
+        job->points =
+            find_points(job, job->tasks, need_cuts(job), job->standard->timeline.peak_bytes);
+    job->has_points = true;
+    return &job->points;
+}
+
+static bool fits(const Job *job, const Trial *trial) {
+    return trial->timeline.saved_bytes <= job->max_saved &&
+           trial->timeline.peak_bytes <= job->max_peak;
+}
+
+typedef struct Chosen {
+    Trial *trial;
+    const Cut *cut; // what it came from, if a cut
+    TaskId peak_slot;
+} Chosen;
+
+static void release(const Job *job, Trial *trial) {
+    if (trial != job->standard)
+        trial_free(trial);
+}
+
+// The cheapest cut that is measured to fit, or else the one that saves least.
+static Chosen choose_cut(Job *job) {
+    Chosen chosen = {job->standard};
+    const Cuts *cuts = need_cuts(job);
+    for (int64_t wanted = job->max_saved; cuts->count;) {
+        const Cut *cut = cuts_within(cuts, wanted);
+        Trial *trial = trial_of_cut(job->arena, job->tasks, cut);
+        int64_t saved = trial->timeline.saved_bytes;
+        if (saved < chosen.trial->timeline.saved_bytes) {
+            release(job, chosen.trial);
+            chosen = (Chosen){trial, cut};
+        } else {
+            trial_free(trial);
+        }
+        if (saved <= job->max_saved || cut == &VEC_LAST(*cuts))
+            break;
+        wanted = max_i64(0, cut->saved_bytes - (saved - job->max_saved));
+    }
+    return chosen;
+}
+
+// Improves on `chosen` with the cheapest point that is measured to fit, or else the lowest.
+static Chosen choose_point(const Job *job, const Points *points, Chosen chosen) {
+    for (uint32_t i = 0; i < points->count && !fits(job, chosen.trial); i++) {
+        const Point *point = &points->items[i];
+        if (point->peak_bytes > job->max_peak && i + 1 < points->count)
+            continue;
+        Trial *trial = trial_of_reruns(job->arena, job->tasks, &point->reruns);
+        if (trial->timeline.peak_bytes < chosen.trial->timeline.peak_bytes &&
+            trial->timeline.saved_bytes <= job->max_saved) {
+            release(job, chosen.trial);
+            chosen = (Chosen){trial, NULL, point->peak_slot};
+        } else {
+            trial_free(trial);
+        }
+    }
+    return chosen;
+}
+
+// The search for a low peak among the plans that save no more than this cut does.
+static Points points_within_cut(const Job *job, const Cut *cut, int64_t ceiling) {
+    const Tasks *tasks = job->tasks;
+    const bool *recomputed = cut_recomputes(job->arena, tasks, cut);
+    Buffer *buffers = NEW_COPY(job->arena, Buffer, tasks->buffers, tasks->n_buffers);
+    bool *needed = NEW(job->arena, bool, tasks->n_buffers);
+    for (TaskId t = 0; t < tasks->count; t++)
+        for (uint32_t i = 0; (recomputed[t] || t > tasks->boundary) && i < tasks->of[t].n_inputs; i++)
+            needed[task_inputs(tasks, &tasks->of[t])[i]] = true;
+    for (BufferId b = 0; b < tasks->n_buffers; b++)
+        buffers[b].savable &= !buffers[b].bytes || (needed[b] && !recomputed[buffers[b].maker]);
+    Tasks narrowed = *tasks;
+    narrowed.buffers = buffers;
+    Cuts cuts = cuts_find(job->arena, &narrowed);
+    return find_points(job, &narrowed, &cuts, ceiling);
+}
+
+static Chosen choose(Job *job) {
+    Chosen chosen = {job->standard};
+    if (chosen.trial->timeline.saved_bytes > job->max_saved)
+        chosen = choose_cut(job);
+    if (fits(job, chosen.trial) || chosen.trial->timeline.saved_bytes > job->max_saved)
+        return chosen;
+    if (!chosen.cut)
+        return choose_point(job, need_points(job), chosen);
+    Points points = points_within_cut(job, chosen.cut, chosen.trial->timeline.peak_bytes);
+    return choose_point(job, &points, chosen);
+}
+
+// PyTorch's budget is a fraction of what the default plan saves. It never fails.
+static void apply_budget(Job *job, double budget) {
+    int64_t standard = job->standard->timeline.saved_bytes;
+    if (budget >= 1) {
+        job->max_saved = min_i64(job->max_saved, standard);
+        return;
+    }
+    int64_t wanted = (int64_t)(budget * (double)standard), least = standard;
+    const Cuts *cuts = need_cuts(job);
+    if (cuts->count) {
+        Trial *trial = trial_of_cut(job->arena, job->tasks, &VEC_LAST(*cuts));
+        least = min_i64(least, trial->timeline.saved_bytes);
+        trial_free(trial);
+    }
+    if (least > wanted && budget > 0)
+        diag(&job->ctx->diags, SEVERITY_WARNING, (Place){job->tasks->problem->joint->module->path},
+             "budget-exceeded", "the budget allows %s, but the least that is safe to save is %s",
+             format_bytes(wanted).text, format_bytes(least).text);
+    job->max_saved = min_i64(job->max_saved, max_i64(wanted, least));
+}
+
+static void read_limits(Job *job) {
+    const Options *options = &job->ctx->options;
+    job->max_saved = option_int(options, "max-saved", NO_LIMIT);
+    job->max_peak = option_int(options, "max-peak", NO_LIMIT);
+    job->reserved = option_int(options, "reserved", 0);
+    if (job->max_peak != NO_LIMIT)
+        job->max_peak -= job->reserved;
+    if (option_given(options, "memory-budget"))
+        apply_budget(job, option_number(options, "memory-budget", 1));
+}
+
+static Plan plan_copy(Arena *arena, const Problem *problem, Plan plan) {
+    plan.saved = NEW_COPY(arena, bool, plan.saved, problem->joint->count);
+    U32Vec *lists[] = {&plan.forward, &plan.backward};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        U32Vec *list = lists[i];
+        list->items = list->count ? NEW_COPY(arena, NodeId, list->items, list->count) : NULL;
+        list->capacity = list->count;
+    }
+    return plan;
+}
+
+static Status meet_limits(Job *job, Arena *arena, Plan *plan, Value *figures) {
+    read_limits(job);
+    Chosen chosen = choose(job);
+    bool met = fits(job, chosen.trial);
+    dict_put(job->ctx, figures, "limit",
+             job_limit_figures(job, chosen.trial, chosen.peak_slot, met));
+    if (met)
+        *plan = plan_copy(arena, job->tasks->problem, chosen.trial->plan);
+    else
+        job_report_miss(job, chosen.trial);
+    release(job, chosen.trial);
+    return met ? STATUS_OK : STATUS_FINDING;
 }
 
 Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figures) {
-    (void)arena, (void)plan, (void)figures;
-    return diag_bad_input(&problem->joint->ctx->diags, NOWHERE, "bad-option",
-                          "memory limits are not supported yet");
+    Context *ctx = problem->joint->ctx;
+    const Options *options = &ctx->options;
+    bool by_flops = text_is(option_text(options, "objective", "time"), "flops");
+    Pricing pricing = {.objective = by_flops ? OBJECTIVE_FLOPS : OBJECTIVE_TIME,
+                       .memory = memory_model_read(options)};
+    Status status = cost_model_read(ctx, arena, &pricing.costs);
+    if (status != STATUS_OK)
+        return status;
+    Arena *scratch = arena_new(arena);
+    Tasks tasks = tasks_build(scratch, problem, &pricing);
+    Job job = {scratch, ctx, &tasks, .standard = trial_of_plan(scratch, &tasks, plan)};
+    if (option_flag(options, "frontier", false)) {
+        need_points(&job);
+        dict_put(ctx, &problem->joint->module->figures, "frontier", job_frontier_figures(&job));
+    }
+    if (has_limit(options))
+        status = meet_limits(&job, arena, plan, figures);
+    trial_free(job.standard);
+    arena_free(scratch);
+    return status;
 }

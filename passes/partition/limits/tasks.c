@@ -1,6 +1,7 @@
 #include "passes/partition/limits/tasks.h"
 
 #include "analysis/memory/fusion.h"
+#include "passes/partition/plan.h"
 #include "support/arith.h"
 
 enum { MOST_RERUNS = 6 };
@@ -203,6 +204,13 @@ static void set_costs(Arena *scratch, Tasks *tasks) {
         tasks->of[t].cost = 1 + (total > 0 ? (int64_t)(costs[t] / total * 0x1p48) : 0);
 }
 
+// It has every node, in the order that any plan gives those it keeps.
+static Plan plan_saving_all(Arena *arena, const Problem *problem) {
+    bool *saved = NEW_RAW(arena, bool, problem->joint->count);
+    memset(saved, true, problem->joint->count);
+    return plan_from_saved(arena, problem, saved);
+}
+
 Tasks tasks_build(Arena *arena, const Problem *problem, const Pricing *pricing) {
     const Graph *g = problem->joint;
     Arena *scratch = arena_new(arena);
@@ -213,13 +221,12 @@ Tasks tasks_build(Arena *arena, const Problem *problem, const Pricing *pricing) 
     b.of_storage = node_table(scratch, problem->sides.storage.count);
     b.largest_buffer = ((int64_t)1 << 59) / g->count;
     VEC_PUSH(arena, b.inputs, NO_BUFFER); // so that `inputs` is never NULL
-    for (NodeId n = 0; n + 1 < g->count; n++)
-        if (problem->of[n].side != SIDE_BACKWARD)
-            add_node(&b, n);
+    Plan order = plan_saving_all(scratch, problem);
+    for (uint32_t i = 0; i < order.forward.count; i++)
+        add_node(&b, order.forward.items[i]);
     add_boundary(&b);
-    for (NodeId n = 0; n + 1 < g->count; n++)
-        if (problem->of[n].side == SIDE_BACKWARD)
-            add_node(&b, n);
+    for (uint32_t i = 0; i < order.backward.count; i++)
+        add_node(&b, order.backward.items[i]);
     add_return(&b);
     tasks.of = b.list.items;
     tasks.count = b.list.count;

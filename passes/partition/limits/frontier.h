@@ -1,0 +1,16 @@
+// The frontier as the report holds it, and as a table and a plot.
+//
+//     {"objective": "time", "device": "h100", "memory_model": "eager",
+//      "forward_flops": ..., "forward_seconds": ...,
+//      "peak":  [{"peak_bytes", "saved_bytes", "recomputed_flops", "recomputed_seconds"}, ...],
+//      "saved": [{"saved_bytes", "recomputed_flops", "recomputed_seconds"}, ...]}
+//
+// "peak" is what --max-peak chooses from, and "saved" what --max-saved does. Each starts with the
+// default plan, and falls in memory.
+#pragma once
+
+#include "ir/value.h"
+
+void frontier_write_table(Buf *out, const Value *frontier);
+// One <svg> element, fit for a file of its own or for a page.
+void frontier_write_svg(Buf *out, const Value *frontier);

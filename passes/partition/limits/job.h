@@ -1,0 +1,25 @@
+// One run under a limit: what was asked, and what has been worked out so far.
+#pragma once
+
+#include "passes/partition/limits/trial.h"
+
+#define NO_LIMIT INT64_MAX
+
+typedef struct Job {
+    Arena *arena;
+    Context *ctx;
+    const Tasks *tasks;
+    int64_t max_saved, max_peak; // the latter without what is reserved; it may be negative
+    int64_t reserved;
+    Trial *standard; // the default plan
+    Cuts cuts;
+    Points points;
+    bool has_cuts, has_points;
+} Job;
+
+// The report's "frontier": see frontier.h. Needs the cuts and the points.
+Value job_frontier_figures(const Job *job);
+// The report's "limit", and a line in the summary. `peak_slot` is where the chosen plan peaks.
+Value job_limit_figures(const Job *job, const Trial *chosen, TaskId peak_slot, bool met);
+// Reports that `least` is the nearest there is to the limit.
+void job_report_miss(const Job *job, const Trial *least);

@@ -1,0 +1,214 @@
+// What the user is told of a limit: figures, the summary's line, and the error when it is missed.
+#include "passes/partition/limits/job.h"
+
+#include "support/arith.h"
+#include "support/units.h"
+
+#include <math.h>
+
+enum { LARGEST_NOTED = 5 };
+
+static void put_work(Context *ctx, Value *dict, int64_t flops, double seconds) {
+    dict_put(ctx, dict, "recomputed_flops", INT_VALUE(flops));
+    dict_put(ctx, dict, "recomputed_seconds", FLOAT_VALUE(seconds));
+}
+
+static int64_t forward_flops(const Tasks *tasks, double *seconds) {
+    int64_t flops = 0;
+    *seconds = 0;
+    for (TaskId t = 0; t < tasks->boundary; t++)
+        if (tasks->of[t].required) {
+            flops = sat_add(flops, tasks->of[t].flops);
+            *seconds += tasks->of[t].seconds;
+        }
+    return flops;
+}
+
+static Value pricing_figures(const Job *job) {
+    Context *ctx = job->ctx;
+    const Pricing *pricing = job->tasks->pricing;
+    const char *objective = pricing->objective == OBJECTIVE_FLOPS ? "flops" : "time";
+    Value figures = EMPTY_DICT;
+    dict_put(ctx, &figures, "objective", string_value(ctx, objective));
+    dict_put(ctx, &figures, "device", string_value(ctx, pricing->costs.device.name));
+    dict_put(ctx, &figures, "memory_model", string_value(ctx, memory_model_name(pricing->memory)));
+    double seconds;
+    dict_put(ctx, &figures, "forward_flops", INT_VALUE(forward_flops(job->tasks, &seconds)));
+    dict_put(ctx, &figures, "forward_seconds", FLOAT_VALUE(seconds));
+    return figures;
+}
+
+static Value point_figures(Context *ctx, int64_t peak, int64_t saved, int64_t flops,
+                           double seconds) {
+    Value point = EMPTY_DICT;
+    if (peak >= 0)
+        dict_put(ctx, &point, "peak_bytes", INT_VALUE(peak));
+    dict_put(ctx, &point, "saved_bytes", INT_VALUE(saved));
+    put_work(ctx, &point, flops, seconds);
+    return point;
+}
+
+Value job_frontier_figures(const Job *job) {
+    Context *ctx = job->ctx;
+    const Trial *standard = job->standard;
+    int64_t top_peak = standard->timeline.peak_bytes, top_saved = standard->timeline.saved_bytes;
+    Value peak = EMPTY_LIST, saved = EMPTY_LIST;
+    value_push(ctx, &peak,
+               point_figures(ctx, top_peak, top_saved, standard->flops, standard->seconds));
+    for (uint32_t i = 0; i < job->points.count; i++) {
+        const Point *p = &job->points.items[i];
+        if (p->peak_bytes < top_peak)
+            value_push(ctx, &peak,
+                       point_figures(ctx, p->peak_bytes, p->saved_bytes, p->flops, p->seconds));
+    }
+    value_push(ctx, &saved, point_figures(ctx, -1, top_saved, standard->flops, standard->seconds));
+    for (uint32_t i = 0; i < job->cuts.count; i++) {
+        const Cut *cut = &job->cuts.items[i];
+        if (cut->saved_bytes < top_saved)
+            value_push(ctx, &saved,
+                       point_figures(ctx, -1, cut->saved_bytes, cut->flops, cut->seconds));
+    }
+    Value figures = pricing_figures(job);
+    dict_put(ctx, &figures, "peak", peak);
+    dict_put(ctx, &figures, "saved", saved);
+    return figures;
+}
+
+static double lower_bound(const Job *job, const Trial *chosen, TaskId peak_slot) {
+    const Tasks *tasks = job->tasks;
+    double reached =
+        tasks->pricing->objective == OBJECTIVE_FLOPS ? (double)chosen->flops : chosen->seconds;
+    if (reached == 0)
+        return 0;
+    double bound = 0;
+    if (job->max_saved != NO_LIMIT)
+        bound = saved_lower_bound(job->arena, tasks, job->max_saved);
+    if (job->max_peak != NO_LIMIT) {
+        bound = fmax(bound, peak_lower_bound(job->arena, tasks, tasks->boundary, job->max_peak));
+        if (peak_slot > tasks->boundary && !tasks->of[peak_slot].fused)
+            bound = fmax(bound, peak_lower_bound(job->arena, tasks, peak_slot, job->max_peak));
+    }
+    return fmin(bound, reached);
+}
+
+static void summarize(const Job *job, const Trial *chosen, double bound, const Value *sizes) {
+    Buf *out = &job->tasks->problem->joint->module->summary;
+    buf_puts(out, "limit:");
+    if (job->max_saved != NO_LIMIT)
+        buf_printf(out, " saves %s of %s;", format_bytes(chosen->timeline.saved_bytes).text,
+                   format_bytes(job->max_saved).text);
+    if (job->max_peak != NO_LIMIT)
+        buf_printf(out, " peaks at %s of %s;", format_bytes(chosen->timeline.peak_bytes).text,
+                   format_bytes(job->max_peak).text);
+    if (job->tasks->pricing->objective == OBJECTIVE_FLOPS)
+        buf_printf(out, " recomputes %s (lower bound %s)\n",
+                   format_flops((double)chosen->flops).text, format_flops(bound).text);
+    else
+        buf_printf(out, " recomputes for %s on %s (lower bound %s)\n",
+                   format_seconds(chosen->seconds).text, job->tasks->pricing->costs.device.name,
+                   format_seconds(bound).text);
+    for (uint32_t i = 0; i < sizes->count; i++)
+        buf_printf(out, "limit: this plan fits up to %s = %s\n", sizes->items[2 * i].text,
+                   format_count(sizes->items[2 * i + 1].integer).text);
+}
+
+Value job_limit_figures(const Job *job, const Trial *chosen, TaskId peak_slot, bool met) {
+    Context *ctx = job->ctx;
+    const Pricing *pricing = job->tasks->pricing;
+    Value figures = pricing_figures(job);
+    if (job->max_saved != NO_LIMIT)
+        dict_put(ctx, &figures, "max_saved", INT_VALUE(job->max_saved));
+    if (job->max_peak != NO_LIMIT) {
+        dict_put(ctx, &figures, "max_peak", INT_VALUE(job->max_peak + job->reserved));
+        dict_put(ctx, &figures, "reserved", INT_VALUE(job->reserved));
+    }
+    dict_put(ctx, &figures, "met", BOOL_VALUE(met));
+    dict_put(ctx, &figures, "saved_bytes", INT_VALUE(chosen->timeline.saved_bytes));
+    dict_put(ctx, &figures, "peak", timeline_peak_figures(&chosen->timeline));
+    put_work(ctx, &figures, chosen->flops, chosen->seconds);
+    // A budget is a fraction of what is saved at these sizes, so it bounds no other.
+    Value sizes = EMPTY_DICT;
+    if (!option_given(&ctx->options, "memory-budget"))
+        sizes = trial_largest_sizes(chosen, pricing->memory, job->max_saved, job->max_peak);
+    if (sizes.count)
+        dict_put(ctx, &figures, "largest_sizes", sizes);
+    if (!met)
+        return figures;
+    double bound = lower_bound(job, chosen, peak_slot);
+    if (pricing->objective == OBJECTIVE_FLOPS)
+        dict_put(ctx, &figures, "lower_bound_flops",
+                 INT_VALUE(bound < 0x1p63 ? (int64_t)bound : INT64_MAX));
+    else
+        dict_put(ctx, &figures, "lower_bound_seconds", FLOAT_VALUE(bound));
+    summarize(job, chosen, bound, &sizes);
+    return figures;
+}
+
+static void note_alive_at_peak(const Job *job, const Timeline *t) {
+    Buf classes = {.arena = job->arena};
+    for (MemoryClass kind = 0; kind < MEMORY_CLASSES; kind++)
+        if (t->at_peak[kind] || kind == MEMORY_SAVED || kind == MEMORY_GRADIENT ||
+            kind == MEMORY_TEMPORARY)
+            buf_printf(&classes, "%s%s %s", classes.size ? ", " : "", memory_class_name(kind),
+                       format_bytes(t->at_peak[kind]).text);
+    const Graph *half = t->peak_step < t->first->count ? t->first : t->second;
+    const Node *node = timeline_node(t, t->peak_step);
+    node_diag(half, (NodeId)(node - half->nodes), SEVERITY_NOTE, NULL,
+              "alive at that peak, at %s in the %s: %s", node->name, graph_kind_name(half->kind),
+              buf_text(&classes));
+    uint32_t count;
+    const Allocation *alive = timeline_alive_at_peak(job->arena, t, &count);
+    for (uint32_t i = 0; i < count && i < LARGEST_NOTED; i++) {
+        const Node *holder = &alive[i].graph->nodes[alive[i].node];
+        node_diag(alive[i].graph, alive[i].node, SEVERITY_NOTE, NULL, "%s: %s, %s (%s)",
+                  holder->name, type_brief(job->arena, job->ctx, holder->type),
+                  format_bytes(alive[i].bytes).text, memory_class_name(alive[i].kind));
+    }
+}
+
+// Names the largest saved values, and what keeps each from being recomputed.
+static void note_saved(const Job *job, const Plan *plan) {
+    const Problem *problem = job->tasks->problem;
+    const Graph *g = problem->joint;
+    bool *noted = NEW(job->arena, bool, g->count);
+    for (int i = 0; i < LARGEST_NOTED; i++) {
+        NodeId largest = NO_NODE;
+        for (NodeId n = 0; n < g->count; n++)
+            if (plan->saved[n] && !noted[n] &&
+                problem->of[n].bytes > (largest == NO_NODE ? 0 : problem->of[largest].bytes))
+                largest = n;
+        if (largest == NO_NODE)
+            return;
+        noted[largest] = true;
+        NodeId maker = largest;
+        while (problem->of[maker].ban <= BAN_LAST_FOR_SPEED && node_is_item(&g->nodes[maker]))
+            maker = g->nodes[maker].inputs[0];
+        node_diag(g, largest, SEVERITY_NOTE, NULL, "%s (%s) is saved: %s", g->nodes[largest].name,
+                  format_bytes(problem->of[largest].bytes).text,
+                  problem->of[maker].ban > BAN_LAST_FOR_SPEED
+                      ? ban_reason(job->arena, problem, maker)
+                      : "recomputing it would take more that cannot be recomputed");
+    }
+}
+
+void job_report_miss(const Job *job, const Trial *least) {
+    const Timeline *t = &least->timeline;
+    Place place = {job->tasks->problem->joint->module->path};
+    if (t->saved_bytes > job->max_saved) {
+        diag(&job->ctx->diags, SEVERITY_ERROR, place, "limit-out-of-reach",
+             "cannot save as little as %s: the least that is safe is %s (%lld bytes)",
+             format_bytes(job->max_saved).text, format_bytes(t->saved_bytes).text,
+             (long long)t->saved_bytes);
+        note_saved(job, &least->plan);
+    } else {
+        int64_t total = sat_add(t->peak_bytes, job->reserved);
+        diag(&job->ctx->diags, SEVERITY_ERROR, place, "limit-out-of-reach",
+             "cannot bring the peak down to %s: the least that was reached is %s (%lld bytes)%s",
+             format_bytes(job->max_peak + job->reserved).text, format_bytes(total).text,
+             (long long)total,
+             job->reserved ? arena_printf(job->arena, ", of which %s is reserved",
+                                          format_bytes(job->reserved).text)
+                           : "");
+    }
+    note_alive_at_peak(job, t);
+}

@@ -1,0 +1,24 @@
+// The trade-off of peak memory against recomputation. The search does not know the limit, and its
+// effort is counted in operations, not seconds: every limit on every machine sees the same points.
+#pragma once
+
+#include "passes/partition/limits/cuts.h"
+#include "passes/partition/limits/schedule.h"
+#include "passes/partition/plan.h"
+
+typedef struct Point {
+    Runs reruns;
+    TaskId peak_slot;
+    int64_t peak_bytes, saved_bytes, cost, flops;
+    double seconds;
+} Point;
+
+typedef VEC(Point) Points;
+
+// Schedules whose peak is below `ceiling`, from the cheapest to the lowest. `cuts` give it starts.
+Points search_peaks(Arena *arena, const Tasks *tasks, const Cuts *cuts, int64_t ceiling);
+// Sorts them so, and drops each that a cheaper one matches or beats.
+void points_keep_best(Points *points);
+
+// The plan that makes these reruns, and saves what they and the backward need.
+Plan plan_of_reruns(Arena *arena, const Tasks *tasks, const Runs *reruns);

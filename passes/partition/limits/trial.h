@@ -1,0 +1,23 @@
+// A plan with its halves built and measured. The searches work on a model; a limit is checked here.
+#pragma once
+
+#include "passes/partition/limits/search.h"
+
+typedef struct Trial {
+    Arena *arena;
+    Plan plan;
+    Graph *forward, *backward;
+    Timeline timeline;
+    int64_t flops; // recomputed
+    double seconds;
+} Trial;
+
+Trial *trial_of_plan(Arena *parent, const Tasks *tasks, const Plan *plan);
+Trial *trial_of_reruns(Arena *parent, const Tasks *tasks, const Runs *reruns);
+Trial *trial_of_cut(Arena *parent, const Tasks *tasks, const Cut *cut);
+void trial_free(Trial *trial); // accepts NULL
+
+// By symbol, the largest value at which the halves meet both limits while the other symbols keep
+// theirs: a dict. A symbol that no limit bounds is left out.
+Value trial_largest_sizes(const Trial *trial, MemoryModel model, int64_t max_saved,
+                          int64_t max_peak);
