@@ -87,7 +87,7 @@ static void write_rows(Buf *out, const Value *frontier, const Series *s) {
         buf_puts(out, i ? "\n" : "  (default)\n");
     }
     if (shown < points->count)
-        buf_printf(out, "%u of %u points; --format=json has them all\n", shown, points->count);
+        buf_printf(out, "%u of %u points; --emit=json has them all\n", shown, points->count);
 }
 
 void frontier_write_table(Buf *out, const Value *frontier) {
@@ -162,8 +162,9 @@ static void write_axes(const Plot *p) {
     }
     buf_printf(p->out, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">memory</text>\n",
                (LEFT + WIDTH - RIGHT) / 2, HEIGHT - 10);
-    buf_printf(p->out, "<text x=\"%d\" y=\"24\" font-size=\"14\">Recomputed %s, against the "
-                       "forward's</text>\n",
+    buf_printf(p->out,
+               "<text x=\"%d\" y=\"24\" font-size=\"14\">Recomputed %s, against the "
+               "forward's</text>\n",
                LEFT, by_flops(p->frontier) ? "FLOPs" : "time");
 }
 
@@ -186,13 +187,15 @@ static void write_series(const Plot *p, const Series *s, int legend_x) {
         if (last_x - x < 5 && k + 1 < points->count)
             continue;
         last_x = x;
-        buf_printf(p->out, "<circle cx=\"%d\" cy=\"%d\" r=\"%d\"><title>%s%s %s: %s, %s</title></circle>\n",
+        buf_printf(p->out,
+                   "<circle cx=\"%d\" cy=\"%d\" r=\"%d\"><title>%s%s %s: %s, %s</title></circle>\n",
                    x, y, k ? 2 : 5, k ? "" : "default, ", s->label,
                    format_bytes(integer(point, s->key)).text,
                    format_flops(number(point, "recomputed_flops")).text,
                    format_seconds(number(point, "recomputed_seconds")).text);
     }
-    buf_printf(p->out, "<circle cx=\"%d\" cy=\"20\" r=\"4\"/><text x=\"%d\" y=\"24\">%s (%s)</text></g>\n",
+    buf_printf(p->out,
+               "<circle cx=\"%d\" cy=\"20\" r=\"4\"/><text x=\"%d\" y=\"24\">%s (%s)</text></g>\n",
                legend_x, legend_x + 9, s->label, s->option);
 }
 

@@ -124,7 +124,8 @@ static Points points_within_cut(const Job *job, const Cut *cut, int64_t ceiling)
     Buffer *buffers = NEW_COPY(job->arena, Buffer, tasks->buffers, tasks->n_buffers);
     bool *needed = NEW(job->arena, bool, tasks->n_buffers);
     for (TaskId t = 0; t < tasks->count; t++)
-        for (uint32_t i = 0; (recomputed[t] || t > tasks->boundary) && i < tasks->of[t].n_inputs; i++)
+        for (uint32_t i = 0; (recomputed[t] || t > tasks->boundary) && i < tasks->of[t].n_inputs;
+             i++)
             needed[task_inputs(tasks, &tasks->of[t])[i]] = true;
     for (BufferId b = 0; b < tasks->n_buffers; b++)
         buffers[b].savable &= !buffers[b].bytes || (needed[b] && !recomputed[buffers[b].maker]);

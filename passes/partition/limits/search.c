@@ -176,7 +176,8 @@ Points search_peaks(Arena *arena, const Tasks *tasks, const Cuts *cuts, int64_t 
                      schedule_new(scratch, tasks),
                      BASE_WORK + WORK_PER_TASK * (uint64_t)tasks->count};
     load_cut(&search, search.best, cuts_within(cuts, ceiling));
-    descend(&search, min_i64(ceiling - 1, tasks->total_bytes + profile_peak(&search.best->profile)));
+    descend(&search,
+            min_i64(ceiling - 1, tasks->total_bytes + profile_peak(&search.best->profile)));
     arena_free(scratch);
     points_keep_best(&search.points);
     return search.points;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "support/units.h"
 
 // As PyTorch's FlopCounterMode counts them: matrix products, convolutions and attention, with two
 // for a multiply-add. Everything else is 0.
@@ -50,3 +51,5 @@ const Declared *cost_declared(const CostModel *model, const Graph *g, NodeId id)
 int64_t cost_flops(const CostModel *model, const Graph *g, NodeId id);
 // The longer of its arithmetic and its traffic, or what was declared.
 double cost_seconds(const CostModel *model, const Graph *g, NodeId id);
+
+Figure format_seconds(double seconds); // "0 s", "41.0 us", "1.2 ms"

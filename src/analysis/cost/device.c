@@ -3,8 +3,8 @@
 
 #include "ir/effects.h"
 #include "ir/kernel.h"
-#include "support/units.h"
 
+#include <math.h>
 #include <stdio.h>
 
 // Rates that large kernels sustain: about two thirds of a data sheet's dense arithmetic, and four
@@ -25,7 +25,7 @@ typedef struct Unit {
 
 // A suffix comes before those that it ends with.
 static const Unit units[] = {
-    {"PFLOP", 1e15}, {"TFLOP", 1e12},    {"GFLOP", 1e9},     {"MFLOP", 1e6},     {"KFLOP", 1e3},
+    {"PFLOP", 1e15}, {"TFLOP", 1e12},    {"GFLOP", 1e9},     {"MFLOP", 1e6},     {"kFLOP", 1e3},
     {"FLOP", 1},     {"ns", 1e-9, true}, {"us", 1e-6, true}, {"ms", 1e-3, true}, {"s", 1, true},
 };
 
@@ -135,4 +135,18 @@ double cost_seconds(const CostModel *model, const Graph *g, NodeId id) {
     double computing = (double)cost_flops(model, g, id) / rate;
     double moving = (double)node_traffic(g, id) / device->bandwidth;
     return computing > moving ? computing : moving;
+}
+
+Figure format_seconds(double seconds) {
+    static const char *const names[] = {"s", "ms", "us", "ns"};
+    Figure figure = {"0 s"};
+    if (!(seconds > 0))
+        return figure;
+    size_t unit = 0;
+    for (; seconds < 1 && unit + 1 < COUNT_OF(names); unit++)
+        seconds *= 1000;
+    long long tenths = llround(fmin(seconds, 1e15) * 10);
+    snprintf(figure.text, sizeof figure.text, "%lld.%lld %s", tenths / 10, tenths % 10,
+             names[unit]);
+    return figure;
 }

@@ -1,1 +1,2 @@
-test_sources += files()
+test_sources += files('flow.c')
+test_deps += dependency('igraph', include_type: 'system')

@@ -1,0 +1,82 @@
+// graphopt frontier: memory against recomputation, as a table, JSON or a plot.
+#include "passes/partition/limits/frontier.h"
+
+#include "tools/graphopt/command.h"
+#include "write/json.h"
+
+typedef enum Format { FORMAT_TABLE, FORMAT_JSON, FORMAT_SVG, FORMATS } Format;
+
+static const char *const format_names[FORMATS] = {"table", "json", "svg"};
+static const char *const file_names[FORMATS] = {"frontier.txt", "frontier.json", "frontier.svg"};
+
+static Status read_formats(const Cli *cli, bool wanted[FORMATS]) {
+    Context *ctx = cli->ctx;
+    const char *list = option_text(&ctx->options, "emit", cli->output ? "table,json,svg" : "table");
+    if (!cli->output && strchr(list, ','))
+        return diag_bad_input(&ctx->diags, NOWHERE, "bad-usage",
+                              "--emit=%s makes several files: give -o DIR", list);
+    for (const char *word = list;; word++) {
+        size_t length = strcspn(word, ",");
+        const char *name = arena_strndup(ctx->arena, word, length);
+        Format format = 0;
+        while (format < FORMATS && !text_is(name, format_names[format]))
+            format++;
+        if (format == FORMATS)
+            return diag_bad_input(&ctx->diags, NOWHERE, "bad-usage",
+                                  "frontier cannot emit \"%s\"; it has table, json and svg", name);
+        wanted[format] = true;
+        word += length;
+        if (!*word)
+            return STATUS_OK;
+    }
+}
+
+static void add_partition(Pipeline *pipeline) {
+    for (uint32_t i = 0; i < pipeline->steps.count; i++)
+        if (pipeline->steps.items[i].pass == &pass_partition)
+            return;
+    Arena *arena = pipeline->ctx->arena;
+    VEC_PUSH(arena, pipeline->steps, (PipelineStep){&pass_partition, {.arena = arena}});
+}
+
+static Status run(Cli *cli) {
+    Context *ctx = cli->ctx;
+    bool wanted[FORMATS] = {0};
+    Module *module;
+    Status status = read_formats(cli, wanted);
+    if (status == STATUS_OK)
+        status = option_set(&ctx->options, &ctx->diags, pipeline_find_option("frontier"), NULL);
+    if (status == STATUS_OK)
+        status = cli_load(cli, cli->operands.items[0], &module);
+    if (status != STATUS_OK)
+        return status;
+    add_partition(cli->pipeline);
+    status = pipeline_run(cli->pipeline, module);
+    if (status != STATUS_OK)
+        return status;
+    const Value *frontier = dict_get(&module->figures, "frontier");
+    if (!frontier)
+        return diag_bad_input(&ctx->diags, NOWHERE, "bad-usage",
+                              "the passes ran with frontier=false, so there is none to show");
+    for (Format format = 0; format < FORMATS; format++) {
+        if (!wanted[format])
+            continue;
+        Buf *out = cli->output ? files_add(&cli->files, file_names[format]) : &cli->out;
+        if (format == FORMAT_TABLE)
+            frontier_write_table(out, frontier);
+        else if (format == FORMAT_SVG)
+            frontier_write_svg(out, frontier);
+        else
+            json_write_plain(out, ctx, frontier, true);
+    }
+    return STATUS_OK;
+}
+
+const Command command_frontier = {
+    .name = "frontier",
+    .usage = "[--emit=table|json|svg] [-o DIR] INPUT",
+    .summary = "show memory against recomputation, at every worthwhile point",
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = run,
+};
