@@ -1,7 +1,7 @@
 // The frontier as a table and as a plot.
 #include "passes/partition/limits/frontier.h"
 
-#include "support/units.h"
+#include "analysis/cost/cost.h"
 
 #include <math.h>
 

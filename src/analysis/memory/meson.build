@@ -1,1 +1,1 @@
-library_sources += files('inductor.c', 'peak.c', 'timeline.c')
+library_sources += files('fusion.c', 'inductor.c', 'peak.c', 'timeline.c')
