@@ -1,1 +1,9 @@
-library_sources += files()
+library_sources += files(
+  'buffers.c',
+  'fit.c',
+  'hazards.c',
+  'hoist.c',
+  'refusal.c',
+  'reinplace.c',
+  'worth.c',
+)

@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('build.c', 'lower.c', 'moved.c', 'needs.c', 'sites.c', 'wrappers.c')

@@ -1,0 +1,134 @@
+// Decides which storages may share memory. `reinplace` and `remove-clones` both ask one question:
+// may the result of this node live where that operand does, writing these parts of it?
+//
+// A buffer is a storage and the storages that have moved in with it. The caller walks the graph in
+// the order it will run, asks buffers_fit, and calls buffers_done on each node. After every step
+// the graph is right with the moves so far and no others, so a later refusal undoes nothing.
+#pragma once
+
+#include "analysis/lower/needs.h"
+#include "analysis/sides/sides.h"
+
+#define NO_ACCESS UINT32_MAX
+
+// One question looks at this many later reads at most, which keeps the passes linear.
+enum { ACCESS_BUDGET = 512 };
+
+typedef struct Access {
+    NodeId by;     // the node that reads or writes
+    NodeId until;  // the same, but for a collective: its wait
+    NodeId tensor; // what it accesses
+    uint32_t slot; // NO_SLOT for the caller, who sees an input once the graph has run
+    uint32_t next;
+    bool whole; // it reaches all of the tensor's storage
+} Access;
+
+typedef struct Chain {
+    uint32_t first, last;
+} Chain;
+
+// By storage. In one that is its own home, all but `members` speak of the whole buffer.
+typedef struct Buffer {
+    StorageId home;
+    NodeId members;      // its first tensor; see next_member
+    Chain reads, writes; // those still to come; `writes` are the graph's mutating ops
+    NodeId last_access;
+    NodeId returned; // an output that lies in it, or NO_NODE
+    bool opaque;     // some node does to it what we cannot follow
+    bool drifted;    // it inherits its offset from a storage that has moved
+    bool donated;    // all of its inputs are
+    bool given_up;   // a donated input that has been overwritten
+} Buffer;
+
+typedef struct Buffers {
+    Arena *arena;
+    Context *ctx;
+    const Graph *g;
+    StorageMap map;
+    const Sides *sides; // of a joint; else NULL
+    Sites sites;
+    const Needs *needs;
+    Buffer *of;
+    VEC(Access) accesses;
+    Layout *place;   // by node: where it lies in its buffer
+    Layout **target; // by scatter: the part that it replaces, before any move; filled on demand
+    NodeId *next_member;
+    bool *done;
+} Buffers;
+
+Buffers buffers_begin(Arena *arena, const Graph *g);
+// Call once for each node, after deciding about it.
+void buffers_done(Buffers *b, NodeId id);
+
+static inline Buffer *buffer_of(const Buffers *b, NodeId tensor) {
+    return &b->of[b->of[b->map.of[tensor]].home];
+}
+
+// Where the part that a scatter replaces lies, if its base lies at `base`.
+Layout buffers_target(Buffers *b, NodeId scatter, const Layout *base);
+// Whether two tensors are the same elements of one buffer, in the same order.
+bool buffers_same_place(const Buffers *b, NodeId tensor, NodeId other, const Layout *other_place);
+Layout layout_shifted(Context *ctx, const Layout *layout, Dim by);
+
+// How the asking node's other operands bear on the question.
+typedef enum SlotUse {
+    SLOT_READ,     // it reads the operand while it writes
+    SLOT_IGNORED,  // it has a copy by then, or has read the operand first
+    SLOT_IN_PLACE, // it writes that operand too
+} SlotUse;
+
+typedef struct Tenant {
+    NodeId node;          // the write or copy
+    uint32_t slot;        // of the operand to move in with, the host
+    NodeId result;        // NO_NODE if nothing takes it
+    const Layout *writes; // what the node would write, as places in the host's buffer
+    uint32_t n_writes;
+    const uint8_t *slots; // a SlotUse by slot; NULL if all are ignored
+    bool elementwise;     // it may read the very tensor that it writes
+    bool may_restride;    // the result may take other strides than it has
+    bool may_use_donated;
+} Tenant;
+
+typedef enum RefusalKind {
+    FITS,
+    REFUSE_UNKNOWN,      // layout or type
+    REFUSE_OPAQUE,       // other: the tensor
+    REFUSE_SELF_OVERLAP, // other: the host
+    REFUSE_LAYOUT,       // other: the host
+    REFUSE_STRIDES,      // other: the node that needs them
+    REFUSE_ADDRESS,
+    REFUSE_ALIGNMENT,
+    REFUSE_RETURNED_INPUT, // other: the input
+    REFUSE_RETURNED_TWICE, // other: the output that is there
+    REFUSE_RETURNED_PART,  // other: the buffer's owner
+    REFUSE_LATER_WRITE,    // other: the write
+    REFUSE_READER,         // other: the reader
+    REFUSE_OWN_OPERAND,    // other: the operand
+    REFUSE_CALLER,         // other: the input
+    REFUSE_DONATED,
+    REFUSE_OUTPUT, // other: the output
+    REFUSE_BUSY,
+} RefusalKind;
+
+typedef struct Refusal {
+    RefusalKind kind;
+    NodeId other;
+    NodeId subject; // the tensor that a reader reads
+    U32Vec readers; // for REFUSE_READER: all of them. Nothing else is in the way
+} Refusal;
+
+// If it fits, the result's tensors get their new places, and the caller must then call one of the
+// two below before asking about that result or buffer on behalf of another node.
+Refusal buffers_fit(Buffers *b, const Tenant *t);
+void buffers_move_in(Buffers *b, const Tenant *t);
+void buffers_withdraw(Buffers *b, const Tenant *t);
+
+// The later accesses that stand in the tenant's way.
+Refusal hazards_find(Buffers *b, const Tenant *t);
+// Whether a mutating op that has not run yet may write the tensor's buffer before node `before`.
+bool hazards_write_before(Buffers *b, NodeId tensor, NodeId before);
+
+// Leaves the remark that a copy of `bytes` stays at node `id`.
+void refusal_remark(const Graph *g, NodeId id, int64_t bytes, const Refusal *refusal);
+// Whether a graph's copies are being decided for Inductor to compile.
+bool for_inductor(const Graph *g);

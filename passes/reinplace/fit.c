@@ -1,0 +1,171 @@
+// Whether a result can lie where its host does: a ladder of refusals, from types to later accesses.
+#include "analysis/lower/moved.h"
+#include "passes/reinplace/buffers.h"
+#include "support/limits.h"
+
+static Refusal refuse(RefusalKind kind, NodeId other) {
+    return (Refusal){.kind = kind, .other = other};
+}
+
+static NodeId host_of(const Buffers *b, const Tenant *t) {
+    return b->g->nodes[t->node].inputs[t->slot];
+}
+
+// A tensor that the graph has just allocated has no two elements at one address, strides or not.
+static bool is_fresh_owner(const Buffers *b, NodeId tensor) {
+    const Storage *storage = &b->map.storages[b->map.of[tensor]];
+    return storage->kind == STORAGE_FRESH && storage->owner == tensor;
+}
+
+static Refusal check_host(const Buffers *b, const Tenant *t, NodeId host) {
+    const Type *type = b->g->nodes[host].type;
+    if (b->map.of[host] == NO_STORAGE || !type_is_tensor(type) || type->special)
+        return refuse(REFUSE_UNKNOWN, host);
+    if (b->of[b->map.of[host]].opaque)
+        return refuse(REFUSE_OPAQUE, host);
+    bool is_write = b->sites.of[t->node] && t->slots;
+    if (!layout_known(&b->place[host]))
+        return refuse(is_write && is_fresh_owner(b, host) ? FITS : REFUSE_UNKNOWN, host);
+    if (is_write && !layout_is_injective(b->ctx, &b->place[host]))
+        return refuse(REFUSE_SELF_OVERLAP, host);
+    return refuse(FITS, NO_NODE);
+}
+
+static Refusal check_result(const Buffers *b, const Tenant *t, NodeId host) {
+    const Type *type = b->g->nodes[t->result].type, *host_type = b->g->nodes[host].type;
+    StorageId own = b->map.of[t->result];
+    if (own == NO_STORAGE || !type_is_tensor(type) || type->special ||
+        b->map.storages[own].kind != STORAGE_FRESH || b->map.storages[own].owner != t->result)
+        return refuse(REFUSE_UNKNOWN, t->result);
+    if (b->of[own].opaque)
+        return refuse(REFUSE_OPAQUE, t->result);
+    if (type->dtype != host_type->dtype || type->device != host_type->device ||
+        !type_same_sizes(type, host_type))
+        return refuse(REFUSE_LAYOUT, host);
+    if (layout_known(&b->place[host]) != layout_known(&b->place[t->result]))
+        return refuse(REFUSE_UNKNOWN, t->result);
+    return refuse(FITS, NO_NODE);
+}
+
+// From rank 4, even a dimension of size 1 takes part in telling channels-last from contiguous.
+static bool same_strides(const Layout *a, const Layout *b) {
+    for (uint32_t i = 0; i < a->rank; i++)
+        if (!dim_same(a->strides[i], b->strides[i]) && (a->sizes[i] != 1 || a->rank >= 4))
+            return false;
+    return true;
+}
+
+static bool same_order(Context *ctx, const Layout *a, const Layout *b) {
+    for (uint32_t i = 0; i < a->rank; i++)
+        for (uint32_t j = 0; j < i; j++) {
+            if (a->sizes[i] == 1 || a->sizes[j] == 1)
+                continue;
+            const Dim *x = a->strides, *y = b->strides;
+            if (!(dim_le(ctx, x[i], x[j]) && dim_le(ctx, y[i], y[j])) &&
+                !(dim_le(ctx, x[j], x[i]) && dim_le(ctx, y[j], y[i])))
+                return false;
+        }
+    return true;
+}
+
+// Works out each view of the result again, over its new strides.
+static Refusal restride(Buffers *b, const Tenant *t, NodeId host) {
+    StorageId own = b->map.of[t->result];
+    const Needs *needs = &b->needs[own];
+    if (!t->may_restride)
+        return refuse(REFUSE_LAYOUT, host);
+    if (needs->by[NEED_STRIDES] != NO_NODE)
+        return refuse(REFUSE_STRIDES, needs->by[NEED_STRIDES]);
+    if (needs->by[NEED_ORDER] != NO_NODE &&
+        !same_order(b->ctx, &b->place[t->result], &b->place[host]))
+        return refuse(REFUSE_STRIDES, needs->by[NEED_ORDER]);
+    for (NodeId id = b->of[own].members; id != NO_NODE; id = b->next_member[id]) {
+        const Node *node = &b->g->nodes[id];
+        NodeId viewed = node_viewed(b->g, id);
+        if (node->op->code == OP_SPLIT || node->op->code == OP_UNBIND)
+            b->place[id] = b->place[viewed];
+        else if (viewed != NO_NODE)
+            b->place[id] = layout_of_view(b->arena, b->g, id, &b->place[viewed]);
+        else
+            b->place[id] = b->sites.cloned[id] || id == t->result ? b->place[host] : UNKNOWN_LAYOUT;
+        if (!layout_known(&b->place[id]))
+            return refuse(REFUSE_STRIDES, id);
+    }
+    return refuse(FITS, NO_NODE);
+}
+
+static bool keeps_alignment(Context *ctx, Dim shift, uint32_t width) {
+    enum { ALIGNMENT = 16 };
+    return dim_mod(ctx, dim_mul(ctx, shift, width), ALIGNMENT) == 0;
+}
+
+// Custom ops on the CPU take any address. Compiled kernels are specialized on it.
+static bool minds_alignment(const Buffers *b, NodeId user, NodeId tensor) {
+    OpCode code = b->g->nodes[user].op->code;
+    return code == OP_TRITON_FUNCTIONAL || code == OP_TRITON_MUTATION ||
+           !text_is(b->g->nodes[tensor].type->device, "cpu");
+}
+
+static Refusal place_result(Buffers *b, const Tenant *t, NodeId host) {
+    StorageId own = b->map.of[t->result];
+    const Needs *needs = &b->needs[own];
+    const Layout *from = &b->map.layout[t->result], *to = &b->place[host];
+    if (!layout_known(to))
+        return refuse(needs->by[NEED_ADDRESS] == NO_NODE ? FITS : REFUSE_UNKNOWN, host);
+    if (!same_strides(from, to))
+        return restride(b, t, host);
+    Dim shift = dim_sub(b->ctx, to->offset, from->offset);
+    // A clone that keeps its operand's offset follows the operand wherever that has gone.
+    const Site *site = b->sites.of[t->node];
+    bool follows = site && site_keeps_storage(site) && site->writes.items[0].slot <= t->slot &&
+                   node_copy_source(&b->g->nodes[t->node]) != host;
+    bool drifted = !follows && buffer_of(b, host)->drifted;
+    if (needs->by[NEED_ADDRESS] != NO_NODE && (shift != 0 || drifted))
+        return refuse(REFUSE_ADDRESS, needs->by[NEED_ADDRESS]);
+    NodeId kernel = needs->by[NEED_ALIGNMENT];
+    if (kernel != NO_NODE && !follows && minds_alignment(b, kernel, host) &&
+        (drifted || !keeps_alignment(b->ctx, shift, to->width)))
+        return refuse(REFUSE_ALIGNMENT, kernel);
+    for (NodeId id = b->of[own].members; shift != 0 && id != NO_NODE; id = b->next_member[id])
+        b->place[id] = layout_shifted(b->ctx, &b->map.layout[id], shift);
+    return refuse(FITS, NO_NODE);
+}
+
+// Outputs keep their aliasing, and do not hold on to more memory than they did.
+static Refusal check_returned(const Buffers *b, const Tenant *t, NodeId host) {
+    if (b->of[b->map.of[t->result]].returned == NO_NODE)
+        return refuse(FITS, NO_NODE);
+    const Buffer *home = buffer_of(b, host);
+    const Storage *storage = &b->map.storages[home->home];
+    bool ours = home->donated && (home->given_up || (t->may_use_donated && t->n_writes));
+    if (storage->kind != STORAGE_FRESH && !ours)
+        return refuse(REFUSE_RETURNED_INPUT, storage->owner);
+    if (home->returned != NO_NODE)
+        return refuse(REFUSE_RETURNED_TWICE, home->returned);
+    const Site *site = b->sites.of[t->node];
+    bool copies_all = site && site_keeps_storage(site) && t->slots && home->home == b->map.of[host];
+    if (!copies_all &&
+        storage_bytes(&b->map, home->home) > storage_bytes(&b->map, b->map.of[t->result]))
+        return refuse(REFUSE_RETURNED_PART, storage->owner);
+    return refuse(FITS, NO_NODE);
+}
+
+Refusal buffers_fit(Buffers *b, const Tenant *t) {
+    NodeId host = host_of(b, t);
+    Refusal refusal = check_host(b, t, host);
+    if (refusal.kind == FITS && t->result != NO_NODE)
+        refusal = check_result(b, t, host);
+    if (refusal.kind != FITS)
+        return refusal;
+    if (t->result != NO_NODE) {
+        refusal = place_result(b, t, host);
+        if (refusal.kind == FITS)
+            refusal = check_returned(b, t, host);
+        b->of[b->map.of[t->result]].home = buffer_of(b, host)->home;
+    }
+    if (refusal.kind == FITS)
+        refusal = hazards_find(b, t);
+    if (refusal.kind != FITS)
+        buffers_withdraw(b, t);
+    return refusal;
+}

@@ -1,0 +1,15 @@
+// Moving readers ahead of a write, so that the write need not copy for their sake.
+#pragma once
+
+#include "passes/reinplace/buffers.h"
+
+typedef struct Hoister {
+    Buffers *b;
+    uint32_t *visit; // by node: the last plan that took it in
+    uint32_t plans;
+    NodeId barrier; // the first op from the latest write on that nothing may cross
+} Hoister;
+
+// The nodes to run before `write` so that all of `readers` have, in order. Empty if they cannot
+// move, or if their results would take much more memory than the `bytes` that are not copied.
+U32Vec hoist_plan(Hoister *h, NodeId write, const U32Vec *readers, int64_t bytes);

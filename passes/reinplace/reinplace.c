@@ -1,0 +1,442 @@
+// reinplace: lets a write use its operand's memory instead of a copy of it.
+//
+//     new = index_put(cache, [i], v)            index_put_(cache, [i], v)
+//     copy_(cache, new)                   ->
+//
+// The graph keeps its value semantics: the pass only marks operands, and graph_lower turns the
+// marks into mutating ops. To free an operand it may run that operand's other readers first, and it
+// drops a clone that exists only to be written.
+//
+// It leaves alone any op that would copy nothing anyway (an `add` whose result is not written
+// back), and the order and the clones of a joint graph, which are the partitioner's business.
+#include "analysis/lower/build.h"
+#include "passes/pass.h"
+#include "passes/reinplace/hoist.h"
+#include "passes/reinplace/worth.h"
+
+typedef enum Overwrite { OVERWRITE_NEVER, OVERWRITE_PROGRAM, OVERWRITE_ALWAYS } Overwrite;
+
+typedef struct Planner {
+    Arena *arena;
+    const Graph *g;
+    Buffers b;
+    Worth worth;
+    Hoister hoister;
+    Overwrite overwrite;
+    Map joint_names;   // filled on demand
+    bool *feeds_write; // by storage: something would copy it to write it, or does write it
+    U32Vec order;
+    uint8_t **marks; // by node, then by slot
+    bool *dropped;   // by node
+    bool changed;
+} Planner;
+
+static void run_node(Planner *p, NodeId id, bool may_hoist);
+
+static int64_t bytes_of(const Planner *p, NodeId id) {
+    return type_bytes_hint(p->g->ctx, p->g->nodes[id].type);
+}
+
+static NodeId host_of(const Planner *p, const Tenant *t) {
+    return p->g->nodes[t->node].inputs[t->slot];
+}
+
+// The partitioner may have saved a copy or a constant that the program made anew in each backward.
+static bool was_made_by_backward(Planner *p, NodeId input) {
+    const Graph *joint = p->g->module->main;
+    if (!joint || joint == p->g || joint->kind != GRAPH_JOINT)
+        return false;
+    if (!p->joint_names.count)
+        p->joint_names = graph_names(p->arena, joint);
+    NodeId id = map_get(&p->joint_names, MAP_KEY(p->g->nodes[input].name));
+    if (id == NO_NODE)
+        return true;
+    const Node *node = &joint->nodes[id];
+    if (node->tag != TAG_NONE)
+        return node->tag == TAG_BACKWARD || node->tag == TAG_MUST_BE_BACKWARD;
+    return node->op->code == OP_CLONE || op_has(node->op, OP_FACTORY);
+}
+
+static bool may_use_donated(Planner *p, NodeId id, NodeId host) {
+    if (p->b.map.of[host] == NO_STORAGE || !buffer_of(&p->b, host)->donated)
+        return false;
+    if (p->g->kind != GRAPH_BACKWARD || p->overwrite != OVERWRITE_PROGRAM)
+        return p->g->kind != GRAPH_BACKWARD || p->overwrite == OVERWRITE_ALWAYS;
+    const Site *site = p->b.sites.of[id];
+    bool program_wrote = site && (site->kind == SITE_KERNEL || site->kind == SITE_CUSTOM ||
+                                  (p->g->nodes[id].flags & NODE_WAS_IN_PLACE));
+    StorageId home = buffer_of(&p->b, host)->home;
+    return program_wrote && home == p->b.map.of[host] &&
+           !was_made_by_backward(p, p->b.map.storages[home].owner);
+}
+
+// The views of one base that auto_functionalized_v2 passes. False if they are too many to list.
+static bool describe_v2_writes(Planner *p, Tenant *t) {
+    enum { MOST_KEYWORDS = 96 };
+    const Node *node = &p->g->nodes[t->node];
+    const Value *kwargs = &node->call->kwargs, *bases = dict_get(kwargs, "_all_bases");
+    if (kwargs->count > MOST_KEYWORDS)
+        return false;
+    Layout *views = NEW_RAW(p->arena, Layout, kwargs->count);
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < kwargs->count; i++) {
+        Str key = value_text(&kwargs->items[2 * i]);
+        int64_t index = value_int(&kwargs->items[2 * i + 1], -1);
+        const Value *base = index >= 0 && index < INT32_MAX ? value_at(bases, index) : NULL;
+        if (!text_ends(key, "_base_index") || !base || base->kind != VALUE_OPERAND ||
+            base->slot != t->slot)
+            continue;
+        char *prefix = arena_strndup(p->arena, key, str_length(key) - strlen("_base_index"));
+        views[count++] = layout_of_v2_argument(p->arena, p->g, t->node, prefix, t->writes);
+    }
+    if (count) {
+        t->writes = views;
+        t->n_writes = count;
+    }
+    return count != 0;
+}
+
+static Tenant describe_write(Planner *p, NodeId id, uint32_t index, const uint8_t *slots) {
+    const Node *node = &p->g->nodes[id];
+    const Site *site = p->b.sites.of[id];
+    uint32_t slot = site->writes.items[index].slot;
+    NodeId host = node->inputs[slot], source = node_copy_source(node);
+    Tenant t = {.node = id,
+                .slot = slot,
+                .result = site->results[index],
+                .writes = &p->b.place[host],
+                .n_writes = 1,
+                .slots = slots,
+                .elementwise = site->results[index] == id && op_has(node->op, OP_POINTWISE),
+                .may_restride = site->kind == SITE_TWIN,
+                .may_use_donated = may_use_donated(p, id, host)};
+    if (site->kind == SITE_SCATTER) {
+        Layout target = buffers_target(&p->b, id, t.writes);
+        t.writes = NEW_COPY(p->arena, Layout, &target, 1);
+    } else if (node->op->code == OP_AUTO_FUNCTIONALIZED_V2 && layout_known(t.writes)) {
+        describe_v2_writes(p, &t);
+    }
+    if (source != NO_NODE && buffers_same_place(&p->b, source, host, t.writes))
+        t.n_writes = 0;
+    return t;
+}
+
+// Running another write of the same tensor first would only hand the copy on to that one.
+static bool has_rival(const Planner *p, const Tenant *t, const U32Vec *readers) {
+    for (uint32_t i = 0; i < readers->count; i++) {
+        const Node *node = &p->g->nodes[readers->items[i]];
+        const Site *site = p->b.sites.of[readers->items[i]];
+        for (uint32_t k = 0; site && site_copies(node, site) && k < site->writes.count; k++) {
+            NodeId other = node->inputs[site->writes.items[k].slot];
+            if (p->b.map.of[other] != NO_STORAGE &&
+                buffer_of(&p->b, other) == buffer_of(&p->b, host_of(p, t)))
+                return true;
+        }
+    }
+    return false;
+}
+
+// buffers_fit, after moving the readers that are in the way ahead if that can be done.
+static Refusal fit(Planner *p, const Tenant *t, bool may_hoist) {
+    Refusal refusal = buffers_fit(&p->b, t);
+    if (refusal.kind != REFUSE_READER || !may_hoist || has_rival(p, t, &refusal.readers))
+        return refusal;
+    U32Vec plan = hoist_plan(&p->hoister, t->node, &refusal.readers, bytes_of(p, host_of(p, t)));
+    if (!plan.count || !rewrite_allowed(p->g, t->node, "move readers ahead of"))
+        return refusal;
+    const char *reason =
+        arena_printf(p->g->ctx->arena, "it now runs before %s, which overwrites %s",
+                     p->g->nodes[t->node].name, p->g->nodes[host_of(p, t)].name);
+    for (uint32_t i = 0; i < plan.count; i++) {
+        remark(p->g, plan.items[i], VERDICT_MOVED, 0, t->node, reason);
+        run_node(p, plan.items[i], false);
+    }
+    p->changed = true;
+    return buffers_fit(&p->b, t);
+}
+
+static void set_mark(Planner *p, const Tenant *t, Mark mark) {
+    if (!p->marks[t->node])
+        p->marks[t->node] = NEW(p->arena, uint8_t, p->g->nodes[t->node].n_inputs);
+    p->marks[t->node][t->slot] = mark;
+    p->changed = true;
+}
+
+static void take(Planner *p, const Tenant *t) {
+    const Node *node = &p->g->nodes[t->node];
+    const Site *site = p->b.sites.of[t->node];
+    NodeId host = host_of(p, t), source = node_copy_source(node);
+    int64_t bytes = site_copies(node, site) ? bytes_of(p, host) : 0;
+    const char *format = bytes ? "it writes %s itself, not a copy"
+                               : "its result goes back into %s, so it is computed there";
+    if (!t->n_writes)
+        format = "its source already lies in that part of %s";
+    else if (source != NO_NODE)
+        bytes = site->kind == SITE_COPY || bytes_of(p, source) > bytes
+                    ? 0
+                    : bytes - bytes_of(p, source);
+    buffers_move_in(&p->b, t);
+    set_mark(p, t, MARK_IN_PLACE);
+    remark(p->g, t->node, VERDICT_IN_PLACE, bytes, host,
+           arena_printf(p->g->ctx->arena, format, p->g->nodes[host].name));
+}
+
+// Whether the host is memory that nothing has written, of which a new allocation is as good a copy.
+static bool is_blank(const Planner *p, const Tenant *t) {
+    const Buffers *b = &p->b;
+    NodeId host = host_of(p, t);
+    if (b->map.of[host] == NO_STORAGE)
+        return false;
+    const Storage *storage = &b->map.storages[b->map.of[host]];
+    if (storage->kind != STORAGE_FRESH || storage->first_write != NO_NODE || storage->uncertain ||
+        !op_has(p->g->nodes[storage->owner].op, OP_UNINITIALIZED))
+        return false;
+    const Layout *layout = &b->map.layout[host];
+    bool has_address = t->result != NO_NODE && b->map.of[t->result] != NO_STORAGE &&
+                       b->needs[b->map.of[t->result]].by[NEED_ADDRESS] != NO_NODE;
+    return host == storage->owner ||
+           (layout_known(layout) && layout_is_dense(b->ctx, layout) && !has_address &&
+            p->g->nodes[t->node].op->code != OP_AUTO_FUNCTIONALIZED_V2 &&
+            p->g->nodes[t->node].op->code != OP_AS_STRIDED_SCATTER);
+}
+
+static void keep(Planner *p, const Tenant *t, const Refusal *refusal) {
+    const Site *site = p->b.sites.of[t->node];
+    NodeId host = host_of(p, t);
+    bool is_call = site->kind == SITE_KERNEL || site->kind == SITE_CUSTOM;
+    if (site->kind != SITE_COPY && (is_call || site->results[0] == t->node) &&
+        site_copies(&p->g->nodes[t->node], site) && is_blank(p, t) &&
+        rewrite_allowed(p->g, t->node, "allocate for")) {
+        set_mark(p, t, MARK_FRESH);
+        remark(p->g, t->node, VERDICT_IN_PLACE, bytes_of(p, host), host,
+               arena_printf(p->g->ctx->arena,
+                            "%s holds nothing yet, so a new allocation takes the place of its copy",
+                            p->g->nodes[host].name));
+        return;
+    }
+    // An op that does not copy leaves that to the write-back that follows it.
+    bool copies = site_copies(&p->g->nodes[t->node], site);
+    refusal_remark(p->g, t->node, copies ? bytes_of(p, host) : 0, refusal);
+}
+
+// A kernel or custom op clones first whatever it does not write in place, so each operand is a
+// decision of its own.
+static void decide_each(Planner *p, NodeId id, uint8_t *slots, bool may_hoist) {
+    const Site *site = p->b.sites.of[id];
+    for (uint32_t i = 0; i < site->writes.count; i++)
+        slots[site->writes.items[i].slot] = SLOT_IGNORED;
+    for (uint32_t i = 0; i < site->writes.count; i++) {
+        Tenant t = describe_write(p, id, i, slots);
+        // Another user of blank memory is better served by an allocation than by a new order.
+        Refusal refusal = fit(p, &t, may_hoist && !is_blank(p, &t));
+        if (refusal.kind != FITS) {
+            keep(p, &t, &refusal);
+        } else if (worth_taking(&p->worth, id, i) && rewrite_allowed(p->g, id, "reinplace")) {
+            take(p, &t);
+            slots[t.slot] = SLOT_IN_PLACE;
+        } else {
+            buffers_withdraw(&p->b, &t);
+        }
+    }
+}
+
+// The twin of a foreach op writes all of its list.
+static void decide_together(Planner *p, NodeId id, uint8_t *slots) {
+    const Site *site = p->b.sites.of[id];
+    uint32_t count = site->writes.count, fitted = 0;
+    for (uint32_t i = 0; i < count; i++)
+        slots[site->writes.items[i].slot] = SLOT_IN_PLACE;
+    Tenant *tenants = NEW_RAW(p->arena, Tenant, count);
+    bool wanted = true;
+    while (wanted && fitted < count) {
+        tenants[fitted] = describe_write(p, id, fitted, slots);
+        Refusal refusal = buffers_fit(&p->b, &tenants[fitted]);
+        if (refusal.kind != FITS)
+            keep(p, &tenants[fitted], &refusal);
+        wanted = refusal.kind == FITS && worth_taking(&p->worth, id, fitted++);
+    }
+    wanted = wanted && rewrite_allowed(p->g, id, "reinplace");
+    for (uint32_t i = 0; i < fitted; i++)
+        if (wanted)
+            take(p, &tenants[i]);
+        else
+            buffers_withdraw(&p->b, &tenants[i]);
+}
+
+// A collective's twin needs a contiguous tensor, where the functional form makes itself one.
+static NodeId find_scattered_operand(const Planner *p, NodeId id, const Site *site) {
+    for (uint32_t i = 0; i < site->writes.count; i++) {
+        NodeId host = p->g->nodes[id].inputs[site->writes.items[i].slot];
+        if (!layout_known(&p->b.place[host]) || !layout_is_contiguous(p->g->ctx, &p->b.place[host]))
+            return host;
+    }
+    return NO_NODE;
+}
+
+// Why no operand of the site can be written in place, whatever the rest of the graph does; or NULL.
+static const char *obstacle(const Planner *p, NodeId id, const Site *site) {
+    const Node *node = &p->g->nodes[id];
+    if (site->opaque)
+        return "its results are used as one tuple";
+    if (site->kind == SITE_CUSTOM && site->writes.assumed)
+        return "the graph does not say which arguments the op writes; see --schema";
+    if (site->kind == SITE_CUSTOM && !custom_can_be_unwrapped(p->g, id, site))
+        return "it wraps a higher-order op";
+    if (site->kind == SITE_TWIN && op_has(node_called_op(node), OP_COLLECTIVE) &&
+        find_scattered_operand(p, id, site) != NO_NODE)
+        return "an in-place collective needs contiguous tensors";
+    return NULL;
+}
+
+static void decide_site(Planner *p, NodeId id, bool may_hoist) {
+    const Node *node = &p->g->nodes[id];
+    const Site *site = p->b.sites.of[id];
+    const char *reason = NULL;
+    for (uint32_t i = 0; !reason && i < site->writes.count; i++)
+        if (!worth_trying(&p->worth, id, i))
+            reason = p->worth.for_inductor ? "Inductor does better with it as it is"
+                                           : "writing in place would copy as much";
+    reason = reason ? reason : obstacle(p, id, site);
+    if (reason) {
+        NodeId host = node->inputs[site->writes.items[0].slot];
+        if (site_copies(node, site))
+            remark(p->g, id, VERDICT_COPY_KEPT, bytes_of(p, host), host, reason);
+        return;
+    }
+    uint8_t *slots = NEW(p->arena, uint8_t, node->n_inputs);
+    if (site->kind == SITE_TWIN && site->writes.count > 1)
+        decide_together(p, id, slots);
+    else
+        decide_each(p, id, slots, may_hoist);
+}
+
+// A clone that is made to be written can go if its source may be overwritten instead.
+static void decide_clone(Planner *p, NodeId id) {
+    Buffers *b = &p->b;
+    NodeId source = p->g->nodes[id].inputs[0];
+    // The graph must also be right without the marks that have moved the source.
+    if (b->map.of[id] == NO_STORAGE || !p->feeds_write[b->map.of[id]] ||
+        b->place[source].offset != b->map.layout[source].offset ||
+        b->place[source].strides != b->map.layout[source].strides)
+        return;
+    Tenant t = {.node = id,
+                .result = id,
+                .writes = &b->place[source],
+                .n_writes = 1,
+                .may_use_donated =
+                    may_use_donated(p, id, source) && b->of[b->map.of[id]].returned == NO_NODE};
+    Refusal refusal = buffers_fit(b, &t);
+    if (refusal.kind != FITS) {
+        refusal_remark(p->g, id, bytes_of(p, id), &refusal);
+    } else if (layout_is_injective(b->ctx, &b->place[source]) &&
+               rewrite_allowed(p->g, id, "remove clone")) {
+        buffers_move_in(b, &t);
+        p->dropped[id] = p->changed = true;
+        remark(p->g, id, VERDICT_REMOVED, bytes_of(p, id), source,
+               arena_printf(b->ctx->arena, "nothing needs %s once the clone is written",
+                            p->g->nodes[source].name));
+    } else {
+        buffers_withdraw(b, &t);
+    }
+}
+
+static void explain_write_back(const Planner *p, NodeId id) {
+    const Node *node = &p->g->nodes[id];
+    NodeId into = node->inputs[0], source = node_copy_source(node);
+    if (source == NO_NODE)
+        return;
+    bool gone = p->changed && buffers_same_place(&p->b, source, into, &p->b.place[into]);
+    remark(p->g, id, gone ? VERDICT_REMOVED : VERDICT_COPY_KEPT, bytes_of(p, into), source,
+           arena_printf(p->g->ctx->arena,
+                        gone ? "%s already lies in %s" : "%s is not computed in the memory of %s",
+                        p->g->nodes[source].name, p->g->nodes[into].name));
+}
+
+static void run_node(Planner *p, NodeId id, bool may_hoist) {
+    OpCode code = p->g->nodes[id].op->code;
+    bool is_joint = p->g->kind == GRAPH_JOINT;
+    if (p->b.sites.of[id])
+        decide_site(p, id, may_hoist && !is_joint);
+    else if (code == OP_CLONE && !is_joint)
+        decide_clone(p, id);
+    else if (code == OP_COPY_)
+        explain_write_back(p, id);
+    buffers_done(&p->b, id);
+    VEC_PUSH(p->arena, p->order, id);
+}
+
+static bool *find_written_storages(const Buffers *b) {
+    bool *written = NEW(b->arena, bool, b->map.count);
+    for (StorageId s = 0; s < b->map.count; s++)
+        written[s] = b->map.storages[s].first_write != NO_NODE;
+    for (NodeId id = 0; id < b->g->count; id++) {
+        const Node *node = &b->g->nodes[id];
+        const Site *site = b->sites.of[id];
+        for (uint32_t i = 0; site && i < site->writes.count; i++) {
+            StorageId s = b->map.of[node->inputs[site->writes.items[i].slot]];
+            if (s != NO_STORAGE && !written[s])
+                written[s] = site_copies(node, site);
+        }
+    }
+    return written;
+}
+
+static const Graph *build(const Planner *p) {
+    Rewriter r = rewrite_begin(p->arena, p->g);
+    for (uint32_t i = 0; i < p->order.count; i++) {
+        NodeId id = p->order.items[i];
+        const Node *node = &p->g->nodes[id];
+        if (p->dropped[id]) {
+            r.map[id] = r.map[node->inputs[0]];
+            continue;
+        }
+        NodeId copy = rewrite_moved(p->arena, &r, id);
+        for (uint32_t slot = 0; p->marks[id] && slot < node->n_inputs; slot++)
+            if (p->marks[id][slot] != MARK_NONE)
+                graph_set_mark(r.to, copy, slot, (Mark)p->marks[id][slot]);
+    }
+    return r.to;
+}
+
+static Overwrite overwrite_option(const Context *ctx) {
+    const char *choice = option_text(&ctx->options, "overwrite-saved", "program");
+    return text_is(choice, "never")    ? OVERWRITE_NEVER
+           : text_is(choice, "always") ? OVERWRITE_ALWAYS
+                                       : OVERWRITE_PROGRAM;
+}
+
+static Status reinplace(const Graph *g, Arena *scratch, const Graph **result) {
+    *result = g;
+    if (!worth_a_look(g))
+        return STATUS_OK;
+    Planner p = {.arena = scratch,
+                 .g = g,
+                 .b = buffers_begin(scratch, g),
+                 .overwrite = overwrite_option(g->ctx),
+                 .marks = NEW(scratch, uint8_t *, g->count),
+                 .dropped = NEW(scratch, bool, g->count)};
+    p.worth = worth_begin(&p.b);
+    p.hoister = (Hoister){.b = &p.b};
+    p.feeds_write = find_written_storages(&p.b);
+    for (NodeId id = 0; id < g->count; id++)
+        if (!p.b.done[id])
+            run_node(&p, id, true);
+    if (p.changed)
+        *result = build(&p);
+    return STATUS_OK;
+}
+
+static const OptionSpec options[] = {
+    {"overwrite-saved", OPTION_CHOICE, "never|program|always",
+     "where a backward may overwrite saved tensors (default: where the program did)"},
+    {"for-inductor", OPTION_FLAG, NULL,
+     "remove only the copies that Inductor would not fuse away, with ops that it can compile"},
+    {0},
+};
+
+const Pass pass_reinplace = {
+    .name = "reinplace",
+    .summary = "write in place instead of into a copy",
+    .options = options,
+    .rewrite = reinplace,
+};

@@ -1,0 +1,22 @@
+// Where writing in place pays: only where a copy goes.
+#pragma once
+
+#include "passes/reinplace/buffers.h"
+
+typedef struct Worth {
+    Buffers *b;
+    bool for_inductor;
+    NodeId *goal;  // by storage: the scatter or copy that its contents end up in, or NO_NODE
+    uint8_t *fate; // by storage: what happens to it, for Inductor's sake
+} Worth;
+
+// Whether the op itself copies an operand before writing it, as index_put does and add does not.
+bool site_copies(const Node *node, const Site *site);
+// Whether the graph has anything for `reinplace` to decide. It does not analyse the graph.
+bool worth_a_look(const Graph *g);
+
+Worth worth_begin(Buffers *b);
+// Whether the site's `index`th write should be in place if it can be.
+bool worth_trying(const Worth *w, NodeId id, uint32_t index);
+// Once that write has been found to fit: whether its result then lies as its goal wants it.
+bool worth_taking(const Worth *w, NodeId id, uint32_t index);
