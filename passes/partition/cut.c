@@ -3,7 +3,6 @@
 #include "passes/partition/plan.h"
 
 #include "passes/partition/rules.h"
-#include "solve/flow/flow.h"
 #include "support/arith.h"
 
 enum {
@@ -67,41 +66,58 @@ static int64_t price_of(const Problem *p, const Usage *usage, const double *fact
     return (int64_t)(price < MOST_PRICE ? price : MOST_PRICE) * (usage->in_memory[id] ? 1 : 2);
 }
 
-bool *cut_for_speed(Arena *arena, const Problem *p, Ban ignored) {
-    const Graph *g = p->joint;
-    Arena *scratch = arena_new(arena);
-    const bool *reach = nodes_in_reach(scratch, p, ignored);
-    Usage usage = find_usage(scratch, p);
+// The network, and each node's two vertices. A node that cannot be saved has one for both, a banned
+// node's first is the source, and a required node's second is the sink.
+typedef struct Network {
+    FlowNetwork net;
+    const bool *reach;
+    uint32_t *in, *out;
+} Network;
+
+static void add_node(Network *w, const Problem *p, NodeId id, bool banned, int64_t price) {
+    const Choice *c = &p->of[id];
+    const Node *node = &p->joint->nodes[id];
+    bool required =
+        c->needed || c->demand != DEMAND_NONE || (c->ban == BAN_OPTION && price != FLOW_INFINITE);
+    uint32_t out = required ? SINK : flow_add_vertex(&w->net);
+    uint32_t in = banned ? SOURCE : price == FLOW_INFINITE ? out : flow_add_vertex(&w->net);
+    if (in != out)
+        flow_add_arc(&w->net, in, out, price);
+    for (uint32_t slot = 0; !banned && slot < node->n_inputs; slot++)
+        if (w->out[node->inputs[slot]] != SINK)
+            flow_add_arc(&w->net, w->out[node->inputs[slot]], in, FLOW_INFINITE);
+    w->in[id] = in;
+    w->out[id] = out;
+}
+
+static Network build_network(Arena *arena, const Problem *p, Ban ignored) {
+    uint32_t count = p->joint->count;
+    Network w = {.net = flow_network(arena, 2, SOURCE, SINK),
+                 .reach = nodes_in_reach(arena, p, ignored),
+                 .in = NEW_RAW(arena, uint32_t, count),
+                 .out = NEW_RAW(arena, uint32_t, count)};
+    Usage usage = find_usage(arena, p);
     double factors[FURTHEST + 1] = {1};
     for (int i = 1; i <= FURTHEST; i++)
         factors[i] = factors[i - 1] * STEP_FACTOR;
+    for (NodeId n = 0; n < count; n++)
+        if (w.reach[n])
+            add_node(&w, p, n, p->of[n].ban > ignored, price_of(p, &usage, factors, n));
+    return w;
+}
 
-    // A node that cannot be saved is one vertex, and a banned node's first vertex is the source.
-    FlowNetwork net = flow_network(scratch, 2, SOURCE, SINK);
-    uint32_t *in = NEW_RAW(scratch, uint32_t, g->count),
-             *out = NEW_RAW(scratch, uint32_t, g->count);
-    for (NodeId n = 0; n < g->count; n++) {
-        if (!reach[n])
-            continue;
-        const Choice *c = &p->of[n];
-        bool banned = c->ban > ignored;
-        int64_t price = price_of(p, &usage, factors, n);
-        bool required = c->needed || c->demand != DEMAND_NONE ||
-                        (c->ban == BAN_OPTION && price != FLOW_INFINITE);
-        out[n] = required ? SINK : flow_add_vertex(&net);
-        in[n] = banned ? SOURCE : price == FLOW_INFINITE ? out[n] : flow_add_vertex(&net);
-        if (in[n] != out[n])
-            flow_add_arc(&net, in[n], out[n], price);
-        for (uint32_t slot = 0; !banned && slot < g->nodes[n].n_inputs; slot++)
-            if (out[g->nodes[n].inputs[slot]] != SINK)
-                flow_add_arc(&net, out[g->nodes[n].inputs[slot]], in[n], FLOW_INFINITE);
-    }
+FlowNetwork speed_network(Arena *arena, const Problem *p, Ban ignored) {
+    return build_network(arena, p, ignored).net;
+}
 
-    FlowCut cut = flow_min_cut(scratch, &net); // finite: problem_build has seen to that
-    bool *saved = NEW(arena, bool, g->count);
-    for (NodeId n = 0; n < g->count; n++)
-        saved[n] = reach[n] && choice_can_save(&p->of[n]) &&
-                   (!cut.finite || (!cut.sink_side[in[n]] && cut.sink_side[out[n]]));
+bool *cut_for_speed(Arena *arena, const Problem *p, Ban ignored) {
+    Arena *scratch = arena_new(arena);
+    Network w = build_network(scratch, p, ignored);
+    FlowCut cut = flow_min_cut(scratch, &w.net); // finite: problem_build has seen to that
+    bool *saved = NEW(arena, bool, p->joint->count);
+    for (NodeId n = 0; n < p->joint->count; n++)
+        saved[n] = w.reach[n] && choice_can_save(&p->of[n]) &&
+                   (!cut.finite || (!cut.sink_side[w.in[n]] && cut.sink_side[w.out[n]]));
     arena_free(scratch);
     return saved;
 }

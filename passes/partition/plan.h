@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/partition/problem.h"
+#include "solve/flow/flow.h"
 
 typedef struct Plan {
     bool *saved;    // by node
@@ -15,6 +16,8 @@ typedef struct Plan {
 // The values that the default plan saves: the cheapest cut for step time that respects every ban
 // above `ignored`. Only nodes with choice_can_save are set.
 bool *cut_for_speed(Arena *arena, const Problem *problem, Ban ignored);
+// The network that it cuts.
+FlowNetwork speed_network(Arena *arena, const Problem *problem, Ban ignored);
 
 // Completes a choice of saved values, which must cut every path from a primal to the backward.
 // Values that the backward would not use are dropped, the scalars that bind symbols are added, a
