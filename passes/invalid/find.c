@@ -55,15 +55,26 @@ static bool may_write(const Op *op) {
     return !op_has(op, OP_KNOWN) || op_has(op, OP_MUTATES | OP_HIGHER_ORDER | OP_RESHAPES_IN_PLACE);
 }
 
+NodeId end_of_forward(const Graph *g) {
+    NodeId last = g->count - 1;
+    if (g->nodes[0].tag != TAG_FORWARD)
+        return last;
+    while (g->nodes[last].tag != TAG_FORWARD)
+        last--;
+    return last;
+}
+
 bool may_be_invalid(Arena *arena, const Graph *g) {
     bool *late = NEW(arena, bool, g->count);
     bool written = false; // by the backward: any later node may have read that
     uint32_t tangents = 0;
+    NodeId forward_end = end_of_forward(g);
     for (NodeId n = 0; n + 1 < g->count; n++) {
         const Node *node = &g->nodes[n];
         tangents += node->role == ROLE_TANGENT;
         late[n] = written || node->role == ROLE_TANGENT || node->role == ROLE_BACKWARD_SEED ||
-                  node->tag == TAG_BACKWARD || node->tag == TAG_MUST_BE_BACKWARD;
+                  node->tag == TAG_BACKWARD || node->tag == TAG_MUST_BE_BACKWARD ||
+                  (node->tag == TAG_NONE && n > forward_end && node->n_inputs);
         for (uint32_t slot = 0; !late[n] && slot < node->n_inputs; slot++)
             late[n] = late[node->inputs[slot]];
         if ((late[n] && node->tag == TAG_MUST_BE_FORWARD) || node->op->code == OP_WITH_EFFECTS ||

@@ -62,6 +62,10 @@ typedef struct Findings {
     AccessCache kernels;
 } Findings;
 
+// In a captured graph, the last node that is tagged is_forward; else the output. PyTorch tags all
+// of the forward, but nothing in a custom Function's backward: later untagged nodes are the
+// backward's.
+NodeId end_of_forward(const Graph *joint);
 // False only if find_invalid would find nothing. It is one walk, with no storage analysis.
 bool may_be_invalid(Arena *arena, const Graph *joint);
 Findings find_invalid(Arena *arena, const Graph *joint);

@@ -12,6 +12,7 @@ typedef struct Tracer {
     Past *pasts;
     Writes *writes; // by node: the functional writes of a wrapper, once they are needed
     bool tagged;    // the graph was captured, so its in-place ops are recorded
+    NodeId forward_end;
 } Tracer;
 
 static bool is_late(const Tracer *t, NodeId id) {
@@ -23,7 +24,9 @@ static bool runs_in_backward(const Tracer *t, NodeId id) {
     Tag tag = t->g->nodes[id].tag;
     if (tag == TAG_FORWARD || tag == TAG_MUST_BE_FORWARD)
         return false;
-    return tag == TAG_BACKWARD || (is_late(t, id) && t->f->trails[id].end < t->g->n_inputs);
+    if (tag == TAG_BACKWARD || (tag == TAG_NONE && id > t->forward_end))
+        return true;
+    return is_late(t, id) && t->f->trails[id].end < t->g->n_inputs;
 }
 
 static void set_step(Tracer *t, NodeId id, Step step, NodeId from) {
@@ -174,8 +177,12 @@ static void trace(Tracer *t, NodeId id) {
 
 Past *trace_pasts(const Findings *findings) {
     const Graph *g = findings->graph;
-    Tracer t = {g, findings, NEW_RAW(findings->arena, Past, g->count),
-                NEW(findings->arena, Writes, g->count), false};
+    Tracer t = {g,
+                findings,
+                NEW_RAW(findings->arena, Past, g->count),
+                NEW(findings->arena, Writes, g->count),
+                false,
+                end_of_forward(g)};
     for (NodeId n = 0; n < g->count; n++) {
         t.tagged |= g->nodes[n].tag == TAG_FORWARD || g->nodes[n].tag == TAG_BACKWARD;
         t.pasts[n] = (Past){STEP_NONE, NO_NODE, NO_NODE, NO_NODE, NULL, NO_NODE, NO_NODE};

@@ -26,8 +26,8 @@ def softmax_forward(logits, probs, width, BLOCK: tl.constexpr):
 @triton.jit
 def softmax_backward(probs, grad_probs, grad_logits, width, BLOCK: tl.constexpr):
     p, offsets, inside = read_row(probs, width, 0.0, BLOCK)
-    g, grad_offsets, _ = read_row(grad_probs, width, 0.0, BLOCK)
-    tl.store(grad_logits + offsets, p * (g - tl.sum(p * g, 0)), inside & (grad_offsets >= 0))
+    g, _, _ = read_row(grad_probs, width, 0.0, BLOCK)
+    tl.store(grad_logits + offsets, p * (g - tl.sum(p * g, 0)), inside)
 
 
 class Softmax(torch.autograd.Function):
