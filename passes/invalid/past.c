@@ -127,7 +127,7 @@ static void trace_op(Tracer *t, NodeId id) {
     NodeId first = node->inputs[0];
     if (!runs_in_backward(t, id) || !same_shape(node->type, t->g->nodes[first].type))
         return;
-    if ((node->flags & NODE_WAS_IN_PLACE) || node->op->code == OP_COPY) {
+    if ((node->flags & NODE_WAS_IN_PLACE) || (node->op->code == OP_COPY && is_late(t, id))) {
         set_write(t, id, first, id, NULL);
     } else if (looks_in_place(t, id)) {
         set_write(t, id, first, id, NULL);
@@ -139,7 +139,7 @@ static void trace_mutation(Tracer *t, NodeId id) {
     const Node *node = &t->g->nodes[id];
     const StorageId *of = t->f->sides.storage.of;
     bool pinned = node->tag == TAG_MUST_BE_BACKWARD;
-    if (of[id] == NO_STORAGE || !(pinned || runs_in_backward(t, id)))
+    if (of[id] == NO_STORAGE || !is_late(t, id) || !(pinned || runs_in_backward(t, id)))
         return;
     Writes writes = node_writes(t->f->arena, t->g, id);
     for (uint32_t i = 0; i < writes.count; i++) {
