@@ -47,7 +47,9 @@ def observed_writes(sample: Any) -> set[str]:
     for config in [c.kwargs for c in getattr(sample.kernel, "configs", [])] or [{}]:
         arguments = sample.arguments()
         before = {name: tensor.clone() for name, tensor in tensors_of(arguments).items()}
-        described = {n: TensorDescriptor.from_tensor(arguments[n], BLOCK) for n in sample.descriptors}
+        described = {
+            n: TensorDescriptor.from_tensor(arguments[n], BLOCK) for n in sample.descriptors
+        }
         with kernels.interpreted():
             sample.function[(2,)](**{**arguments, **described}, **config)
         seen |= {name for name, old in before.items() if not torch.equal(old, arguments[name])}
@@ -102,7 +104,12 @@ def compare(program: str) -> list[Row]:
     torch.manual_seed(0)
     samples = runpy.run_path(str(ROOT / "testdata" / "kernels" / "zoo.py"))["SAMPLES"]
     rows = [
-        Row(s.function.__name__, set(tensors_of(s.arguments())), observed_writes(s), pytorch_writes(s))
+        Row(
+            s.function.__name__,
+            set(tensors_of(s.arguments())),
+            observed_writes(s),
+            pytorch_writes(s),
+        )
         for s in samples
     ]
     with tempfile.TemporaryDirectory() as directory:
@@ -135,7 +142,9 @@ def main() -> None:
         missed = [f"{row.name}:{name}" for row, said in answers for name in sorted(row.seen - said)]
         exact = sum(said == row.seen for row, said in answers)
         print(f"\n{who}: {exact} kernels exact")
-        print(f"  {len(false)} false: {' '.join(false)}\n  {len(missed)} missed: {' '.join(missed)}")
+        print(
+            f"  {len(false)} false: {' '.join(false)}\n  {len(missed)} missed: {' '.join(missed)}"
+        )
 
 
 if __name__ == "__main__":
