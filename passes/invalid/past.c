@@ -55,6 +55,31 @@ static void trace_view(Tracer *t, NodeId id) {
         set_step(t, id, STEP_VIEW, node->inputs[0]);
 }
 
+static bool same_shape(const Type *a, const Type *b) {
+    return a->kind == TYPE_UNKNOWN || b->kind == TYPE_UNKNOWN ||
+           (type_same_sizes(a, b) && a->dtype == b->dtype);
+}
+
+// A text dump has no schemas, and auto_functionalized does not say which arguments it returns.
+// Assume the one that is shaped like the result and that the forward can have made, if only one is.
+static void guess_argument(Tracer *t, NodeId id, NodeId call) {
+    const Node *node = &t->g->nodes[call];
+    const Value *kwargs = &node->call->kwargs, *found = NULL;
+    for (uint32_t i = 0; i < kwargs->count; i++) {
+        NodeId operand = node_operand(node, &kwargs->items[2 * i + 1]);
+        if (operand == NO_NODE || !same_shape(t->g->nodes[id].type, t->g->nodes[operand].type) ||
+            (is_late(t, operand) && t->pasts[operand].root == NO_NODE))
+            continue;
+        if (found)
+            return;
+        found = &kwargs->items[2 * i];
+    }
+    if (!found)
+        return;
+    set_write(t, id, node_operand(node, found + 1), call, value_text(found));
+    t->pasts[id].assumed = id;
+}
+
 // A result of a Triton launch or of auto_functionalized.
 static void trace_result(Tracer *t, NodeId id) {
     const Node *node = &t->g->nodes[id];
@@ -64,6 +89,9 @@ static void trace_result(Tracer *t, NodeId id) {
         return;
     if (!t->writes[call].items)
         t->writes[call] = node_functional_writes(t->f->arena, t->g, call);
+    if (t->writes[call].assumed && t->g->nodes[call].op->code == OP_AUTO_FUNCTIONALIZED &&
+        value_int(key, 0) > 0)
+        guess_argument(t, id, call);
     for (uint32_t i = 0; i < t->writes[call].count; i++) {
         const Write *write = &t->writes[call].items[i];
         if (value_equal(&write->result, key)) {
@@ -102,11 +130,6 @@ static void trace_scatter(Tracer *t, NodeId id) {
         if (!t->tagged)
             t->pasts[id].assumed = id;
     }
-}
-
-static bool same_shape(const Type *a, const Type *b) {
-    return a->kind == TYPE_UNKNOWN || b->kind == TYPE_UNKNOWN ||
-           (type_same_sizes(a, b) && a->dtype == b->dtype);
 }
 
 // A text dump shows `y.add_(g)` as `add`. Nothing can use the old `y` after that.
@@ -167,7 +190,7 @@ static void trace(Tracer *t, NodeId id) {
         trace_result(t, id);
     else if (code == OP_GETITEM || is_view(node->op))
         trace_view(t, id);
-    else if (code >= OP_SLICE_SCATTER && code <= OP_AS_STRIDED_SCATTER)
+    else if (op_is_scatter(node->op))
         trace_scatter(t, id);
     else if (op_has(node->op, OP_MUTATES))
         trace_mutation(t, id);

@@ -300,7 +300,7 @@ void report_repair(Findings *f, const Finding *finding, Str replacement, bool cl
         note(f, past->assumed,
              "assumption: %s was an in-place write to %s; a text dump does not say, and captured "
              "JSON does",
-             name_of(f, past->assumed), name_of(f, g->nodes[past->assumed].inputs[0]));
+             name_of(f, past->assumed), name_of(f, f->pasts[past->assumed].from));
     note_path(f, id);
     note_sources(f, finding);
     advise_on_write(f, past);

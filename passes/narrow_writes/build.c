@@ -92,7 +92,7 @@ const Graph *narrow_build(Arena *arena, const Graph *g, FalseWrites *const *laun
 
 static bool only_rearranges(const Op *op) {
     return op_has(op, OP_IS_VIEW) || op->code == OP_GETITEM || op->code == OP_COPY ||
-           (op->code >= OP_SLICE_SCATTER && op->code <= OP_AS_STRIDED_SCATTER);
+           op_is_scatter(op);
 }
 
 const Graph *graph_drop_orphans(Arena *scratch, const Graph *before, const Graph *after) {

@@ -44,24 +44,20 @@ static NodeId original(const Tracker *t, NodeId id) {
     return source == NO_NODE ? id : source;
 }
 
-static bool is_scatter(const Op *op) {
-    return op->code >= OP_SLICE_SCATTER && op->code <= OP_AS_STRIDED_SCATTER;
-}
-
 // Whether a scatter or a copy puts elements where they already are.
 static bool puts_back(const Tracker *t, NodeId id) {
     const Node *node = &t->g->nodes[id];
-    if (!is_scatter(node->op) && node->op->code != OP_COPY && node->op->code != OP_COPY_)
+    if (!op_is_scatter(node->op) && node->op->code != OP_COPY && node->op->code != OP_COPY_)
         return false;
     NodeId to = node_operand_at(node, 0), from = node_operand_at(node, 1);
     if (to == NO_NODE || from == NO_NODE || !is_echo(t, from) || !is_current(t, from) ||
         !is_current(t, to) ||
         t->echoes[t->storage.of[from]].home != t->echoes[t->storage.of[to]].home)
         return false;
-    if (!is_scatter(node->op) && original(t, from) == original(t, to))
+    if (!op_is_scatter(node->op) && original(t, from) == original(t, to))
         return true;
-    Layout part =
-        is_scatter(node->op) ? layout_of_scatter(t->arena, t->g, id, &t->place[to]) : t->place[to];
+    Layout part = op_is_scatter(node->op) ? layout_of_scatter(t->arena, t->g, id, &t->place[to])
+                                          : t->place[to];
     return layout_same(&part, &t->place[from]) &&
            t->g->nodes[from].type->dtype == t->g->nodes[to].type->dtype;
 }

@@ -27,7 +27,7 @@ def step(x, shift=SCALE):
 KERNEL = """
 import triton
 import triton.language as tl
-from triton.language import exp as exponential
+from triton.language import sigmoid as logistic
 
 import bundled_helpers as helpers
 
@@ -42,7 +42,7 @@ def make(bias):
     @triton.jit
     def kernel(x, out, n, ACT: tl.constexpr, TYPE: tl.constexpr, BLOCK: tl.constexpr, gain=2.0):
         at = tl.arange(0, BLOCK)
-        tl.store(out + at, ACT(exponential(step(tl.load(x + at))) * gain + bias).to(TYPE), at < n)
+        tl.store(out + at, ACT(logistic(step(tl.load(x + at))) * gain + bias).to(TYPE), at < n)
     return kernel
 
 @triton.jit
@@ -58,7 +58,7 @@ def test_an_entry_runs_without_the_modules_that_it_came_from(tmp_path, monkeypat
     (tmp_path / "bundled_kernel.py").write_text(KERNEL)
     monkeypatch.syspath_prepend(tmp_path)
     module = importlib.import_module("bundled_kernel")
-    x, out = torch.rand(8), torch.zeros(8)
+    x, out = -2 * torch.rand(8), torch.zeros(8)
     constants = {"n": 8, "ACT": module.negate, "TYPE": tl.float32}
     entry = kernels.describe_kernel(module.make(tl.constexpr(5)), {"x": x, "out": out}, constants)
 
@@ -76,7 +76,7 @@ def test_an_entry_runs_without_the_modules_that_it_came_from(tmp_path, monkeypat
     values = {k: kernels.decode_constant(v, loaded) for k, v in entry["constants"].items()}
     with kernels.interpreted():
         loaded[(1,)](x, out, BLOCK=8, **values)
-    torch.testing.assert_close(out, -((x * 3 + 5).exp() * 2 + 5))
+    torch.testing.assert_close(out, -((x * 3 + 5).sigmoid() * 2 + 5))
 
 
 @pytest.fixture(scope="module")

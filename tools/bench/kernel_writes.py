@@ -50,6 +50,8 @@ def observed_writes(sample: Any) -> set[str]:
         described = {
             n: TensorDescriptor.from_tensor(arguments[n], BLOCK) for n in sample.descriptors
         }
+        # Triton 3.6's interpreter takes no Booleans.
+        arguments |= {name: int(v) for name, v in arguments.items() if isinstance(v, bool)}
         with kernels.interpreted():
             sample.function[(2,)](**{**arguments, **described}, **config)
         seen |= {name for name, old in before.items() if not torch.equal(old, arguments[name])}

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import types
+import warnings
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -54,12 +55,28 @@ def _interpret(kernel: Any, *args: Any, grid: Any, warmup: bool = False, **kwarg
     def bind(function: Any, tensor: Any, owner: Any = None) -> Any:
         return function if tensor is None else types.MethodType(function, tensor)
 
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_tensor_and_index(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        # Triton 3.6 calls `int` on an array here, which NumPy 2.4 refuses.
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
     # Without TRITON_INTERPRET, helpers and methods such as `x.sum()` are JITFunctions too.
     with (
         mock.patch.object(JITFunction, "__call__", call),
         mock.patch.object(JITFunction, "__get__", bind, create=True),
+        mock.patch.object(interpreter, "_patch_lang_tensor", patch_tensor_and_index),
     ):
         interpreter.InterpretedFunction(kernel.fn).run(*args, grid=grid, warmup=warmup, **kwargs)
+
+
+def _interpret_or_skip(kernel: Any, *args: Any, **kwargs: Any) -> None:
+    try:
+        _interpret(kernel, *args, **kwargs)
+    except Exception as error:  # the interpreter lacks inline assembly, libdevice and more
+        message = f"{kernel.__name__} cannot run without a GPU, so its results are undefined"
+        warnings.warn(f"{message}: {error}", stacklevel=2)
 
 
 @contextlib.contextmanager
@@ -83,7 +100,8 @@ def interpreted() -> contextlib.AbstractContextManager[None]:
 def trace_without_gpu(interpret: bool = False) -> Iterator[None]:
     """Lets PyTorch trace Triton launches. Does nothing if there is a GPU, or no Triton.
 
-    A launch that is run rather than traced is skipped, or interpreted if `interpret` is set.
+    A launch that is run rather than traced is skipped. With `interpret`, Triton's interpreter runs
+    it if it can.
     """
     if _has_gpu() or importlib.util.find_spec("triton") is None:
         yield
@@ -106,6 +124,6 @@ def trace_without_gpu(interpret: bool = False) -> Iterator[None]:
         mock.patch.object(driver, "_active", _AbsentGpu()),
         mock.patch.object(_triton, "has_triton", yes),
         mock.patch.object(_triton, "has_triton_tensor_descriptor_host_tma", yes),
-        _launching_with(_interpret if interpret else skip),
+        _launching_with(_interpret_or_skip if interpret else skip),
     ):
         yield
