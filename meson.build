@@ -64,12 +64,13 @@ libgraphopt = shared_library('graphopt', dependencies: core_dep, install: true)
 commands = static_library(
   'commands',
   command_sources + draw_sources,
+  c_args: graphviz_deps[1].found() ? ['-DGRAPHOPT_DRAW'] : [],
   include_directories: includes,
   dependencies: library_deps + graphviz_deps,
 )
 commands_dep = declare_dependency(link_whole: commands, dependencies: [core_dep] + graphviz_deps)
 
-graphopt = executable('graphopt', 'tools/graphopt/main.c', dependencies: commands_dep, install: true)
+graphopt = executable('graphopt', 'tools/graphopt/main.c', 'tools/graphopt/reproducer.c', dependencies: commands_dep, install: true)
 
 criterion = dependency('criterion', required: get_option('tests'))
 if criterion.found()

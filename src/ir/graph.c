@@ -1,13 +1,13 @@
 // Building graphs.
 #include "ir/module.h"
 
+#include "ir/words.h"
 #include "support/hash.h"
 
 static const NodeDetail no_detail;
 
 const char *graph_kind_name(GraphKind kind) {
-    static const char *const names[] = {"plain", "joint", "forward", "backward"};
-    return names[kind];
+    return graph_kind_words[kind];
 }
 
 Role role_from_name(const char *name) {

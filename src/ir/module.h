@@ -39,6 +39,11 @@ typedef struct Stage {
     double seconds;
 } Stage;
 
+// The number of nodes in the graphs that would run.
+static inline uint32_t stage_nodes(const Stage *stage) {
+    return stage->forward ? stage->forward->count + stage->backward->count : stage->main->count;
+}
+
 struct Module {
     Context *ctx;
     Str path;       // of the input, for diagnostics
@@ -56,6 +61,8 @@ struct Module {
 
     VEC(Remark) remarks;
     VEC(Stage) stages;
+    bool checked;          // the passes changed the graphs, and the change was proved right
+    bool corrected;        // a pass changed their meaning on purpose
     Value figures;         // a dict: the report's sections, one per pass or analysis
     Buf summary;           // lines for a person, printed under the general summary
     const char *pass;      // the pass that is running

@@ -140,14 +140,17 @@ static bool has_name(const void *op, const void *name) {
     return ((const Op *)op)->name == name;
 }
 
-const Op *op_get_n(Context *ctx, const char *name, size_t length) {
-    Str key = intern_n(ctx, name, length);
+const Op *op_named(Context *ctx, Str key) {
     const Op *op = set_find(&ctx->ops, str_index(key), has_name, key);
     if (!op) {
         op = op_new(ctx, key);
         set_add(ctx->arena, &ctx->ops, str_index(key), op);
     }
     return op;
+}
+
+const Op *op_get_n(Context *ctx, const char *name, size_t length) {
+    return op_named(ctx, intern_n(ctx, name, length));
 }
 
 const Op *op_get(Context *ctx, const char *name) {

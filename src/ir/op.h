@@ -117,6 +117,7 @@ typedef struct Op {
 // Never NULL: a name outside the table gives an op without OP_KNOWN.
 const Op *op_get(Context *ctx, const char *name);
 const Op *op_get_n(Context *ctx, const char *name, size_t length);
+const Op *op_named(Context *ctx, Str key);
 
 // Gives an op a schema in PyTorch's syntax, "demo::scale_(Tensor(a!) x, float by) -> ()", and more
 // flags. Nodes that already use the op see the change. NULL if the schema is malformed.

@@ -203,7 +203,7 @@ static bool check_nesting(Arena *scratch, Map *depths, const Graph *g) {
     return true;
 }
 
-static bool check_halves(const Module *module) {
+bool halves_verify(const Module *module) {
     const Graph *forward = module->forward, *backward = module->backward;
     if (!forward && !backward)
         return true;
@@ -231,5 +231,5 @@ bool module_verify(const Module *module) {
         sound = !g || (graph_verify(g) && check_nesting(scratch, &depths, g));
     }
     arena_free(scratch);
-    return sound && check_halves(module);
+    return sound && halves_verify(module);
 }

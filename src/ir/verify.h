@@ -11,4 +11,5 @@
 
 // Each reports every error that it finds, up to a screenful, and returns whether there was none.
 bool graph_verify(const Graph *g);
+bool halves_verify(const Module *module); // that they fit each other, if there are any
 bool module_verify(const Module *module);

@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('choose.c', 'parse.c', 'run.c', 'trace.c')

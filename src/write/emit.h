@@ -13,3 +13,6 @@ typedef struct Emitter {
 } Emitter;
 
 extern const Emitter emit_json, emit_fx, emit_cuda;
+extern const Emitter *const library_emitters[]; // those three, then NULL
+
+const Emitter *emitter_find(const Emitter *const *table, const char *name); // or NULL

@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('emit.c', 'json.c', 'json_value.c', 'report.c')

@@ -5,6 +5,11 @@
 #include "read/read.h"
 #include "write/emit.h"
 
+typedef struct Outcome {
+    Module *module; // NULL if it could not be read
+    Status status;
+} Outcome;
+
 typedef struct Cli {
     Context *ctx;       // its options hold every --name=value, already checked
     Pipeline *pipeline; // parsed from --passes; it has no steps if that was not given
@@ -12,8 +17,13 @@ typedef struct Cli {
     VEC(const char *) operands; // the words that are not options
     const char *output;         // -o, or NULL
     Buf out;                    // printed on stdout when the command returns
-    OutputFiles files;          // written then too, under their own names, if it succeeded
+    OutputFiles files;          // written then too, under their own names, unless its status is 2
     Module *module;             // what --report describes: the last one loaded
+    VEC(Outcome) modules;       // with --graph=all, each of them
+    Buf summary;                // printed on stderr, after the diagnostics
+    bool out_is_terminal;
+    Bytes input; // the last file opened, for a reproducer
+    const char *input_operand, *input_path;
 } Cli;
 
 typedef struct Command {
@@ -27,6 +37,11 @@ typedef struct Command {
 
 extern const Command command_optimize, command_list, command_explain, command_equiv,
     command_frontier, command_diff, command_hash, command_reduce, command_test;
+
+// Each ends with NULL, or a zeroed row.
+extern const Command *const command_table[];
+extern const Emitter *const command_emitters[];
+extern const OptionSpec general_options[];
 
 // Parses the words after the program's name and runs the command, leaving its output in `cli`.
 // `graphopt test` uses this to run cases.

@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('cursor.c', 'module.c', 'node.c', 'tables.c', 'values.c')

@@ -1,0 +1,262 @@
+// The loop that runs, verifies, times and checks passes.
+#include "pipeline/pipeline.h"
+
+#include "analysis/equiv/equiv.h"
+#include "ir/rewrite.h"
+#include "ir/verify.h"
+#include "pipeline/trace.h"
+#include "support/units.h"
+
+typedef struct Run {
+    Pipeline *pipeline;
+    Module *module;
+    Stage baseline;       // what the result must behave like
+    uint32_t first_stage; // the first after the baseline
+    const Options *reinplace_options;
+    double verify_seconds, check_seconds;
+} Run;
+
+static Stage current(const Module *module) {
+    return (Stage){module->pass, module->main, module->forward, module->backward};
+}
+
+static void restore(Module *module, const Stage *stage) {
+    module->main = stage->main;
+    module->forward = stage->forward;
+    module->backward = stage->backward;
+}
+
+static bool same_graphs(const Stage *a, const Stage *b) {
+    return a->main == b->main && a->forward == b->forward && a->backward == b->backward;
+}
+
+static const Graph *without_marks(const Graph *g) {
+    return g && graph_has_marks(g) ? graph_filter(g, NULL) : g;
+}
+
+static Stage unmarked(const Module *module) {
+    return (Stage){module->pass, without_marks(module->main), without_marks(module->forward),
+                   without_marks(module->backward)};
+}
+
+// The places of the graphs that would run.
+static uint32_t running(Module *module, const Graph **places[2]) {
+    places[0] = module->forward ? &module->forward : &module->main;
+    places[1] = &module->backward;
+    return module->forward ? 2 : 1;
+}
+
+static Status rewrite_graph(GraphRewrite rewrite, const Graph **place) {
+    const Graph *g = *place, *result = g;
+    Arena *scratch = arena_new(g->ctx->arena);
+    Status status = rewrite(g, scratch, &result);
+    arena_free(scratch);
+    *place = status == STATUS_OK ? result : g;
+    return status;
+}
+
+static Status rewrite_all(Module *module, GraphRewrite rewrite) {
+    const Graph **places[2];
+    Status status = STATUS_OK;
+    for (uint32_t i = 0, count = running(module, places); i < count && status == STATUS_OK; i++)
+        status = rewrite_graph(rewrite, places[i]);
+    return status;
+}
+
+static Status blame(Run *run, Status status, const char *code, const char *pass, const char *what) {
+    diag(&run->module->ctx->diags, SEVERITY_ERROR, (Place){run->module->path}, code,
+         "pass '%s' %s; nothing is written", pass, what);
+    run->pipeline->broke = true;
+    return status;
+}
+
+// Verifies the graphs that are new since `before`.
+static Status verify(Run *run, const Stage *before) {
+    double start = clock_seconds();
+    const Module *module = run->module;
+    bool sound = (module->main == before->main || graph_verify(module->main)) &&
+                 (module->forward == before->forward || graph_verify(module->forward)) &&
+                 (module->backward == before->backward || graph_verify(module->backward)) &&
+                 halves_verify(module);
+    run->verify_seconds += clock_seconds() - start;
+    return sound
+               ? STATUS_OK
+               : blame(run, STATUS_FINDING, "pass-failed", module->pass, "left a malformed graph");
+}
+
+static Status compare(const Stage *before, const Stage *after) {
+    if (same_graphs(before, after))
+        return STATUS_OK;
+    if (!before->forward)
+        return equiv_check(before->main, after->forward ? after->forward : after->main,
+                           after->backward);
+    Status status = equiv_check(before->forward, after->forward, NULL);
+    return status == STATUS_OK ? equiv_check(before->backward, after->backward, NULL) : status;
+}
+
+// The first pass since the baseline whose result is not proved right.
+static const char *culprit(const Run *run) {
+    const Module *module = run->module;
+    Diags *diags = &module->ctx->diags;
+    for (uint32_t i = run->first_stage; i < module->stages.count; i++) {
+        uint32_t reported = diags->list.count;
+        Status status = compare(&run->baseline, &module->stages.items[i]);
+        diags->list.count = reported;
+        if (status != STATUS_OK)
+            return module->stages.items[i].pass;
+    }
+    return module->pass;
+}
+
+static Status check(Run *run, const Stage *result) {
+    Module *module = run->module;
+    if (same_graphs(&run->baseline, result) || !option_flag(&module->ctx->options, "check", true))
+        return STATUS_OK;
+    double start = clock_seconds();
+    Status status = compare(&run->baseline, result);
+    run->check_seconds += clock_seconds() - start;
+    module->checked = status == STATUS_OK;
+    if (status == STATUS_OK)
+        return status;
+    const char *pass = culprit(run);
+    if (text_is(pass, "input")) {
+        diag(&module->ctx->diags, SEVERITY_ERROR, (Place){module->path}, "bad-mark",
+             "the input's in-place marks are not proved right; --passes=reinplace decides them "
+             "again");
+        return status;
+    }
+    if (status == STATUS_UNDECIDED)
+        return blame(run, status, "pass-unproved", pass,
+                     "made a change that could not be proved right (--check=false accepts it)");
+    return blame(run, STATUS_FINDING, "pass-failed", pass, "changed the graph's behaviour");
+}
+
+// A correction changes behaviour on purpose, so what came before it is checked first.
+static Status correct(Run *run, const Pass *pass) {
+    Module *module = run->module;
+    Stage before = current(module);
+    Status status = rewrite_all(module, pass->correct);
+    Stage after = current(module);
+    if (status != STATUS_OK || same_graphs(&before, &after))
+        return status;
+    status = verify(run, &before);
+    status = status == STATUS_OK ? check(run, &before) : status;
+    run->baseline = after;
+    run->first_stage = module->stages.count;
+    module->corrected = true;
+    return status;
+}
+
+// Marks are about to be decided again, so what was said of the old ones no longer holds.
+static void forget_marks(Module *module, const Graph *g) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < module->remarks.count; i++) {
+        const Remark *r = &module->remarks.items[i];
+        bool stale = r->verdict == VERDICT_IN_PLACE || r->verdict == VERDICT_COPY_KEPT ||
+                     (r->verdict == VERDICT_REMOVED && r->op->code == OP_COPY_);
+        if (!stale || (r->graph != g->kind && r->graph != module->main->kind) ||
+            !text_is(r->pass, pass_reinplace.name))
+            module->remarks.items[kept++] = *r;
+    }
+    module->remarks.count = kept;
+}
+
+static void push_options(Options *options, const Options *more) {
+    for (uint32_t i = 0; more && i < more->settings.count; i++)
+        VEC_PUSH(options->arena, options->settings, more->settings.items[i]);
+}
+
+// Gives back their marks to the graphs that the pass left alone, and has the others decided again.
+static Status mark_again(Run *run, const Stage *marked, const Stage *bare) {
+    Module *module = run->module;
+    const char *pass = module->pass;
+    const Graph **places[2];
+    Status status = STATUS_OK;
+    module->pass = pass_reinplace.name;
+    push_options(&module->ctx->options, run->reinplace_options);
+    for (uint32_t i = 0, count = running(module, places); i < count && status == STATUS_OK; i++) {
+        const Graph *g = *places[i];
+        if (g == bare->main || g == bare->forward || g == bare->backward) {
+            *places[i] = g == bare->main ? marked->main : i ? marked->backward : marked->forward;
+        } else if (module->reinplaced) {
+            Stage before = current(module);
+            forget_marks(module, g);
+            status = rewrite_graph(pass_reinplace.rewrite, places[i]);
+            status = status == STATUS_OK ? verify(run, &before) : status;
+        }
+    }
+    module->pass = pass;
+    return status;
+}
+
+static Status apply(Run *run, const PipelineStep *step) {
+    Module *module = run->module;
+    const Pass *pass = step->pass;
+    Stage marked = current(module), bare = unmarked(module);
+    restore(module, &bare);
+    if (pass == &pass_reinplace) {
+        module->reinplaced = true;
+        run->reinplace_options = &step->options;
+        forget_marks(module, module->forward ? module->forward : module->main);
+        forget_marks(module, module->backward ? module->backward : module->main);
+    }
+    Status status = pass->correct ? correct(run, pass) : STATUS_OK;
+    Stage corrected = current(module);
+    if (status == STATUS_OK && pass->rewrite)
+        status = rewrite_all(module, pass->rewrite);
+    if (status == STATUS_OK && pass->run) {
+        Arena *scratch = arena_new(module->ctx->arena);
+        status = pass->run(module, scratch);
+        arena_free(scratch);
+    }
+    status = status == STATUS_OK ? verify(run, &corrected) : status;
+    return status == STATUS_OK && pass != &pass_reinplace ? mark_again(run, &marked, &bare)
+                                                          : status;
+}
+
+static Status run_step(Run *run, const PipelineStep *step) {
+    Module *module = run->module;
+    Options *options = &module->ctx->options;
+    uint32_t global_options = options->settings.count;
+    double start = clock_seconds() - run->verify_seconds - run->check_seconds;
+    Stage before = current(module);
+    module->pass = step->pass->name;
+    push_options(options, &step->options);
+    Status status = apply(run, step);
+    options->settings.count = global_options;
+    if (status != STATUS_OK)
+        return status;
+    Stage stage = current(module);
+    stage.seconds = clock_seconds() - run->verify_seconds - run->check_seconds - start;
+    VEC_PUSH(module->ctx->arena, module->stages, stage);
+    trace_stage(run->pipeline, &before, &stage);
+    return STATUS_OK;
+}
+
+Status pipeline_run(Pipeline *pipeline, Module *module) {
+    if (!module->stages.count) {
+        module->pass = "input";
+        VEC_PUSH(module->ctx->arena, module->stages, current(module));
+    }
+    Stage input = current(module);
+    bool was_reinplaced = module->reinplaced;
+    // Marks in the input are not trusted either: the graph means what it says without them.
+    Run run = {pipeline, module, unmarked(module), module->stages.count};
+    module->rewrite_limit = option_int(&module->ctx->options, "bisect-limit", -1);
+    Status status = trace_check_options(pipeline);
+    for (uint32_t i = 0; i < pipeline->steps.count && status == STATUS_OK; i++)
+        status = run_step(&run, &pipeline->steps.items[i]);
+    Stage result = current(module);
+    status = status == STATUS_OK ? check(&run, &result) : status;
+    trace_time(pipeline, "verify", run.verify_seconds);
+    trace_time(pipeline, "check", run.check_seconds);
+    if (module->rewrite_limit >= 0)
+        diag(&module->ctx->diags, SEVERITY_NOTE, (Place){module->path}, "bisect",
+             "the passes offered %s rewrites", format_count(module->rewrites).text);
+    if (status != STATUS_OK) {
+        restore(module, &input);
+        module->reinplaced = was_reinplaced;
+        module->checked = false;
+    }
+    return status;
+}

@@ -1,0 +1,13 @@
+// The JSON format's exact encoding of arguments and sizes.
+#pragma once
+
+#include "ir/graph.h"
+
+void json_write_text(Buf *out, const char *text);
+void json_write_dim(Buf *out, const Context *ctx, Dim d);
+// `node` gives the operands their names; it is NULL for arguments that have none.
+void json_write_argument(Buf *out, const Graph *g, const Node *node, const Context *ctx,
+                         const Value *v);
+// A dict with string keys, as an object of arguments.
+void json_write_keywords(Buf *out, const Graph *g, const Node *node, const Context *ctx,
+                         const Value *dict);

@@ -1,0 +1,125 @@
+// Parses the command line and runs the command.
+#include "tools/graphopt/help.h"
+
+Cli *cli_new(Context *ctx, const char *program) {
+    Cli *cli = NEW(ctx->arena, Cli, 1);
+    cli->ctx = ctx;
+    cli->pipeline = pipeline_new(ctx);
+    cli->program = program;
+    cli->out.arena = cli->summary.arena = cli->files.arena = ctx->arena;
+    return cli;
+}
+
+static const OptionSpec *find_option(const OptionGroups *groups, const char *name) {
+    const OptionSpec *spec = NULL;
+    for (uint32_t i = 0; i < groups->count && !spec; i++)
+        spec = option_find(groups->items[i].options, name);
+    return spec;
+}
+
+static Status unknown_option(Cli *cli, const OptionGroups *groups, const char *word,
+                             const char *name) {
+    const char *nearest = NULL;
+    unsigned least = 3;
+    for (uint32_t i = 0; i < groups->count; i++)
+        for (const OptionSpec *spec = groups->items[i].options; spec->name; spec++)
+            if (text_distance(name, spec->name) < least) {
+                nearest = spec->name;
+                least = text_distance(name, nearest);
+            }
+    if (nearest)
+        return diag_bad_input(&cli->ctx->diags, NOWHERE, "unknown-option",
+                              "there is no option '%s'; did you mean --%s?", word, nearest);
+    return diag_bad_input(&cli->ctx->diags, NOWHERE, "unknown-option",
+                          "there is no option '%s'; --help lists them", word);
+}
+
+// Takes --name, --no-name, --name=value, or --name and the next word.
+static Status parse_option(Cli *cli, const Command *command, const char *const **next,
+                           const char *const *end) {
+    Context *ctx = cli->ctx;
+    const char *word = *(*next)++, *equals = strchr(word, '=');
+    const char *start = text_is(word, "-h") ? "help" : word + strspn(word, "-");
+    const char *name = arena_strndup(ctx->arena, start, strcspn(start, "="));
+    const char *value = equals ? equals + 1 : NULL;
+    OptionGroups groups = option_groups(ctx->arena, command);
+    const OptionSpec *spec = find_option(&groups, name);
+    if (!spec && !value && text_starts(name, "no-")) {
+        spec = find_option(&groups, name + strlen("no-"));
+        spec = spec && spec->kind == OPTION_FLAG ? spec : NULL;
+        value = "false";
+    }
+    if (!spec)
+        return unknown_option(cli, &groups, word, name);
+    if (!value && spec->kind != OPTION_FLAG && *next < end && !text_starts(**next, "--"))
+        value = *(*next)++;
+    return option_set(&ctx->options, &ctx->diags, spec, value);
+}
+
+static const Command *find_command(const char *word) {
+    for (const Command *const *command = command_table + 1; *command; command++)
+        if (text_is((*command)->name, word))
+            return *command;
+    return NULL;
+}
+
+static Status parse_words(Cli *cli, const char *const *next, const char *const *end,
+                          const Command **command) {
+    Status status = STATUS_OK;
+    for (bool options_ended = false; next < end && status == STATUS_OK;) {
+        const char *word = *next;
+        if (options_ended || word[0] != '-' || !word[1] || word[1] == ':') {
+            bool first = *command == &command_optimize && !cli->operands.count && !options_ended;
+            if (first && find_command(word))
+                *command = find_command(word);
+            else
+                VEC_PUSH(cli->ctx->arena, cli->operands, word);
+            next++;
+        } else if (text_is(word, "--")) {
+            options_ended = true;
+            next++;
+        } else if (word[1] == 'o') {
+            next++;
+            cli->output = word[2] ? word + 2 + (word[2] == '=') : next < end ? *next++ : "";
+            if (!*cli->output)
+                status =
+                    diag_bad_input(&cli->ctx->diags, NOWHERE, "bad-option", "-o needs a directory");
+        } else {
+            status = parse_option(cli, *command, &next, end);
+        }
+    }
+    return status;
+}
+
+// --passes may be given several times; the lists are joined.
+static Status parse_passes(Cli *cli) {
+    Buf all = {.arena = cli->ctx->arena};
+    const char *list;
+    for (uint32_t cursor = 0; (list = option_next(&cli->ctx->options, "passes", &cursor));)
+        buf_printf(&all, "%s%s", all.size ? "," : "", list);
+    return pipeline_parse(cli->pipeline, buf_text(&all));
+}
+
+Status cli_run(Cli *cli, int argc, const char *const *argv) {
+    Context *ctx = cli->ctx;
+    const Command *command = &command_optimize;
+    Status status = parse_words(cli, argv, argv + argc, &command);
+    if (status != STATUS_OK)
+        return status;
+    if (option_flag(&ctx->options, "help", false))
+        help_write(&cli->out, command);
+    else if (option_flag(&ctx->options, "list-passes", false))
+        help_list_passes(&cli->out);
+    else if (option_flag(&ctx->options, "version", false))
+        buf_puts(&cli->out, "graphopt " GRAPHOPT_VERSION "\n");
+    if (cli->out.size)
+        return STATUS_OK;
+    uint32_t count = cli->operands.count;
+    if (count < command->least_operands || count > command->most_operands)
+        return diag_bad_input(&ctx->diags, NOWHERE, "usage",
+                              "too %s arguments; the usage is: graphopt %s%s%s (see --help)",
+                              count < command->least_operands ? "few" : "many", command->name,
+                              *command->name ? " " : "", command->usage);
+    status = parse_passes(cli);
+    return status == STATUS_OK ? command->run(cli) : status;
+}

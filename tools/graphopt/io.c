@@ -1,0 +1,117 @@
+// Inputs and outputs, as every command takes them.
+#include "tools/graphopt/io.h"
+
+#include "pipeline/choose.h"
+#include "support/units.h"
+
+#include <unistd.h>
+
+// Splits FILE:N, unless a file has that whole name.
+static const char *split_operand(Context *ctx, const char *operand, const char **number) {
+    const char *colon = strrchr(operand, ':');
+    int64_t value;
+    if (!colon || colon == operand || !parse_int(colon + 1, strlen(colon + 1), &value) ||
+        access(operand, F_OK) == 0)
+        return operand;
+    *number = colon + 1;
+    return arena_strndup(ctx->arena, operand, (size_t)(colon - operand));
+}
+
+Status cli_open(Cli *cli, const char *operand, Input *input, uint32_t *index) {
+    Context *ctx = cli->ctx;
+    const char *number = option_text(&ctx->options, "graph", "all");
+    const char *path = split_operand(ctx, operand, &number);
+    Status status = file_read(ctx->arena, &ctx->diags, path, &cli->input);
+    cli->input_operand = operand;
+    cli->input_path = path;
+    if (status == STATUS_OK)
+        status = input_open(ctx, text_is(path, "-") ? "<stdin>" : path, cli->input, input);
+    *index = UINT32_MAX;
+    return status == STATUS_OK && !text_is(number, "all") ? input_number(input, number, index)
+                                                          : status;
+}
+
+Status cli_load(Cli *cli, const char *operand, Module **module) {
+    Input input;
+    uint32_t index;
+    Status status = cli_open(cli, operand, &input, &index);
+    if (status == STATUS_OK && index == UINT32_MAX)
+        status = input_choose(&input, &index);
+    if (status == STATUS_OK)
+        status = input_load(&input, index, module);
+    if (status == STATUS_OK)
+        cli->module = *module;
+    return status;
+}
+
+Status cli_formats(Cli *cli, const char *fallback, Formats *formats) {
+    Context *ctx = cli->ctx;
+    const char *list = option_text(&ctx->options, "emit", fallback);
+    *formats = (Formats){0};
+    while (*(list += strspn(list, ", "))) {
+        Str name = intern_n(ctx, list, strcspn(list, ", "));
+        list += str_length(name);
+        const Emitter *emitter = emitter_find(command_emitters, name);
+        if (!emitter) {
+            Buf all = {.arena = ctx->arena};
+            for (const Emitter *const *e = command_emitters; *e; e++)
+                buf_printf(&all, "%s%s", all.size ? ", " : "", (*e)->name);
+            return diag_bad_input(&ctx->diags, NOWHERE, "unknown-format",
+                                  "there is no format '%s'; this build writes %s", name,
+                                  buf_text(&all));
+        }
+        if (!formats_have(formats, name))
+            VEC_PUSH(ctx->arena, *formats, emitter);
+    }
+    return STATUS_OK;
+}
+
+bool formats_have(const Formats *formats, const char *name) {
+    for (uint32_t i = 0; i < formats->count; i++)
+        if (text_is(formats->items[i]->name, name))
+            return true;
+    return false;
+}
+
+// Files that share standard output are named in a comment, where their language has one.
+static void print_file(Cli *cli, const OutputFile *file, bool alone) {
+    const char *name = file->name;
+    if (!alone && text_ends(name, ".py"))
+        buf_printf(&cli->out, "# %s\n", name);
+    else if (!alone && (text_ends(name, ".c") || text_ends(name, ".h") || text_ends(name, ".dot")))
+        buf_printf(&cli->out, "// %s\n", name);
+    if (cli->out.size)
+        buf_add(&cli->out, file->contents.data, file->contents.size);
+    else
+        cli->out = file->contents;
+}
+
+Status cli_emit_into(Cli *cli, Module *module, const Formats *formats, const char *directory) {
+    OutputFiles files = {.arena = cli->ctx->arena};
+    for (uint32_t i = 0; i < formats->count; i++) {
+        Status status = formats->items[i]->emit(module, &files);
+        if (status != STATUS_OK)
+            return status;
+    }
+    for (uint32_t i = 0; i < files.list.count; i++) {
+        OutputFile *file = files.list.items[i];
+        if (!directory) {
+            print_file(cli, file, files.list.count == 1);
+            continue;
+        }
+        file->name = arena_printf(files.arena, "%s%s%s", directory,
+                                  text_ends(directory, "/") ? "" : "/", file->name);
+        VEC_PUSH(cli->files.arena, cli->files.list, file);
+    }
+    return STATUS_OK;
+}
+
+const char *cli_directory(const Cli *cli) {
+    return text_is(cli->output, "-") ? NULL : cli->output;
+}
+
+Status cli_emit(Cli *cli, Module *module, const char *fallback) {
+    Formats formats;
+    Status status = cli_formats(cli, fallback, &formats);
+    return status == STATUS_OK ? cli_emit_into(cli, module, &formats, cli_directory(cli)) : status;
+}

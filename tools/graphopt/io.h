@@ -1,0 +1,13 @@
+// The parts of cli_emit, for the main command.
+#pragma once
+
+#include "tools/graphopt/command.h"
+
+typedef VEC(const Emitter *) Formats;
+
+// The formats of --emit, or of `fallback` if that was not given.
+Status cli_formats(Cli *cli, const char *fallback, Formats *formats);
+bool formats_have(const Formats *formats, const char *name);
+// The directory of -o; NULL for standard output.
+const char *cli_directory(const Cli *cli);
+Status cli_emit_into(Cli *cli, Module *module, const Formats *formats, const char *directory);
