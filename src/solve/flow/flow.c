@@ -2,7 +2,8 @@
 // runs: a maximum preflow already tells which vertices still reach the sink.
 //
 // Vertices that infinite arcs tie to a terminal are merged into it first. In a partitioner's
-// network that is most of them, and it leaves only finite capacities out of the source.
+// network that is most of them, and it leaves only finite capacities out of the source. What
+// remains falls into small pieces with no arc between them, and each is solved on its own.
 #include "solve/flow/flow.h"
 
 #include "support/arith.h"
@@ -10,6 +11,7 @@
 #include <string.h>
 
 #define NONE UINT32_MAX
+#define DEAD (UINT32_MAX - 1)
 #define TIED_TO_SOURCE (UINT32_MAX - 1)
 #define TIED_TO_SINK (UINT32_MAX - 2)
 #define MOST_SUPPLY ((int64_t)1 << 61) // from the network, and as much again from later calls
@@ -22,7 +24,7 @@ typedef struct Edge {
 
 typedef struct Vertex {
     int64_t excess; // negative: what it can still pass straight to the sink
-    uint32_t label; // a lower bound on its distance to the sink; `dead` if it has no path
+    uint32_t label; // a lower bound on its distance to the sink; DEAD if it has no path
     uint32_t current;
     uint32_t next_active, next, previous; // in the lists of its label
 } Vertex;
@@ -37,7 +39,9 @@ struct FlowSolver {
     unsigned shift; // the low bits that capacities lose
     Arena *arena;
 
-    uint32_t count, dead;
+    uint32_t count;
+    U32Vec pieces;       // where each starts among the vertices, and then `count`
+    uint32_t begin, end; // the piece being solved
     Vertex *vertices;
     uint32_t *first; // a vertex's edges are first[v] to first[v + 1] - 1
     Edge *edges;
@@ -89,6 +93,43 @@ static FlowCut infinite_path(Arena *arena, const FlowNetwork *net, const uint32_
     for (uint32_t v = net->sink, i = length; i-- > 0; v = parent[v])
         path[i] = v;
     return (FlowCut){.value = FLOW_INFINITE, .path = path, .path_length = length};
+}
+
+static uint32_t find_root(uint32_t *parent, uint32_t v) {
+    while (parent[v] != v)
+        v = parent[v] = parent[parent[v]];
+    return v;
+}
+
+// Renumbers the inner vertices so that each piece's are consecutive.
+static void split_into_pieces(FlowSolver *s) {
+    Arena *scratch = arena_new(s->arena);
+    uint32_t *parent = NEW_RAW(scratch, uint32_t, s->count);
+    uint32_t *next = NEW(scratch, uint32_t, s->count); // by root: a size, and then a position
+    for (uint32_t v = 0; v < s->count; v++)
+        parent[v] = v;
+    for (uint32_t a = 0; a < s->net->arcs.count; a++) {
+        const FlowArc *arc = &s->net->arcs.items[a];
+        uint32_t from = s->inner[arc->from], to = s->inner[arc->to];
+        if (from >= s->count || to >= s->count)
+            continue;
+        uint32_t root = find_root(parent, from);
+        parent[find_root(parent, to)] = root;
+    }
+    for (uint32_t v = 0; v < s->count; v++)
+        next[find_root(parent, v)]++;
+    for (uint32_t v = 0, start = 0; v < s->count; v++) {
+        uint32_t size = next[v];
+        next[v] = start;
+        if (size)
+            VEC_PUSH(s->arena, s->pieces, start);
+        start += size;
+    }
+    VEC_PUSH(s->arena, s->pieces, s->count);
+    for (uint32_t v = 0; v < s->net->n_vertices; v++)
+        if (s->inner[v] < s->count)
+            s->inner[v] = next[find_root(parent, s->inner[v])]++;
+    arena_free(scratch);
 }
 
 // Numbers the vertices that are tied to neither terminal. False if the terminals are tied together.
@@ -165,7 +206,7 @@ FlowSolver *flow_solver_new(Arena *arena, const FlowNetwork *net) {
     s->sink_side = NEW_RAW(arena, bool, net->n_vertices);
     s->cut = (FlowCut){.finite = true, .sink_side = s->sink_side};
     s->shift = bits_to_drop(s);
-    s->dead = s->count + 1;
+    split_into_pieces(s);
     s->vertices = NEW(arena, Vertex, s->count);
     s->active = NEW_RAW(arena, uint32_t, (size_t)s->count + 2);
     s->level = NEW_RAW(arena, uint32_t, (size_t)s->count + 2);
@@ -181,11 +222,12 @@ void flow_solver_supply(FlowSolver *s, uint32_t vertex, int64_t capacity) {
         s->supply = NEW(s->arena, int64_t, s->net->n_vertices);
     s->supply[vertex] = sat_add(s->supply[vertex], capacity);
     uint32_t v = s->inner[vertex];
-    if (v >= s->count || s->vertices[v].label == s->dead)
+    if (v >= s->count || s->vertices[v].label == DEAD)
         return;
     int64_t amount = min_i64(capacity >> s->shift, MOST_SUPPLY - s->supplied);
     s->supplied += amount;
     s->vertices[v].excess += amount;
+    s->vertices[v].label = 0;
 }
 
 static void activate(FlowSolver *s, uint32_t v) {
@@ -221,13 +263,14 @@ static void leave_level(FlowSolver *s, uint32_t v) {
 
 // Makes every label the exact distance to the sink.
 static void relabel_all(FlowSolver *s) {
-    memset(s->active, 0xff, ((size_t)s->count + 2) * sizeof *s->active);
-    memset(s->level, 0xff, ((size_t)s->count + 2) * sizeof *s->level);
+    size_t labels = (size_t)(s->end - s->begin) + 2;
+    memset(s->active, 0xff, labels * sizeof *s->active);
+    memset(s->level, 0xff, labels * sizeof *s->level);
     s->highest = s->highest_active = 0;
     s->work = 0;
     uint32_t size = 0;
-    for (uint32_t v = 0; v < s->count; v++) {
-        s->vertices[v].label = s->dead;
+    for (uint32_t v = s->begin; v < s->end; v++) {
+        s->vertices[v].label = DEAD;
         if (s->vertices[v].excess < 0) {
             join_level(s, v, 1);
             s->queue[size++] = v;
@@ -237,7 +280,7 @@ static void relabel_all(FlowSolver *s) {
         uint32_t v = s->queue[i], label = s->vertices[v].label + 1;
         for (uint32_t e = s->first[v]; e < s->first[v + 1]; e++) {
             uint32_t u = s->edges[e].head;
-            if (s->vertices[u].label != s->dead || s->edges[s->edges[e].twin].residual == 0)
+            if (s->vertices[u].label != DEAD || s->edges[s->edges[e].twin].residual == 0)
                 continue;
             join_level(s, u, label);
             s->queue[size++] = u;
@@ -251,7 +294,7 @@ static void relabel_all(FlowSolver *s) {
 static void close_gap(FlowSolver *s, uint32_t label) {
     for (; s->highest > label; s->highest--) {
         for (uint32_t v = s->level[s->highest]; v != NONE; v = s->vertices[v].next)
-            s->vertices[v].label = s->dead;
+            s->vertices[v].label = DEAD;
         s->level[s->highest] = s->active[s->highest] = NONE;
     }
 }
@@ -259,7 +302,7 @@ static void close_gap(FlowSolver *s, uint32_t label) {
 static void relabel(FlowSolver *s, uint32_t v) {
     Vertex *vertex = &s->vertices[v];
     leave_level(s, v);
-    uint32_t lowest = s->dead;
+    uint32_t lowest = DEAD;
     if (s->level[vertex->label] == NONE) {
         close_gap(s, vertex->label);
     } else {
@@ -268,15 +311,15 @@ static void relabel(FlowSolver *s, uint32_t v) {
                 lowest = s->vertices[s->edges[e].head].label;
         s->work += 8 + s->first[v + 1] - s->first[v];
     }
-    if (lowest + 1 >= s->dead)
-        vertex->label = s->dead;
+    if (lowest >= s->end - s->begin)
+        vertex->label = DEAD;
     else
         join_level(s, v, lowest + 1);
 }
 
 static void discharge(FlowSolver *s, uint32_t v) {
     Vertex *vertex = &s->vertices[v];
-    while (vertex->label != s->dead) {
+    while (vertex->label != DEAD) {
         for (uint32_t e = vertex->current; e < s->first[v + 1]; e++) {
             Edge *edge = &s->edges[e];
             Vertex *head = &s->vertices[edge->head];
@@ -299,7 +342,7 @@ static void discharge(FlowSolver *s, uint32_t v) {
 }
 
 static void push_all(FlowSolver *s) {
-    uint64_t patience = 4 * (uint64_t)s->count + s->first[s->count];
+    uint64_t patience = 4 * (uint64_t)(s->end - s->begin) + s->first[s->end] - s->first[s->begin];
     relabel_all(s);
     if (s->highest_active == 0)
         return;
@@ -311,22 +354,35 @@ static void push_all(FlowSolver *s) {
         }
         s->active[s->highest_active] = s->vertices[v].next_active;
         discharge(s, v);
-        if (s->work > patience)
+        if (s->work > 3 * patience)
             relabel_all(s);
     }
     relabel_all(s);
 }
 
+// Whether the piece is new, or has been given more since it was solved.
+static bool is_unsettled(const FlowSolver *s) {
+    for (uint32_t v = s->begin; v < s->end; v++)
+        if (s->vertices[v].label == 0)
+            return true;
+    return false;
+}
+
 FlowCut flow_solver_cut(FlowSolver *s) {
     if (!s->cut.finite)
         return s->cut;
-    push_all(s);
+    for (uint32_t i = 1; i < s->pieces.count; i++) {
+        s->begin = s->pieces.items[i - 1];
+        s->end = s->pieces.items[i];
+        if (is_unsettled(s))
+            push_all(s);
+    }
     const FlowNetwork *net = s->net;
     int64_t value = 0;
     for (uint32_t v = 0; v < net->n_vertices; v++) {
         uint32_t inner = s->inner[v];
         s->sink_side[v] =
-            inner < s->count ? s->vertices[inner].label != s->dead : inner == TIED_TO_SINK;
+            inner < s->count ? s->vertices[inner].label != DEAD : inner == TIED_TO_SINK;
         if (s->supply && s->sink_side[v])
             value = sat_add(value, s->supply[v]);
     }

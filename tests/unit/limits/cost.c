@@ -1,0 +1,79 @@
+#include "analysis/cost/cost.h"
+
+#include "tests/unit/harness.h"
+
+// The expected counts are FlopCounterMode's.
+static const char *const kernels =
+    "def forward(self, a: \"bf16[4, 8][8, 1]cpu\", b: \"bf16[8, 16][16, 1]cpu\", "
+    "bias: \"bf16[16][1]cpu\", x: \"f32[2, 4, 10, 10][400, 100, 10, 1]cpu\", "
+    "w: \"f32[6, 2, 3, 3][18, 9, 3, 1]cpu\", q: \"bf16[2, 4, 16, 8][512, 128, 8, 1]cpu\", "
+    "k: \"bf16[2, 4, 32, 8][1024, 256, 8, 1]cpu\"):\n"
+    "    mm: \"bf16[4, 16][16, 1]cpu\" = torch.ops.aten.mm.default(a, b)\n"
+    "    addmm: \"bf16[4, 16][16, 1]cpu\" = torch.ops.aten.addmm.default(bias, a, b)\n"
+    "    rows: \"bf16[4, 16][0, 1]cpu\" = torch.ops.aten.expand.default(bias, [4, 16])\n"
+    "    add: \"bf16[4, 16][16, 1]cpu\" = torch.ops.aten.add.Tensor(mm, rows)\n"
+    "    conv: \"f32[2, 6, 8, 8][384, 64, 8, 1]cpu\" = torch.ops.aten.convolution.default(x, w, "
+    "None, [1, 1], [0, 0], [1, 1], False, [0, 0], 2)\n"
+    "    up: \"f32[2, 4, 10, 10][400, 100, 10, 1]cpu\" = torch.ops.aten.convolution.default(conv, "
+    "w, None, [1, 1], [0, 0], [1, 1], True, [0, 0], 2)\n"
+    "    grads = torch.ops.aten.convolution_backward.default(conv, x, w, [0], [1, 1], [0, 0], "
+    "[1, 1], False, [0, 0], 2, [True, True, False])\n"
+    "    attention = torch.ops.aten._scaled_dot_product_flash_attention.default(q, k, k)\n"
+    "    own: \"bf16[4, 16][16, 1]cpu\" = torch.ops.mylib.rope.default(mm)\n"
+    "    return (addmm, add, up, grads, attention, own)\n";
+
+Test(cost, counts_flops_as_pytorch_does) {
+    const Graph *g = test_load(kernels)->main;
+    cr_assert_eq(node_flops(g, test_node(g, "mm")), 1024);
+    cr_assert_eq(node_flops(g, test_node(g, "addmm")), 1024);
+    cr_assert_eq(node_flops(g, test_node(g, "add")), 0);
+    cr_assert_eq(node_flops(g, test_node(g, "conv")), 27648);
+    cr_assert_eq(node_flops(g, test_node(g, "up")), 27648);
+    cr_assert_eq(node_flops(g, test_node(g, "grads")), 27648 + 55296);
+    cr_assert_eq(node_flops(g, test_node(g, "attention")), 131072);
+}
+
+Test(cost, views_move_nothing_and_an_expansion_is_read_once) {
+    const Graph *g = test_load(kernels)->main;
+    cr_assert_eq(node_traffic(g, test_node(g, "rows")), 0);
+    cr_assert_eq(node_traffic(g, test_node(g, "add")), 128 + 32 + 128);
+}
+
+static CostModel read_model(void) {
+    CostModel model;
+    cr_assert_eq(cost_model_read(test_context(), test_context()->arena, &model), STATUS_OK);
+    return model;
+}
+
+Test(cost, time_is_the_longer_of_arithmetic_and_traffic) {
+    const Graph *g = test_load(kernels)->main;
+    test_option("device-tflops", "1e-9");
+    test_option("device-bandwidth", "576");
+    CostModel model = read_model();
+    cr_assert_float_eq(cost_seconds(&model, g, test_node(g, "mm")), 1.024, 1e-9);
+    cr_assert_float_eq(cost_seconds(&model, g, test_node(g, "add")), 0.5, 1e-9);
+}
+
+Test(cost, a_declared_op_has_the_cost_it_was_given) {
+    const Graph *g = test_load(kernels)->main;
+    NodeId own = test_node(g, "own");
+    test_option("recomputable", "mylib::rope:2GFLOP");
+    CostModel model = read_model();
+    cr_assert_eq(cost_flops(&model, g, own), 2000000000);
+    cr_assert_null(cost_declared(&model, g, test_node(g, "mm")));
+    test_option("recomputable", "torch.ops.mylib.rope.default:40us");
+    model = read_model();
+    cr_assert_float_eq(cost_seconds(&model, g, own), 40e-6, 1e-12);
+}
+
+Test(cost, a_malformed_declaration_is_refused) {
+    static const char *const malformed[] = {"rope:", "rope:12", ":1us", "rope:-1us", "rope:nans"};
+    Context *ctx = test_context();
+    for (size_t i = 0; i < COUNT_OF(malformed); i++) {
+        CostModel model;
+        ctx->options.settings.count = 0;
+        test_option("recomputable", malformed[i]);
+        cr_assert_eq(cost_model_read(ctx, ctx->arena, &model), STATUS_BAD_INPUT, "%s",
+                     malformed[i]);
+    }
+}
