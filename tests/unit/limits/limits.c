@@ -1,0 +1,218 @@
+#include "passes/partition/limits/frontier.h"
+#include "passes/partition/limits/trial.h"
+
+#include "tests/unit/harness.h"
+#include "tests/unit/limits/random.h"
+
+enum { ROWS = 256, WIDTH = 8, TENSOR = ROWS * WIDTH * 4, PRODUCT = 2 * ROWS * WIDTH * WIDTH };
+
+#define TALL "\"f32[256, 8][8, 1]cpu\""
+#define WIDE "\"f32[8, 256][1, 8]cpu\""
+#define SMALL "\"f32[8, 8][8, 1]cpu\""
+#define ATEN " = torch.ops.aten."
+
+// Layers of x = sin(x @ w), and their gradients.
+static const char *stack_of(int layers) {
+    Buf text = {.arena = test_context()->arena};
+    buf_puts(&text, "def forward(self, x0: " TALL);
+    for (int i = 1; i <= layers; i++)
+        buf_printf(&text, ", w%d: " SMALL, i);
+    buf_puts(&text, ", tangents_1: " TALL "):\n");
+    for (int i = 1; i <= layers; i++) {
+        buf_printf(&text, "    h%d: " TALL ATEN "mm.default(x%d, w%d)\n", i, i - 1, i);
+        buf_printf(&text, "    x%d: " TALL ATEN "sin.default(h%d)\n", i, i);
+    }
+    buf_printf(&text, "    dx%d: " TALL ATEN "neg.default(tangents_1)\n", layers);
+    for (int i = layers; i > 0; i--) {
+        buf_printf(&text, "    c%d: " TALL ATEN "cos.default(h%d)\n", i, i);
+        buf_printf(&text, "    dh%d: " TALL ATEN "mul.Tensor(dx%d, c%d)\n", i, i, i);
+        buf_printf(&text, "    t%d: " WIDE ATEN "permute.default(x%d, [1, 0])\n", i, i - 1);
+        buf_printf(&text, "    dw%d: " SMALL ATEN "mm.default(t%d, dh%d)\n", i, i, i);
+        buf_printf(&text, "    dx%d: " TALL ATEN "mm.default(dh%d, w%d)\n", i - 1, i, i);
+    }
+    buf_printf(&text, "    return (x%d, dx0", layers);
+    for (int i = 1; i <= layers; i++)
+        buf_printf(&text, ", dw%d", i);
+    buf_puts(&text, ")\n");
+    return buf_text(&text);
+}
+
+// A joint graph of no regular shape: values of several sizes, tuples, views, draws and skips.
+static const char *tangle(uint64_t *seed) {
+    Buf text = {.arena = test_context()->arena};
+    buf_puts(&text, "def forward(self, v0: " TALL ", w: " SMALL ", tangents_1: " TALL "):\n");
+    uint32_t count = 4 + draw(seed, 20);
+    for (uint32_t i = 1; i <= count; i++) {
+        uint32_t a = i - 1, b = draw(seed, i), kind = draw(seed, 7);
+        if (kind == 4)
+            buf_printf(&text,
+                       "    p%u" ATEN "var_mean.correction(v%u, [1], keepdim = True)\n"
+                       "    m%u: \"f32[256, 1][1, 1]cpu\" = p%u[1]\n"
+                       "    v%u: " TALL ATEN "sub.Tensor(v%u, m%u)\n",
+                       i, a, i, i, i, b, i);
+        else if (kind == 5)
+            buf_printf(&text,
+                       "    j%u: \"f32[512, 8][8, 1]cpu\"" ATEN "cat.default([v%u, v%u])\n"
+                       "    v%u: " TALL ATEN "slice.Tensor(j%u, 0, 128, 384)\n",
+                       i, a, b, i, i);
+        else if (kind == 6)
+            buf_printf(&text,
+                       "    r%u: " TALL ATEN "rand_like.default(v%u)\n"
+                       "    v%u: " TALL ATEN "mul.Tensor(v%u, r%u)\n",
+                       i, a, i, a, i);
+        else if (kind < 2)
+            buf_printf(&text, "    v%u: " TALL ATEN "mm.default(v%u, w)\n", i, a);
+        else
+            buf_printf(&text, "    v%u: " TALL ATEN "add.Tensor(v%u, v%u)\n", i, a, b);
+    }
+    buf_printf(&text, "    g%u: " TALL ATEN "neg.default(tangents_1)\n", count);
+    for (uint32_t i = count; i > 0; i--)
+        buf_printf(&text, "    g%u: " TALL ATEN "mul.Tensor(g%u, v%u)\n", i - 1, i,
+                   draw(seed, 4) ? i : draw(seed, count));
+    buf_printf(&text, "    return (v%u, g0, None)\n", count);
+    return buf_text(&text);
+}
+
+// Partitions the graph, which also checks the halves against it. NULL if the limit is missed.
+static const Module *partition(const char *text, const char *option, int64_t bytes) {
+    Module *module = test_load(text);
+    const char *passes = arena_printf(module->ctx->arena, "partition{objective=flops %s=%lld}",
+                                      option, (long long)bytes);
+    Status status = test_run(module, passes);
+    if (status == STATUS_OK)
+        return module;
+    const Value *limit = dict_get(dict_get(&module->figures, "partition"), "limit");
+    cr_assert_eq(value_int(dict_get(limit, "met"), 1), 0, "%s", test_diagnostics());
+    return NULL;
+}
+
+static int64_t figure(const Module *module, const char *key) {
+    return value_int(dict_get(dict_get(&module->figures, "partition"), key), -1);
+}
+
+static int64_t lower_bound(const Module *module) {
+    const Value *limit = dict_get(dict_get(&module->figures, "partition"), "limit");
+    return value_int(dict_get(limit, "lower_bound_flops"), -1);
+}
+
+Test(limits, each_tensor_less_that_is_saved_costs_one_product) {
+    const char *text = stack_of(8);
+    for (int64_t saved = 0; saved <= 8; saved++) {
+        const Module *module = partition(text, "max-saved", saved * TENSOR);
+        cr_assert_eq(figure(module, "saved_bytes"), saved * TENSOR);
+        cr_assert_eq(figure(module, "recomputed_flops"), (8 - saved) * PRODUCT);
+        cr_assert_leq(lower_bound(module), (8 - saved) * PRODUCT);
+        cr_assert_geq(lower_bound(module), (8 - saved) * PRODUCT * 8 / 10);
+    }
+}
+
+// Checkpoints every sixth layer need 6 + 6 tensors and a few temporaries, for one more forward.
+Test(limits, a_deep_stack_fits_in_about_the_root_of_its_depth) {
+    const Module *module = partition(stack_of(36), "max-peak", 14 * TENSOR);
+    cr_assert_not_null(module, "%s", test_diagnostics());
+    cr_assert_leq(figure(module, "peak_bytes"), 14 * TENSOR);
+    cr_assert_leq(figure(module, "recomputed_flops"), 30 * PRODUCT);
+}
+
+Test(limits, a_still_lower_peak_recomputes_some_layers_twice) {
+    const Module *module = partition(stack_of(36), "max-peak", 9 * TENSOR);
+    cr_assert_not_null(module, "%s", test_diagnostics());
+    cr_assert_leq(figure(module, "peak_bytes"), 9 * TENSOR);
+    cr_assert_gt(figure(module, "recomputed_flops"), 36 * PRODUCT);
+}
+
+Test(limits, a_lower_limit_never_gives_a_higher_peak_or_less_work) {
+    uint64_t seed = 5;
+    for (int round = 0; round < 12; round++) {
+        const char *text = tangle(&seed);
+        int64_t peak = INT64_MAX, flops = 0;
+        const Module *module;
+        for (int64_t limit = 20 * TENSOR; (module = partition(text, "max-peak", limit));
+             limit -= TENSOR) {
+            cr_assert_leq(figure(module, "peak_bytes"), limit, "%s", text);
+            cr_assert_leq(figure(module, "peak_bytes"), peak, "%s", text);
+            cr_assert_geq(figure(module, "recomputed_flops"), flops, "%s", text);
+            cr_assert_null(strstr(test_listing(module->backward), "rand_like"), "%s", text);
+            peak = figure(module, "peak_bytes");
+            flops = figure(module, "recomputed_flops");
+        }
+        cr_assert_lt(peak, INT64_MAX, "%s", text);
+    }
+}
+
+Test(limits, both_limits_hold_together) {
+    test_option("max-saved", "24576");
+    const Module *module = partition(stack_of(16), "max-peak", 11 * TENSOR);
+    cr_assert_not_null(module, "%s", test_diagnostics());
+    cr_assert_leq(figure(module, "saved_bytes"), 3 * TENSOR);
+    cr_assert_leq(figure(module, "peak_bytes"), 11 * TENSOR);
+}
+
+static void check_model(Arena *arena, const Tasks *tasks, const char *text) {
+    Cuts cuts = cuts_find(arena, tasks);
+    for (uint32_t i = 0; i < cuts.count; i++) {
+        const Cut *cut = &cuts.items[i];
+        Trial *trial = trial_of_cut(arena, tasks, cut);
+        cr_assert_eq(trial->timeline.saved_bytes, cut->saved_bytes, "%s", text);
+        cr_assert_eq(trial->flops, cut->flops, "%s", text);
+        cr_assert_leq(saved_lower_bound(arena, tasks, cut->saved_bytes), (double)cut->flops + 1);
+        trial_free(trial);
+    }
+    Points points = search_peaks(arena, tasks, &cuts, INT64_MAX);
+    cr_assert_gt(points.count, 0);
+    for (uint32_t i = 0; i < points.count; i++) {
+        const Point *point = &points.items[i];
+        Trial *trial = trial_of_reruns(arena, tasks, &point->reruns);
+        cr_assert_eq(trial->timeline.peak_bytes, point->peak_bytes, "%s", text);
+        cr_assert_eq(trial->timeline.saved_bytes, point->saved_bytes, "%s", text);
+        cr_assert_eq(trial->flops, point->flops, "%s", text);
+        for (TaskId when = tasks->boundary; when < tasks->count; when += 5)
+            cr_assert_leq(peak_lower_bound(arena, tasks, when, point->peak_bytes),
+                          (double)point->flops + 1, "%s", text);
+        trial_free(trial);
+    }
+}
+
+Test(limits, what_the_searches_predict_is_what_the_halves_measure) {
+    uint64_t seed = 6;
+    Context *ctx = test_context();
+    Pricing pricing = {.objective = OBJECTIVE_FLOPS};
+    cr_assert_eq(cost_model_read(ctx, ctx->arena, &pricing.costs), STATUS_OK);
+    for (int round = 0; round < 30; round++) {
+        const char *text = round ? tangle(&seed) : stack_of(12);
+        Module *module = test_load(text);
+        cr_assert_eq(test_run(module, "dce"), STATUS_OK);
+        Arena *arena = arena_new(ctx->arena);
+        Problem problem;
+        cr_assert_eq(problem_build(arena, module->main, &problem), STATUS_OK);
+        Tasks tasks = tasks_build(arena, &problem, &pricing);
+        check_model(arena, &tasks, text);
+        arena_free(arena);
+    }
+}
+
+Test(frontier, each_point_is_what_its_limit_gives) {
+    const char *text = stack_of(10);
+    Module *module = test_load(text);
+    cr_assert_eq(test_run(module, "partition{objective=flops frontier=true}"), STATUS_OK);
+    const Value *frontier = dict_get(&module->figures, "frontier");
+    static const char *const kinds[][3] = {{"peak", "peak_bytes", "max-peak"},
+                                           {"saved", "saved_bytes", "max-saved"}};
+    for (size_t k = 0; k < COUNT_OF(kinds); k++) {
+        const Value *points = dict_get(frontier, kinds[k][0]);
+        cr_assert_geq(points->count, 6);
+        for (uint32_t i = 0; i < points->count; i++) {
+            int64_t bytes = value_int(dict_get(&points->items[i], kinds[k][1]), -1);
+            const Module *limited = partition(text, kinds[k][2], bytes);
+            cr_assert_eq(figure(limited, kinds[k][1]), bytes);
+            cr_assert_eq(figure(limited, "recomputed_flops"),
+                         value_int(dict_get(&points->items[i], "recomputed_flops"), -1));
+        }
+    }
+    Buf table = {.arena = module->ctx->arena}, plot = table;
+    frontier_write_table(&table, frontier);
+    frontier_write_svg(&plot, frontier);
+    assert_contains(buf_text(&table), "0.0%  (default)");
+    assert_contains(buf_text(&table), "100.0%");
+    assert_contains(buf_text(&plot), "<title>default, saved 80.0 KiB");
+}
