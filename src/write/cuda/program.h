@@ -1,0 +1,183 @@
+// A module as a list of steps on buffers: what the stubs do, before any of it is C.
+//
+// tensors.c finds where each tensor lies, steps.c what each node does (kernels.c for launches),
+// interface.c what the caller passes, and workspace.c where the rest lives. print.h is the way on.
+#pragma once
+
+#include "analysis/layout.h"
+#include "ir/module.h"
+#include "solve/placement/placement.h"
+#include "write/cuda/text.h"
+
+#define NO_INDEX UINT32_MAX
+
+enum { WORKSPACE_ALIGNMENT = 256, KERNEL_ALIGNMENT = 16 };
+
+typedef enum Home { HOME_WORKSPACE, HOME_FIELD, HOME_SAVED, HOME_CONSTANT } Home;
+
+// A piece of memory with one pointer.
+typedef struct Buffer {
+    Home home;
+    uint32_t index; // of its block, field, saved value or constant; NO_INDEX for no block
+    Dim origin;     // how many bytes into its storage the pointer is
+    Dim bytes;
+    uint32_t saved_from;  // for HOME_SAVED: the forward's buffer
+    uint32_t first, last; // the times at which steps use it; first is NO_INDEX if none does
+    bool written;
+    bool own_layout; // the graph does not give its strides, so those of its views are ours too
+    bool aligned;    // a kernel relies on KERNEL_ALIGNMENT
+} Buffer;
+
+typedef struct Tensor {
+    uint32_t buffer; // NO_INDEX if the node is not a tensor
+    NodeId pointer;  // the first node that starts at the same address
+    const Dtype *dtype;
+    Layout layout;
+} Tensor;
+
+typedef enum StepKind { STEP_COPY, STEP_FILL, STEP_LAUNCH, STEP_CALLBACK, STEP_ASSERT } StepKind;
+
+typedef struct Step {
+    StepKind kind;
+    NodeId node;
+    Tensor to, from;    // of a copy or fill; they have one shape
+    const Value *value; // what it fills with, or asserts
+    uint32_t index;     // of its launcher or callback
+    uint32_t scratch;   // a launch's buffer, or NO_INDEX
+} Step;
+
+// A member of an inputs, outputs or saved struct.
+typedef enum FieldKind { FIELD_INPUT, FIELD_OUTPUT, FIELD_VIEW, FIELD_SCALAR } FieldKind;
+
+typedef struct Field {
+    FieldKind kind;
+    const char *name;
+    NodeId node;
+    int64_t position; // among the inputs or outputs; -1 for a constant
+    bool copied;      // an output that is only part of a buffer, and is copied out at the end
+} Field;
+
+typedef VEC(Field) FieldVec;
+
+typedef struct Half {
+    const char *name; // "run", "forward" or "backward"
+    const Graph *graph;
+    uint32_t start; // the time of its first node
+    bool *live;
+    Tensor *tensors;
+    NodeId *first_item, *next_item; // the distinct getitems of a node, as a linked list
+    VEC(Step) steps;
+    FieldVec fields;
+    Names inputs, outputs;
+} Half;
+
+// A parameter of a compiled kernel, or one item of a tuple.
+typedef struct KernelArg {
+    Str name, type;
+    const Value *path; // indices into the tuple
+    const char *c_name, *c_type;
+    int64_t multiple_of; // 0 if it may be anything
+    const Value *equals; // if set, the value is compiled in, and the argument is not passed
+} KernelArg;
+
+// One kernel as compiled for one kind of arguments, at each of its configs.
+typedef struct Launcher {
+    const Kernel *kernel;
+    const Value *compiled, *configs;
+    const char *name; // NULL until a step uses it
+    KernelArg *args;
+    uint32_t n_args, first_image;
+    int64_t arch, scratch_bytes; // the most that one program of any config needs
+} Launcher;
+
+typedef struct Callback {
+    const char *op, *member;
+    Str schema;
+    bool used[2]; // by half
+} Callback;
+
+typedef struct Constant {
+    Str target;
+    const char *bytes;
+    size_t size;
+} Constant;
+
+typedef struct Size {
+    const Symbol *symbol;
+    const char *name;
+    bool is_float;
+} Size;
+
+typedef struct Program {
+    Module *module;
+    Context *ctx;
+    Arena *arena;
+    const char *prefix;
+    bool retain_saved;
+    uint32_t errors;
+    const Node *last_refused;
+
+    Half halves[2];
+    uint32_t n_halves;
+    VEC(Buffer) buffers;
+    FieldVec saved; // the nodes are the forward's
+    VEC(Size) sizes;
+    Map size_of_symbol;
+    VEC(Constant) constants;
+    Map constant_of_target;
+    VEC(Callback) callbacks;
+    Map callback_of_op;
+    Names callback_names, launcher_names;
+
+    VEC(Launcher) launchers;
+    uint32_t *first_launcher; // by kernel, and one more
+    Str arch;
+    uint32_t n_images;   // of the launchers that are used; the kernel that moves data follows them
+    bool moves;          // there are copies or fills
+    uint32_t assumed;    // tensors whose strides were assumed
+    uint32_t uncompiled; // launches of kernels in the table that became callbacks
+
+    VEC(Block) blocks;
+    U32Vec block_buffers;
+    Placement placement;
+    bool dynamic; // the size of some block is symbolic
+    Stacking stacking;
+} Program;
+
+// emit.c. Reports that the stubs cannot express a node.
+__attribute__((format(printf, 4, 5))) void unsupported(Program *p, const Graph *g, NodeId id,
+                                                       const char *format, ...);
+
+// tensors.c
+void find_tensors(Program *p, Half *half);
+uint32_t add_buffer(Program *p, Home home, Dim bytes);
+Dim tensor_offset(const Program *p, const Tensor *t); // in bytes, from its buffer's pointer
+Dim tensor_bytes(const Program *p, const Tensor *t);
+int64_t item_index(const Graph *g, NodeId getitem); // -1 for a key, or if it is not known
+
+// steps.c
+void find_steps(Program *p, Half *half);
+void use_buffer(Program *p, uint32_t buffer, uint32_t time);
+
+// kernels.c
+void find_launchers(Program *p);
+// Makes `step` a launch, unless the node's kernel has not been compiled.
+bool plan_launch(Program *p, Half *half, Step *step);
+const Value *launch_argument(const Node *node, const KernelArg *arg, uint32_t config);
+const Value *launch_grid(const Node *node, uint32_t config);
+
+// interface.c
+void find_sizes(Program *p);
+void bind_inputs(Program *p, Half *half); // needs the half's tensors
+void bind_outputs(Program *p, Half *half);
+
+// workspace.c
+void plan_workspace(Program *p);
+void report_workspace(Program *p);
+
+// data.c
+bool base64_decode(Arena *arena, Str text, const char **bytes, size_t *size);
+// A constant's elements at their strides. False if it has no data, or they do not fit its type.
+bool constant_bytes(Arena *arena, Context *ctx, const Node *attr, const Tensor *t, Constant *out);
+// One element of that dtype. False if the value or the dtype has no such form here.
+bool element_bits(const Dtype *dtype, const Value *number, uint64_t *bits);
