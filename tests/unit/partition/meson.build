@@ -1,1 +1,1 @@
-test_sources += files()
+test_sources += files('explain.c', 'partition.c', 'random.c', 'sides.c')
