@@ -24,7 +24,8 @@ def partition(joint, inputs, **options):
 
 
 def first_row(x, w):
-    return (x @ w)[0].sin()
+    row = (x @ w)[0]
+    return row.sin() + row.cos()
 
 
 aot_function(first_row, nop, partition_fn=partition)(
