@@ -9,6 +9,7 @@
 // By default it recomputes only what fuses, just before its first use. It never draws a random
 // number again, repeats an effect, or recomputes from memory that has been overwritten. It leaves
 // alone graphs that are not joint, and the bodies of higher-order ops.
+#include "passes/cse.h"
 #include "passes/invalid/invalid.h"
 #include "passes/partition/account.h"
 #include "passes/partition/limits/limits.h"
@@ -24,14 +25,9 @@ static const OptionSpec options[] = {
 };
 
 static Status prepare(const Graph *g, Arena *scratch, const Graph **result) {
-    if (g->kind != GRAPH_JOINT)
-        return STATUS_OK;
-    Status status = pass_dce.rewrite(g, scratch, result);
-    if (status == STATUS_OK)
-        status = pass_cse.rewrite(*result, scratch, result);
-    if (status == STATUS_OK)
-        *result = graph_with_snapshots(scratch, *result);
-    return status;
+    if (g->kind == GRAPH_JOINT)
+        *result = graph_with_snapshots(scratch, graph_simplify(scratch, g));
+    return STATUS_OK;
 }
 
 // Doing nothing is fine, unless the user has asked for something of the result.
