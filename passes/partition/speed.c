@@ -11,9 +11,15 @@ enum {
     LONG_CHAIN = 100,    // forward nodes from the start of a fusible chain to its end
 };
 
+// Inductor can fuse a seeded draw, but generating the numbers again is no bargain, and only
+// compiled code would get the same ones.
+static bool is_cheap(const Op *op) {
+    return op_has(op, OP_FUSIBLE | OP_SCALAR) && !op_has(op, OP_SEEDED);
+}
+
 static bool fuses_as_op(const Problem *p, NodeId id) {
     const Op *op = p->joint->nodes[id].op;
-    return op->code == OP_GETITEM || p->of[id].base != id || op_has(op, OP_FUSIBLE | OP_SCALAR) ||
+    return op->code == OP_GETITEM || p->of[id].base != id || is_cheap(op) ||
            (op_has(op, OP_RANDOM) && (op_is(op, "aten.native_dropout") ||
                                       op_is(op, "aten.rand_like") || op_is(op, "aten.randn_like")));
 }
@@ -95,7 +101,7 @@ static void ban_expensive_ops(Problem *p) {
             ban_node(p, n, BAN_UNFUSED, NO_NODE);
         else if (!takes_time(p, n))
             continue;
-        else if (!op_has(p->joint->nodes[n].op, OP_FUSIBLE | OP_SCALAR))
+        else if (!is_cheap(p->joint->nodes[n].op))
             ban_node(p, n, BAN_UNFUSED, NO_NODE);
         else if (is_much_smaller(p, n))
             ban_node(p, n, BAN_REDUCTION, NO_NODE);
