@@ -294,6 +294,8 @@ static Status complete(const Input *input, uint32_t index, Module *module) {
     if (status || (status = apply_types(g)) || (status = apply_sides(g)))
         return status;
     bool is_ours = input->state->format == FORMAT_JSON;
+    if (!module_verify(module))
+        return STATUS_BAD_INPUT;
     if (!is_ours || option_given(options, "input-type"))
         infer_module(module, place);
     if (entry->dump) {
@@ -303,11 +305,9 @@ static Status complete(const Input *input, uint32_t index, Module *module) {
         Heading heading = stated_heading(g);
         status = kind_settle(g, &heading, &(Clues){.first_saved = -1}, -1, place);
     }
-    if (status || !module_verify(module))
-        return STATUS_BAD_INPUT;
-    if (!is_ours)
+    if (!status && !is_ours)
         note_unknowns(module, place);
-    return STATUS_OK;
+    return status;
 }
 
 Status input_load(const Input *input, uint32_t index, Module **module) {

@@ -3,6 +3,6 @@
 
 #include "ir/module.h"
 
-// Edits the module's graphs in place, so it is for readers only. They need not be verified yet.
+// Edits the module's graphs in place, so it is for readers only. They must have been verified.
 // Each assumption is noted once at `place`, with the option that overrides it.
 void infer_module(Module *module, Place place);

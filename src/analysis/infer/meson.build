@@ -1,1 +1,14 @@
-library_sources += files('infer.c')
+library_sources += files(
+  'assume.c',
+  'factory.c',
+  'indexing.c',
+  'infer.c',
+  'network.c',
+  'pointwise.c',
+  'reduction.c',
+  'scalar.c',
+  'site.c',
+  'strides.c',
+  'view.c',
+  'wrapper.c',
+)
