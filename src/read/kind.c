@@ -173,7 +173,8 @@ static bool is_gradient_seed(const Node *node) {
     return op_is(node->op, "aten.ones_like") || op_is(node->op, "aten.full_like");
 }
 
-void tag_backward_without_tangents(Graph *g) {
+// A joint graph from torch.export has no tangents to show where its backward starts.
+static void tag_backward_without_tangents(Graph *g) {
     Arena *arena = arena_new(g->ctx->arena);
     enum { FORWARD = 1, BACKWARD = 2, RESULT = 4 };
     uint8_t *needs = NEW(arena, uint8_t, g->count);

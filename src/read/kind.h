@@ -15,5 +15,3 @@ uint32_t backward_saved_inputs(const Graph *g);
 // `from_siblings` is the count that the file's other graphs imply for a forward half, or -1.
 Status kind_settle(Graph *g, const Heading *heading, const Clues *clues, int64_t from_siblings,
                    Place place);
-// Marks the backward of a joint graph that has no tangents, as torch.export makes them.
-void tag_backward_without_tangents(Graph *g);

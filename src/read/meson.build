@@ -1,7 +1,10 @@
 library_sources += files(
   'decode.c',
   'export/export.c',
+  'export/tree.c',
+  'export/values.c',
   'kind.c',
+  'names.c',
   'overrides.c',
   'read.c',
   'text/annotation.c',

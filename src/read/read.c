@@ -301,7 +301,8 @@ static Status complete(const Input *input, uint32_t index, Module *module) {
     if (entry->dump) {
         status = kind_settle(g, &entry->dump->heading, &entry->clues,
                              outputs_from_siblings(input, index, g), place);
-    } else if (option_given(options, "num-fwd-outputs") || option_given(options, "graph-kind")) {
+    } else if (!is_ours || option_given(options, "num-fwd-outputs") ||
+               option_given(options, "graph-kind")) {
         Heading heading = stated_heading(g);
         status = kind_settle(g, &heading, &(Clues){.first_saved = -1}, -1, place);
     }

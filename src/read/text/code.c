@@ -168,8 +168,7 @@ static bool parse_reserved_overload(Parser *p, Target target) {
             const char *name = arena_printf(p->arena, "%.*s.%.*s", (int)line_length(packet),
                                             packet.text, (int)line_length(overload), overload.text);
             if (expect(p, ')') && expect(p, '('))
-                parse_call(p, target, op_from_name(p->ctx, (Line){name, name + strlen(name)}),
-                           NULL);
+                parse_call(p, target, op_spelled(p->ctx, name), NULL);
             return true;
         }
     }

@@ -89,6 +89,10 @@ static inline Line line_after(Line line, const char *word) {
     return (Line){at ? at + strlen(word) : NULL, line.end};
 }
 
+static inline Str intern_line(Context *ctx, Line line) {
+    return intern_n(ctx, line.text, line_length(line));
+}
+
 // The digits that a line starts with, or -1.
 int64_t line_number(Line line);
 // The integer after the first `word` and any blanks, or -1.

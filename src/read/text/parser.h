@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/module.h"
+#include "read/names.h"
 #include "read/text/scan.h"
 
 // What a comment says about the statements below it.
@@ -107,10 +108,6 @@ static inline bool accept(Parser *p, char c) {
     return true;
 }
 
-static inline Str intern_line(Context *ctx, Line line) {
-    return intern_n(ctx, line.text, line_length(line));
-}
-
 // argument.c
 Value parse_operand(Parser *p);  // one literal or name
 Value parse_argument(Parser *p); // the same, or a symbolic size, or source that is kept opaque
@@ -130,7 +127,6 @@ const Type *parse_annotation(Parser *p); // after the colon
 void read_comment(Parser *p, Line comment);
 
 // build.c
-const Op *op_from_name(Context *ctx, Line name);
 const Value *lookup(const Parser *p, Line name);
 Value resolve(Parser *p, Line name); // fails if it is not defined
 void bind(Parser *p, Line name, Value value);
