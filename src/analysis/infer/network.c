@@ -180,17 +180,35 @@ static void norm_backward(Site *s) {
     yield_gradient(s, 2, &t);
 }
 
-// Each kernel and version orders attention's results in its own way, so their strides stay unknown.
+// Some attention kernels put positions outside heads, and others follow their operand; which do
+// has changed between versions. They agree if the operand is in that order too, as it mostly is.
+static void order_attention(Site *s, Tensor *t, const Type *operand) {
+    static const uint8_t heads_inside[] = {0, 2, 1, 3};
+    t->arrangement = STRIDES_UNKNOWN;
+    if (!t->shaped || t->rank != 4 || !operand->strides || !text_starts(s->node->op->brief, "_"))
+        return;
+    Dim sizes[4], strides[4];
+    for (uint32_t i = 0; i < 4; i++) {
+        sizes[i] = operand->sizes[heads_inside[i]];
+        strides[i] = operand->strides[heads_inside[i]];
+        t->order[i] = heads_inside[i];
+    }
+    Type transposed = {.kind = TYPE_TENSOR, .rank = 4, .sizes = sizes, .strides = strides};
+    if (strstr(s->node->op->brief, "efficient") || is_in_order(s->ctx, &transposed))
+        t->arrangement = STRIDES_ORDERED;
+}
+
 static void attention(Site *s) {
     const Type *value = tensor_at(s, 2);
     Tensor t = tensor_contiguous(tensor_at(s, 0));
     t.shaped &= t.rank == 4 && value && value->rank == 4;
     t.sizes[3] = t.shaped && value ? value->sizes[3] : DIM_UNKNOWN;
-    t.arrangement = STRIDES_UNKNOWN;
+    order_attention(s, &t, tensor_at(s, 0));
     yield(s, 0, &t);
     if (!s->variant || !t.dtype)
         return;
     t.rank = 3;
+    t.arrangement = STRIDES_UNKNOWN;
     t.dtype = promote(t.dtype, dtype_named("float32"));
     yield(s, 1, &t);
 }
@@ -198,7 +216,7 @@ static void attention(Site *s) {
 static void attention_backward(Site *s) {
     for (uint32_t i = 0; i < 3; i++) {
         Tensor t = tensor_contiguous(tensor_at(s, i + 1));
-        t.arrangement = STRIDES_UNKNOWN;
+        order_attention(s, &t, tensor_at(s, i + 1));
         yield(s, i, &t);
     }
 }

@@ -42,6 +42,22 @@ static const Dtype *view_dtype(const Site *s, const Dtype *base) {
     }
 }
 
+// Tracing knew facts about symbols, such as that one is even, which the dump does not repeat.
+static Tensor symbolic_view(Site *s, const Type *base) {
+    Tensor t = tensor_sized(s, node_param(s->node, 1), NULL);
+    Dim numel = type_numel(s->ctx, base), rest = 1;
+    for (uint32_t i = 0; i < t.rank; i++)
+        rest = t.sizes[i] == -1 ? rest : dim_mul(s->ctx, rest, t.sizes[i]);
+    for (uint32_t i = 0; i < t.rank; i++)
+        t.sizes[i] = t.sizes[i] == -1 ? dim_floordiv(s->ctx, numel, rest) : t.sizes[i];
+    Layout layout = layout_of_type(base, base->offset);
+    t.shaped &= !dim_is_constant(numel) || !dim_is_constant(rest);
+    t.arrangement =
+        t.shaped && layout_is_contiguous(s->ctx, &layout) ? STRIDES_CONTIGUOUS : STRIDES_UNKNOWN;
+    t.offset = s->node->op->code == OP_VIEW ? base->offset : DIM_UNKNOWN;
+    return t;
+}
+
 void infer_view(Site *s) {
     OpCode code = s->node->op->code;
     const Type *base = tensor_at(s, 0);
@@ -60,6 +76,8 @@ void infer_view(Site *s) {
         copies = code == OP_RESHAPE && layout_known(&to);
     }
     t = tensor_of_layout(&to, base, real || code == OP_AS_STRIDED);
+    if (!t.shaped && (code == OP_VIEW || code == OP_RESHAPE))
+        t = symbolic_view(s, base);
     t.dtype = view_dtype(s, base->dtype);
     if (copies) {
         t.arrangement = STRIDES_CONTIGUOUS;

@@ -21,9 +21,8 @@ static void triton(Site *s) {
 
 static void auto_functionalized(Site *s) {
     const Op *op = node_wrapped_op(s->node);
-    if (!op || !op->schema)
-        return; // without it, nothing says where the clones start among the results
-    if (op->n_results == 0 && site_reserve(s, 1))
+    // Without its schema, only the getitems say where the clones start among the results.
+    if (op && op->schema && op->n_results == 0 && site_reserve(s, 1))
         yield_type(s, 0, type_of_kind(s->ctx, TYPE_NONE));
     Writes writes = node_functional_writes(s->arena, s->g, s->id);
     for (uint32_t i = 0; i < writes.count; i++) {

@@ -19,7 +19,7 @@ static bool is_device(Line text) {
 
 static Value classify(Parser *p, Line text, const char *type) {
     Value value;
-    bool is_string = type && text_starts(type, "str");
+    bool is_string = type && (text_starts(type, "str") || text_is(type, "Any"));
     if (line_is(text, "None"))
         return NONE_VALUE;
     if (!is_string && line_length(text)) {
@@ -143,6 +143,12 @@ static const Op *member_op(Parser *p, const char *family, Line name) {
                   arena_printf(p->arena, "%s.%.*s", family, (int)line_length(name), name.text));
 }
 
+static void name_in_program(Parser *p, Node *input, Line target) {
+    NodeDetail detail = {.target = intern_line(p->ctx, target)};
+    if (detail.target != input->name)
+        input->detail = NEW_COPY(p->ctx->arena, NodeDetail, &detail, 1);
+}
+
 static void parse_node(Parser *p) {
     Line name = scan_name(p);
     Line rest = {p->at, strchrnul(p->at, '\n')};
@@ -166,7 +172,7 @@ static void parse_node(Parser *p) {
         return;
     p->clues.generated = true;
     if (line_is(opcode, "placeholder"))
-        declare_input(p, name, type);
+        name_in_program(p, declare_input(p, name, type), target);
     else if (line_is(opcode, "get_attr"))
         add_attr(p, name, type, intern_line(p->ctx, target));
     else if (line_is(opcode, "call_function"))
@@ -179,9 +185,28 @@ static void parse_node(Parser *p) {
         fail_at(p, opcode.text, "syntax", "this is not one of FX's kinds of node");
 }
 
+static bool at_placeholder(const Parser *p) {
+    return *p->at == '%' && line_find((Line){p->at, strchrnul(p->at, '\n')}, "] = placeholder[");
+}
+
+void parse_placeholders(Parser *p) {
+    const char *start = p->at;
+    uint32_t origin = p->origin;
+    do {
+        begin_statement(p);
+        if (at_placeholder(p) && accept(p, '%'))
+            parse_node(p);
+        scan_line(p);
+    } while (!p->failed && accept(p, '\n'));
+    p->statement = p->at = start;
+    p->origin = origin;
+}
+
 void parse_node_line(Parser *p) {
     begin_statement(p);
-    if (accept(p, '%')) {
+    if (at_placeholder(p)) {
+        scan_line(p);
+    } else if (accept(p, '%')) {
         parse_node(p);
         scan_line(p);
     } else if (*p->at == '#' || text_starts(p->at, "return")) {

@@ -141,3 +141,5 @@ void skip_stray_line(Parser *p);
 void parse_signature(Parser *p);
 void parse_code_line(Parser *p);
 void parse_node_line(Parser *p);
+// Comes first, since a list may place an input after other nodes.
+void parse_placeholders(Parser *p);

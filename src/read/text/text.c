@@ -22,6 +22,8 @@ static void parse_body(Parser *p) {
     else if (p->function->syntax == SYNTAX_NODE_LIST)
         scan_line(p);
     bool is_list = p->function->syntax == SYNTAX_NODE_LIST || *p->block->text.data == '%';
+    if (is_list)
+        parse_placeholders(p);
     while (!p->failed && !p->in_return && *p->at) {
         if (accept(p, '\n'))
             continue;
