@@ -1,0 +1,32 @@
+"""Inductor's own no-op removal and reinplacing, as a peer."""
+
+import functools
+
+import torch
+from torch import Tensor
+from torch._guards import detect_fake_mode
+from torch._inductor.fx_passes import post_grad
+from torch._inductor.fx_passes.reinplace import reinplace_inplaceable_ops
+from torch._inductor.fx_utils import FakeTensorUpdater
+from torch._inductor.virtualized import V
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from .execute import forward_of
+
+
+def rewrite(text: str, inputs: list[Tensor]) -> str:
+    """The FX text of a functional graph after those passes."""
+    forward = functools.partial(forward_of(text, stand_ins=False), None)
+    with torch._dispatch.python.enable_python_dispatcher():
+        module = make_fx(lambda *args: forward(*args), tracing_mode="fake")(*inputs)
+    graph = module.graph
+    fake_mode = detect_fake_mode([node.meta["val"] for node in graph.find_nodes(op="placeholder")])
+    with V.set_fake_mode(fake_mode):
+        graph.eliminate_dead_code()
+        updater = FakeTensorUpdater(module)
+        post_grad.remove_noop_ops(graph)
+        updater.incremental_update()
+        reinplace_inplaceable_ops(updater, graph)
+        post_grad.decompose_triton_kernel_wrapper_functional(graph)
+        post_grad.decompose_auto_functionalized(graph)
+    return str(module.recompile().src)
