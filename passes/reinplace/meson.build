@@ -5,5 +5,6 @@ library_sources += files(
   'hoist.c',
   'refusal.c',
   'reinplace.c',
+  'tenant.c',
   'worth.c',
 )

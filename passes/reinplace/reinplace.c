@@ -12,9 +12,8 @@
 #include "analysis/lower/build.h"
 #include "passes/pass.h"
 #include "passes/reinplace/hoist.h"
+#include "passes/reinplace/tenant.h"
 #include "passes/reinplace/worth.h"
-
-typedef enum Overwrite { OVERWRITE_NEVER, OVERWRITE_PROGRAM, OVERWRITE_ALWAYS } Overwrite;
 
 typedef struct Planner {
     Arena *arena;
@@ -22,8 +21,7 @@ typedef struct Planner {
     Buffers b;
     Worth worth;
     Hoister hoister;
-    Overwrite overwrite;
-    Map joint_names;   // filled on demand
+    Saved saved;
     bool *feeds_write; // by storage: something would copy it to write it, or does write it
     U32Vec order;
     uint8_t **marks; // by node, then by slot
@@ -39,86 +37,6 @@ static int64_t bytes_of(const Planner *p, NodeId id) {
 
 static NodeId host_of(const Planner *p, const Tenant *t) {
     return p->g->nodes[t->node].inputs[t->slot];
-}
-
-// The partitioner may have saved a copy or a constant that the program made anew in each backward.
-static bool was_made_by_backward(Planner *p, NodeId input) {
-    const Graph *joint = p->g->module->main;
-    if (!joint || joint == p->g || joint->kind != GRAPH_JOINT)
-        return false;
-    if (!p->joint_names.count)
-        p->joint_names = graph_names(p->arena, joint);
-    NodeId id = map_get(&p->joint_names, MAP_KEY(p->g->nodes[input].name));
-    if (id == NO_NODE)
-        return true;
-    const Node *node = &joint->nodes[id];
-    if (node->tag != TAG_NONE)
-        return node->tag == TAG_BACKWARD || node->tag == TAG_MUST_BE_BACKWARD;
-    return node->op->code == OP_CLONE || op_has(node->op, OP_FACTORY);
-}
-
-static bool may_use_donated(Planner *p, NodeId id, NodeId host) {
-    if (p->b.map.of[host] == NO_STORAGE || !buffer_of(&p->b, host)->donated)
-        return false;
-    if (p->g->kind != GRAPH_BACKWARD || p->overwrite != OVERWRITE_PROGRAM)
-        return p->g->kind != GRAPH_BACKWARD || p->overwrite == OVERWRITE_ALWAYS;
-    const Site *site = p->b.sites.of[id];
-    bool program_wrote = site && (site->kind == SITE_KERNEL || site->kind == SITE_CUSTOM ||
-                                  (p->g->nodes[id].flags & NODE_WAS_IN_PLACE));
-    StorageId home = buffer_of(&p->b, host)->home;
-    return program_wrote && home == p->b.map.of[host] &&
-           !was_made_by_backward(p, p->b.map.storages[home].owner);
-}
-
-// The views of one base that auto_functionalized_v2 passes. False if they are too many to list.
-static bool describe_v2_writes(Planner *p, Tenant *t) {
-    enum { MOST_KEYWORDS = 96 };
-    const Node *node = &p->g->nodes[t->node];
-    const Value *kwargs = &node->call->kwargs, *bases = dict_get(kwargs, "_all_bases");
-    if (kwargs->count > MOST_KEYWORDS)
-        return false;
-    Layout *views = NEW_RAW(p->arena, Layout, kwargs->count);
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < kwargs->count; i++) {
-        Str key = value_text(&kwargs->items[2 * i]);
-        int64_t index = value_int(&kwargs->items[2 * i + 1], -1);
-        const Value *base = index >= 0 && index < INT32_MAX ? value_at(bases, index) : NULL;
-        if (!text_ends(key, "_base_index") || !base || base->kind != VALUE_OPERAND ||
-            base->slot != t->slot)
-            continue;
-        char *prefix = arena_strndup(p->arena, key, str_length(key) - strlen("_base_index"));
-        views[count++] = layout_of_v2_argument(p->arena, p->g, t->node, prefix, t->writes);
-    }
-    if (count) {
-        t->writes = views;
-        t->n_writes = count;
-    }
-    return count != 0;
-}
-
-static Tenant describe_write(Planner *p, NodeId id, uint32_t index, const uint8_t *slots) {
-    const Node *node = &p->g->nodes[id];
-    const Site *site = p->b.sites.of[id];
-    uint32_t slot = site->writes.items[index].slot;
-    NodeId host = node->inputs[slot], source = node_copy_source(node);
-    Tenant t = {.node = id,
-                .slot = slot,
-                .result = site->results[index],
-                .writes = &p->b.place[host],
-                .n_writes = 1,
-                .slots = slots,
-                .elementwise = site->results[index] == id && op_has(node->op, OP_POINTWISE),
-                .may_restride = site->kind == SITE_TWIN,
-                .may_use_donated = may_use_donated(p, id, host)};
-    if (site->kind == SITE_SCATTER) {
-        Layout target = buffers_target(&p->b, id, t.writes);
-        t.writes = NEW_COPY(p->arena, Layout, &target, 1);
-    } else if (node->op->code == OP_AUTO_FUNCTIONALIZED_V2 && layout_known(t.writes)) {
-        describe_v2_writes(p, &t);
-    }
-    if (source != NO_NODE && buffers_same_place(&p->b, source, host, t.writes))
-        t.n_writes = 0;
-    return t;
 }
 
 // Running another write of the same tensor first would only hand the copy on to that one.
@@ -181,31 +99,12 @@ static void take(Planner *p, const Tenant *t) {
            arena_printf(p->g->ctx->arena, format, p->g->nodes[host].name));
 }
 
-// Whether the host is memory that nothing has written, of which a new allocation is as good a copy.
-static bool is_blank(const Planner *p, const Tenant *t) {
-    const Buffers *b = &p->b;
-    NodeId host = host_of(p, t);
-    if (b->map.of[host] == NO_STORAGE)
-        return false;
-    const Storage *storage = &b->map.storages[b->map.of[host]];
-    if (storage->kind != STORAGE_FRESH || storage->first_write != NO_NODE || storage->uncertain ||
-        !op_has(p->g->nodes[storage->owner].op, OP_UNINITIALIZED))
-        return false;
-    const Layout *layout = &b->map.layout[host];
-    bool has_address = t->result != NO_NODE && b->map.of[t->result] != NO_STORAGE &&
-                       b->needs[b->map.of[t->result]].by[NEED_ADDRESS] != NO_NODE;
-    return host == storage->owner ||
-           (layout_known(layout) && layout_is_dense(b->ctx, layout) && !has_address &&
-            p->g->nodes[t->node].op->code != OP_AUTO_FUNCTIONALIZED_V2 &&
-            p->g->nodes[t->node].op->code != OP_AS_STRIDED_SCATTER);
-}
-
 static void keep(Planner *p, const Tenant *t, const Refusal *refusal) {
     const Site *site = p->b.sites.of[t->node];
     NodeId host = host_of(p, t);
     bool is_call = site->kind == SITE_KERNEL || site->kind == SITE_CUSTOM;
     if (site->kind != SITE_COPY && (is_call || site->results[0] == t->node) &&
-        site_copies(&p->g->nodes[t->node], site) && is_blank(p, t) &&
+        site_copies(&p->g->nodes[t->node], site) && tenant_is_blank(&p->b, t) &&
         rewrite_allowed(p->g, t->node, "allocate for")) {
         set_mark(p, t, MARK_FRESH);
         remark(p->g, t->node, VERDICT_IN_PLACE, bytes_of(p, host), host,
@@ -226,9 +125,9 @@ static void decide_each(Planner *p, NodeId id, uint8_t *slots, bool may_hoist) {
     for (uint32_t i = 0; i < site->writes.count; i++)
         slots[site->writes.items[i].slot] = SLOT_IGNORED;
     for (uint32_t i = 0; i < site->writes.count; i++) {
-        Tenant t = describe_write(p, id, i, slots);
+        Tenant t = tenant_of_write(&p->b, &p->saved, id, i, slots);
         // Another user of blank memory is better served by an allocation than by a new order.
-        Refusal refusal = fit(p, &t, may_hoist && !is_blank(p, &t));
+        Refusal refusal = fit(p, &t, may_hoist && !tenant_is_blank(&p->b, &t));
         if (refusal.kind != FITS) {
             keep(p, &t, &refusal);
         } else if (worth_taking(&p->worth, id, i) && rewrite_allowed(p->g, id, "reinplace")) {
@@ -249,7 +148,7 @@ static void decide_together(Planner *p, NodeId id, uint8_t *slots) {
     Tenant *tenants = NEW_RAW(p->arena, Tenant, count);
     bool wanted = true;
     while (wanted && fitted < count) {
-        tenants[fitted] = describe_write(p, id, fitted, slots);
+        tenants[fitted] = tenant_of_write(&p->b, &p->saved, id, fitted, slots);
         Refusal refusal = buffers_fit(&p->b, &tenants[fitted]);
         if (refusal.kind != FITS)
             keep(p, &tenants[fitted], &refusal);
@@ -323,8 +222,8 @@ static void decide_clone(Planner *p, NodeId id) {
                 .result = id,
                 .writes = &b->place[source],
                 .n_writes = 1,
-                .may_use_donated =
-                    may_use_donated(p, id, source) && b->of[b->map.of[id]].returned == NO_NODE};
+                .may_use_donated = saved_may_overwrite(&p->saved, &p->b, id, source) &&
+                                   b->of[b->map.of[id]].returned == NO_NODE};
     Refusal refusal = buffers_fit(b, &t);
     if (refusal.kind != FITS) {
         refusal_remark(p->g, id, bytes_of(p, id), &refusal);
@@ -398,13 +297,6 @@ static const Graph *build(const Planner *p) {
     return r.to;
 }
 
-static Overwrite overwrite_option(const Context *ctx) {
-    const char *choice = option_text(&ctx->options, "overwrite-saved", "program");
-    return text_is(choice, "never")    ? OVERWRITE_NEVER
-           : text_is(choice, "always") ? OVERWRITE_ALWAYS
-                                       : OVERWRITE_PROGRAM;
-}
-
 static Status reinplace(const Graph *g, Arena *scratch, const Graph **result) {
     *result = g;
     if (!worth_a_look(g))
@@ -412,7 +304,7 @@ static Status reinplace(const Graph *g, Arena *scratch, const Graph **result) {
     Planner p = {.arena = scratch,
                  .g = g,
                  .b = buffers_begin(scratch, g),
-                 .overwrite = overwrite_option(g->ctx),
+                 .saved = saved_begin(g->ctx),
                  .marks = NEW(scratch, uint8_t *, g->count),
                  .dropped = NEW(scratch, bool, g->count)};
     p.worth = worth_begin(&p.b);

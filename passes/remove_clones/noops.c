@@ -30,8 +30,7 @@ static bool copies_first_operand(const Node *node) {
     if (holds_integers(node->type) && rounds(op))
         return true;
     return (all_items_are(second, 1) && op_is(op, "aten.repeat.default")) ||
-           (all_items_are(second, 0) && op_is(op, "aten.constant_pad_nd.default")) ||
-           op_is(op, "prims.device_put.default");
+           (all_items_are(second, 0) && op_is(op, "aten.constant_pad_nd.default"));
 }
 
 // A scatter gives its base if the source is that very part of the base, and its source if that

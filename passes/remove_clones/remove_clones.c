@@ -9,7 +9,7 @@
 // that is about to be written in part is left for `reinplace`, which knows whether it can go.
 #include "analysis/lower/moved.h"
 #include "passes/pass.h"
-#include "passes/reinplace/buffers.h"
+#include "passes/reinplace/tenant.h"
 #include "passes/reinplace/worth.h"
 #include "passes/remove_clones/noops.h"
 
@@ -25,19 +25,18 @@ typedef struct Remover {
     Buffers b;
     const Uses *uses;
     bool *is_output; // by node
+    bool *is_blank;  // by node: a clone that only has to allocate
     bool all_views;
 } Remover;
 
 static void note_writes(const Buffers *b, Uses *uses, NodeId id, const Site *site) {
     const Node *node = &b->g->nodes[id];
-    bool by_program =
-        site->kind == SITE_KERNEL || site->kind == SITE_CUSTOM || (node->flags & NODE_WAS_IN_PLACE);
     for (uint32_t i = 0; i < site->writes.count; i++) {
         NodeId host = node->inputs[site->writes.items[i].slot];
         StorageId s = b->map.of[host];
         if (s == NO_STORAGE)
             continue;
-        if (by_program)
+        if (site_was_in_place(node, site))
             uses[s].kernel = id;
         if (site->kind == SITE_COPY || !site_copies(node, site))
             continue;
@@ -97,6 +96,23 @@ static const char *reason_to_keep(const Remover *r, NodeId id, NodeId source, No
     return NULL;
 }
 
+// A clone that has to stay still need not copy memory that nothing has written by then.
+static bool allocate_instead(Remover *r, NodeId id) {
+    const Buffers *b = &r->b;
+    const Node *node = &b->g->nodes[id];
+    StorageId from = b->map.of[node->inputs[0]];
+    if (!op_is(node->op, "aten.clone.default") || from == NO_STORAGE)
+        return false;
+    const Storage *storage = &b->map.storages[from];
+    if (storage->uncertain || storage->first_write < id ||
+        !op_has(b->g->nodes[storage->owner].op, OP_UNINITIALIZED) ||
+        !rewrite_allowed(b->g, id, "allocate for"))
+        return false;
+    remark(b->g, id, VERDICT_REMOVED, type_bytes_hint(b->ctx, node->type), node->inputs[0],
+           "its source holds nothing yet, so it only allocates");
+    return r->is_blank[id] = true;
+}
+
 static bool remove_copy(Remover *r, NodeId id, uint32_t slot) {
     Buffers *b = &r->b;
     const Graph *g = b->g;
@@ -109,6 +125,8 @@ static bool remove_copy(Remover *r, NodeId id, uint32_t slot) {
     int64_t bytes = type_bytes_hint(g->ctx, node->type);
     Tenant t = {.node = id, .slot = slot, .result = id};
     Refusal refusal = buffers_fit(b, &t);
+    if (refusal.kind != FITS && allocate_instead(r, id))
+        return false;
     if (refusal.kind != FITS) {
         refusal_remark(g, id, bytes, &refusal);
         return false;
@@ -140,6 +158,24 @@ static bool remove_view(const Remover *r, NodeId id) {
     return true;
 }
 
+// A transfer to the device that a tensor is on returns that tensor in eager PyTorch, and may copy
+// it once compiled. It can go where nothing could tell the two apart.
+static bool remove_transfer(const Remover *r, NodeId id) {
+    const StorageMap *map = &r->b.map;
+    const Graph *g = map->graph;
+    NodeId source = g->nodes[id].inputs[0];
+    const Type *type = g->nodes[id].type;
+    if (map->of[id] == NO_STORAGE || map->of[source] == NO_STORAGE || !type->device ||
+        type != g->nodes[source].type)
+        return false;
+    const Storage *own = &map->storages[map->of[id]], *from = &map->storages[map->of[source]];
+    if (own->returned || own->first_write != NO_NODE || from->first_write != NO_NODE ||
+        !rewrite_allowed(g, id, "remove transfer"))
+        return false;
+    remark(g, id, VERDICT_REMOVED, 0, source, "the tensor is on that device already");
+    return true;
+}
+
 // The operand that stands in for the node, or NO_NODE if the node stays.
 static NodeId decide(Remover *r, NodeId id) {
     const Buffers *b = &r->b;
@@ -149,6 +185,8 @@ static NodeId decide(Remover *r, NodeId id) {
         return NO_NODE;
     if (noop_is_same_view(&b->map, id, r->all_views))
         return remove_view(r, id) ? node->inputs[0] : NO_NODE;
+    if (node->n_inputs == 1 && op_is(node->op, "prims.device_put.default"))
+        return remove_transfer(r, id) ? node->inputs[0] : NO_NODE;
     uint32_t slot = noop_copied_slot(b->arena, &b->map, id);
     return slot != NO_SLOT && remove_copy(r, id, slot) ? node->inputs[slot] : NO_NODE;
 }
@@ -156,6 +194,7 @@ static NodeId decide(Remover *r, NodeId id) {
 static Status remove_clones(const Graph *g, Arena *scratch, const Graph **result) {
     Remover r = {.b = buffers_begin(scratch, g),
                  .is_output = NEW(scratch, bool, g->count),
+                 .is_blank = NEW(scratch, bool, g->count),
                  .all_views = !for_inductor(g)};
     r.uses = find_uses(&r.b);
     for (uint32_t slot = 0; slot < graph_output(g)->n_inputs; slot++)
@@ -164,18 +203,22 @@ static Status remove_clones(const Graph *g, Arena *scratch, const Graph **result
     bool changed = false;
     for (NodeId id = 0; id < g->count; id++) {
         stand_in[id] = decide(&r, id);
-        changed |= stand_in[id] != NO_NODE;
+        changed |= stand_in[id] != NO_NODE || r.is_blank[id];
         buffers_done(&r.b, id);
     }
     *result = g;
     if (!changed)
         return STATUS_OK;
     Rewriter rewriter = rewrite_begin(scratch, g);
-    for (NodeId id = 0; id < g->count; id++)
-        if (stand_in[id] == NO_NODE)
-            rewrite_moved(scratch, &rewriter, id);
-        else
+    for (NodeId id = 0; id < g->count; id++) {
+        if (stand_in[id] != NO_NODE) {
             rewriter.map[id] = rewriter.map[stand_in[id]];
+            continue;
+        }
+        NodeId copy = rewrite_moved(scratch, &rewriter, id);
+        if (r.is_blank[id])
+            rewriter.to->nodes[copy].op = op_get(g->ctx, "aten.empty_like.default");
+    }
     *result = rewrite_drop_orphans(scratch, &rewriter);
     return STATUS_OK;
 }

@@ -1,0 +1,107 @@
+#include "passes/reinplace/tenant.h"
+
+#include "ir/module.h"
+
+Saved saved_begin(const Context *ctx) {
+    const char *choice = option_text(&ctx->options, "overwrite-saved", "program");
+    if (text_is(choice, "program"))
+        return (Saved){OVERWRITE_PROGRAM};
+    return (Saved){text_is(choice, "always") ? OVERWRITE_ALWAYS : OVERWRITE_NEVER};
+}
+
+// The partitioner may have saved a copy or a constant that the program made anew in each backward.
+static bool was_made_by_backward(Saved *saved, const Buffers *b, NodeId input) {
+    const Graph *joint = b->g->module->main;
+    if (!joint || joint->kind != GRAPH_JOINT)
+        return false;
+    if (!saved->joint_names.count)
+        saved->joint_names = graph_names(b->arena, joint);
+    NodeId id = map_get(&saved->joint_names, MAP_KEY(b->g->nodes[input].name));
+    if (id == NO_NODE)
+        return true;
+    const Node *node = &joint->nodes[id];
+    if (node->tag != TAG_NONE)
+        return node->tag == TAG_BACKWARD || node->tag == TAG_MUST_BE_BACKWARD;
+    return node->op->code == OP_CLONE || op_has(node->op, OP_FACTORY);
+}
+
+bool site_was_in_place(const Node *node, const Site *site) {
+    return site->kind == SITE_KERNEL || site->kind == SITE_CUSTOM ||
+           (node->flags & NODE_WAS_IN_PLACE);
+}
+
+bool saved_may_overwrite(Saved *saved, const Buffers *b, NodeId id, NodeId host) {
+    if (b->map.of[host] == NO_STORAGE || !buffer_of(b, host)->donated)
+        return false;
+    if (b->g->kind != GRAPH_BACKWARD || saved->overwrite == OVERWRITE_ALWAYS)
+        return true;
+    const Site *site = b->sites.of[id];
+    StorageId home = buffer_of(b, host)->home;
+    return saved->overwrite == OVERWRITE_PROGRAM && site &&
+           site_was_in_place(&b->g->nodes[id], site) && home == b->map.of[host] &&
+           !was_made_by_backward(saved, b, b->map.storages[home].owner);
+}
+
+// Narrows the writes of auto_functionalized_v2 to the views that it passes, if they are few.
+static void describe_v2_writes(Buffers *b, Tenant *t) {
+    enum { MOST_KEYWORDS = 96 };
+    const Node *node = &b->g->nodes[t->node];
+    const Value *kwargs = &node->call->kwargs, *bases = dict_get(kwargs, "_all_bases");
+    if (kwargs->count > MOST_KEYWORDS)
+        return;
+    Layout *views = NEW_RAW(b->arena, Layout, kwargs->count);
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < kwargs->count; i++) {
+        Str key = value_text(&kwargs->items[2 * i]);
+        int64_t index = value_int(&kwargs->items[2 * i + 1], -1);
+        const Value *base = index >= 0 && index < INT32_MAX ? value_at(bases, index) : NULL;
+        if (!text_ends(key, "_base_index") || !base || base->kind != VALUE_OPERAND ||
+            base->slot != t->slot)
+            continue;
+        char *prefix = arena_strndup(b->arena, key, str_length(key) - strlen("_base_index"));
+        views[count++] = layout_of_v2_argument(b->arena, b->g, t->node, prefix, t->writes);
+    }
+    if (count) {
+        t->writes = views;
+        t->n_writes = count;
+    }
+}
+
+Tenant tenant_of_write(Buffers *b, Saved *saved, NodeId id, uint32_t index, const uint8_t *slots) {
+    const Node *node = &b->g->nodes[id];
+    const Site *site = b->sites.of[id];
+    uint32_t slot = site->writes.items[index].slot;
+    NodeId host = node->inputs[slot], source = node_copy_source(node);
+    Tenant t = {.node = id,
+                .slot = slot,
+                .result = site->results[index],
+                .writes = &b->place[host],
+                .n_writes = 1,
+                .slots = slots,
+                .elementwise = site->results[index] == id && op_has(node->op, OP_POINTWISE),
+                .may_restride = site->kind == SITE_TWIN,
+                .may_use_donated = saved_may_overwrite(saved, b, id, host)};
+    if (site->kind == SITE_SCATTER) {
+        Layout target = buffers_target(b, id, t.writes);
+        t.writes = NEW_COPY(b->arena, Layout, &target, 1);
+    } else if (node->op->code == OP_AUTO_FUNCTIONALIZED_V2 && layout_known(t.writes)) {
+        describe_v2_writes(b, &t);
+    }
+    if (source != NO_NODE && buffers_same_place(b, source, host, t.writes))
+        t.n_writes = 0;
+    return t;
+}
+
+bool tenant_is_blank(const Buffers *b, const Tenant *t) {
+    NodeId host = b->g->nodes[t->node].inputs[t->slot];
+    StorageId id = b->map.of[host];
+    if (id == NO_STORAGE)
+        return false;
+    const Storage *storage = &b->map.storages[id];
+    if (storage->kind != STORAGE_FRESH || storage->first_write != NO_NODE || storage->uncertain ||
+        !op_has(b->g->nodes[storage->owner].op, OP_UNINITIALIZED))
+        return false;
+    // An allocation like a view has the view's strides only if it is dense, and not its offset.
+    return host == storage->owner || (layout_is_dense(b->ctx, &b->map.layout[host]) &&
+                                      b->needs[id].by[NEED_ADDRESS] == NO_NODE);
+}
