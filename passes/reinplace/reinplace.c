@@ -177,9 +177,7 @@ static const char *obstacle(const Planner *p, NodeId id, const Site *site) {
     const Node *node = &p->g->nodes[id];
     if (site->opaque)
         return "its results are used as one tuple";
-    if (site->kind == SITE_CUSTOM && site->writes.assumed)
-        return "the graph does not say which arguments the op writes; see --schema";
-    if (site->kind == SITE_CUSTOM && !custom_can_be_unwrapped(p->g, id, site))
+    if (site->kind == SITE_CUSTOM && !custom_can_be_unwrapped(node))
         return "it wraps a higher-order op";
     if (site->kind == SITE_TWIN && op_has(node_called_op(node), OP_COLLECTIVE) &&
         find_scattered_operand(p, id, site) != NO_NODE)
@@ -260,6 +258,9 @@ static void run_node(Planner *p, NodeId id, bool may_hoist) {
         decide_clone(p, id);
     else if (code == OP_COPY_)
         explain_write_back(p, id);
+    else if (code == OP_AUTO_FUNCTIONALIZED && !node_called_op(&p->g->nodes[id])->schema)
+        remark(p->g, id, VERDICT_COPY_KEPT, 0, NO_NODE,
+               "the graph does not say which arguments the op writes; see --schema");
     buffers_done(&p->b, id);
     VEC_PUSH(p->arena, p->order, id);
 }

@@ -167,16 +167,15 @@ static const Type *own_type(Context *ctx, const Node *node, uint32_t n_own) {
     return type_intern(ctx, &(Type){.kind = TYPE_TUPLE, .count = n_own, .items = all->items});
 }
 
-bool custom_can_be_unwrapped(const Graph *g, NodeId id, const Site *site) {
-    const Op *op = node_wrapped_op(&g->nodes[id]);
-    return op && !op_has(op, OP_HIGHER_ORDER) && !text_starts(op->name, "higher_order.") &&
-           !site->writes.assumed;
+bool custom_can_be_unwrapped(const Node *node) {
+    const Op *op = node_wrapped_op(node);
+    return op && !op_has(op, OP_HIGHER_ORDER);
 }
 
 bool lower_custom(Lowering *l, NodeId id) {
     const Node *node = &l->g->nodes[id];
     const Site *site = l->sites.of[id];
-    if (!custom_can_be_unwrapped(l->g, id, site))
+    if (!custom_can_be_unwrapped(node))
         return false;
     const Op *op = node_wrapped_op(node);
     lower_targets(l, id);

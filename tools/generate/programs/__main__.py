@@ -34,7 +34,7 @@ def main() -> int:
         case = make_case(args.show)
         print(case.program.source)
         for passes in ("", "remove-clones,reinplace"):
-            print(transform(case.graph, passes, no_check=True)[1])
+            print(transform(case.graph, passes, check="false")[1])
         return 0
 
     folder = args.o or Path(tempfile.mkdtemp(prefix="graphopt-programs-"))

@@ -51,7 +51,7 @@ def make_case(seed: int) -> Case:
     raise AssertionError("unreachable")
 
 
-def transform(graph: str, passes: str, **options: bool) -> tuple[str, str]:
+def transform(graph: str, passes: str, **options: bool | str) -> tuple[str, str]:
     """The result as JSON, and lowered as FX text."""
     with graphopt.Module(options) as module:
         module.read(graph, "program.json")
@@ -105,7 +105,7 @@ class Checker:
         except graphopt.Error as error:
             verdict = error
             try:
-                graph, text = transform(case.graph, passes, **options, no_check=True)
+                graph, text = transform(case.graph, passes, **options, check="false")
             except graphopt.Error:
                 self.fail(case, "failed", f"{label}: {error}")
                 return None
