@@ -9,12 +9,15 @@
 // A task that is this much of the whole is tried both ways: it leaves a wide gap in the hull.
 #define OUTLIER_SHARE 0.03
 
+// Before a group that is this much of the whole, later groups are tried in its place.
+#define WIDE_GAP_SHARE 0.001
+enum { GROUPS_TRIED_AHEAD = 24, LARGEST_GROUP_AHEAD = 256 };
+
 typedef struct Finder {
     Arena *arena, *scratch;
     const Tasks *tasks;
-    uint32_t n_buffers; // those made before the boundary
-    int64_t *bytes;
-    double *costs;
+    SweepInput input;
+    double total_cost; // in the unit of input.costs
     Cuts found;
 } Finder;
 
@@ -24,33 +27,16 @@ typedef struct Entry {
     TaskId task, group;
     uint32_t level;
     double group_cost;
-    double key; // what orders the groups of a level
+    uint32_t group_end, next_unlike; // the positions after its group, and after its group's twins
+    double key;                      // what orders the groups of a level
 } Entry;
-
-// Running an unclaimed task in the backward is its only run.
-static bool is_extra(const Tasks *tasks, TaskId t) {
-    return tasks->of[t].required;
-}
-
-static Finder finder_new(Arena *arena, const Tasks *tasks) {
-    Finder f = {arena, arena_new(arena), tasks, tasks->of[tasks->boundary].first_output};
-    f.bytes = NEW_RAW(f.scratch, int64_t, f.n_buffers);
-    f.costs = NEW_RAW(f.scratch, double, tasks->boundary);
-    for (BufferId b = 0; b < f.n_buffers; b++)
-        f.bytes[b] = tasks->buffers[b].savable ? tasks->buffers[b].bytes : UNSAVABLE;
-    for (TaskId t = 0; t < tasks->boundary; t++)
-        f.costs[t] = !tasks->of[t].most_reruns ? INFINITY
-                     : is_extra(tasks, t)      ? (double)tasks->of[t].cost
-                                               : 0;
-    return f;
-}
 
 // By task: at how many of the prices it is recomputed.
 static uint32_t *find_levels(const Finder *f) {
     const Tasks *tasks = f->tasks;
     uint32_t *levels = NEW(f->scratch, uint32_t, tasks->boundary);
     Arena *scratch = arena_new(f->scratch);
-    Sweep *sweep = sweep_new(scratch, (SweepInput){tasks, f->bytes, f->costs, tasks->boundary});
+    Sweep *sweep = sweep_new(scratch, f->input);
     while (sweep_next(sweep))
         for (TaskId t = 0; t < tasks->boundary; t++)
             levels[t] += sweep->cut.sink_side[t];
@@ -81,7 +67,7 @@ static Entry *group_tasks(const Finder *f, const uint32_t *levels, uint32_t *cou
     for (TaskId t = 0; t < tasks->boundary; t++)
         if (levels[t]) {
             entries[(*count)++] = (Entry){t, find_group(parent, t), levels[t]};
-            cost[find_group(parent, t)] += f->costs[t];
+            cost[find_group(parent, t)] += f->input.costs[t];
         }
     for (uint32_t i = 0; i < *count; i++)
         entries[i].group_cost = cost[entries[i].group];
@@ -99,70 +85,123 @@ static int compare_entries(const void *left, const void *right) {
     return (a->task < b->task) - (a->task > b->task);
 }
 
-// The bytes that are saved as tasks join the recomputed set one by one.
+// The bytes that are saved, as tasks join and leave the recomputed set.
 typedef struct Tally {
-    const Finder *f;
-    bool *used, *remade; // by buffer
-    int64_t bytes;
-    uint32_t unsavable;
+    const Tasks *tasks;
+    uint32_t *readers; // by buffer
+    bool *remade;
+    uint32_t unsavable; // how many buffers would have to be saved, and cannot
+    Cut cut;
 } Tally;
 
-static void tally_count(Tally *tally, BufferId b, int sign) {
-    if (tally->f->bytes[b] == UNSAVABLE)
-        tally->unsavable += (uint32_t)sign;
+static void tally_buffer(Tally *tally, BufferId b, int sign) {
+    if (!tally->readers[b] || tally->remade[b])
+        return;
+    if (tally->tasks->buffers[b].savable)
+        tally->cut.saved_bytes += sign * tally->tasks->buffers[b].bytes;
     else
-        tally->bytes += sign * tally->f->bytes[b];
+        tally->unsavable += (uint32_t)sign;
 }
 
-static void tally_run(Tally *tally, const Task *task) {
+// Adds the task for a `sign` of 1, and removes it for -1. Returns whether anything reads it.
+static bool tally_task(Tally *tally, TaskId t, int sign) {
+    const Task *task = &tally->tasks->of[t];
     for (uint32_t i = 0; i < task->n_inputs; i++) {
-        BufferId b = task_inputs(tally->f->tasks, task)[i];
-        if (b >= tally->f->n_buffers || tally->used[b])
+        BufferId b = task_inputs(tally->tasks, task)[i];
+        if (b >= tasks_early_buffers(tally->tasks))
             continue;
-        tally->used[b] = true;
-        if (!tally->remade[b])
-            tally_count(tally, b, 1);
+        tally_buffer(tally, b, -1);
+        tally->readers[b] += (uint32_t)sign;
+        tally_buffer(tally, b, 1);
     }
-    for (BufferId b = task->first_output;
-         b < task->first_output + task->n_outputs && b < tally->f->n_buffers; b++) {
-        tally->remade[b] = true;
-        if (tally->used[b])
-            tally_count(tally, b, -1);
+    if (t >= tally->tasks->boundary)
+        return true;
+    bool is_read = false;
+    for (BufferId b = task->first_output; b < task->first_output + task->n_outputs; b++) {
+        tally_buffer(tally, b, -1);
+        tally->remade[b] = sign > 0;
+        tally_buffer(tally, b, 1);
+        is_read |= tally->readers[b] > 0;
+    }
+    if (sign > 0 && task->required) {
+        tally->cut.cost += task->cost;
+        tally->cut.flops = sat_add(tally->cut.flops, task->flops);
+        tally->cut.seconds += task->seconds;
+    }
+    return is_read;
+}
+
+// Records the present prefix with one later group, the entries from `from` to `to` - 1.
+static void try_ahead(Finder *f, Tally *tally, uint32_t from, uint32_t to) {
+    Cut prefix = tally->cut;
+    bool all_read = true;
+    for (uint32_t i = from; i < to; i++)
+        all_read &= tally_task(tally, prefix.order[i], 1);
+    tally->cut.ahead = from;
+    tally->cut.n_ahead = to - from;
+    if (all_read && !tally->unsavable && tally->cut.saved_bytes < prefix.saved_bytes)
+        VEC_PUSH(f->scratch, f->found, tally->cut);
+    for (uint32_t i = from; i < to; i++)
+        tally_task(tally, prefix.order[i], -1);
+    tally->cut = prefix;
+}
+
+// Tries the groups that come next, one of each cost: twins would add nothing.
+static void fill_gap(Finder *f, Tally *tally, const Entry *entries, uint32_t count) {
+    uint32_t from = tally->cut.length;
+    for (int tried = 0; tried < GROUPS_TRIED_AHEAD; tried++) {
+        from = entries[from].next_unlike;
+        if (from == count)
+            return;
+        if (entries[from].group_end - from <= LARGEST_GROUP_AHEAD)
+            try_ahead(f, tally, from, entries[from].group_end);
+    }
+}
+
+static void link_groups(Entry *entries, uint32_t count) {
+    for (uint32_t i = count; i-- > 0;) {
+        const Entry *next = i + 1 < count ? &entries[i + 1] : NULL;
+        bool alike =
+            next && next->level == entries[i].level && next->group_cost == entries[i].group_cost;
+        entries[i].group_end = next && next->group == entries[i].group ? next->group_end : i + 1;
+        entries[i].next_unlike = alike ? next->next_unlike : i + 1;
     }
 }
 
 // Records each prefix of the order that saves less than the shorter ones.
-static void walk_order(Finder *f, const Entry *entries, uint32_t count) {
+static void walk_order(Finder *f, Entry *entries, uint32_t count) {
     const Tasks *tasks = f->tasks;
-    Tally tally = {f, NEW(f->scratch, bool, f->n_buffers), NEW(f->scratch, bool, f->n_buffers)};
-    for (TaskId t = tasks->boundary; t < tasks->count; t++)
-        tally_run(&tally, &tasks->of[t]);
     TaskId *order = NEW_RAW(f->arena, TaskId, count);
-    Cut cut = {.order = order, .saved_bytes = INT64_MAX};
-    for (;; cut.length++) {
-        if (!tally.unsavable && tally.bytes < cut.saved_bytes) {
-            cut.saved_bytes = tally.bytes;
-            VEC_PUSH(f->scratch, f->found, cut);
+    for (uint32_t i = 0; i < count; i++)
+        order[i] = entries[i].task;
+    link_groups(entries, count);
+    Arena *scratch = arena_new(f->scratch);
+    Tally tally = {tasks, NEW(scratch, uint32_t, tasks->n_buffers),
+                   NEW(scratch, bool, tasks->n_buffers), .cut = {order}};
+    for (TaskId t = tasks->boundary; t < tasks->count; t++)
+        tally_task(&tally, t, 1);
+    for (int64_t least = INT64_MAX;; tally.cut.length++) {
+        uint32_t i = tally.cut.length;
+        if (!tally.unsavable && tally.cut.saved_bytes < least) {
+            least = tally.cut.saved_bytes;
+            VEC_PUSH(f->scratch, f->found, tally.cut);
         }
-        if (cut.length == count)
+        if (i == count)
             break;
-        TaskId t = entries[cut.length].task;
-        order[cut.length] = t;
-        tally_run(&tally, &tasks->of[t]);
-        if (is_extra(tasks, t)) {
-            cut.cost += tasks->of[t].cost;
-            cut.flops = sat_add(cut.flops, tasks->of[t].flops);
-            cut.seconds += tasks->of[t].seconds;
-        }
+        if ((i == 0 || entries[i - 1].group_end == i) &&
+            entries[i].group_cost > WIDE_GAP_SHARE * f->total_cost)
+            fill_gap(f, &tally, entries, count);
+        tally_task(&tally, order[i], 1);
     }
+    arena_free(scratch);
 }
 
-// Takes each level's groups early ones first, small ones first, and large ones first. Their
-// prefixes have different sums, which together leave only small gaps.
+// Takes each level's groups small ones first, and large ones first. The prefixes have different
+// sums, which together leave only small gaps.
 static void walk_hull(Finder *f) {
     uint32_t count;
     Entry *entries = group_tasks(f, find_levels(f), &count);
-    static const double directions[] = {0, 1, -1};
+    static const double directions[] = {1, -1};
     for (size_t d = 0; d < COUNT_OF(directions); d++) {
         for (uint32_t i = 0; i < count; i++)
             entries[i].key = directions[d] * entries[i].group_cost;
@@ -171,23 +210,37 @@ static void walk_hull(Finder *f) {
     }
 }
 
-static TaskId find_outlier(const Finder *f) {
-    double total = 0, largest = 0;
-    TaskId outlier = NO_TASK;
+static void walk_hulls(Finder *f, bool break_ties) {
+    f->input = sweep_input(f->scratch, f->tasks, break_ties);
+    double *costs = f->input.costs;
+    TaskId dearest = NO_TASK;
+    f->total_cost = 0;
     for (TaskId t = 0; t < f->tasks->boundary; t++) {
-        if (isinf(f->costs[t]))
+        if (isinf(costs[t]))
             continue;
-        total += f->costs[t];
-        if (f->costs[t] > largest) {
-            largest = f->costs[t];
-            outlier = t;
-        }
+        f->total_cost += costs[t];
+        if (dearest == NO_TASK || costs[t] > costs[dearest])
+            dearest = t;
     }
-    return largest > OUTLIER_SHARE * total ? outlier : NO_TASK;
+    walk_hull(f);
+    if (dearest != NO_TASK && costs[dearest] > OUTLIER_SHARE * f->total_cost) {
+        costs[dearest] = 0;
+        walk_hull(f);
+        costs[dearest] = INFINITY;
+        walk_hull(f);
+    }
 }
 
+typedef struct Sorted {
+    int64_t first_key;
+    const Cut *cut;
+} Sorted;
+
 static int cheapest_first(const void *left, const void *right) {
-    const Cut *a = *(const Cut *const *)left, *b = *(const Cut *const *)right;
+    const Sorted *x = left, *y = right;
+    const Cut *a = x->cut, *b = y->cut;
+    if (x->first_key != y->first_key)
+        return x->first_key < y->first_key ? -1 : 1;
     if (a->cost != b->cost)
         return a->cost < b->cost ? -1 : 1;
     if (a->saved_bytes != b->saved_bytes)
@@ -196,23 +249,20 @@ static int cheapest_first(const void *left, const void *right) {
 }
 
 Cuts cuts_find(Arena *arena, const Tasks *tasks) {
-    Finder f = finder_new(arena, tasks);
-    walk_hull(&f);
-    TaskId outlier = find_outlier(&f);
-    if (outlier != NO_TASK) {
-        f.costs[outlier] = 0;
-        walk_hull(&f);
-        f.costs[outlier] = INFINITY;
-        walk_hull(&f);
-    }
-    const Cut **sorted = NEW_RAW(f.scratch, const Cut *, f.found.count);
+    Finder f = {arena, arena_new(arena), tasks};
+    bool by_flops = tasks->pricing->objective == OBJECTIVE_FLOPS;
+    walk_hulls(&f, true);
+    // For the very least bytes at each count of FLOPs, traffic must count for nothing at all.
+    if (by_flops)
+        walk_hulls(&f, false);
+    Sorted *sorted = NEW_RAW(f.scratch, Sorted, f.found.count);
     for (uint32_t i = 0; i < f.found.count; i++)
-        sorted[i] = &f.found.items[i];
-    qsort((void *)sorted, f.found.count, sizeof *sorted, cheapest_first);
+        sorted[i] = (Sorted){by_flops ? f.found.items[i].flops : 0, &f.found.items[i]};
+    qsort(sorted, f.found.count, sizeof *sorted, cheapest_first);
     Cuts cuts = {0};
     for (uint32_t i = 0; i < f.found.count; i++)
-        if (!cuts.count || sorted[i]->saved_bytes < VEC_LAST(cuts).saved_bytes)
-            VEC_PUSH(arena, cuts, *sorted[i]);
+        if (!cuts.count || sorted[i].cut->saved_bytes < VEC_LAST(cuts).saved_bytes)
+            VEC_PUSH(arena, cuts, *sorted[i].cut);
     arena_free(f.scratch);
     return cuts;
 }
@@ -233,45 +283,7 @@ bool *cut_recomputes(Arena *arena, const Tasks *tasks, const Cut *cut) {
     bool *recomputed = NEW(arena, bool, tasks->count);
     for (uint32_t i = 0; i < cut->length; i++)
         recomputed[cut->order[i]] = true;
+    for (uint32_t i = 0; i < cut->n_ahead; i++)
+        recomputed[cut->order[cut->ahead + i]] = true;
     return recomputed;
-}
-
-// At any price, a plan's bytes plus price times its cost is at least the minimum cut.
-static double lower_bound(Finder *f, TaskId from, int64_t bytes) {
-    const Tasks *tasks = f->tasks;
-    for (TaskId t = 0; t < tasks->boundary; t++)
-        if (!isinf(f->costs[t]) && is_extra(tasks, t))
-            f->costs[t] = task_objective(tasks, &tasks->of[t]);
-    double bound = 0;
-    Sweep *sweep = sweep_new(f->scratch, (SweepInput){tasks, f->bytes, f->costs, from});
-    while (sweep_next(sweep))
-        bound =
-            fmax(bound, ((double)sweep->cut.value / sweep->scale - (double)bytes) / sweep->price);
-    arena_free(f->scratch);
-    return bound;
-}
-
-double saved_lower_bound(Arena *arena, const Tasks *tasks, int64_t bytes) {
-    Finder f = finder_new(arena, tasks);
-    return lower_bound(&f, tasks->boundary, bytes);
-}
-
-double peak_lower_bound(Arena *arena, const Tasks *tasks, TaskId when, int64_t bytes) {
-    Finder f = finder_new(arena, tasks);
-    bool *held = NEW(f.scratch, bool, tasks->n_buffers); // whatever the plan
-    const Task *running = &tasks->of[when];
-    for (TaskId t = when; t < tasks->count; t++)
-        for (uint32_t i = 0; i < tasks->of[t].n_inputs; i++) {
-            BufferId b = task_inputs(tasks, &tasks->of[t])[i];
-            held[b] |= t == when || (b >= f.n_buffers && tasks->buffers[b].maker < when);
-        }
-    for (BufferId b = 0; b < running->first_output + running->n_outputs; b++) {
-        const Buffer *buffer = &tasks->buffers[b];
-        bool always = held[b] || buffer->returned || buffer->maker == when;
-        if (always)
-            bytes -= buffer->bytes;
-        if (b < f.n_buffers && (always || when > tasks->boundary))
-            f.bytes[b] = always ? 0 : buffer->bytes;
-    }
-    return lower_bound(&f, when, bytes);
 }

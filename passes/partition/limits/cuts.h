@@ -8,10 +8,11 @@
 
 #include "passes/partition/limits/tasks.h"
 
-// Recomputes the first `length` tasks of `order`, and saves what they and the backward then need.
+// Recomputes the first `length` tasks of `order` and `n_ahead` more from position `ahead`, and
+// saves what they and the backward then need.
 typedef struct Cut {
     const TaskId *order;
-    uint32_t length;
+    uint32_t length, ahead, n_ahead;
     int64_t saved_bytes, cost, flops;
     double seconds;
 } Cut;
@@ -24,8 +25,3 @@ Cuts cuts_find(Arena *arena, const Tasks *tasks);
 const Cut *cuts_within(const Cuts *cuts, int64_t bytes);
 // By task: whether the cut recomputes it.
 bool *cut_recomputes(Arena *arena, const Tasks *tasks, const Cut *cut);
-
-// No plan that saves at most `bytes` recomputes less than this, in FLOPs or seconds.
-double saved_lower_bound(Arena *arena, const Tasks *tasks, int64_t bytes);
-// The same for plans that hold at most `bytes` while task `when` runs, at or after the boundary.
-double peak_lower_bound(Arena *arena, const Tasks *tasks, TaskId when, int64_t bytes);

@@ -1,4 +1,5 @@
 library_sources += files(
+  'bounds.c',
   'cuts.c',
   'emit.c',
   'frontier.c',

@@ -7,6 +7,21 @@
 // A sweep tries this many prices, or fewer on a large graph.
 enum { MOST_PRICES = 160, FEWEST_PRICES = 12, VERTEX_VISITS = 4000000 };
 
+SweepInput sweep_input(Arena *arena, const Tasks *tasks, bool break_ties) {
+    SweepInput input = {tasks, NEW_RAW(arena, int64_t, tasks_early_buffers(tasks)),
+                        NEW(arena, double, tasks->boundary), tasks->boundary};
+    for (BufferId b = 0; b < tasks_early_buffers(tasks); b++)
+        input.bytes[b] = tasks->buffers[b].savable ? tasks->buffers[b].bytes : UNSAVABLE;
+    for (TaskId t = 0; t < tasks->boundary; t++) {
+        const Task *task = &tasks->of[t];
+        if (!task->most_reruns)
+            input.costs[t] = INFINITY;
+        else if (task->required)
+            input.costs[t] = break_ties ? (double)task->cost : task_objective(tasks, task);
+    }
+    return input;
+}
+
 static int64_t capacity(const Sweep *s, BufferId buffer) {
     int64_t bytes = s->input.bytes[buffer];
     return bytes == UNSAVABLE ? FLOW_INFINITE : (int64_t)((double)bytes * s->scale);
@@ -14,7 +29,7 @@ static int64_t capacity(const Sweep *s, BufferId buffer) {
 
 static void add_arcs(Arena *arena, Sweep *s) {
     const Tasks *tasks = s->input.tasks;
-    uint32_t n = tasks->boundary, n_buffers = tasks->of[n].first_output;
+    uint32_t n = tasks->boundary, n_buffers = tasks_early_buffers(tasks);
     s->net = flow_network(arena, n + n_buffers + 2, n + n_buffers, n + n_buffers + 1);
     for (TaskId t = 0; t < n; t++) {
         const Task *task = &tasks->of[t];

@@ -9,9 +9,9 @@
 
 typedef struct SweepInput {
     const Tasks *tasks;
-    const int64_t *bytes; // by buffer: what holding it costs, or UNSAVABLE
-    const double *costs;  // by task: what recomputing it costs, or INFINITY
-    TaskId from;          // the tasks from this one on must be served
+    int64_t *bytes; // by buffer: what holding it costs, or UNSAVABLE
+    double *costs;  // by task: what recomputing it costs, or INFINITY
+    TaskId from;    // the tasks from this one on must be served
 } SweepInput;
 
 typedef struct Sweep {
@@ -25,6 +25,9 @@ typedef struct Sweep {
     FlowCut cut;
 } Sweep;
 
+// The problem of saving for the whole backward. Running an unclaimed task there is its only run,
+// and costs nothing.
+SweepInput sweep_input(Arena *arena, const Tasks *tasks, bool break_ties);
 Sweep *sweep_new(Arena *arena, SweepInput input);
 // Raises the price and solves again. False when no higher price would change the cut, or there is
 // no cut at all.

@@ -37,7 +37,7 @@ static uint64_t work_left(const Search *search) {
 static int64_t saved_bytes(const Schedule *s) {
     const Tasks *tasks = s->tasks;
     int64_t bytes = 0;
-    for (BufferId b = 0; b < tasks->of[tasks->boundary].first_output; b++) {
+    for (BufferId b = 0; b < tasks_early_buffers(tasks); b++) {
         const Touches *touches = &s->touches[b];
         if (touch_reads(touches, touch_search(touches, run_of(tasks->boundary, 0))))
             bytes += tasks->buffers[b].bytes;

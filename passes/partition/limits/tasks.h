@@ -62,6 +62,11 @@ static inline const BufferId *task_inputs(const Tasks *tasks, const Task *task) 
     return tasks->inputs + task->first_input;
 }
 
+// How many buffers are made before the boundary. They come first.
+static inline uint32_t tasks_early_buffers(const Tasks *tasks) {
+    return tasks->of[tasks->boundary].first_output;
+}
+
 // In FLOPs or seconds.
 static inline double task_objective(const Tasks *tasks, const Task *task) {
     return tasks->pricing->objective == OBJECTIVE_FLOPS ? (double)task->flops : task->seconds;

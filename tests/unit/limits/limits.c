@@ -1,3 +1,4 @@
+#include "passes/partition/limits/bounds.h"
 #include "passes/partition/limits/frontier.h"
 #include "passes/partition/limits/trial.h"
 

@@ -75,11 +75,13 @@ Test(memory, the_backward_frees_what_was_saved_and_keeps_its_gradients) {
 }
 
 Test(memory, absurd_sizes_saturate) {
-#define VAST "\"f64[4000000000, 200000000][200000000, 1]cpu\""
-    Timeline t = timeline_of("def forward(self, x: " VAST "):\n"
-                             "    a: " VAST ATEN "sin.default(x)\n"
-                             "    b: " VAST ATEN "cos.default(a)\n"
-                             "    return (a, b)\n",
-                             MEMORY_EAGER);
-    cr_assert_eq(t.peak_bytes, INT64_MAX);
+    const char *vast = "\"f64[40000000, 200000000][200000000, 1]cpu\"";
+    Buf text = {.arena = test_context()->arena}, outputs = text;
+    buf_printf(&text, "def forward(self, x: %s):\n", vast);
+    for (int i = 0; i < 200; i++) {
+        buf_printf(&text, "    v%d: %s" ATEN "sin.default(x)\n", i, vast);
+        buf_printf(&outputs, "v%d, ", i);
+    }
+    buf_printf(&text, "    return (%s)\n", buf_text(&outputs));
+    cr_assert_eq(timeline_of(buf_text(&text), MEMORY_EAGER).peak_bytes, INT64_MAX);
 }
