@@ -1,1 +1,18 @@
-library_sources += files()
+library_sources += files(
+  'arguments.c',
+  'blame.c',
+  'calls.c',
+  'contents.c',
+  'copies.c',
+  'equiv.c',
+  'grid.c',
+  'machine.c',
+  'mapping.c',
+  'outcome.c',
+  'overlap.c',
+  'results.c',
+  'signatures.c',
+  'tensor.c',
+  'views.c',
+  'wrappers.c',
+)

@@ -1,0 +1,295 @@
+// Runs a call: names what it reads, notes operands that overlap, and writes its results.
+#include "analysis/equiv/machine.h"
+
+#include "ir/effects.h"
+
+static bool is_tensor(const Operand *operand) {
+    return operand->datum.kind == DATUM_TENSOR;
+}
+
+// Whether the op is the in-place twin of one that returns what this writes.
+static bool writes_as_twin(const Op *op, const Operand *operand) {
+    return operand->leading && !op_has(op, OP_CUSTOM);
+}
+
+static Seen see_operand(Machine *m, const Operand *operand, const OpFacts *facts, bool draws) {
+    if (!is_tensor(operand))
+        return datum_see(m, &operand->datum);
+    const Tensor *tensor = &operand->datum.tensor;
+    Seen seen = facts->ignores_first && operand->leading ? (Seen){.name = tensor->grid->shape}
+                                                         : datum_see(m, &operand->datum);
+    if (facts->sees_strides)
+        seen.name = name_pair(seen.name, tensor->strides);
+    else if (draws && operand->leading) // it draws in the order of addresses
+        seen.name = name_pair(seen.name, tensor->order);
+    bool is_launch =
+        m->call.op->code == OP_TRITON_MUTATION || m->call.op->code == OP_TRITON_FUNCTIONAL;
+    if (facts->sees_strides && op_has(m->call.op, OP_METADATA) &&
+        !strstr(m->call.op->name, "offset"))
+        return seen;
+    if (facts->sees_strides && !is_launch) {
+        const Contents *all = op_has(m->call.op, OP_METADATA) ? NULL : tensor->buffer->root->now;
+        seen.name = name_triple(seen.name, tensor->grid->name, all ? all->print : 0);
+    }
+    return seen;
+}
+
+static void read_operands(Machine *m, Step *step, const OpFacts *facts, Reading *readings) {
+    const Invocation *call = &m->call;
+    bool commutes = facts->commutes && call->operands.count == 2 && !call->constants;
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < call->operands.count; i++) {
+        const Operand *operand = &call->operands.items[i];
+        Seen seen = see_operand(m, operand, facts, step->generator != 0);
+        total += name_pair(commutes ? 0 : operand->label, seen.name);
+        if (is_tensor(operand) && !facts->ignores_order)
+            step->order += name_pair(operand->label, operand->datum.tensor.order);
+        if (readings)
+            readings[i] = (Reading){operand->label, operand->node, seen};
+    }
+    step->key = name_triple(facts->name, call->constants, total);
+}
+
+uint64_t call_key(Machine *m) {
+    OpFacts facts = op_facts(m, m->call.op);
+    Step step = {0};
+    read_operands(m, &step, &facts, NULL);
+    return step.key;
+}
+
+// An elementwise op may write the very tensor that it reads.
+static bool may_share(const Op *op, const Operand *written, const Operand *other) {
+    const Tensor *a = &written->datum.tensor, *b = &other->datum.tensor;
+    bool elementwise = op_has(op, OP_POINTWISE) ||
+                       (text_starts(op->brief, "_foreach_") && written->index == other->index &&
+                        written->in_list == other->in_list);
+    return elementwise && !op_has(op, OP_CUSTOM) && !other->written && a->buffer == b->buffer &&
+           a->grid == b->grid;
+}
+
+static const char *describe(Machine *m, const Operand *operand) {
+    Str node = m->site.graph->nodes[operand->node].name;
+    return operand->parameter ? arena_printf(m->arena, "%s (its %s)", node, operand->parameter)
+                              : node;
+}
+
+static void note_overlap(Machine *m, Step *step, const Operand *written, const Operand *other) {
+    const Tensor *a = &written->datum.tensor, *b = &other->datum.tensor;
+    Answer overlap = may_share(m->call.op, written, other) ? ANSWER_NO : tensor_overlap(m, a, b);
+    if (overlap == ANSWER_NO)
+        return;
+    uint64_t place = name_triple(dim_sub(m->ctx, a->grid->read->from, b->grid->read->from),
+                                 a->strides, b->strides);
+    step->overlaps += name_triple(written->label, other->label, place);
+    if (step->hazard && (step->hazard_certain || overlap != ANSWER_YES))
+        return;
+    step->hazard_certain = overlap == ANSWER_YES;
+    step->hazard =
+        arena_printf(m->arena, "writes %s while it %s %s, which %s it", describe(m, written),
+                     other->written ? "writes" : "reads", describe(m, other),
+                     step->hazard_certain ? "overlaps" : "may overlap");
+}
+
+// What an op makes of operands that overlap is part of its name.
+static void note_overlaps(Machine *m, Step *step) {
+    const Operand *operands = m->call.operands.items;
+    uint32_t count = m->call.operands.count;
+    uint32_t *next = NEW(m->arena, uint32_t, count); // in the same storage, plus 1
+    for (uint32_t i = 0; i < count; i++)
+        if (is_tensor(&operands[i])) {
+            next[i] = operands[i].datum.tensor.buffer->root->mark;
+            operands[i].datum.tensor.buffer->root->mark = i + 1;
+        }
+    for (uint32_t i = 0; i < count; i++) {
+        if (!operands[i].written)
+            continue;
+        uint32_t other = operands[i].datum.tensor.buffer->root->mark;
+        for (; other && --m->patience > 0; other = next[other - 1])
+            if (other - 1 != i)
+                note_overlap(m, step, &operands[i], &operands[other - 1]);
+    }
+    for (uint32_t i = 0; i < count; i++)
+        if (is_tensor(&operands[i]))
+            operands[i].datum.tensor.buffer->root->mark = 0;
+}
+
+static void write_operands(Machine *m, const Step *step) {
+    for (uint32_t i = 0; i < m->call.operands.count; i++) {
+        const Operand *operand = &m->call.operands.items[i];
+        if (!operand->written)
+            continue;
+        const Tensor *tensor = &operand->datum.tensor;
+        uint64_t name = name_triple(SALT_STEP, step->key, operand->label);
+        if (writes_as_twin(step->op, operand))
+            name =
+                operand->in_list ? item_name(m, step->key, &INT_VALUE(operand->index)) : step->key;
+        tensor_write(m, tensor, held_atom(m, name, tensor->grid, step), true);
+        tensor->buffer->pending = op_has(step->op, OP_COLLECTIVE);
+    }
+}
+
+// Two runs of an effect differ, even on the same operands. A collective's do not: a checkpoint may
+// repeat one.
+static void note_effect(Machine *m, Step *step, const OpFacts *facts) {
+    Program *program = m->program;
+    if (facts->is_assertion) {
+        VEC_PUSH(m->arena, program->assertions, step);
+        return;
+    }
+    if (!op_has(step->op, OP_COLLECTIVE)) {
+        uint32_t *runs = map_slot(m->arena, &program->repeats, step->key);
+        step->key = name_pair(step->key, ++*runs);
+    }
+    VEC_PUSH(m->arena, program->effects, step);
+}
+
+static bool may_return_a_view(const Op *op) {
+    if (op_has(op, OP_KNOWN))
+        return op_has(op, OP_MAY_ALIAS);
+    return text_starts(op->name, "method.") || text_starts(op->name, "module.") ||
+           text_starts(op->name, "py.") || text_starts(op->name, "operator.") ||
+           text_starts(op->name, "aten.") || text_starts(op->name, "prims.");
+}
+
+static void note_kin(Machine *m, Step *step) {
+    const Operand *operands = m->call.operands.items;
+    uint32_t count = m->call.operands.count;
+    if (count && is_tensor(operands) && !operands->datum.tensor.real && step->op->inplace_twin &&
+        !op_has(step->op, OP_POINTWISE) && !operands->in_list)
+        step->like = NEW_COPY(m->arena, Tensor, &operands->datum.tensor, 1);
+    if (!may_return_a_view(step->op))
+        return;
+    Tensor *aliases = NEW_RAW(m->arena, Tensor, count);
+    for (uint32_t i = 0; i < count; i++)
+        if (is_tensor(&operands[i]))
+            aliases[step->n_aliases++] = operands[i].datum.tensor;
+    step->alias = aliases;
+}
+
+Step *call_run(Machine *m, uint64_t generator, bool has_effect) {
+    const Invocation *call = &m->call;
+    OpFacts facts = op_facts(m, call->op);
+    Reading *readings = NEW_RAW(m->arena, Reading, call->operands.count);
+    Step *step = NEW_RAW(m->arena, Step, 1);
+    *step = (Step){.site = m->site,
+                   .op = call->op,
+                   .op_name = facts.name,
+                   .constants = call->constants,
+                   .generator = generator,
+                   .readings = readings,
+                   .count = call->operands.count,
+                   .counts_from_end = call->counts_from_end};
+    read_operands(m, step, &facts, readings);
+    for (uint32_t i = 0; i < step->count; i++) {
+        Operand *operand = &call->operands.items[i];
+        operand->written &= is_tensor(operand);
+        step->writes |= operand->written;
+    }
+    if (step->writes)
+        note_overlaps(m, step);
+    if (generator || step->overlaps)
+        step->key = name_triple(step->key, generator, step->overlaps);
+    if (has_effect)
+        note_effect(m, step, &facts);
+    if (machine_is_first(m))
+        VEC_PUSH(m->arena, m->steps, step);
+    note_kin(m, step);
+    if (step->writes)
+        write_operands(m, step);
+    return step;
+}
+
+void call_mark_writes(Machine *m) {
+    Writes writes = node_writes(m->arena, m->site.graph, m->site.node);
+    if (!writes.count)
+        return;
+    bool *written = NEW(m->arena, bool, site_node(m->site)->n_inputs);
+    for (uint32_t i = 0; i < writes.count; i++)
+        written[writes.items[i].slot] = true;
+    for (uint32_t i = 0; i < m->call.operands.count; i++)
+        m->call.operands.items[i].written = written[m->call.operands.items[i].slot];
+}
+
+uint64_t call_generator(const Machine *m) {
+    return node_is_random(m->site.graph, m->site.node) ? m->program->generator : 0;
+}
+
+// How far a draw moves the generator is taken to depend on all that it was given.
+void call_advance(Machine *m, const Step *step) {
+    if (!step->generator)
+        return;
+    m->program->generator = name_pair(SALT_GENERATOR, step->key) | 1;
+    VEC_PUSH(m->arena, m->program->draws, step);
+}
+
+static bool has_ordered_effect(const Machine *m, const Op *op) {
+    if (op_has(op, OP_EFFECT | OP_COLLECTIVE | OP_RESHAPES_IN_PLACE) || !op_has(op, OP_KNOWN))
+        return true;
+    if (!op_has(op, OP_HIGHER_ORDER | OP_MUTATES))
+        return false;
+    return !op_has(op, OP_MUTATES) && node_has_effect(m->site.graph, m->site.node);
+}
+
+// After t_, set_ or resize_ the tensor may show any part of its storage, or of the other operand's.
+static Datum reshaped_in_place(Machine *m, const Step *step) {
+    for (uint32_t i = 1; i < m->call.operands.count; i++)
+        if (is_tensor(&m->call.operands.items[i]))
+            VEC_PUSH(m->arena, m->program->escaped, m->call.operands.items[i].datum);
+    Tensor tensor = m->call.operands.items[0].datum.tensor;
+    Tensor outline = tensor_outline(m, site_node(m->site)->type, step->key, step->key);
+    outline = (Tensor){NULL, outline.grid->row_major, step->key, step->key, .distinct = true};
+    return datum_of_tensor(tensor_derive(m, &tensor, outline, DERIVE_ADDRESSES, step->key, true));
+}
+
+static const Operand *operand_with_alias(const Machine *m, char alias) {
+    for (uint32_t i = 0; alias && i < m->call.operands.count; i++) {
+        const Operand *operand = &m->call.operands.items[i];
+        int index = operand->written && operand->parameter
+                        ? op_param_index(m->call.op, operand->parameter)
+                        : -1;
+        if (index >= 0 && m->call.op->params[index].alias == alias)
+            return operand;
+    }
+    return NULL;
+}
+
+// Result `index` of an op that returns what it wrote. False if it is a result of its own.
+static bool returned_operand(Machine *m, const Step *step, uint32_t index, Datum *result) {
+    const Operand *first = operand_with_alias(m, step->op->results[index].alias);
+    if (!first)
+        return false;
+    *result = first->in_list ? tuple_new(m, step, 0, false) : first->datum;
+    const Operand *end = m->call.operands.items + m->call.operands.count;
+    for (const Operand *o = first; first->in_list && o < end && o->parameter == first->parameter;
+         o++)
+        tuple_set(m, result, &INT_VALUE(o->index), o->datum);
+    return true;
+}
+
+void call_return_written(Machine *m, const Datum *tuple) {
+    Datum item;
+    for (uint32_t i = 0; tuple->step->writes && i < tuple->step->op->n_results; i++)
+        if (returned_operand(m, tuple->step, i, &item))
+            tuple_set(m, tuple, &INT_VALUE(tuple->tuple.first + i), item);
+}
+
+Datum run_call(Machine *m) {
+    const Op *op = site_node(m->site)->op;
+    bool learnt = !op_has(op, OP_KNOWN) && signatures_bind(m);
+    if (!learnt) {
+        call_begin(m, op);
+        call_add_node(m, 0);
+        call_mark_writes(m);
+    }
+    Step *step = call_run(m, call_generator(m), !learnt && has_ordered_effect(m, op));
+    call_advance(m, step);
+    Datum result;
+    if (op_has(op, OP_RESHAPES_IN_PLACE) && step->count && is_tensor(m->call.operands.items))
+        return reshaped_in_place(m, step);
+    if (step->writes && op->n_results == 1 && returned_operand(m, step, 0, &result))
+        return result;
+    result = call_result(m, step, step->key);
+    if (result.kind == DATUM_TUPLE)
+        call_return_written(m, &result);
+    return result;
+}

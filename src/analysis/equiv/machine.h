@@ -1,0 +1,381 @@
+// The abstract machine that runs both graphs. It has real storages, views and writes, but knows of
+// an op's result only a name: a hash of the op, its constants and the fingerprints of what it read.
+#pragma once
+
+#include "analysis/equiv/contents.h"
+#include "analysis/ttir/stated.h"
+
+enum { GRID_RANK = 14 }; // a tensor of more dimensions is taken as one of unknown sizes
+
+// A layout with its dtype and device. Interned.
+typedef struct Grid {
+    Layout layout; // of one byte, if `blind`
+    const Dtype *dtype;
+    Str device, special;
+    bool blind;  // its sizes are unknown
+    bool empty;  // it has no elements
+    bool nested; // no two elements share an address, provably
+    bool packed; // contiguous, from address 0
+    bool dense;  // contiguous once permuted, from address 0
+    uint64_t name;
+    uint64_t shape;      // names the sizes, dtype and device
+    uint64_t strides;    // names those, but for dimensions of size 1
+    uint64_t order;      // names their order, which is all that decides those of an op's result
+    const Mapping *read; // from its addresses to row-major positions
+    Print weight;        // of `read`
+    const struct Grid *row_major; // the packed grid of the same shape
+} Grid;
+
+// A value that lies somewhere.
+typedef struct Held {
+    const Contents *contents;
+    const Grid *grid;
+} Held;
+
+typedef struct Buffer {
+    const Contents *now;
+    const Contents *early;      // without the writes of a joint graph's backward
+    struct Buffer *root;        // itself, unless `derived`
+    struct Derivation *derived; // set if it stands for a view whose addresses are unknown
+    const Grid *allocated;      // what it was made to hold; NULL if its size is unknown
+    uint64_t path;              // 0 if its addresses are real; else names how it came about
+    uint32_t version;           // of a root: counts its writes
+    uint32_t mark;              // scratch for one loop; 0 outside it
+    bool pending;               // a collective is still writing it
+} Buffer;
+
+typedef struct Tensor {
+    Buffer *buffer;
+    const Grid *grid;
+    uint64_t strides, order; // the grid's if `real`; else they name how the strides came about
+    bool real;               // the grid's strides are the tensor's, not stand-ins
+    bool distinct;           // no two elements share an address
+} Tensor;
+
+typedef enum DatumKind { DATUM_SCALAR, DATUM_TENSOR, DATUM_TUPLE, DATUM_PARTS } DatumKind;
+
+// What a node evaluates to.
+typedef struct Datum {
+    DatumKind kind;
+    uint64_t name;           // of a scalar or tuple; scalars include None, subgraphs and objects
+    const struct Step *step; // the call that made a scalar or tuple; may be NULL
+    union {
+        Tensor tensor; // also what the PARTS of split or unbind are views of
+        struct {
+            uint32_t serial; // with a key, finds the items that have been made
+            uint32_t first;  // the index at which the call's own results begin
+            bool whole;      // that item is all of them
+        } tuple;
+    };
+} Datum;
+
+// What reading a datum gave.
+typedef struct Seen {
+    uint64_t name;
+    Held held;               // no grid, unless it is a tensor whose elements were read
+    const struct Step *step; // that made a scalar
+} Seen;
+
+// An operand of a call, wherever in the arguments it stands.
+typedef struct Operand {
+    uint64_t label; // names its parameter and its place in that
+    Str parameter;  // may be NULL
+    uint32_t index; // in a list
+    uint32_t slot;
+    NodeId node;
+    bool in_list;
+    bool leading; // in the first parameter
+    bool written;
+    Datum datum;
+} Operand;
+
+typedef struct Reading {
+    uint64_t label;
+    NodeId node;
+    Seen seen;
+} Reading;
+
+// A call that has run.
+typedef struct Step {
+    Site site;
+    const Op *op;
+    uint64_t op_name; // the same for an op and its in-place twin
+    uint64_t constants, generator, overlaps;
+    uint64_t key;        // names all of those and the readings
+    uint64_t order;      // names the order of its operands' strides
+    const Tensor *like;  // the first operand of an op with an in-place twin, if it lacks strides
+    const Tensor *alias; // operands that the results may be views of
+    uint32_t n_aliases;
+    const Reading *readings;
+    uint32_t count;
+    bool writes, counts_from_end; // the latter: it has a negative `dim`
+    const char *hazard;           // says which operands overlap
+    bool hazard_certain;
+} Step;
+
+// A call while it is put together.
+typedef struct Invocation {
+    const Op *op;
+    uint64_t constants;
+    bool counts_from_end;
+    VEC(Operand) operands;
+} Invocation;
+
+// A tensor that an attr holds.
+typedef struct Constant {
+    Site site;
+    uint64_t name;
+    Datum datum;
+    Seen initial;
+} Constant;
+
+// One of the two programs: a graph, or a pair of halves.
+typedef struct Program {
+    uint64_t generator; // names the draws so far
+    VEC(const Step *) effects, assertions, draws;
+    Map repeats; // how often each effect has run, and which symbols are defined
+    Map attrs;   // attrs and shared storages, to indices in Machine.items
+    VEC(Constant) constants;
+    VEC(Datum) escaped; // what the caller can reach, but not as a plain input or output
+} Program;
+
+typedef struct OpFacts {
+    uint64_t name; // the same for an op and its in-place twin; 0 until the op is met
+    bool may_be_copy, is_assertion, commutes, sees_strides, ignores_order;
+    bool ignores_first; // it reads no element of its first argument
+} OpFacts;
+
+typedef struct Fault {
+    Status status;
+    Site site;
+    const char *message;
+} Fault;
+
+typedef struct Machine {
+    Context *ctx;
+    Arena *arena;
+    Reader reader;
+    StatedWrites stated;
+    bool by_kernel_table; // both programs have one; otherwise kernels go by index
+
+    Program programs[2];
+    Program *program; // the one that is running
+    Site site;        // the node that is running
+    Datum *data;      // by node, for the graph that is running
+    bool *indexed;    // by node: a getitem uses it
+    bool late;        // the node's writes belong to the backward of a joint graph
+    Invocation call;
+
+    Map grid_names, views; // to indices in `grids`
+    VEC(const Grid *) grids;
+    const Grid **type_grids; // by type
+    uint32_t n_types;
+    VEC(OpFacts) op_facts; // by op
+    Map item_keys;         // items of tuples, to indices in `items`
+    VEC(Datum) items;
+    uint32_t n_tuples;
+    Map fact_keys; // what a view of unknown addresses is known to hold, to indices in `facts`
+    VEC(Held) facts;
+    VEC(Buffer *) stale;
+    int64_t patience; // steps left for views of unknown addresses, and for pairs of operands
+
+    // What the first program did, for the second to be measured against.
+    Map result_keys; // to indices in `results`
+    VEC(struct Precedent {
+        const Type *type;
+        uint64_t order;
+    })
+    results;
+    VEC(const Step *) steps;
+    Map step_keys; // of the first `n_indexed` steps
+    uint32_t n_indexed;
+    Map precedents;
+    Map signature_keys; // of ops without a schema and of kernels, to indices in `signatures`
+    VEC(struct Signature *) signatures;
+    Map names; // of subgraphs, constants, generators and symbols, to indices in `name_list`
+    VEC(uint64_t) name_list;
+    Fault fault;            // the first thing that the second program does and may not
+    VEC(Fault) assumptions; // what it was taken to mean
+} Machine;
+
+static inline bool machine_is_first(const Machine *m) {
+    return m->program == &m->programs[0];
+}
+
+static inline const Node *site_node(Site site) {
+    return &site.graph->nodes[site.node];
+}
+
+// Seeds that keep names of different kinds apart.
+typedef enum Salt {
+    SALT_SHAPE = 1,
+    SALT_STRIDES,
+    SALT_ORDER,
+    SALT_DENSE,
+    SALT_DIM,
+    SALT_CONSTANT,
+    SALT_INPUT,
+    SALT_ATTR,
+    SALT_ITEM,
+    SALT_VIEW,
+    SALT_UNVIEW,
+    SALT_MAYBE,
+    SALT_CONVERT,
+    SALT_BROADCAST,
+    SALT_SMEAR,
+    SALT_TOKEN,
+    SALT_GENERATOR,
+    SALT_SYMBOL,
+    SALT_STEP,
+    SALT_SUBGRAPH,
+    SALT_KERNEL,
+    SALT_LAUNCH,
+    SALT_SIZE,
+    SALT_OVERWRITTEN,
+} Salt;
+
+// grid.c
+// NULL if the layout is unknown or absurd. `like` gives the device and `special`.
+const Grid *grid_of_layout(Machine *m, const Layout *layout, const Dtype *dtype, const Grid *like);
+// At offset 0, and row-major if the type has no strides. NULL unless it is a tensor of known sizes.
+const Grid *grid_of_type(Machine *m, const Type *type);
+const Grid *grid_blind(Machine *m, uint64_t shape);
+const Grid *grid_densified(Machine *m, const Grid *grid); // keeps the order of the strides
+const Grid *grid_broadcast(Machine *m, const Grid *grid, const Grid *sizes); // NULL if it cannot be
+bool grid_repeats(const Grid *grid);                                         // it has a stride of 0
+bool type_has_real_strides(const Type *type);
+
+// tensor.c
+// A tensor with no storage yet, as the type describes it. `origin` names what is not known.
+Tensor tensor_outline(Machine *m, const Type *type, uint64_t shape_origin, uint64_t order_origin);
+Tensor tensor_on_grid(const Grid *grid);
+Buffer *buffer_new(Machine *m, const Contents *contents, const Grid *allocated);
+// Gives an outline a new storage, holding `value`, which has its shape.
+Tensor tensor_allocate(Machine *m, Tensor outline, Held value);
+// A copy of its whole storage, as clone_preserve_strides makes.
+Tensor tensor_duplicate(Machine *m, const Tensor *tensor);
+Held tensor_held(Machine *m, const Tensor *tensor);
+void tensor_write(Machine *m, const Tensor *tensor, Held value, bool in_place);
+Answer tensor_overlap(Machine *m, const Tensor *a, const Tensor *b);
+uint64_t held_name(Machine *m, Held held);
+Held held_atom(Machine *m, uint64_t name, const Grid *shape, const Step *step);
+Held held_reshaped(Machine *m, Held held, const Grid *shape);
+// Broadcast and converted, as copy_ does it.
+Held held_fitted(Machine *m, Held held, const Grid *shape);
+
+typedef enum Derive {
+    DERIVE_RESHAPE,   // the parent's elements in row-major order
+    DERIVE_ELEMENTS,  // some of the parent's elements
+    DERIVE_ADDRESSES, // anything in the parent's storage
+} Derive;
+
+// A view whose addresses are unknown. `maybe`: it could also be a copy.
+Tensor tensor_derive(Machine *m, const Tensor *parent, Tensor outline, Derive how, uint64_t key,
+                     bool maybe);
+
+// views.c
+Datum run_view(Machine *m);
+Datum run_part(Machine *m);     // a getitem of split, chunk or unbind
+Datum run_indexing(Machine *m); // a getitem of a tensor
+Datum run_scatter(Machine *m);
+// The view of a base that auto_functionalized_v2 passes for the argument with that prefix.
+Tensor view_for_v2(Machine *m, const Tensor *base, const char *prefix);
+
+// copies.c
+bool may_be_plain_copy(const Op *op);
+bool is_plain_copy(Machine *m); // the running node, whose op may be one
+Datum run_plain_copy(Machine *m);
+Datum run_copy(Machine *m); // copy and copy_
+// What a scatter or `copy` makes of its first operand before it writes.
+Tensor copy_for_writing(Machine *m, const Tensor *tensor);
+void copy_into(Machine *m, const Tensor *to, const Tensor *from, bool in_place);
+
+// arguments.c
+uint64_t scalar_name(Dim value);
+uint64_t constant_name(Machine *m, const Value *v); // operands count as their slots
+OpFacts op_facts(Machine *m, const Op *op);
+void call_begin(Machine *m, const Op *op);
+void call_add(Machine *m, Str parameter, uint32_t position, const Value *v);
+// A written argument, or item of one, that the node only describes. No tensor means None.
+void call_add_tensor(Machine *m, Str parameter, bool in_list, uint32_t index, NodeId node,
+                     const Tensor *tensor);
+void call_add_length(Machine *m, Str parameter, uint32_t length);
+// The running node's arguments from position `first` on, and its keywords.
+void call_add_node(Machine *m, uint32_t first);
+Seen datum_see(Machine *m, const Datum *datum);
+uint64_t attr_name(Machine *m, const Node *attr);
+
+// calls.c
+// Runs m->call: reads its operands and writes those marked. `generator` is 0 unless it draws.
+Step *call_run(Machine *m, uint64_t generator, bool has_effect);
+void call_mark_writes(Machine *m); // those of the running node
+uint64_t call_key(Machine *m);     // what call_run would name it, overlaps and draws aside
+// The generator's state if the running node draws, else 0.
+uint64_t call_generator(const Machine *m);
+void call_advance(Machine *m, const Step *step); // moves the generator past a draw
+Datum run_call(Machine *m);
+
+// results.c
+uint64_t item_name(Machine *m, uint64_t tuple, const Value *key);
+// The running node's value, as the result that `name` names.
+Datum call_result(Machine *m, const Step *step, uint64_t name);
+// Gives the tuple of a wrapper the tensors that its in-place op returns.
+void call_return_written(Machine *m, const Datum *tuple);
+// A tuple that holds the call's results from index `first` on; `whole`: all in that one item.
+Datum tuple_new(Machine *m, const Step *step, uint32_t first, bool whole);
+void tuple_set(Machine *m, const Datum *tuple, const Value *key, Datum item);
+Datum tuple_item(Machine *m, const Datum *tuple);
+
+// wrappers.c
+bool is_generator_wrapper(const Op *op);
+Datum run_generator_wrapper(Machine *m);
+Datum run_with_effects(Machine *m);
+Datum run_auto_functionalized(Machine *m);
+Datum run_kernel(Machine *m);
+
+// signatures.c
+// Learns what custom ops and kernels write from the graph's functional wrappers.
+void signatures_learn(Machine *m, const Graph *g);
+// Builds m->call for a direct call of an op that signatures_learn saw. False for any other op.
+bool signatures_bind(Machine *m);
+uint64_t kernel_name(const Machine *m, const Node *launch);
+// Marks the operands of m->call that the running launch writes.
+void signatures_mark_launch(Machine *m);
+
+// An argument of the op that an auto_functionalized_v2 node calls.
+typedef struct V2Argument {
+    Str name;
+    const Value *value; // NULL if it is written, and so described by keywords: _x_base_index
+    bool is_list;
+} V2Argument;
+
+typedef VEC(V2Argument) V2Arguments;
+
+V2Arguments v2_arguments(Machine *m, const Node *node);
+
+// machine.c
+void machine_init(Machine *m, Context *ctx, Arena *arena, uint32_t nodes, bool thorough);
+// Runs a graph on these inputs. Returns its outputs, or NULL if the machine's patience ran out.
+Datum *machine_run(Machine *m, const Graph *g, const Datum *inputs);
+Datum *machine_inputs(Machine *m, const Graph *g);
+bool input_is_late(const Node *input);      // only the backward is given it
+bool machine_ran(Machine *m, uint64_t key); // whether the first program ran a call with that key
+// Whether the first program did the thing of that name. While it runs, this records it.
+bool machine_precedent(Machine *m, uint64_t name);
+__attribute__((format(printf, 3, 4))) void machine_fault(Machine *m, Status status,
+                                                         const char *format, ...);
+__attribute__((format(printf, 2, 3))) void machine_assume(Machine *m, const char *format, ...);
+// The first value that was given for `key`, which may be this one.
+uint64_t machine_first(Machine *m, uint64_t key, uint64_t value);
+bool machine_recall(const Machine *m, uint64_t key, uint64_t *value);
+Datum datum_of_tensor(Tensor tensor);
+// The running node's operand at `slot`, taken for a tensor whatever it is.
+Tensor machine_tensor(Machine *m, uint32_t slot);
+
+// blame.c
+// Reports where and why `got` came to differ from `want`, under the headline "`subject` differs".
+Status blame_value(Machine *m, Seen want, Seen got, Site place, const char *subject);
+Status blame_step(Machine *m, const Step *want, const Step *got, const char *subject);
+// Reports an error for a refutation or for an open question, and returns `status`.
+__attribute__((format(printf, 4, 5))) Status blame_verdict(Machine *m, Status status, Site place,
+                                                           const char *format, ...);

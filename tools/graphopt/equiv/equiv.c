@@ -1,0 +1,59 @@
+// `graphopt equiv`: does a rewrite, or a pair of halves, behave as the original does?
+#include "analysis/equiv/equiv.h"
+
+#include "analysis/ttir/stated.h"
+#include "tools/graphopt/command.h"
+
+static Status load_original(Cli *cli, Module **module) {
+    Status status = cli_load(cli, cli->operands.items[0], module);
+    StatedWrites stated = {0};
+    if (status == STATUS_OK)
+        status = stated_writes_parse(cli->ctx->arena, cli->ctx, &stated);
+    if (status == STATUS_OK)
+        status = stated_writes_check(&stated, *module);
+    if (status == STATUS_OK && cli->pipeline->steps.count)
+        status = pipeline_run(cli->pipeline, *module);
+    return status;
+}
+
+static void report_verdict(Cli *cli, Status status) {
+    const char *verdict = status == STATUS_OK        ? "equivalent"
+                          : status == STATUS_FINDING ? "not equivalent"
+                                                     : "undecided";
+    Value section = EMPTY_DICT;
+    dict_put(cli->ctx, &section, "verdict", string_value(cli->ctx, verdict));
+    dict_put(cli->ctx, &cli->module->figures, "equiv", section);
+    buf_printf(&cli->out, "%s\n", verdict);
+}
+
+static Status run(Cli *cli) {
+    Module *before, *after, *backward = NULL;
+    Status status = load_original(cli, &before);
+    if (status == STATUS_OK)
+        status = cli_load(cli, cli->operands.items[1], &after);
+    if (status == STATUS_OK && cli->operands.count == 3)
+        status = cli_load(cli, cli->operands.items[2], &backward);
+    if (status != STATUS_OK)
+        return status;
+    const Graph *first = after->forward ? after->forward : after->main, *second = after->backward;
+    if (backward)
+        second = backward->backward ? backward->backward : backward->main;
+    if (!second && before->main->kind == GRAPH_JOINT && first->kind == GRAPH_FORWARD &&
+        first->n_inputs != before->main->n_inputs)
+        return diag_bad_input(&cli->ctx->diags, node_place(first, 0), "missing-backward",
+                              "this is a forward and the original is a joint graph: give the "
+                              "backward too");
+    status = equiv_check(before->main, first, second);
+    if (status != STATUS_BAD_INPUT)
+        report_verdict(cli, status);
+    return status;
+}
+
+const Command command_equiv = {
+    .name = "equiv",
+    .usage = "BEFORE AFTER [AFTER_BACKWARD]",
+    .summary = "check that a rewrite, or a pair of halves, behaves as BEFORE does",
+    .least_operands = 2,
+    .most_operands = 3,
+    .run = run,
+};
