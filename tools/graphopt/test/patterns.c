@@ -1,0 +1,214 @@
+#include "tools/graphopt/test/patterns.h"
+
+#include <regex.h>
+
+enum { LINES_BEFORE = 3, LINES_AFTER = 12, WIDEST_LINE = 200 };
+
+typedef struct Span {
+    size_t start, end;
+} Span;
+
+typedef struct Matcher {
+    Arena *arena;
+    const Case *c;
+    const char *output; // as it was given
+    const char *text;   // the same lines, with each run of blanks as one space
+    size_t size;
+    size_t position; // where the last match ended
+    Buf *failure;
+    bool broken; // a regular expression did not compile
+} Matcher;
+
+typedef struct Pattern {
+    const char *literal; // or NULL, and then:
+    regex_t *regex;
+} Pattern;
+
+static const char *squeeze(Arena *arena, const char *text) {
+    Buf out = {.arena = arena};
+    for (; *text; text++) {
+        bool blank = *text == ' ' || *text == '\t';
+        if (!blank || !out.size || out.data[out.size - 1] != ' ')
+            buf_putc(&out, blank ? ' ' : *text);
+    }
+    return buf_text(&out);
+}
+
+static const char *as_regex(Arena *arena, const char *pattern) {
+    Buf out = {.arena = arena};
+    while (*pattern) {
+        const char *close = text_starts(pattern, "{{") ? strstr(pattern + 2, "}}") : NULL;
+        if (!close) {
+            if (strchr("\\^$.[|()*+?{", *pattern))
+                buf_putc(&out, '\\');
+            buf_putc(&out, *pattern++);
+            continue;
+        }
+        const char *open = pattern + 2;
+        if (close[2] == '}' && memchr(open, '{', (size_t)(close - open)))
+            close++; // {{a{2}}}
+        buf_printf(&out, "(%.*s)", (int)(close - open), open);
+        pattern = close + 2;
+    }
+    return buf_text(&out);
+}
+
+static void release_regex(void *regex) {
+    regfree(regex);
+}
+
+static Pattern compile(Matcher *m, const Check *check) {
+    const char *pattern = squeeze(m->arena, check->pattern);
+    if (!strstr(pattern, "{{"))
+        return (Pattern){pattern};
+    regex_t *regex = NEW(m->arena, regex_t, 1);
+    int error = regcomp(regex, as_regex(m->arena, pattern), REG_EXTENDED | REG_NEWLINE);
+    if (!error) {
+        arena_defer(m->arena, release_regex, regex);
+        return (Pattern){NULL, regex};
+    }
+    char reason[128];
+    regerror(error, regex, reason, sizeof reason);
+    buf_printf(m->failure, "%s:%u: bad regular expression: %s\n", m->c->path, check->line, reason);
+    m->broken = true;
+    return (Pattern){0};
+}
+
+static bool search(const Matcher *m, const Pattern *pattern, Span within, Span *found) {
+    if (pattern->literal) {
+        size_t length = strlen(pattern->literal);
+        const char *at =
+            memmem(m->text + within.start, within.end - within.start, pattern->literal, length);
+        *found = at ? (Span){(size_t)(at - m->text), (size_t)(at - m->text) + length} : within;
+        return at != NULL;
+    }
+    regmatch_t match = {(regoff_t)within.start, (regoff_t)within.end};
+    bool mid_line = within.end < m->size && m->text[within.end] != '\n';
+    if (!pattern->regex ||
+        regexec(pattern->regex, m->text, 1, &match, REG_STARTEND | (mid_line ? REG_NOTEOL : 0)))
+        return false;
+    *found = (Span){(size_t)match.rm_so, (size_t)match.rm_eo};
+    return true;
+}
+
+static size_t line_end(const Matcher *m, size_t position) {
+    return position + strcspn(m->text + position, "\n");
+}
+
+static uint32_t line_number(const Matcher *m, size_t position) {
+    uint32_t line = 1;
+    for (size_t i = 0; i < position; i++)
+        line += m->text[i] == '\n';
+    return line;
+}
+
+// Shows the output around a line, which gets a mark.
+static void show_output(const Matcher *m, uint32_t marked) {
+    const char *at = m->output;
+    if (!*at)
+        buf_puts(m->failure, "  the output is empty\n");
+    for (uint32_t line = 1; *at; line++) {
+        int length = (int)strcspn(at, "\n");
+        if (line > marked + LINES_AFTER) {
+            buf_puts(m->failure, "         ...\n");
+            return;
+        }
+        if (line + LINES_BEFORE >= marked)
+            buf_printf(m->failure, "  %c %4u | %.*s%s\n", line == marked ? '>' : ' ', line,
+                       length > WIDEST_LINE ? WIDEST_LINE : length, at,
+                       length > WIDEST_LINE ? "..." : "");
+        at += length + (at[length] != 0);
+    }
+}
+
+static bool fail(Matcher *m, const Check *check, const char *problem, size_t position) {
+    if (m->broken)
+        return false;
+    uint32_t line = line_number(m, position);
+    buf_printf(m->failure, "%s:%u: %s %u of the output: %s\n", m->c->path, check->line, problem,
+               line, check->pattern);
+    show_output(m, line);
+    return false;
+}
+
+// Checks the CHECK-NOTs among `first` to `end` against the text between two matches.
+static bool exclude(Matcher *m, const Check *first, const Check *end, Span between) {
+    for (const Check *check = first; check < end; check++) {
+        Pattern pattern = compile(m, check);
+        Span found;
+        if (m->broken || search(m, &pattern, between, &found))
+            return fail(m, check, "CHECK-NOT matches on line", m->broken ? 0 : found.start);
+    }
+    return true;
+}
+
+static bool match_ordered(Matcher *m, const Check *check, Span *matched) {
+    Pattern pattern = compile(m, check);
+    Span within = {m->position, m->size}, found;
+    if (check->kind == CHECK_NEXT)
+        within.start = line_end(m, m->position) + (line_end(m, m->position) < m->size);
+    if (check->kind != CHECK_LATER)
+        within.end = line_end(m, within.start);
+    for (uint32_t i = 0; i < check->count; i++) {
+        if (search(m, &pattern, within, &found)) {
+            *matched = (Span){i ? matched->start : found.start, found.end};
+            within.start = found.end;
+            continue;
+        }
+        const char *problem =
+            check->kind == CHECK_NEXT   ? "CHECK-NEXT does not match line"
+            : check->kind == CHECK_SAME ? "CHECK-SAME does not match the rest of line"
+            : i ? arena_printf(m->arena, "CHECK-COUNT-%u has only %u, the last on line",
+                               check->count, i)
+                : "CHECK has no match from line";
+        return fail(m, check, problem, within.start);
+    }
+    return true;
+}
+
+// A run of CHECK-DAGs match in any order, but not on top of each other.
+static bool match_unordered(Matcher *m, const Check *first, const Check *end, Span *matched) {
+    Span *taken = NEW(m->arena, Span, (size_t)(end - first));
+    *matched = (Span){m->size, m->position};
+    for (size_t i = 0; first + i < end; i++) {
+        Pattern pattern = compile(m, first + i);
+        Span within = {m->position, m->size};
+        for (size_t clash = 0;; within.start = taken[clash].end) {
+            if (!search(m, &pattern, within, &taken[i]))
+                return fail(m, first + i, "CHECK-DAG has no match from line", m->position);
+            for (clash = 0; clash < i; clash++)
+                if (taken[clash].start < taken[i].end && taken[i].start < taken[clash].end)
+                    break;
+            if (clash == i)
+                break;
+        }
+        matched->start = taken[i].start < matched->start ? taken[i].start : matched->start;
+        matched->end = taken[i].end > matched->end ? taken[i].end : matched->end;
+    }
+    return true;
+}
+
+bool patterns_match(Arena *arena, const Case *c, const char *output, Buf *failure) {
+    Matcher m = {arena, c, output, squeeze(arena, output), .failure = failure};
+    m.size = strlen(m.text);
+    if (!c->checks.count)
+        return true;
+    const Check *end = c->checks.items + c->checks.count, *negatives = c->checks.items;
+    for (const Check *check = negatives; check < end;) {
+        if (check->kind == CHECK_NOT) {
+            check++;
+            continue;
+        }
+        const Check *next = check + 1;
+        while (check->kind == CHECK_DAG && next < end && next->kind == CHECK_DAG)
+            next++;
+        Span matched = {0};
+        bool found = check->kind == CHECK_DAG ? match_unordered(&m, check, next, &matched)
+                                              : match_ordered(&m, check, &matched);
+        if (!found || !exclude(&m, negatives, check, (Span){m.position, matched.start}))
+            return false;
+        m.position = matched.end;
+        check = negatives = next;
+    }
+    return exclude(&m, negatives, end, (Span){m.position, m.size});
+}

@@ -1,0 +1,111 @@
+// The results of a suite: for a person, as TAP, and as JUnit XML.
+#include "tools/graphopt/test/suite.h"
+
+static bool has_failed(const Entry *entry) {
+    return entry->verdict == CASE_FAILED || entry->verdict == CASE_MALFORMED;
+}
+
+// Control characters from a case must not drive the terminal.
+static void write_indented(Buf *out, const char *indent, const char *text) {
+    for (bool at_start = true; *text; at_start = *text++ == '\n') {
+        if (at_start)
+            buf_puts(out, indent);
+        bool control = (unsigned char)*text < ' ' && *text != '\n' && *text != '\t';
+        buf_putc(out, control ? '?' : *text);
+        if (!text[1] && *text != '\n')
+            buf_putc(out, '\n');
+    }
+}
+
+void suite_write_text(Buf *out, const Suite *suite, bool verbose) {
+    static const char *const labels[] = {"PASS", "FAIL", "MALFORMED", "UPDATED"};
+    static const char *const words[] = {"passed", "failed", "malformed", "updated"};
+    for (uint32_t i = 0; i < suite->entries.count; i++) {
+        const Entry *entry = &suite->entries.items[i];
+        if (entry->verdict != CASE_PASSED || verbose)
+            buf_printf(out, "%s %s\n", labels[entry->verdict], entry->path);
+        if (has_failed(entry)) {
+            write_indented(out, "  ", entry->report);
+            buf_putc(out, '\n');
+        }
+    }
+    for (uint32_t verdict = 0; verdict < COUNT_OF(words); verdict++)
+        if (verdict == CASE_PASSED || suite->counts[verdict])
+            buf_printf(out, "%s%u %s", verdict ? ", " : "", suite->counts[verdict], words[verdict]);
+    buf_putc(out, '\n');
+}
+
+void suite_write_tap(Buf *out, const Suite *suite) {
+    buf_printf(out, "TAP version 13\n1..%u\n", suite->entries.count);
+    for (uint32_t i = 0; i < suite->entries.count; i++) {
+        const Entry *entry = &suite->entries.items[i];
+        buf_printf(out, "%s %u - ", has_failed(entry) ? "not ok" : "ok", i + 1);
+        for (const char *c = entry->path; *c; c++) {
+            if (*c == '#' || *c == '\\')
+                buf_putc(out, '\\');
+            buf_putc(out, (unsigned char)*c < ' ' ? '?' : *c);
+        }
+        buf_putc(out, '\n');
+        if (has_failed(entry))
+            write_indented(out, "# ", entry->report);
+    }
+}
+
+// The length of the UTF-8 character at `text` if XML allows it, else 0.
+static size_t xml_character(const unsigned char *text) {
+    if (text[0] < 0x80)
+        return text[0] >= ' ' || text[0] == '\n' || text[0] == '\t';
+    size_t length = text[0] >= 0xF0 ? 4 : text[0] >= 0xE0 ? 3 : text[0] >= 0xC0 ? 2 : 0;
+    uint32_t code = text[0] & (0xFFU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xC0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3F);
+    }
+    static const uint32_t least[] = {UINT32_MAX, 0, 0x80, 0x800, 0x10000};
+    bool allowed = code < 0xD800 || (code >= 0xE000 && code <= 0xFFFD) ||
+                   (code >= 0x10000 && code <= 0x10FFFF);
+    return allowed && code >= least[length] ? length : 0;
+}
+
+static void write_xml(Buf *out, const char *text, size_t size) {
+    for (size_t i = 0; i < size;) {
+        size_t length = xml_character((const unsigned char *)text + i);
+        if (strchr("<>&\"", text[i]))
+            buf_printf(out, "&#%d;", text[i]);
+        else
+            buf_add(out, length ? text + i : "?", length ? length : 1);
+        i += length ? length : 1;
+    }
+}
+
+static void write_test_case(Buf *out, const Entry *entry) {
+    const char *slash = strrchr(entry->path, '/'), *name = slash ? slash + 1 : entry->path;
+    int64_t milliseconds = (int64_t)(entry->seconds * 1000);
+    buf_puts(out, "    <testcase classname=\"");
+    write_xml(out, slash ? entry->path : ".", slash ? (size_t)(slash - entry->path) : 1);
+    buf_puts(out, "\" name=\"");
+    write_xml(out, name, strlen(name));
+    buf_printf(out, "\" time=\"%lld.%03d\"", (long long)(milliseconds / 1000),
+               (int)(milliseconds % 1000));
+    if (!has_failed(entry)) {
+        buf_puts(out, "/>\n");
+        return;
+    }
+    const char *element = entry->verdict == CASE_FAILED ? "failure" : "error";
+    buf_printf(out, ">\n      <%s message=\"", element);
+    write_xml(out, entry->report, strcspn(entry->report, "\n"));
+    buf_puts(out, "\">");
+    write_xml(out, entry->report, strlen(entry->report));
+    buf_printf(out, "</%s>\n    </testcase>\n", element);
+}
+
+void suite_write_junit(Buf *out, const Suite *suite) {
+    buf_printf(out,
+               "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n"
+               "  <testsuite name=\"graphopt\" tests=\"%u\" failures=\"%u\" errors=\"%u\">\n",
+               suite->entries.count, suite->counts[CASE_FAILED], suite->counts[CASE_MALFORMED]);
+    for (uint32_t i = 0; i < suite->entries.count; i++)
+        write_test_case(out, &suite->entries.items[i]);
+    buf_puts(out, "  </testsuite>\n</testsuites>\n");
+}
