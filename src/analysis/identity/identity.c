@@ -8,7 +8,7 @@
 // Raise this when the canonical form changes, so that old keys match nothing.
 #define FORM_VERSION "graphopt identity 1"
 
-typedef enum Gap { GAP_KERNEL, GAP_CONSTANT, GAP_LAYOUT, GAP_TYPE, GAP_COUNT } Gap;
+typedef enum Gap { GAP_KERNEL, GAP_CONSTANT, GAP_DEVICE, GAP_TYPE, GAP_COUNT } Gap;
 
 static const struct {
     const char *code, *missing, *uncovered;
@@ -16,7 +16,7 @@ static const struct {
     {"hash-without-kernel", "the code of the kernel that it launches",
      "kernels' source, constants and configs"},
     {"hash-without-constant", "its contents", "them"},
-    {"hash-without-layout", "its device, which is taken for the CPU", "devices"},
+    {"hash-without-device", "its device, which is taken for the CPU", "devices"},
     {"hash-without-type", "its type", "inputs' types"},
 };
 
@@ -197,7 +197,7 @@ static void put_type(Canon *c, const Graph *g, const Node *node) {
             put_dim(c, type->strides ? type->strides[i] : DIM_UNKNOWN);
     put_dim(c, type->offset == DIM_UNKNOWN ? 0 : type->offset);
     if (!type->device && node->op->code == OP_INPUT)
-        warn(c, GAP_LAYOUT, g, node);
+        warn(c, GAP_DEVICE, g, node);
     put_text(c, type->device ? type->device : "cpu");
     put_text(c, type->special);
 }
