@@ -216,6 +216,8 @@ static void publish(const Narrower *n) {
 // The plain meaning of a false write is that its result is a clone of its operand. Everything else
 // that the pass did must preserve that graph's behaviour.
 static Status check(Narrower *n, const Outcome *outcomes, const Graph *narrowed) {
+    if (!option_flag(&n->g->ctx->options, "check", true))
+        return STATUS_OK;
     Outcome *plain = NEW(n->arena, Outcome, n->g->count);
     for (NodeId id = 0; id < n->g->count; id++) {
         NodeId source = narrow_unwritten(n->g, n->launches, id);

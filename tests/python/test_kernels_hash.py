@@ -46,10 +46,13 @@ CHANGES = {
 
 TRACE = """
 import runpy, sys, torch
+from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 from graphopt.capture import capturing
 
-for path in sys.argv[1:]:
+for count, path in enumerate(sys.argv[1:]):
     torch._dynamo.reset()
+    for other in range(count):
+        kernel_side_table.add_kernel(other)
     with capturing(path[:-3], codegen=False):
         torch.compile(runpy.run_path(path)["program"], backend="aot_eager")(torch.ones(8))
 """
@@ -57,7 +60,7 @@ for path in sys.argv[1:]:
 
 @pytest.fixture(scope="module")
 def traced(tmp_path_factory):
-    """The changed programs share a process with `moved`, whose kernel thus gets a later index."""
+    """`moved` has another process, path and line, and other kernels before it in the table."""
     processes = [
         {"original": PROGRAM},
         {
