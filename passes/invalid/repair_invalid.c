@@ -166,7 +166,7 @@ Status invalid_repair_for_partition(const Graph *g, Arena *scratch, const Graph 
     if (findings.list.count == 0)
         return STATUS_OK;
     *result = rebuild(&findings);
-    buf_printf(&g->module->summary, "invalid outputs repaired: %u\n", findings.list.count);
+    buf_printf(&g->module->summary, "  invalid outputs repaired: %u\n", findings.list.count);
     Findings left = find_invalid(scratch, *result);
     return report_errors(&left, true) ? STATUS_FINDING : STATUS_OK;
 }

@@ -209,7 +209,7 @@ static void publish(const Narrower *n) {
     dict_put(ctx, &figures, "launches", launches);
     dict_put(ctx, &module->figures, "narrow_writes", figures);
     if (n->false_writes)
-        buf_printf(&module->summary, "false kernel writes removed: %lld; write-backs: %lld\n",
+        buf_printf(&module->summary, "  false kernel writes removed: %lld; write-backs: %lld\n",
                    (long long)n->false_writes, (long long)n->write_backs);
 }
 
