@@ -138,6 +138,7 @@ static bool halves_behave_as(const Graph *joint, const Module *module) {
 
 static void check_random_joints(bool checkpointed) {
     test_option("num-fwd-outputs", "1");
+    test_option("check", "false"); // this file has an oracle of its own
     for (uint64_t seed = 1; seed <= PROGRAMS; seed++) {
         const char *text = random_joint(seed);
         Module *module = test_load(text);
