@@ -64,10 +64,17 @@ static bool writes_slot(const Snapshots *s, NodeId id, uint32_t slot) {
     return false;
 }
 
+// A checkpointed node that writes, or is written, stays in the forward whatever it reads.
+static bool will_run_again(const Snapshots *s, NodeId id) {
+    StorageId own = s->sides.storage.of[id];
+    return policy_recomputes(&s->g->nodes[id]) &&
+           (own == NO_STORAGE || s->sides.storage.storages[own].first_write == NO_NODE);
+}
+
 static bool needs_snapshot(const Snapshots *s, NodeId id, uint32_t slot) {
     const Sides *sides = &s->sides;
     bool backward = side_of(sides, id) == SIDE_BACKWARD;
-    if (!s->wanted[id] || (!backward && !policy_recomputes(&s->g->nodes[id])))
+    if (!s->wanted[id] || (!backward && !will_run_again(s, id)))
         return false;
     if (sides_later_write(sides, id, slot, SIDE_FORWARD) == NO_NODE &&
         (backward || sides_later_write(sides, id, slot, SIDE_BACKWARD) == NO_NODE))

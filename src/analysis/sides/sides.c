@@ -11,6 +11,7 @@ typedef struct Analysis {
     Writes *writes;     // by node
     uint32_t *distance; // of a backward node from the end of its path
     NodeId *writer;     // by storage: the latest backward write that the sweep has passed
+    NodeId drawer;      // the same for the generator: the latest draw of the half being swept
 } Analysis;
 
 static bool may_be_ordered(const Op *op) {
@@ -24,6 +25,10 @@ static bool may_be_ordered(const Op *op) {
 static StorageId written_storage(const Analysis *a, NodeId id, uint32_t index) {
     const Node *node = &a->sides.graph->nodes[id];
     return a->sides.storage.of[node->inputs[a->writes[id].items[index].slot]];
+}
+
+static bool draws(const Analysis *a, NodeId id) {
+    return a->sides.of[id].ordered && node_is_random(a->sides.graph, id);
 }
 
 static void find_ordered_nodes(Analysis *a) {
@@ -85,12 +90,18 @@ static bool follow_backward(Analysis *a, NodeId id) {
             why = how;
         }
     }
+    if (best == NO_NODE && a->drawer != NO_NODE && draws(a, id)) {
+        best = a->drawer;
+        why = WHY_AFTER_WRITE;
+    }
     if (best != NO_NODE)
         assign(a, id, SIDE_BACKWARD, why, best);
     return best != NO_NODE;
 }
 
 static void record_backward_writes(Analysis *a, NodeId id) {
+    if (draws(a, id))
+        a->drawer = id;
     for (uint32_t i = 0; i < a->writes[id].count; i++) {
         StorageId s = written_storage(a, id, i);
         if (s != NO_STORAGE)
@@ -101,6 +112,7 @@ static void record_backward_writes(Analysis *a, NodeId id) {
 static void spread_from_tangents(Analysis *a) {
     const Graph *g = a->sides.graph;
     a->writer = node_table(a->arena, a->sides.storage.count);
+    a->drawer = NO_NODE;
     a->sides.first_backward = g->count - 1;
     for (NodeId n = g->n_inputs; n + 1 < g->count; n++) {
         Tag tag = g->nodes[n].tag;
@@ -118,6 +130,8 @@ static void spread_from_tangents(Analysis *a) {
 // `touched` marks the storages that later nodes of the forward use.
 static bool forward_runs_effect(const Analysis *a, NodeId id, const bool *touched) {
     Tag tag = a->sides.graph->nodes[id].tag;
+    if (a->drawer != NO_NODE && draws(a, id))
+        return true;
     if (tag != TAG_NONE)
         return tag != TAG_BACKWARD;
     for (uint32_t i = 0; i < a->writes[id].count; i++) {
@@ -153,6 +167,7 @@ static void claim_forward(Analysis *a, uint32_t num_fwd_outputs) {
     Sides *sides = &a->sides;
     const Graph *g = sides->graph;
     bool *touched = NEW(a->arena, bool, sides->storage.count);
+    a->drawer = NO_NODE;
     claim_outputs(a, num_fwd_outputs, touched);
     for (NodeId n = 0; n < g->n_inputs; n++)
         if ((g->nodes[n].flags & NODE_OVERWRITTEN) && sides->storage.of[n] != NO_STORAGE)
@@ -165,6 +180,8 @@ static void claim_forward(Analysis *a, uint32_t num_fwd_outputs) {
              (sides->of[n].ordered && forward_runs_effect(a, n, touched))))
             assign(a, n, SIDE_FORWARD, node->tag == TAG_NONE ? WHY_EFFECT : WHY_TAGGED, NO_NODE);
         bool forward = side_of(sides, n) == SIDE_FORWARD;
+        if (forward && draws(a, n))
+            a->drawer = n;
         for (uint32_t slot = 0; forward && slot < node->n_inputs; slot++)
             claim(a, node->inputs[slot], WHY_USER, n, touched);
         NodeId *last = forward ? sides->last_forward_write : sides->last_backward_write;
@@ -217,6 +234,7 @@ static void place_unclaimed(Analysis *a, NodeId id) {
 static void spread_from_effects(Analysis *a) {
     const Graph *g = a->sides.graph;
     a->writer = node_table(a->arena, a->sides.storage.count);
+    a->drawer = NO_NODE;
     for (NodeId n = g->n_inputs; n + 1 < g->count; n++) {
         if (side_of(&a->sides, n) == SIDE_UNCLAIMED)
             place_unclaimed(a, n);
@@ -301,7 +319,9 @@ const char *side_reason(Arena *arena, const Sides *sides, NodeId id) {
     case WHY_OPERAND:
         return arena_printf(arena, "it uses %s", via);
     case WHY_AFTER_WRITE:
-        return arena_printf(arena, "it uses memory that %s has written", via);
+        return node_is_random(sides->graph, id) && node_is_random(sides->graph, of->via)
+                   ? arena_printf(arena, "it draws after %s", via)
+                   : arena_printf(arena, "it uses memory that %s has written", via);
     case WHY_BEFORE_WRITE:
         return arena_printf(arena, "%s later writes memory that it uses", via);
     case WHY_USER:

@@ -22,7 +22,7 @@ typedef enum SideReason {
     WHY_NO_TANGENT, // the graph has no tangents, and only its gradients need the node
     // Backward, because of `via`:
     WHY_OPERAND,      // it is an operand
-    WHY_AFTER_WRITE,  // it writes memory that this node then reads or writes
+    WHY_AFTER_WRITE,  // it writes memory that this node then reads or writes; or both draw
     WHY_BEFORE_WRITE, // it later writes memory that this node reads or makes; the path ends here
     // Forward, because of `via`:
     WHY_USER, // it uses this node
