@@ -79,7 +79,7 @@ static void apply_traits(Op *op) {
     // An out= overload shares its packet's traits, but is no copy, cast or view.
     if (op_has(op, OP_MUTATES)) {
         op->flags &= ~(uint32_t)(OP_FUSIBLE | OP_FACTORY | OP_UNINITIALIZED | OP_IS_VIEW);
-        op->code = op->code == OP_COPY_ ? OP_COPY_ : OP_OTHER;
+        op->code = op->code == OP_COPY_ || op->code == OP_TRITON_MUTATION ? op->code : OP_OTHER;
         op->inplace_twin = NULL;
     }
 }
