@@ -24,6 +24,10 @@ add_project_arguments(
   language: 'c',
 )
 
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+endif
+
 includes = include_directories('.', 'src', 'include')
 library_deps = [
   dependency('libcjson'),
@@ -59,18 +63,58 @@ core_dep = declare_dependency(
   dependencies: library_deps,
 )
 
-libgraphopt = shared_library('graphopt', dependencies: core_dep, install: true)
+core_headers = core_dep.partial_dependency(includes: true, compile_args: true)
 
+# Only the command draws: Graphviz may call exit, so the library never loads it.
+can_draw = graphviz_deps[0].found() and graphviz_deps[1].found()
 commands = static_library(
   'commands',
-  command_sources + draw_sources,
-  c_args: graphviz_deps[1].found() ? ['-DGRAPHOPT_DRAW'] : [],
-  include_directories: includes,
-  dependencies: library_deps + graphviz_deps,
+  command_sources + (can_draw ? draw_sources : []),
+  c_args: can_draw ? ['-DGRAPHOPT_DRAW'] : [],
+  dependencies: [core_headers] + graphviz_deps,
 )
 commands_dep = declare_dependency(link_whole: commands, dependencies: [core_dep] + graphviz_deps)
 
-graphopt = executable('graphopt', 'tools/graphopt/main.c', 'tools/graphopt/reproducer.c', dependencies: commands_dep, install: true)
+if get_option('fuzz')
+  subdir('tests/fuzz')
+  subdir_done()
+endif
+
+# A wheel holds the library and the command inside the Python package, and nothing else.
+wheel = get_option('wheel')
+package_dir = wheel ? import('python').find_installation(pure: false).get_install_dir() / 'graphopt' : ''
+
+libgraphopt = shared_library(
+  'graphopt',
+  dependencies: core_dep,
+  install: true,
+  kwargs: wheel ? {'install_dir': package_dir} : {'version': meson.project_version()},
+)
+graphopt = executable(
+  'graphopt',
+  'tools/graphopt/main.c',
+  'tools/graphopt/reproducer.c',
+  dependencies: commands_dep,
+  install: true,
+  install_dir: wheel ? package_dir / 'bin' : get_option('bindir'),
+)
+
+if wheel
+  caches = ['__pycache__']
+  foreach folder : ['aot', 'fx', 'kernels', 'torch']
+    caches += folder / '__pycache__'
+  endforeach
+  install_subdir(
+    'tools/python/graphopt',
+    install_dir: package_dir,
+    strip_directory: true,
+    exclude_directories: caches,
+  )
+  subdir_done()
+endif
+
+subdir('tools/install')
+subdir('tools/bench/flow')
 
 criterion = dependency('criterion', required: get_option('tests'))
 if criterion.found()

@@ -1,4 +1,4 @@
-harness = static_library('harness', 'unit/harness.c', dependencies: [core_dep.partial_dependency(includes: true, compile_args: true), criterion])
+harness = static_library('harness', 'unit/harness.c', dependencies: [core_headers, criterion])
 
 # One executable per folder. Its meson.build adds to test_sources, and to test_deps if it needs more.
 foreach area : ['core', 'read', 'fx', 'rewrite', 'equiv', 'commands', 'partition', 'limits', 'kernels', 'cuda', 'draw']

@@ -1,7 +1,7 @@
 // What stands behind the public API's graphopt_module.
 #pragma once
 
-#include "graphopt/graphopt.h"
+#include "graphopt/pass.h"
 #include "pipeline/pipeline.h"
 
 struct graphopt_module {

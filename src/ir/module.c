@@ -44,6 +44,7 @@ const char *verdict_name(Verdict verdict) {
         [VERDICT_RECOMPUTED] = "recomputed", [VERDICT_MOVED] = "moved",
         [VERDICT_INVALID] = "invalid",       [VERDICT_INVALID_PATH] = "invalid-path",
         [VERDICT_REPAIRED] = "repaired",     [VERDICT_NARROWED] = "narrowed",
+        [VERDICT_REWRITTEN] = "rewritten",
     };
     return names[verdict];
 }

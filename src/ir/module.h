@@ -14,7 +14,8 @@ typedef enum Verdict {
     VERDICT_INVALID,      // an output that its half cannot compute; `other` is its next step
     VERDICT_INVALID_PATH, // on the way from one to the tangent or pin; `other` is the next step
     VERDICT_REPAIRED,
-    VERDICT_NARROWED, // a kernel launch that lost a false write
+    VERDICT_NARROWED,  // a kernel launch that lost a false write
+    VERDICT_REWRITTEN, // it calls something else now
 } Verdict;
 
 // One decision. `explain`, the report, the summary and the pictures only show these.
@@ -66,6 +67,7 @@ struct Module {
     Value figures;         // a dict: the report's sections, one per pass or analysis
     Buf summary;           // lines for a person, printed under the general summary
     const char *pass;      // the pass that is running
+    const void *running;   // its row, for a pass that the host added
     int64_t rewrites;      // how many have been offered to rewrite_allowed
     int64_t rewrite_limit; // -1 for none
 };

@@ -221,6 +221,7 @@ static Status run_step(Run *run, const PipelineStep *step) {
     double start = clock_seconds() - run->verify_seconds - run->check_seconds;
     Stage before = current(module);
     module->pass = step->pass->name;
+    module->running = step->pass;
     push_options(options, &step->options);
     Status status = apply(run, step);
     options->settings.count = global_options;

@@ -31,14 +31,15 @@ static void write_row(Buf *out, const char *term, const char *text) {
         buf_printf(out, "  %-*s%s\n", HELP_COLUMN - 2, term, text);
 }
 
+const char *option_usage(Arena *arena, const char *prefix, const OptionSpec *option) {
+    bool has_value = option->kind != OPTION_FLAG && option->value;
+    return arena_printf(arena, "%s%s%s%s", prefix, option->name, has_value ? "=" : "",
+                        has_value ? option->value : "");
+}
+
 static void write_options(Buf *out, const char *prefix, const OptionSpec *options) {
-    for (const OptionSpec *o = options; o && o->name; o++) {
-        bool has_value = o->kind != OPTION_FLAG && o->value;
-        write_row(out,
-                  arena_printf(out->arena, "%s%s%s%s", prefix, o->name, has_value ? "=" : "",
-                               has_value ? o->value : ""),
-                  o->help);
-    }
+    for (const OptionSpec *o = options; o && o->name; o++)
+        write_row(out, option_usage(out->arena, prefix, o), o->help);
 }
 
 void help_list_passes(Buf *out) {

@@ -1,0 +1,56 @@
+"""Checks that #includes point one way. docs/architecture.md draws the same layers."""
+
+import re
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# Each layer, and the layers directly below it. It may include anything that it can reach.
+BELOW: dict[str, list[str]] = {
+    "src/support": [],
+    "src/solve": ["src/support"],
+    "src/ir": ["src/support"],
+    "src/analysis": ["src/ir", "src/solve"],
+    "src/read": ["src/analysis"],
+    "src/write": ["src/analysis"],
+    "src/draw": ["src/write"],
+    "passes": ["src/analysis"],
+    "src/pipeline": ["passes", "src/read", "src/write"],
+    "include/graphopt": [],
+    "src/api": ["src/pipeline", "include/graphopt"],
+    "tools/graphopt": ["src/pipeline", "src/draw"],
+}
+GRAPHVIZ = re.compile(r"(graphviz/)?(cgraph|gvc)\.h")
+
+
+def reach(layer: str) -> set[str]:
+    return {layer}.union(*(reach(lower) for lower in BELOW[layer]))
+
+
+def layer_of(header: str) -> str | None:
+    paths = [f"{prefix}{header}" for prefix in ("", "src/", "include/")]
+    return next((x for x in BELOW for path in paths if path.startswith(x + "/")), None)
+
+
+def violations(layer: str) -> list[str]:
+    found = []
+    for path in sorted((ROOT / layer).rglob("*.[ch]")):
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            if not (include := re.match(r'#include ["<](.*)[">]', line)):
+                continue
+            header = include[1]
+            used = "src/draw" if GRAPHVIZ.fullmatch(header) else layer_of(header)
+            if ".." in header or (used and used not in reach(layer)):
+                place = f"{path.relative_to(ROOT)}:{number}"
+                found.append(f"{place}: {layer} may not include {header}")
+    return found
+
+
+def main() -> None:
+    found = [violation for layer in BELOW for violation in violations(layer)]
+    sys.exit("\n".join(found) or None)
+
+
+if __name__ == "__main__":
+    main()
