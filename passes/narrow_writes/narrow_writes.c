@@ -67,7 +67,8 @@ static void decide_argument(Narrower *n, Launch *launch, Str name, NodeId operan
     bool declared = map_get(&launch->declared, MAP_KEY(name)) != MAP_NONE;
     bool written = launch->stated ? stated_writes_include(&n->stated, launch->node, name)
                                   : (access & ACCESS_WRITE) != 0;
-    bool assumed = !launch->stated && !written && declared && (access & ACCESS_ASSUMED);
+    bool assumed = !launch->stated && !written && (access & ACCESS_ASSUMED) &&
+                   (declared || launch->access->known);
     Value text = string_value(ctx, name);
     if (access & ACCESS_READ)
         value_push(ctx, &launch->reads, text);
@@ -101,7 +102,7 @@ static void report_assumed(Narrower *n, const Launch *launch) {
     const char *doubt =
         launch->access->doubt ? launch->access->doubt : "its TTIR lacks a parameter";
     diag(&n->g->ctx->diags, SEVERITY_WARNING, place_of(n, launch->node), "writes-unknown",
-         "%s is still taken to write %s: %s; state what it writes with --writes=%lld:%s, less the "
+         "%s may write %s: %s; state what it writes with --writes=%lld:%s, less the "
          "arguments that it only reads",
          launch_label(n->arena, launch->node), joined(n->arena, &launch->assumed, ", "), doubt,
          (long long)index, joined(n->arena, &launch->found.writes, ","));
