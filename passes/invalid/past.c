@@ -15,8 +15,10 @@ typedef struct Tracer {
     NodeId forward_end;
 } Tracer;
 
+// Whether only the backward can run the node. Others are there because no valid output needs them.
 static bool is_late(const Tracer *t, NodeId id) {
-    return side_of(&t->f->sides, id) == SIDE_BACKWARD;
+    SideReason why = t->f->sides.of[t->f->trails[id].end].why;
+    return side_of(&t->f->sides, id) == SIDE_BACKWARD && (why == WHY_INPUT || why == WHY_TAGGED);
 }
 
 // Whether a write belongs to the backward in its own right, not through a pin that may be wrong.
