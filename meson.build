@@ -92,6 +92,7 @@ libgraphopt = shared_library(
 )
 graphopt = executable(
   'graphopt',
+  'tools/graphopt/heap.c',
   'tools/graphopt/main.c',
   'tools/graphopt/reproducer.c',
   dependencies: commands_dep,

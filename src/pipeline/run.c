@@ -13,7 +13,7 @@ typedef struct Run {
     Stage baseline;       // what the result must behave like
     uint32_t first_stage; // the first after the baseline
     const Options *reinplace_options;
-    double verify_seconds, check_seconds;
+    double verify_seconds, check_seconds, marking_seconds;
 } Run;
 
 static Stage current(const Module *module) {
@@ -172,6 +172,7 @@ static Status mark_again(Run *run, const Stage *marked, const Stage *bare) {
     const char *pass = module->pass;
     const Graph **places[2];
     Status status = STATUS_OK;
+    double start = clock_seconds() - run->verify_seconds;
     module->pass = pass_reinplace.name;
     push_options(&module->ctx->options, run->reinplace_options);
     for (uint32_t i = 0, count = running(module, places); i < count && status == STATUS_OK; i++) {
@@ -186,6 +187,7 @@ static Status mark_again(Run *run, const Stage *marked, const Stage *bare) {
         }
     }
     module->pass = pass;
+    run->marking_seconds += clock_seconds() - run->verify_seconds - start;
     return status;
 }
 
@@ -214,23 +216,49 @@ static Status apply(Run *run, const PipelineStep *step) {
                                                           : status;
 }
 
-static Status run_step(Run *run, const PipelineStep *step) {
+// A clock that stands still while the manager works for itself.
+static double own_clock(const Run *run) {
+    return clock_seconds() - run->verify_seconds - run->check_seconds - run->marking_seconds;
+}
+
+// `partition` works on the functional graph and has each half marked, so marks on the joint would
+// be thrown away at once. They are worked out only to be shown, and leave no trace.
+static Status postpone_marks(Run *run, const PipelineStep *step, Stage *shown) {
+    Module *module = run->module;
+    module->reinplaced = true;
+    run->reinplace_options = &step->options;
+    if (!trace_shows_graphs(run->pipeline))
+        return STATUS_OK;
+    Module unseen = *module;
+    shown->main = without_marks(module->main);
+    module->rewrite_limit = -1;
+    Status status = rewrite_graph(pass_reinplace.rewrite, &shown->main);
+    module->remarks.count = unseen.remarks.count;
+    module->rewrites = unseen.rewrites;
+    module->rewrite_limit = unseen.rewrite_limit;
+    return status;
+}
+
+static Status run_step(Run *run, const PipelineStep *step, const Pass *next) {
     Module *module = run->module;
     Options *options = &module->ctx->options;
     uint32_t global_options = options->settings.count;
-    double start = clock_seconds() - run->verify_seconds - run->check_seconds;
+    double start = own_clock(run);
     Stage before = current(module);
     module->pass = step->pass->name;
     module->running = step->pass;
     push_options(options, &step->options);
-    Status status = apply(run, step);
+    Stage shown = current(module);
+    bool postponed = step->pass == &pass_reinplace && next == &pass_partition && !module->forward;
+    Status status = postponed ? postpone_marks(run, step, &shown) : apply(run, step);
     options->settings.count = global_options;
     if (status != STATUS_OK)
         return status;
     Stage stage = current(module);
-    stage.seconds = clock_seconds() - run->verify_seconds - run->check_seconds - start;
+    stage.seconds = own_clock(run) - start;
     VEC_PUSH(module->ctx->arena, module->stages, stage);
-    trace_stage(run->pipeline, &before, &stage);
+    trace_stage(run->pipeline, &before, postponed ? &shown : &stage);
+    trace_time(run->pipeline, stage.pass, stage.seconds);
     return STATUS_OK;
 }
 
@@ -245,10 +273,13 @@ Status pipeline_run(Pipeline *pipeline, Module *module) {
     Run run = {pipeline, module, unmarked(module), module->stages.count};
     module->rewrite_limit = option_int(&module->ctx->options, "bisect-limit", -1);
     Status status = trace_check_options(pipeline);
-    for (uint32_t i = 0; i < pipeline->steps.count && status == STATUS_OK; i++)
-        status = run_step(&run, &pipeline->steps.items[i]);
+    const PipelineStep *steps = pipeline->steps.items;
+    for (uint32_t i = 0, count = pipeline->steps.count; i < count && status == STATUS_OK; i++)
+        status = run_step(&run, &steps[i], i + 1 < count ? steps[i + 1].pass : NULL);
     Stage result = current(module);
     status = status == STATUS_OK ? check(&run, &result) : status;
+    if (module->reinplaced)
+        trace_time(pipeline, "reinplace, after other passes", run.marking_seconds);
     trace_time(pipeline, "verify", run.verify_seconds);
     trace_time(pipeline, "check", run.check_seconds);
     if (module->rewrite_limit >= 0)

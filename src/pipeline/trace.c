@@ -23,6 +23,11 @@ Status trace_check_options(const Pipeline *pipeline) {
     return scan_print_after(pipeline, "", &named) ? STATUS_OK : STATUS_BAD_INPUT;
 }
 
+bool trace_shows_graphs(const Pipeline *pipeline) {
+    const Options *options = &pipeline->ctx->options;
+    return option_given(options, "print-after") || option_flag(options, "print-changed", false);
+}
+
 static const char *listing(Arena *arena, const Stage *stage) {
     Buf out = {.arena = arena};
     buf_puts(&out, stage->forward ? "# forward\n" : "");
@@ -49,7 +54,6 @@ void trace_stage(Pipeline *pipeline, const Stage *before, const Stage *after) {
             buf_printf(&pipeline->log, "# %s changed nothing\n", after->pass);
     }
     arena_free(scratch);
-    trace_time(pipeline, after->pass, after->seconds);
 }
 
 void trace_time(Pipeline *pipeline, const char *step, double seconds) {

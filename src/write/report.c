@@ -178,7 +178,10 @@ void summary_write(Buf *out, const Module *module) {
                    format_bytes(changes.copies_removed.bytes).text,
                    format_count(changes.copies_kept.count).text,
                    format_bytes(changes.copies_kept.bytes).text);
-    buf_add(&text, module->summary.data, module->summary.size);
+    for (size_t i = 0; i < module->summary.size; i++) {
+        buf_puts(&text, i == 0 || module->summary.data[i - 1] == '\n' ? "  " : "");
+        buf_putc(&text, module->summary.data[i]);
+    }
     if (module->checked)
         buf_printf(&text, "  checked: the result is proved to behave as the %s does\n",
                    module->corrected ? "corrected graph" : "input");

@@ -5,6 +5,7 @@
 #include "pipeline/pipeline.h"
 #include "read/json.h"
 #include "read/read.h"
+#include "tools/graphopt/test/case.h"
 #include "write/emit.h"
 #include "write/json.h"
 #include "write/report.h"
@@ -75,6 +76,18 @@ static const char *fuzz_ttir(Context *ctx, Bytes bytes) {
     return ttir_access(ctx->arena, module.entry, NULL).arguments ? NULL : "it has no result";
 }
 
+static const char *fuzz_cases(Context *ctx, Bytes bytes) {
+    Case parsed;
+    if (case_parse(ctx->arena, &ctx->diags, "fuzz", bytes, &parsed) != STATUS_OK)
+        return has_error(ctx);
+    Buf updated = {.arena = ctx->arena};
+    case_replace_output(&updated, bytes, "one\n\n  two\n");
+    Bytes again = {buf_text(&updated), updated.size};
+    if (case_parse(ctx->arena, &ctx->diags, "updated", again, &parsed) != STATUS_OK)
+        return "it does not parse after --update";
+    return NULL;
+}
+
 static const char *emit_everything(Module *module) {
     OutputFiles files = {.arena = module->ctx->arena};
     for (const Emitter *const *emitter = library_emitters; *emitter; emitter++)
@@ -118,8 +131,7 @@ static const char *fuzz_pipeline(Context *ctx, Bytes bytes) {
 }
 
 const FuzzTarget fuzz_targets[] = {
-    {"json", fuzz_json},         {"text", fuzz_input},
-    {"logs", fuzz_input},        {"export", fuzz_input},
-    {"sizes", fuzz_sizes},       {"ttir", fuzz_ttir},
-    {"pipeline", fuzz_pipeline}, {0},
+    {"json", fuzz_json},    {"text", fuzz_input},        {"logs", fuzz_input},
+    {"export", fuzz_input}, {"sizes", fuzz_sizes},       {"ttir", fuzz_ttir},
+    {"cases", fuzz_cases},  {"pipeline", fuzz_pipeline}, {0},
 };

@@ -1,11 +1,11 @@
 // The process around a command: this is the only place that prints, writes files or exits.
 #include "tools/graphopt/reproducer.h"
 
+#include "tools/graphopt/heap.h"
 #include "write/json.h"
 #include "write/report.h"
 
 #include <errno.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -87,12 +87,7 @@ int main(int argc, char **argv) {
     // A closed pipe or a file size limit is an error to report, not a reason to die.
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-#ifdef M_TOP_PAD
-    // Passes free and allocate large tables in turn. Fresh pages cost more than the passes do.
-    mallopt(M_MMAP_THRESHOLD, 32 << 20);
-    mallopt(M_TRIM_THRESHOLD, 128 << 20);
-    mallopt(M_TOP_PAD, 4 << 20);
-#endif
+    heap_tune();
     static Context *ctx; // never freed: exit is quicker
     jmp_buf trap;
     ctx = context_new();

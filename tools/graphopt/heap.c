@@ -1,0 +1,56 @@
+#include "tools/graphopt/heap.h"
+
+#include <cjson/cJSON.h>
+#include <malloc.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+// The JSON reader builds and frees a small cJSON tree per node. Those come from a pool that starts
+// over whenever it is empty; a large tree spills into malloc.
+static _Thread_local struct {
+    _Alignas(16) char bytes[1 << 15];
+    size_t used, live;
+} pool;
+
+static void *pool_allocate(size_t size) {
+    if (size >= sizeof pool.bytes - pool.used)
+        return malloc(size);
+    void *memory = pool.bytes + pool.used;
+    pool.used += (size + 7) & ~(size_t)7;
+    pool.live++;
+    return memory;
+}
+
+static void pool_free(void *memory) {
+    if ((uintptr_t)memory - (uintptr_t)pool.bytes >= sizeof pool.bytes)
+        free(memory);
+    else if (--pool.live == 0)
+        pool.used = 0;
+}
+
+// Passes free and allocate large tables in turn, and faulting in fresh pages costs more than the
+// passes do. So the heap keeps what is freed, and past its first megabytes takes huge pages.
+static void tune_malloc(void) {
+#if defined(M_TOP_PAD) && defined(MADV_HUGEPAGE)
+    enum { HUGE_PAGE = 2 << 20, RESERVE = 96 << 20 };
+    if (!mallopt(M_MMAP_THRESHOLD, 32 << 20) || !mallopt(M_TRIM_THRESHOLD, 2 * RESERVE) ||
+        !mallopt(M_TOP_PAD, RESERVE))
+        return;
+    char *start = sbrk(0);
+    void *volatile probe = malloc(1 << 20); // makes the heap grow
+    char *end = sbrk(0);
+    free(probe);
+    mallopt(M_TOP_PAD, HUGE_PAGE);
+    start += HUGE_PAGE / 4;
+    start += -(uintptr_t)start % HUGE_PAGE;
+    if (start < end)
+        madvise(start, (size_t)(end - start), MADV_HUGEPAGE);
+#endif
+}
+
+void heap_tune(void) {
+    tune_malloc();
+    cJSON_InitHooks(&(cJSON_Hooks){pool_allocate, pool_free});
+}
