@@ -42,7 +42,8 @@ typedef struct Account {
 
 // A node counts as recomputed if both halves have one of its name.
 Account account_halves(Arena *arena, const Graph *forward, const Graph *backward);
+void shares_sort(Shares *shares); // largest first
 // Adds the report's keys to the dict `figures`.
 void account_figures(const Account *account, Value *figures);
 // A few lines: the totals, what is recomputed, and the largest saved tensors.
-void account_summary(Buf *out, const Account *account);
+void account_summary(Buf *out, const Account *account, const char *indent);

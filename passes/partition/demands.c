@@ -37,12 +37,8 @@ static void apply_policy(Problem *p, NodeId id) {
     }
 }
 
-static bool module_matches(const char *pattern, Str module) {
-    if (!module)
-        return false;
-    size_t length = strlen(pattern);
-    return (strncmp(module, pattern, length) == 0 && module[length] == '.') ||
-           fnmatch(pattern, module, 0) == 0;
+static bool module_matches(const char *pattern, const char *below, Str module) {
+    return module && (fnmatch(pattern, module, 0) == 0 || fnmatch(below, module, 0) == 0);
 }
 
 static bool op_matches(const char *pattern, const Op *op) {
@@ -87,11 +83,12 @@ static Status force_node(Problem *p, const char *option, const char *name, bool 
 static void force_group(Problem *p, const char *option, const char *selector, bool save) {
     const Graph *g = p->joint;
     const char *pattern = strchr(selector, ':') + 1;
+    const char *below = arena_printf(g->ctx->arena, "%s.*", pattern);
     bool by_op = text_starts(selector, "op:"), found = false;
     for (NodeId n = g->n_inputs; n + 1 < g->count; n++) {
         const Node *node = &g->nodes[n];
         if (p->of[n].side != SIDE_FORWARD ||
-            !(by_op ? op_matches(pattern, node->op) : module_matches(pattern, node->module)))
+            !(by_op ? op_matches(pattern, node->op) : module_matches(pattern, below, node->module)))
             continue;
         found = true;
         if (p->of[n].base == n && p->of[n].form != FORM_SCALAR)

@@ -44,6 +44,12 @@ Test(explain, a_node_without_a_decision) {
     assert_contains(text, "only the backward has it");
 }
 
+Test(explain, a_node_that_is_saved_as_its_views) {
+    const char *text = EXPLAIN(STATUS_OK, "mm", CASES "parts-of-a-split-are-saved.case");
+    assert_contains(text, "it is saved in the form of getitem");
+    assert_contains(text, "no longer saved:\n    32.0 KiB  mm");
+}
+
 Test(explain, a_misspelt_node) {
     EXPLAIN(STATUS_BAD_INPUT, "mul1", CASES "updated-buffer.case");
     assert_contains(test_diagnostics(), "did you mean mul");
@@ -51,7 +57,7 @@ Test(explain, a_misspelt_node) {
 
 Test(explain, where_the_bytes_go) {
     const char *text = EXPLAIN(STATUS_OK, "--top=2", "testdata/models/gpt.json");
-    assert_contains(text, "saved by module:");
+    assert_contains(text, "4 x  blocks.*.mlp.up");
     assert_contains(text, "saved by source line:");
     assert_contains(text, "hidden = self.up(x)");
     assert_contains(text, "more (--top=0 shows all)");
@@ -66,8 +72,8 @@ Test(explain, halves_that_pytorch_made) {
 Test(explain, how_their_saved_set_differs) {
     const char *text = EXPLAIN(STATUS_OK, "--forward=" HALVES "forward.txt",
                                "--backward=" HALVES "backward.txt", HALVES "joint.txt");
-    assert_contains(text, "saved only in \"graphopt\":\n       256 B  cos");
-    assert_contains(text, "saved only in \"given\":\n    16.0 KiB  mm");
+    assert_contains(text, "only graphopt saves:\n       256 B");
+    assert_contains(text, "only the given halves save:\n    16.0 KiB  mm");
 }
 
 Test(explain, halves_the_wrong_way_round) {

@@ -18,6 +18,7 @@ typedef struct Explain {
     Input input;
     uint32_t index;
     uint32_t most_rows;
+    Buf text; // not yet made printable
     Value figures;
 } Explain;
 
@@ -25,9 +26,10 @@ static Account account_of(const Explain *e, const Module *module) {
     return account_halves(e->ctx->arena, module->forward, module->backward);
 }
 
-static bool has_verdict(const Module *module, Str name, Verdict verdict) {
+static bool is_recomputed(const Module *module, Str name) {
     for (uint32_t i = 0; i < module->remarks.count; i++)
-        if (module->remarks.items[i].node == name && module->remarks.items[i].verdict == verdict)
+        if (module->remarks.items[i].node == name &&
+            module->remarks.items[i].verdict == VERDICT_RECOMPUTED)
             return true;
     return false;
 }
@@ -48,7 +50,7 @@ static Module *rerun_with(Explain *e, const char *option, const char *value) {
         status = pipeline_run(pipeline, module);
     for (uint32_t i = n_diagnostics; status != STATUS_OK && i < ctx->diags.list.count; i++) {
         if (ctx->diags.list.items[i].severity == SEVERITY_ERROR) {
-            buf_printf(&e->cli->out, "  not possible: %s\n", ctx->diags.list.items[i].message);
+            buf_printf(&e->text, "  not possible: %s\n", ctx->diags.list.items[i].message);
             break;
         }
     }
@@ -59,14 +61,17 @@ static Module *rerun_with(Explain *e, const char *option, const char *value) {
 }
 
 static void print_other_choice(Explain *e, const Module *module, Str name, bool saved) {
-    Buf *out = &e->cli->out;
+    Buf *out = &e->text;
     const char *option = saved ? "recompute" : "save";
     buf_printf(out, "\nthe other choice, --%s=%s:\n", option, name);
     Module *other = rerun_with(e, option, name);
     if (!other)
         return;
     Account now = account_of(e, module), then = account_of(e, other);
-    SideBySide both = {{&now, &then}, {"now", saved ? "recomputed" : "saved"}, e->most_rows};
+    SideBySide both = {{&now, &then},
+                       {"now", saved ? "recomputed" : "saved"},
+                       {"no longer saved", "saved instead"},
+                       e->most_rows};
     dict_put(e->ctx, &e->figures, "other_choice", print_comparison(out, &both));
 }
 
@@ -76,11 +81,10 @@ static Status explain_node(Explain *e, const Module *module, const char *name) {
     Status status = find_node(module, name, &g, &id);
     if (status != STATUS_OK)
         return status;
-    e->figures = print_node(&e->cli->out, module, g, id);
+    e->figures = print_node(&e->text, module, g, id);
     Str interned = g->nodes[id].name;
-    bool saved = has_verdict(module, interned, VERDICT_SAVED);
-    if (module->forward && id >= g->n_inputs &&
-        (saved || has_verdict(module, interned, VERDICT_RECOMPUTED)))
+    bool saved = find_saving(module, interned) != NULL;
+    if (module->forward && id >= g->n_inputs && (saved || is_recomputed(module, interned)))
         print_other_choice(e, module, interned, saved);
     return STATUS_OK;
 }
@@ -130,7 +134,7 @@ static Status load_given_halves(Explain *e, Module *forward, Account *account) {
 }
 
 static void print_given_halves(Explain *e, const Account *theirs) {
-    print_account(&e->cli->out, theirs, e->most_rows);
+    print_account(&e->text, theirs, e->most_rows);
     Value figures = EMPTY_DICT;
     account_figures(theirs, &figures);
     dict_put(e->ctx, &e->figures, "given", figures);
@@ -155,7 +159,7 @@ static const char *fate_in(const Account *account, Str name) {
 }
 
 static Status compare_with_given(Explain *e, const Module *module, const char *node) {
-    Buf *out = &e->cli->out;
+    Buf *out = &e->text;
     Account theirs, ours = account_of(e, module);
     Status status = load_given_halves(e, NULL, &theirs);
     if (status != STATUS_OK)
@@ -167,7 +171,10 @@ static Status compare_with_given(Explain *e, const Module *module, const char *n
     buf_puts(out, "the given halves\n");
     print_account(out, &theirs, e->most_rows);
     buf_puts(out, "\ncompared with graphopt's:\n");
-    SideBySide both = {{&ours, &theirs}, {"graphopt", "given"}, e->most_rows};
+    SideBySide both = {{&ours, &theirs},
+                       {"graphopt", "given"},
+                       {"only graphopt saves", "only the given halves save"},
+                       e->most_rows};
     dict_put(e->ctx, &e->figures, "given", print_comparison(out, &both));
     return STATUS_OK;
 }
@@ -215,7 +222,7 @@ static Status explain(Explain *e, Module *module, const char *node) {
         return compare_with_given(e, module, node);
     if (!node) {
         Account account = account_of(e, module);
-        print_account(&e->cli->out, &account, e->most_rows);
+        print_account(&e->text, &account, e->most_rows);
     }
     return STATUS_OK;
 }
@@ -225,6 +232,7 @@ static Status run(Cli *cli) {
     Explain e = {.cli = cli,
                  .ctx = cli->ctx,
                  .most_rows = top ? (uint32_t)min_i64(top, UINT32_MAX) : UINT32_MAX,
+                 .text = {.arena = cli->ctx->arena},
                  .figures = EMPTY_DICT};
     Status status = cli_open(cli, VEC_LAST(cli->operands), &e.input, &e.index);
     if (status == STATUS_OK && e.index == UINT32_MAX)
@@ -234,6 +242,7 @@ static Status run(Cli *cli) {
     if (status != STATUS_OK)
         return status;
     status = explain(&e, cli->module, cli->operands.count == 2 ? cli->operands.items[0] : NULL);
+    buf_printable(&cli->out, buf_text(&e.text));
     dict_put(e.ctx, &cli->module->figures, "explain", e.figures);
     return status;
 }

@@ -6,6 +6,8 @@
 
 // The node of that name in the latest graph that has it. Fails with a suggestion if there is none.
 Status find_node(const Module *module, const char *name, const Graph **g, NodeId *id);
+// The saved value that is the node, or a view or result of it; else NULL.
+const Remark *find_saving(const Module *module, Str name);
 // Prints the node, and what each pass decided about it. Returns the figures for the report.
 Value print_node(Buf *out, const Module *module, const Graph *g, NodeId id);
 
@@ -15,6 +17,7 @@ void print_account(Buf *out, const Account *account, uint32_t most_rows);
 typedef struct SideBySide {
     const Account *accounts[2];
     const char *titles[2];
+    const char *lists[2]; // the headings of what only one of them saves
     uint32_t most_rows;
 } SideBySide;
 

@@ -6,9 +6,38 @@
 
 #include <stdlib.h>
 
+// "layers.*.mlp" for "layers.12.mlp", which --recompute=module: takes as it is.
 static const char *module_label(Arena *arena, const Node *node) {
-    (void)arena;
-    return node->module ? node->module : "(outside any module)";
+    if (!node->module)
+        return "(outside any module)";
+    Buf label = {.arena = arena};
+    for (const char *part = node->module; *part;) {
+        size_t length = strcspn(part, ".");
+        bool number = length && strspn(part, "0123456789") == length;
+        buf_add(&label, number ? "*" : part, number ? 1 : length);
+        part += length;
+        if (*part)
+            buf_putc(&label, *part++);
+    }
+    return buf_text(&label);
+}
+
+static Shares fold_layers(Arena *arena, Context *ctx, const Shares *modules) {
+    Shares folded = {0};
+    Map index = {0};
+    for (uint32_t i = 0; i < modules->count; i++) {
+        const Share *share = &modules->items[i];
+        uint32_t *slot =
+            map_slot(arena, &index, MAP_KEY(intern(ctx, module_label(arena, share->first))));
+        if (*slot == MAP_NONE) {
+            *slot = folded.count;
+            VEC_PUSH(arena, folded, (Share){.first = share->first});
+        }
+        folded.items[*slot].bytes = sat_add(folded.items[*slot].bytes, share->bytes);
+        folded.items[*slot].tensors += share->tensors;
+    }
+    shares_sort(&folded);
+    return folded;
 }
 
 static const char *source_label(Arena *arena, const Node *node) {
@@ -35,10 +64,11 @@ static void print_shares(Buf *out, const Account *account, const Shares *shares,
 }
 
 void print_account(Buf *out, const Account *account, uint32_t most_rows) {
-    account_summary(out, account);
-    const Shares *modules = &account->by_module, *sources = &account->by_source;
-    if (modules->count > 1 || (modules->count && modules->items[0].first->module))
-        print_shares(out, account, modules, "module", module_label, most_rows);
+    account_summary(out, account, "");
+    Shares modules = fold_layers(out->arena, account->forward->ctx, &account->by_module);
+    const Shares *sources = &account->by_source;
+    if (modules.count > 1 || (modules.count && modules.items[0].first->module))
+        print_shares(out, account, &modules, "module", module_label, most_rows);
     if (sources->count > 1 || (sources->count && sources->items[0].first->source))
         print_shares(out, account, sources, "source line", source_label, most_rows);
 }
@@ -80,7 +110,7 @@ static Value print_extra(Buf *out, const SideBySide *both, int which) {
     if (!extra.count)
         return list;
     qsort(extra.items, extra.count, sizeof(SavedTensor), compare_saved);
-    buf_printf(out, "  saved only in \"%s\":\n", both->titles[which]);
+    buf_printf(out, "  %s:\n", both->lists[which]);
     for (uint32_t i = 0; i < extra.count; i++) {
         const Node *node = extra.items[i].owner;
         Value row = EMPTY_DICT;

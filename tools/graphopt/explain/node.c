@@ -113,6 +113,9 @@ static void print_remark(Buf *out, const Remark *r, bool with_node) {
 // Decisions about a multi-output op fall on it or on its getitems, so each shows the other's.
 static Map family_of(Arena *arena, const Graph *g, NodeId id) {
     Map family = {0};
+    const Remark *saving = find_saving(g->module, g->nodes[id].name);
+    if (saving)
+        map_put(arena, &family, MAP_KEY(saving->node), 1);
     if (g->nodes[id].op->code == OP_GETITEM)
         map_put(arena, &family, MAP_KEY(g->nodes[g->nodes[id].inputs[0]].name), 1);
     for (NodeId n = id + 1; n < g->count; n++)
@@ -138,10 +141,39 @@ static void print_related(Buf *out, const Module *module, const Graph *g, NodeId
         buf_printf(out, "  and %s more\n", format_count(count - MOST_RELATED).text);
 }
 
+const Remark *find_saving(const Module *module, Str name) {
+    const Graph *g = module->main;
+    NodeId id = graph_find(g, name);
+    if (id == NO_NODE)
+        return NULL;
+    Arena *arena = module->ctx->arena;
+    StorageMap storage = storage_analyse(arena, g);
+    bool *part = NEW(arena, bool, g->count);
+    Map parts = {0};
+    for (NodeId n = id; n < g->count; n++) {
+        const Node *node = &g->nodes[n];
+        part[n] = n == id ||
+                  (node->n_inputs && part[node->inputs[0]] &&
+                   (node->op->code == OP_GETITEM ||
+                    (storage.of[n] != NO_STORAGE && storage.of[n] == storage.of[node->inputs[0]])));
+        if (part[n])
+            map_put(arena, &parts, MAP_KEY(node->name), 1);
+    }
+    for (uint32_t i = 0; i < module->remarks.count; i++) {
+        const Remark *r = &module->remarks.items[i];
+        if (r->verdict == VERDICT_SAVED && map_get(&parts, MAP_KEY(r->node)) != MAP_NONE)
+            return r;
+    }
+    return NULL;
+}
+
 static const char *fate_without_remark(const Module *module, Str name) {
     if (!module->forward)
         return graph_find(module->main, name) == NO_NODE ? "it is gone from the graph"
                                                          : "no pass changed it";
+    const Remark *saving = find_saving(module, name);
+    if (saving)
+        return arena_printf(module->ctx->arena, "it is saved in the form of %s", saving->node);
     NodeId forward = graph_find(module->forward, name);
     NodeId backward = graph_find(module->backward, name);
     if (forward == NO_NODE && backward == NO_NODE)
