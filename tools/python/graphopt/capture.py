@@ -8,6 +8,7 @@ torchrun --nproc-per-node 2 -m graphopt.capture -o graphs train.py
 import argparse
 import contextlib
 import functools
+import importlib.util
 import inspect
 import os
 import runpy
@@ -29,10 +30,21 @@ from torch.fx import GraphModule
 from graphopt import files, kernels
 from graphopt.fx import encode, recording_writes
 from graphopt.fx.sources import dotted
+from graphopt.library import Error, Module
 
 
 def _say(message: str) -> None:
     print(f"graphopt.capture: {message}", file=sys.stderr)
+
+
+def _canonical(text: str) -> str:
+    """As graphopt writes it. Capture also works with no library, and on a graph that it rejects."""
+    try:
+        with Module() as module:
+            module.read(text)
+            return "".join(module.emit("json").values())
+    except Error:
+        return text
 
 
 def _input_names(graph: GraphModule, aot_config: Any) -> dict[str, str]:
@@ -88,7 +100,7 @@ class Recorder:
     def write(self, graph: GraphModule, kind: str, **details: Any) -> None:
         path = self._directory / files.ranked(f"{len(self.paths):03}-{kind}.json")
         try:
-            files.write_whole(path, encode(graph, **details).text())
+            files.write_whole(path, _canonical(encode(graph, **details).text()))
         except Exception as error:  # the script's run is worth more than one file
             _say(f"error: cannot write {path}: {error!r}")
             self.failed = True
@@ -172,6 +184,8 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         parser.error("name a script, or a module after -m")
     if not options.module and not os.path.exists(options.command[0]):
         parser.error(f"there is no script {options.command[0]}")
+    if options.module and not importlib.util.find_spec(options.command[0].partition(".")[0]):
+        parser.error(f"there is no module {options.command[0]}")
     try:
         options.directory.mkdir(parents=True, exist_ok=True)
     except OSError as error:

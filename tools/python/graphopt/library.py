@@ -109,11 +109,11 @@ class Module:
         self.close()
 
     def set_option(self, name: str, value: OptionValue) -> None:
-        """Sets `max_peak` or `max-peak`. True sets a flag; False and None set nothing."""
-        if value is None or value is False:
+        """Sets `max_peak` or `max-peak`. A flag takes True or False, and None sets nothing."""
+        if value is None:
             return
         text = ",".join(value) if isinstance(value, list | tuple) else str(value)
-        encoded = None if value is True else os.fsencode(text)
+        encoded = os.fsencode(text.lower() if isinstance(value, bool) else text)
         self._call("set_option", name.replace("_", "-").encode(), encoded)
 
     def read_file(self, path: str | os.PathLike[str]) -> None:

@@ -64,6 +64,7 @@ class Values:
         self._names: dict[int, str] = {}
         self._ops: dict[str, Any] = {}
         self._opaque: dict[str, Any] = {}
+        self._symbolic: dict[str, Any] = {}
 
     def encode_op(self, target: Any) -> str:
         name = self._names.get(id(target))
@@ -117,7 +118,9 @@ class Values:
         if isinstance(value, OpOverload | OpOverloadPacket | HigherOrderOperator):
             return {"op": self.encode_op(value)}
         if isinstance(value, SYMBOLIC):
-            return {"sym": str(self._types.size(value))}
+            text = str(self._types.size(value))
+            self._symbolic[text] = value
+            return {"sym": text}
         text = re.sub(r" at 0x[0-9a-f]+", "", " ".join(repr(value).split()))
         return {"opaque": _register(self._opaque, text, value)}
 
@@ -136,7 +139,9 @@ class Values:
             return self.decode_op(body)
         if kind == "opaque":
             return self._opaque[body]
-        return sym(body) if kind == "sym" else _SCALARS[kind](body)
+        if kind == "sym":
+            return self._symbolic[body] if body in self._symbolic else sym(body)
+        return _SCALARS[kind](body)
 
 
 _CONTAINERS: dict[str, Callable[[list[Any]], Any]] = {

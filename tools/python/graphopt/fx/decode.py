@@ -1,0 +1,217 @@
+"""graphopt's answer as FX again.
+
+Names identify nodes across passes, so a node that survives gets back its target and all of its
+metadata. Only new nodes, and views whose base has changed, are run on fake tensors.
+"""
+
+import ast
+import contextlib
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import is_fake
+from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from graphopt.fx.encode import Encoded, storage_of
+from graphopt.fx.lowered import adapt_arguments, adapt_metadata
+from graphopt.fx.values import Json
+
+# What a node that graphopt made takes from the one it serves.
+_INHERITED = (
+    "stack_trace",
+    "nn_module_stack",
+    "fwd_nn_module_stack",
+    "source_fn_stack",
+    "from_node",
+    "seq_nr",
+    "custom",
+    "partitioner_tag",
+    "autograd_backward",
+)
+_ARITHMETIC: dict[Any, Any] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    "Mod": operator.mod,
+    "PythonMod": operator.mod,
+    "FloorDiv": operator.floordiv,
+    "Max": torch.sym_max,
+    "Min": torch.sym_min,
+}
+
+
+def _value(node: Node) -> Any:
+    return node.meta.get("val")
+
+
+def _storages(values: Any) -> set[int]:
+    return {storage for leaf in tree_leaves(values) if (storage := storage_of(leaf))}
+
+
+def _same_operands(new: Node, old: Node) -> bool:
+    ours, theirs = new.all_input_nodes, old.all_input_nodes
+    return len(ours) == len(theirs) and all(
+        _value(a) is _value(b) for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def _is_view(node: Node) -> bool:
+    operands = [_value(operand) for operand in node.all_input_nodes]
+    return not _storages(_value(node)).isdisjoint(_storages(operands))
+
+
+class Decoder:
+    """Builds one graph of an answer. `nodes` has them by graphopt's names."""
+
+    def __init__(self, module: GraphModule, encoded: Encoded) -> None:
+        self.graph = Graph()
+        self.nodes: dict[str, Node] = {}
+        self._encoded = encoded
+        self._originals = {node.name: node for node in module.graph.nodes}
+
+    def build(self, graph: Json, earlier: Mapping[str, Node] | None = None) -> Graph:
+        """`earlier` is the forward's nodes, which describe a backward's inputs."""
+        for entry in graph["nodes"]:
+            name, op = entry["name"], entry["op"]
+            if op == "output":
+                outputs = self._decode(entry.get("args", []))
+                self.graph.output(outputs[0] if graph.get("single_output") else tuple(outputs))
+            elif op == "input":
+                source = earlier[name] if earlier and name in earlier else self._originals[name]
+                self.nodes[name] = self._repeat("placeholder", name, name, source)
+            elif op == "attr":
+                source = self._originals.get(name) or self._originals[entry["origin"]]
+                self.nodes[name] = self._repeat("get_attr", source.target, name, source)
+            else:
+                self.nodes[name] = self._call(entry)
+        return self.graph
+
+    def _decode(self, value: Json) -> Any:
+        return self._encoded.values.decode(value, self.nodes, self._size)
+
+    def _repeat(self, kind: str, target: Any, name: str, source: Node) -> Node:
+        node = self.graph.create_node(kind, target, name=name)
+        node.meta = dict(source.meta)
+        return node
+
+    def _call(self, entry: Json) -> Node:
+        source = self._originals.get(entry["name"]) or self._originals.get(entry.get("origin"))
+        args = tuple(self._decode(entry["args"])) if "args" in entry else ()
+        kwargs = {key: self._decode(value) for key, value in entry.get("kwargs", {}).items()}
+        if source and source.op in ("call_method", "call_module"):
+            kind, target = source.op, source.target
+        else:
+            kind, target = "call_function", self._encoded.values.decode_op(entry["op"])
+        if source and source.target is target:
+            node = self.graph.create_node(kind, target, args, kwargs, entry["name"])
+            node.meta = dict(source.meta)
+            self._refresh(node, source, renamed=entry["name"] != source.name)
+            return node
+        args, kwargs = adapt_arguments(target, args, kwargs)
+        node = self.graph.create_node(kind, target, args, kwargs, entry["name"])
+        if source:
+            node.meta = {key: source.meta[key] for key in _INHERITED if key in source.meta}
+        if not (source and adapt_metadata(node, source)):
+            self._run(node)
+        return node
+
+    def _refresh(self, node: Node, source: Node, renamed: bool) -> None:
+        """Keeps fake values truthful about aliasing: PyTorch donates buffers by them."""
+        if node.target is operator.getitem:
+            changed = node.args[1] != source.args[1] or not _same_operands(node, source)
+            if changed and isinstance(_value(node.args[0]), list | tuple | dict):
+                node.meta["val"] = _value(node.args[0])[node.args[1]]
+        elif "tensors_to_clone" in node.kwargs:
+            adapt_metadata(node, source)
+        elif "unbacked_bindings" in source.meta:
+            return
+        elif renamed and not (_same_operands(node, source) and _same_constants(node, source)):
+            node.meta.pop("eager_input_vals", None)
+            self._run(node)
+        elif not _same_operands(node, source) and _is_view(source):
+            self._run(node)
+
+    def _run(self, node: Node) -> None:
+        args, kwargs = map_arg((node.args, node.kwargs), _value)
+        mode = torch._guards.detect_fake_mode([args, kwargs])
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.no_grad())
+            stack.enter_context(enable_python_dispatcher())
+            if mode:
+                stack.enter_context(mode)
+            if mode and mode.shape_env:
+                stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
+            value = node.target(*args, **kwargs)
+
+        def faked(tensor: torch.Tensor) -> torch.Tensor:  # a generator's state comes back real
+            return tensor if is_fake(tensor) else mode.from_tensor(tensor, static_shapes=True)
+
+        node.meta["val"] = tree_map_only(torch.Tensor, faked, value) if mode else value
+        node.meta.pop("tensor_meta", None)
+
+    def _size(self, text: str) -> Any:
+        """A node that computes a symbolic size."""
+        scalars = (node for node in self.graph.nodes if isinstance(_value(node), torch.SymInt))
+        known = {str(self._encoded.types.size(_value(node))): node for node in scalars}
+        return known.get(text) or self._evaluate(ast.parse(text, mode="eval").body, known)
+
+    def _evaluate(self, tree: ast.expr, known: Mapping[str, Node]) -> Any:
+        match tree:
+            case ast.Constant(value):
+                return value
+            case ast.Name(symbol):
+                return known[symbol]
+            case ast.UnaryOp(sign, operand):
+                function, parts = _ARITHMETIC[type(sign)], [operand]
+            case ast.BinOp(left, sign, right):
+                function, parts = _ARITHMETIC[type(sign)], [left, right]
+            case ast.Call(ast.Name(name), parts):
+                function = _ARITHMETIC[name]
+            case _:
+                raise ValueError(f"cannot compute the size {ast.unparse(tree)}")
+        operands = tuple(self._evaluate(part, known) for part in parts)
+        if not any(isinstance(operand, Node) for operand in operands):
+            return function(*operands)
+        node = self.graph.call_function(function, operands)
+        node.meta["val"] = function(*map_arg(operands, _value))
+        return node
+
+
+def _same_constants(new: Node, old: Node) -> bool:
+    ours, theirs = (map_arg((n.args, n.kwargs), lambda _: None) for n in (new, old))
+    return bool(ours == theirs)
+
+
+def replace_in_place(module: GraphModule, encoded: Encoded, answer: Json) -> None:
+    """Edits the module's graph into the answer. If decoding fails, it is untouched.
+
+    Nodes that did not change stay the same objects, so Inductor does not trace them again.
+    """
+    wanted = Decoder(module, encoded).build(answer)
+    graph = module.graph
+    output = graph.output_node()
+    leftovers = {node.name: node for node in graph.nodes if node is not output}
+    placed: dict[Node, Node] = {}
+    for node in wanted.nodes:
+        args, kwargs = map_arg((node.args, node.kwargs), placed.__getitem__)
+        old = leftovers.get(node.name)
+        if node.op == "output":
+            output.args = (list(args[0]),) if isinstance(output.args[0], list) else args
+            continue
+        if old and (old.op == "placeholder" or old.target == node.target):
+            placed[node] = leftovers.pop(node.name)
+            if node.op != "placeholder":
+                old.args, old.kwargs, old.meta = args, kwargs, node.meta
+            output.prepend(old)
+        else:
+            with graph.inserting_before(output):
+                placed[node] = graph.node_copy(node, placed.__getitem__)
+    for node in reversed(leftovers.values()):
+        graph.erase_node(node)

@@ -1,0 +1,167 @@
+"""Installs a session in torch.compile.
+
+Inductor's settings take the partitioner and the graph passes. Two things have no setting, and
+replace a function instead: reinplacing, and the entry to AOTAutograd, where the bridge learns
+which graph is a joint and which of a backward's inputs are donated.
+"""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+from torch._dynamo.backends import common
+from torch._dynamo.convert_frame import compile_lock
+from torch._functorch import config as functorch_config
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor import compile_fx, config
+from torch._inductor.custom_graph_pass import CustomGraphPass, CustomPartitionerFn
+from torch._inductor.fx_passes import post_grad, reinplace
+from torch._inductor.utils import get_donated_idxs
+from torch.fx import Graph, GraphModule
+
+from graphopt.fx import recording_writes
+from graphopt.fx.encode import DONATED
+from graphopt.torch import aliasing, passes
+from graphopt.torch.session import Session
+from graphopt.torch.steps import StepCounter
+
+
+class _Hook:
+    """`theirs` is what the setting held before."""
+
+    def __init__(self, session: Session, theirs: Any) -> None:
+        self.session = session
+        self.theirs = theirs.theirs if isinstance(theirs, _Hook) else theirs
+
+    def __deepcopy__(self, _: object) -> "_Hook":
+        return self
+
+    def _their_hooks(self) -> list[Any]:
+        hooks = self.theirs if isinstance(self.theirs, list | tuple) else [self.theirs]
+        return [hook for hook in hooks if hook is not None]
+
+    def uuid(self) -> str | None:
+        """None, which turns PyTorch's caches off, if a hook of the user's has none."""
+        theirs = [hook.uuid() if hasattr(hook, "uuid") else None for hook in self._their_hooks()]
+        if None in theirs:
+            return None
+        parts = (self.session.uuid(), theirs, get_donated_idxs() or [])
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+class Partitioner(_Hook, CustomPartitionerFn):
+    def __call__(self, joint: GraphModule, inputs: Any, **kwargs: Any) -> Any:
+        theirs = self.theirs or min_cut_rematerialization_partition
+        return passes.partition(
+            self.session,
+            joint,
+            kwargs["num_fwd_outputs"],
+            kwargs.get("static_lifetime_input_indices") or [],
+            lambda: theirs(joint, inputs, **kwargs),
+        )
+
+
+class _GraphPass(_Hook, CustomGraphPass):
+    """Runs the user's passes, then ours."""
+
+    def __call__(self, graph: Graph, **kwargs: Any) -> None:
+        for hook in self._their_hooks():
+            hook(graph)
+        self.run(graph)
+
+    def run(self, graph: Graph) -> None:
+        raise NotImplementedError
+
+
+class _BeforeJointPasses(_GraphPass):
+    def run(self, graph: Graph) -> None:
+        passes.prepare(self.session, graph)
+        aliasing.remember(graph)
+
+
+class _AfterJointPasses(_GraphPass):
+    def run(self, graph: Graph) -> None:
+        aliasing.restore(graph)
+
+
+class _BeforePostGradPasses(_GraphPass):
+    def run(self, graph: Graph) -> None:
+        passes.remove_clones(self.session, graph)
+
+
+_HOOKS: dict[str, type[_Hook]] = {
+    "custom_partitioner_fn": Partitioner,
+    "joint_custom_pre_pass": _BeforeJointPasses,
+    "joint_custom_post_pass": _AfterJointPasses,
+    "post_grad_custom_pre_pass": _BeforePostGradPasses,
+}
+
+
+def _settings(session: Session) -> contextlib.AbstractContextManager[None]:
+    settings: dict[str, Any] = {
+        name: hook(session, getattr(config, name)) for name, hook in _HOOKS.items()
+    }
+    if "REMOVE_NOOP_OPS" not in config.disabled_passes.upper():
+        settings["disabled_passes"] = f"{config.disabled_passes},REMOVE_NOOP_OPS".lstrip(",")
+    return config.patch(settings)
+
+
+@contextlib.contextmanager
+def _compiling(session: Session) -> Iterator[None]:
+    """Settings belong to a thread, and a backward may be compiled on another, or after the session
+    has ended. So each compile applies them again."""
+
+    def ours(updater: Any, graph: Graph, **kwargs: Any) -> None:
+        theirs = functools.partial(reinplace.reinplace_inplaceable_ops, updater, graph, **kwargs)
+        passes.reinplace(session, graph, theirs)
+
+    with (
+        compile_lock,
+        _settings(session),
+        mock.patch.object(post_grad, "reinplace_inplaceable_ops", ours),
+    ):
+        yield
+
+
+def _noting_joints(partition: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(partition)
+    def noting(joint: GraphModule, inputs: Any, **kwargs: Any) -> Any:
+        joint.meta[passes.JOINT] = {"num_fwd_outputs": kwargs["num_fwd_outputs"]}
+        return partition(joint, inputs, **kwargs)
+
+    return noting
+
+
+def _noting_donations(session: Session, compiler: Callable[..., Any]) -> Callable[..., Any]:
+    def noting(backward: GraphModule, inputs: Any) -> Any:
+        # PyTorch withdraws them for retain_graph=True, or refuses the second run.
+        donated = set(get_donated_idxs() or ())
+        for position, node in enumerate(backward.graph.find_nodes(op="placeholder")):
+            node.meta[DONATED] = position in donated
+        with _compiling(session):
+            return compiler(backward, inputs)
+
+    return noting
+
+
+@contextlib.contextmanager
+def installed(session: Session) -> Iterator[None]:
+    original = getattr(common.aot_module_simplified, "original", common.aot_module_simplified)
+    counter = StepCounter(session)
+
+    def aot_module(module: GraphModule, inputs: Any, **kwargs: Any) -> Any:
+        if kwargs.get("partition_fn") is not compile_fx.partition_fn:  # another backend
+            return original(module, inputs, **kwargs)
+        kwargs["partition_fn"] = _noting_joints(kwargs["partition_fn"])
+        kwargs["bw_compiler"] = _noting_donations(session, kwargs["bw_compiler"])
+        # A hit in AOTAutograd's cache would leave nothing to report.
+        uncached = {"enable_autograd_cache": False} if session.report_dir else {}
+        with _compiling(session), recording_writes(), functorch_config.patch(uncached):
+            return counter.compile(original, module, inputs, **kwargs)
+
+    aot_module.__dict__["original"] = original
+    with _settings(session), mock.patch.object(common, "aot_module_simplified", aot_module):
+        yield

@@ -1,0 +1,112 @@
+"""What stands in for each of PyTorch's passes, and which of graphopt's it runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._functorch import config as functorch_config
+from torch._inductor import config as inductor_config
+from torch._inductor.fx_passes import post_grad
+from torch.fx import Graph, GraphModule
+
+from graphopt.fx import Encoded
+from graphopt.fx.decode import replace_in_place
+from graphopt.fx.halves import decode_halves
+from graphopt.fx.values import Json
+from graphopt.library import Error, OptionValue
+from graphopt.torch.session import Session
+
+JOINT = "graphopt_joint"  # in a joint graph's meta: the details that `encode` needs
+
+_FOR_INDUCTOR: dict[str, OptionValue] = {"for-inductor": True, "memory-model": "inductor"}
+
+
+def _signature(graph: Json) -> list[tuple[Any, ...]]:
+    members = ("name", "op", "args", "kwargs")
+    return [tuple(node.get(member) or None for member in members) for node in graph["nodes"]]
+
+
+def _rewrite(
+    session: Session,
+    stage: str,
+    graph: Graph,
+    passes: str,
+    fallback: Callable[[], object],
+    **options: OptionValue,
+) -> None:
+    module = graph.owning_module
+
+    def apply(encoded: Encoded, answer: Json) -> object:
+        main = next(entry for entry in answer["graphs"] if entry["slot"] == "main")
+        if _signature(main) != _signature(encoded.main):
+            replace_in_place(module, encoded, main)
+        return None
+
+    defaults = _FOR_INDUCTOR | {key.replace("_", "-"): value for key, value in options.items()}
+    details = module.meta.get(JOINT, {})
+    session.run(stage, module, passes, apply, fallback, defaults.copy, **details)
+
+
+def prepare(session: Session, graph: Graph) -> None:
+    """Runs on a joint or inference graph as traced, before Inductor's patterns."""
+    repair = "repair-invalid," if JOINT in graph.owning_module.meta else ""
+    passes = f"narrow-writes,{repair}remove-clones"
+    _rewrite(session, "prepare", graph, passes, lambda: post_grad.remove_noop_ops(graph))
+
+
+def remove_clones(session: Session, graph: Graph) -> None:
+    """Runs on each half or inference graph, before Inductor's patterns."""
+    fallback = post_grad.remove_noop_ops
+    _rewrite(session, "remove-clones", graph, "remove-clones", lambda: fallback(graph))
+
+
+def reinplace(session: Session, graph: Graph, fallback: Callable[[], object]) -> None:
+    """Runs where Inductor's reinplacing would: the passes before it assume that nothing mutates."""
+    # Only inputs that PyTorch has donated are flagged, so any of them may be overwritten.
+    _rewrite(
+        session, "reinplace", graph, "reinplace", fallback, lower=True, overwrite_saved="always"
+    )
+
+
+def _budget(joint: GraphModule) -> float:
+    """PyTorch's activation budget: a region's, else the setting."""
+    annotation = getattr(torch.fx.traceback, "_get_memory_budget_annotation", lambda _: None)
+    budgets = {annotation(node) for node in joint.graph.nodes} - {None}
+    if len(budgets) > 1:
+        raise Error(f"regions of one graph ask for different budgets: {sorted(budgets)}")
+    marked = (node.meta.get("memory_budget") for node in joint.graph.nodes)
+    default = functorch_config.activation_memory_budget
+    return float(next(iter(budgets), next((b for b in marked if b is not None), default)))
+
+
+def _partition_options(session: Session, joint: GraphModule) -> dict[str, OptionValue]:
+    if functorch_config.enable_activation_offloading:
+        raise Error("only PyTorch's partitioner offloads activations")
+    if "activation_quantization_aten_pass" in inductor_config.post_grad_fusion_options:
+        raise Error("only PyTorch's partitioner quantizes activations")
+    options = dict(_FOR_INDUCTOR)
+    if not session.has_limit and (budget := _budget(joint)) != 1:
+        options["memory-budget"] = budget
+    return options
+
+
+def partition(
+    session: Session,
+    joint: GraphModule,
+    num_fwd_outputs: int,
+    static_inputs: list[int],
+    fallback: Callable[[], tuple[GraphModule, GraphModule]],
+) -> tuple[GraphModule, GraphModule]:
+    halves = session.run(
+        "partition",
+        joint,
+        "narrow-writes,partition",
+        lambda encoded, answer: decode_halves(joint, encoded, answer, static_inputs),
+        fallback,
+        lambda: _partition_options(session, joint),
+        num_fwd_outputs=num_fwd_outputs,
+        static_inputs=static_inputs,
+    )
+    for half in halves:
+        half.meta.pop(JOINT, None)
+    return halves

@@ -1,0 +1,154 @@
+"""One set of options: runs passes under them, and says what happened."""
+
+import functools
+import hashlib
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch.fx import GraphModule
+
+from graphopt import files
+from graphopt.fx import Encoded, encode
+from graphopt.fx.values import Json
+from graphopt.library import Error, Module, OptionValue, Status, library_path
+
+TESTED = ("2.11", "2.16")
+LIMITS = ("max-peak", "max-saved", "memory-budget")
+
+T = TypeVar("T")
+
+
+class GraphoptWarning(UserWarning):
+    """Anything that graphopt has to say during a compile."""
+
+
+class FallbackWarning(GraphoptWarning):
+    """PyTorch's own pass took over a graph."""
+
+
+def warn(message: str, category: type[Warning] = GraphoptWarning) -> None:
+    warnings.warn(f"graphopt: {message}", category, stacklevel=2)
+
+
+@functools.cache
+def _code_digest() -> bytes:
+    digest = hashlib.sha256()
+    for path in (library_path(), *sorted(Path(files.__file__).parent.rglob("*.py"))):
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.digest()
+
+
+def _check_version() -> None:
+    if ".".join(torch.__version__.split(".")[:2]) not in TESTED:
+        warn(
+            f"PyTorch {torch.__version__} is untested (tested: {' and '.join(TESTED)}). The bridge "
+            "uses private parts of PyTorch: compare a training step with eager before relying on it"
+        )
+
+
+class Session:
+    """What `enable` returns.
+
+    reports: the report of each graph partitioned in this process, as --report writes it.
+    step: the totals of the last step that was counted. See `graphopt.torch.steps`.
+    """
+
+    def __init__(
+        self,
+        options: Mapping[str, OptionValue],
+        strict: bool = False,
+        report_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        _check_version()
+        self.options = {
+            name.replace("_", "-"): value for name, value in options.items() if value is not None
+        }
+        Module(self.options).close()  # a bad option fails here, not in the middle of a compile
+        self.strict = strict
+        self.report_dir = None if report_dir is None else Path(report_dir).absolute()
+        self.reports: list[dict[str, Any]] = []
+        self.step: dict[str, Any] | None = None
+        self._runs = 0
+        self._fallen_back: set[str] = set()
+
+    @property
+    def has_limit(self) -> bool:
+        return any(name in self.options for name in LIMITS)
+
+    def uuid(self) -> str:
+        """Changes with the library, the bridge and the options."""
+        settings = repr((sorted(self.options.items()), self.strict))
+        return hashlib.sha256(_code_digest() + settings.encode()).hexdigest()
+
+    def run(
+        self,
+        stage: str,
+        graph: GraphModule,
+        passes: str,
+        apply: Callable[[Encoded, Json], T],
+        fallback: Callable[[], T],
+        defaults: Callable[[], Mapping[str, OptionValue]] = dict,
+        **details: Any,
+    ) -> T:
+        """Gives `apply` the result of the passes; if anything fails, calls `fallback` instead.
+
+        `defaults` gives options that the user's override, and `details` go to `encode`.
+        """
+        self._runs += 1
+        name = files.ranked(f"{self._runs:03}-{stage}")
+        try:
+            encoded = encode(graph, with_data=self.report_dir is not None, **details)
+            with Module({**defaults(), **self.options}) as module:
+                module.read(encoded.compact(), name)
+                module.run(passes)
+                (text,) = module.emit("json").values()
+                report, summary = module.report(), module.summary()
+            result = apply(encoded, json.loads(text))
+        except Exception as error:  # any fault of ours leaves PyTorch's pass able to go on
+            self._give_up(name, stage, graph, details, error)
+            return fallback()
+        if stage == "partition":
+            self.reports.append(report)
+        if self.report_dir:
+            contents = {
+                "input.json": encoded.text(),
+                "graph.json": text,
+                "report.json": json.dumps(report, indent=1) + "\n",
+                "summary.txt": summary,
+            }
+            for file, content in contents.items():
+                files.write_whole(self.report_dir / name / file, content)
+        for diagnostic in report.get("diagnostics", ()):
+            if diagnostic["severity"] == "warning":
+                warn(f"{diagnostic['message']} [{diagnostic['code']}]")
+        return result
+
+    def _give_up(
+        self, name: str, stage: str, graph: GraphModule, details: Any, error: Exception
+    ) -> None:
+        compile_id = str(torch._guards.CompileContext.current_compile_id() or name)
+        if compile_id in self._fallen_back:
+            return
+        reason = str(error) if isinstance(error, Error) else repr(error)
+        message = (
+            f"{stage} failed on graph {compile_id}: {reason}\n{self._keep(name, graph, details)}"
+        )
+        if self.strict:
+            raise Error(message, getattr(error, "status", Status.BAD_INPUT)) from error
+        self._fallen_back.add(compile_id)
+        warn(f"{message} PyTorch's pass takes over.", FallbackWarning)
+
+    def _keep(self, name: str, graph: GraphModule, details: Any) -> str:
+        try:
+            text = encode(graph, **details).text()
+            path = (self.report_dir or Path(tempfile.mkdtemp(prefix="graphopt-"))) / f"{name}.json"
+            files.write_whole(path, text)
+        except Exception as error:
+            return f"Its JSON could not be kept ({error!r})."
+        return f"Its JSON is in {path}."

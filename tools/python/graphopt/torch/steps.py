@@ -1,0 +1,111 @@
+"""Totals for a step that runs several graphs, since a limit applies to each by itself.
+
+Calls are counted as they run: blocks that are compiled one by one share one graph, and a recompile
+replaces a graph rather than adding one. Counting stops at the first backward after a compile.
+"""
+
+import functools
+import hashlib
+import json
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._inductor.runtime.cache_dir_utils import cache_dir
+from torch.fx import GraphModule
+
+from graphopt import files
+from graphopt.torch.session import Session, warn
+
+
+def _size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024 or unit == "GiB":
+            break
+        count /= 1024
+    return f"{count:.4g} {unit}"
+
+
+def _figures(report: dict[str, Any]) -> dict[str, int]:
+    return {key: report["partition"][key] for key in ("saved_bytes", "peak_bytes")}
+
+
+class _Call:
+    """A forward whose backward has not run. It lives as long as its autograd node does."""
+
+    def __init__(self, figures: dict[str, int], on_backward: Callable[[], None]) -> None:
+        self.figures, self._on_backward = figures, on_backward
+
+    def __call__(self, _gradients: object) -> None:
+        self._on_backward()
+
+
+class StepCounter:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._calls: list[weakref.ref[_Call]] = []
+        self._counting = False
+
+    def compile(self, compiler: Any, module: GraphModule, inputs: Any, **kwargs: Any) -> Any:
+        """Compiles a graph, and counts its calls if there is a limit or a report to write."""
+        session = self._session
+        if not (session.has_limit or session.report_dir):
+            return compiler(module, inputs, **kwargs)
+        note = self._note_path(module, inputs)
+        known = len(session.reports)
+        compiled = compiler(module, inputs, **kwargs)
+        if len(session.reports) > known:
+            figures = _figures(session.reports[-1])
+            files.write_whole(note, json.dumps(figures))
+        elif note.exists():
+            figures = json.loads(note.read_text())
+        else:
+            return compiled
+        self._counting = True
+
+        @functools.wraps(compiled)
+        def counted(*args: Any) -> Any:
+            outputs = compiled(*args)
+            if self._counting:
+                self._count(outputs, figures)
+            return outputs
+
+        return counted
+
+    def _note_path(self, module: Any, inputs: Any) -> Path:
+        """Where a graph's figures wait for a process that finds it in PyTorch's cache."""
+        types = [(x.shape, x.dtype, x.requires_grad) for x in inputs if isinstance(x, torch.Tensor)]
+        code = getattr(module, "gm", module).code
+        key = (self._session.uuid(), code, types, torch.is_grad_enabled())
+        return Path(
+            cache_dir(), "graphopt", f"{hashlib.sha256(repr(key).encode()).hexdigest()}.json"
+        )
+
+    def _count(self, outputs: Any, figures: dict[str, int]) -> None:
+        nodes = [node for out in outputs if (node := getattr(out, "grad_fn", None))]
+        call = _Call(figures, self._finish)
+        for node in nodes:
+            node.register_prehook(call)
+        self._calls = [*(earlier for earlier in self._calls if earlier()), weakref.ref(call)]
+
+    def _finish(self) -> None:
+        calls = [call.figures for reference in self._calls if (call := reference())]
+        self._calls, self._counting = [], False
+        if not calls:
+            return
+        saved = peak = 0
+        for figures in calls:
+            peak = max(peak, saved + figures["peak_bytes"])
+            saved += figures["saved_bytes"]
+        session = self._session
+        session.step = {"saved_bytes": saved, "peak_bytes": peak, "graphs": calls}
+        if session.report_dir:
+            text = json.dumps(session.step, indent=1) + "\n"
+            files.write_whole(session.report_dir / files.ranked("step.json"), text)
+        if session.has_limit and len(calls) > 1:
+            warn(
+                f"a limit applies to one graph, and this step runs {len(calls)}. Together they save "
+                f"{_size(saved)} and peak at {_size(peak)} or more [several-graphs]"
+            )
