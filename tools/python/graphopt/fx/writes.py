@@ -54,7 +54,7 @@ def recording_writes() -> Iterator[None]:
         if proxies is None:
             return dispatch(mode, op, types, args, kwargs)
         graph = proxies.tracer.graph
-        last = next(reversed(graph.nodes), None)
+        last = next(iter(reversed(graph.nodes)), None)
         slot = get_proxy_slot(torch._from_functional_tensor(args[0].elem), proxies.tracer, None)
         result = dispatch(mode, op, types, args, kwargs)
         made = []

@@ -106,6 +106,6 @@ class StepCounter:
             files.write_whole(session.report_dir / files.ranked("step.json"), text)
         if session.has_limit and len(calls) > 1:
             warn(
-                f"a limit applies to one graph, and this step runs {len(calls)}. Together they save "
-                f"{_size(saved)} and peak at {_size(peak)} or more [several-graphs]"
+                f"a limit applies to one graph, and this step runs {len(calls)}. Together they "
+                f"save {_size(saved)} and peak at {_size(peak)} or more [several-graphs]"
             )
