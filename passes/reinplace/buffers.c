@@ -182,6 +182,19 @@ void buffers_done(Buffers *b, NodeId id) {
     }
 }
 
+const Access *cursor_next(Buffers *b, Cursor *c) {
+    Access *all = b->accesses.items;
+    uint32_t *link = c->previous == NO_ACCESS ? &c->chain->first : &all[c->previous].next;
+    while (*link != NO_ACCESS && b->done[all[*link].until])
+        *link = all[*link].next;
+    if (*link == NO_ACCESS) {
+        c->chain->last = c->previous;
+        return NULL;
+    }
+    c->previous = *link;
+    return &all[*link];
+}
+
 Layout buffers_target(Buffers *b, NodeId scatter, const Layout *base) {
     const Layout *own = &b->map.layout[b->g->nodes[scatter].inputs[0]];
     if (!layout_known(own) || !layout_known(base))

@@ -27,6 +27,16 @@ typedef struct Chain {
     uint32_t first, last;
 } Chain;
 
+// Visits a chain's accesses that are still to come, and unlinks the others.
+typedef struct Cursor {
+    Chain *chain;
+    uint32_t previous;
+} Cursor;
+
+static inline Cursor cursor_begin(Chain *chain) {
+    return (Cursor){chain, NO_ACCESS};
+}
+
 // By storage. In one that is its own home, all but `members` speak of the whole buffer.
 typedef struct Buffer {
     StorageId home;
@@ -59,6 +69,8 @@ typedef struct Buffers {
 Buffers buffers_begin(Arena *arena, const Graph *g);
 // Call once for each node, after deciding about it.
 void buffers_done(Buffers *b, NodeId id);
+
+const Access *cursor_next(Buffers *b, Cursor *c); // NULL at the end
 
 static inline Buffer *buffer_of(const Buffers *b, NodeId tensor) {
     return &b->of[b->of[b->map.of[tensor]].home];

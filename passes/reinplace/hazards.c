@@ -13,29 +13,6 @@ typedef struct Search {
     Refusal refusal;
 } Search;
 
-// Visits a chain's accesses that are still to come, and unlinks the others.
-typedef struct Cursor {
-    Chain *chain;
-    uint32_t previous;
-} Cursor;
-
-static Cursor cursor_begin(Chain *chain) {
-    return (Cursor){chain, NO_ACCESS};
-}
-
-static const Access *cursor_next(Buffers *b, Cursor *c) {
-    Access *all = b->accesses.items;
-    uint32_t *link = c->previous == NO_ACCESS ? &c->chain->first : &all[c->previous].next;
-    while (*link != NO_ACCESS && b->done[all[*link].until])
-        *link = all[*link].next;
-    if (*link == NO_ACCESS) {
-        c->chain->last = c->previous;
-        return NULL;
-    }
-    c->previous = *link;
-    return &all[*link];
-}
-
 static bool may_overlap(Context *ctx, const Layout *a, const Layout *b) {
     return !layout_known(a) || !layout_known(b) || !layout_disjoint(ctx, a, b);
 }

@@ -7,14 +7,11 @@
 enum { MOST_NODES = 64, SPARE_BYTES = 64 << 10 };
 
 // An op that we do not know may be a switch of modes or streams.
-static NodeId next_barrier(Hoister *h, NodeId write) {
-    const Graph *g = h->b->g;
-    if (h->barrier < write)
-        h->barrier = write;
-    while (h->barrier < g->count - 1 &&
-           (op_has(g->nodes[h->barrier].op, OP_KNOWN) || g->nodes[h->barrier].op->code != OP_OTHER))
-        h->barrier++;
-    return h->barrier;
+static NodeId *find_barriers(Arena *arena, const Graph *g) {
+    NodeId *barrier = NEW_RAW(arena, NodeId, g->count), next = g->count - 1;
+    for (NodeId id = g->count; id-- > 0;)
+        barrier[id] = next = op_has(g->nodes[id].op, OP_KNOWN) ? next : id;
+    return barrier;
 }
 
 static bool can_move(Buffers *b, NodeId id) {
@@ -63,10 +60,12 @@ static bool take_in(Hoister *h, U32Vec *plan, NodeId id) {
 U32Vec hoist_plan(Hoister *h, NodeId write, const U32Vec *readers, int64_t bytes) {
     Buffers *b = h->b;
     const U32Vec none = {0};
-    if (!h->visit)
+    if (!h->visit) {
         h->visit = NEW(b->arena, uint32_t, b->g->count);
+        h->barrier = find_barriers(b->arena, b->g);
+    }
     h->plans++;
-    NodeId barrier = next_barrier(h, write);
+    NodeId barrier = h->barrier[write];
     U32Vec plan = {0};
     for (uint32_t i = 0; i < readers->count; i++)
         if (!take_in(h, &plan, readers->items[i]))
@@ -77,7 +76,8 @@ U32Vec hoist_plan(Hoister *h, NodeId write, const U32Vec *readers, int64_t bytes
             return none;
         const Node *node = &b->g->nodes[id];
         for (uint32_t slot = 0; slot < node->n_inputs; slot++)
-            if (!b->done[node->inputs[slot]] && !take_in(h, &plan, node->inputs[slot]))
+            if (node->inputs[slot] >= write && !b->done[node->inputs[slot]] &&
+                !take_in(h, &plan, node->inputs[slot]))
                 return none;
     }
     if (!plan.count || bytes_held(h, &plan) > sat_add(bytes, SPARE_BYTES))

@@ -7,7 +7,7 @@ typedef struct Hoister {
     Buffers *b;
     uint32_t *visit; // by node: the last plan that took it in
     uint32_t plans;
-    NodeId barrier; // the first op from the latest write on that nothing may cross
+    NodeId *barrier; // by node: the next op that nothing may cross
 } Hoister;
 
 // The nodes to run before `write` so that all of `readers` have, in order. Empty if they cannot

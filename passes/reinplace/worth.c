@@ -94,6 +94,10 @@ Worth worth_begin(Buffers *b) {
     return w;
 }
 
+bool worth_is_written_back(const Worth *w, StorageId storage) {
+    return w->fate[storage] & FATE_WRITTEN_BACK;
+}
+
 // Where `goal` would write if it were in place, and the scatters before it too. Unknown unless
 // that is in `host`'s buffer.
 static Layout goal_place(Buffers *b, NodeId goal, NodeId host) {

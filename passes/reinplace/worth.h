@@ -16,6 +16,8 @@ bool site_copies(const Node *node, const Site *site);
 bool worth_a_look(const Graph *g);
 
 Worth worth_begin(Buffers *b);
+// Whether a storage's contents go into a copy_, perhaps by way of more writes.
+bool worth_is_written_back(const Worth *w, StorageId storage);
 // Whether the site's `index`th write should be in place if it can be.
 bool worth_trying(const Worth *w, NodeId id, uint32_t index);
 // Once that write has been found to fit: whether its result then lies as its goal wants it.

@@ -1,1 +1,1 @@
-library_sources += files('noops.c', 'remove_clones.c')
+library_sources += files('keep.c', 'noops.c', 'remove_clones.c')

@@ -5,96 +5,20 @@
 //     y = mm(b, w)
 //
 // It leaves a copy that changes strides, one that a write to either side would tell from its
-// source, one whose offset a user depends on, and one that keeps outputs and inputs apart. A clone
-// that is about to be written in part is left for `reinplace`, which knows whether it can go.
+// source, one whose offset a user depends on, and one that keeps outputs and inputs apart. Also one
+// whose removal would make a write, or the backward, copy or hold more: see keep.c.
 #include "analysis/lower/moved.h"
 #include "passes/pass.h"
-#include "passes/reinplace/tenant.h"
-#include "passes/reinplace/worth.h"
+#include "passes/remove_clones/keep.h"
 #include "passes/remove_clones/noops.h"
-
-// By storage: the users that make a copy worth more than its values.
-typedef struct Uses {
-    NodeId writer;      // copies it in order to write it
-    NodeId part_writer; // does so to a part of it
-    NodeId kernel;      // is a writer that the program ran in place
-    NodeId late;        // in a joint: is not the forward's
-} Uses;
 
 typedef struct Remover {
     Buffers b;
-    const Uses *uses;
+    Keeper keeper;
     bool *is_output; // by node
     bool *is_blank;  // by node: a clone that only has to allocate
     bool all_views;
 } Remover;
-
-static void note_writes(const Buffers *b, Uses *uses, NodeId id, const Site *site) {
-    const Node *node = &b->g->nodes[id];
-    for (uint32_t i = 0; i < site->writes.count; i++) {
-        NodeId host = node->inputs[site->writes.items[i].slot];
-        StorageId s = b->map.of[host];
-        if (s == NO_STORAGE)
-            continue;
-        if (site_was_in_place(node, site))
-            uses[s].kernel = id;
-        if (site->kind == SITE_COPY || !site_copies(node, site))
-            continue;
-        uses[s].writer = id;
-        if (type_bytes_hint(b->ctx, b->g->nodes[host].type) <
-            type_bytes_hint(b->ctx, b->g->nodes[b->map.storages[s].owner].type))
-            uses[s].part_writer = id;
-    }
-}
-
-static const Uses *find_uses(const Buffers *b) {
-    const Graph *g = b->g;
-    Uses *uses = NEW_RAW(b->arena, Uses, b->map.count);
-    memset(uses, 0xFF, b->map.count * sizeof *uses);
-    for (NodeId id = g->count - 1; id-- > g->n_inputs;) {
-        const Node *node = &g->nodes[id];
-        if (b->sites.of[id])
-            note_writes(b, uses, id, b->sites.of[id]);
-        if (!b->sides || side_of(b->sides, id) == SIDE_FORWARD)
-            continue;
-        for (uint32_t slot = 0; slot < node->n_inputs; slot++)
-            if (b->map.of[node->inputs[slot]] != NO_STORAGE && node_reads(g, id, slot))
-                uses[b->map.of[node->inputs[slot]]].late = id;
-    }
-    return uses;
-}
-
-// Why a copy that could go had better stay: a format for the names of *other and the source.
-static const char *reason_to_keep(const Remover *r, NodeId id, NodeId source, NodeId *other) {
-    const Buffers *b = &r->b;
-    const Uses *uses = &r->uses[b->map.of[id]];
-    const Buffer *home = buffer_of(b, source);
-    bool narrows = storage_bytes(&b->map, home->home) > storage_bytes(&b->map, b->map.of[id]);
-    bool crosses = b->sides && side_of(b->sides, id) != SIDE_BACKWARD && uses->late != NO_NODE;
-    if ((*other = uses->part_writer) != NO_NODE || (narrows && (*other = uses->writer) != NO_NODE))
-        return "%s is about to write it, and would otherwise copy more of %s";
-    bool is_saved = b->sides
-                        ? side_of(b->sides, source) != SIDE_BACKWARD && uses->kernel != NO_NODE &&
-                              side_of(b->sides, uses->kernel) != SIDE_FORWARD
-                        : home->donated;
-    if (is_saved && (*other = uses->kernel) != NO_NODE)
-        return "%s writes it, and a second backward would need %s as it was";
-    if (crosses && (*other = b->sides->last_forward_write[b->map.of[source]]) != NO_NODE)
-        return "%s overwrites %s before the backward reads the copy";
-    if (crosses && narrows && b->map.storages[home->home].kind == STORAGE_FRESH) {
-        *other = uses->late;
-        return "%s reads it in the backward, which would otherwise hold all the storage of %s";
-    }
-    *other = id;
-    if (b->sides && b->g->nodes[id].policy == POLICY_MUST_SAVE)
-        return "the checkpoint policy saves %s, not %s";
-    // Such a result has its first operand's storage around it, for as_strided to see.
-    const Site *site = b->sites.of[id];
-    if (site && site_keeps_storage(site) && source != b->g->nodes[id].inputs[0] &&
-        (*other = b->needs[b->map.of[id]].by[NEED_ADDRESS]) != NO_NODE)
-        return "%s addresses its storage, which is not laid out as that of %s";
-    return NULL;
-}
 
 // A clone that has to stay still need not copy memory that nothing has written by then.
 static bool allocate_instead(Remover *r, NodeId id) {
@@ -131,7 +55,7 @@ static bool remove_copy(Remover *r, NodeId id, uint32_t slot) {
         refusal_remark(g, id, bytes, &refusal);
         return false;
     }
-    const char *reason = reason_to_keep(r, id, source, &other);
+    const char *reason = keeper_reason(&r->keeper, id, source, &other);
     if (reason) {
         const char *name = other == g->count - 1 ? "the caller" : g->nodes[other].name;
         remark(g, id, VERDICT_COPY_KEPT, bytes, other,
@@ -196,7 +120,7 @@ static Status remove_clones(const Graph *g, Arena *scratch, const Graph **result
                  .is_output = NEW(scratch, bool, g->count),
                  .is_blank = NEW(scratch, bool, g->count),
                  .all_views = !for_inductor(g)};
-    r.uses = find_uses(&r.b);
+    r.keeper = keeper_begin(&r.b);
     for (uint32_t slot = 0; slot < graph_output(g)->n_inputs; slot++)
         r.is_output[graph_output(g)->inputs[slot]] = true;
     NodeId *stand_in = NEW_RAW(scratch, NodeId, g->count);

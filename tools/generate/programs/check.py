@@ -147,7 +147,7 @@ class Checker:
     def compare_with_inductor(self, case: Case) -> None:
         from . import inductor  # takes seconds to import
 
-        before = transform(case.graph, "")[1]
+        before = transform(case.graph, "dce")[1]
         self.counts["inductor: programs"] += 1
         try:
             theirs = inductor.rewrite(before, case.program.make_inputs())
@@ -157,7 +157,7 @@ class Checker:
         if observe(case, theirs):
             self.counts["inductor: differs"] += 1
             return
-        ours = transform(case.graph, "remove-clones,reinplace")[1]
+        ours = transform(case.graph, "dce,remove-clones,reinplace")[1]
         copied = {
             name: copied_bytes(case, text)
             for name, text in (("before", before), ("graphopt", ours), ("inductor", theirs))

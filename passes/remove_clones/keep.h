@@ -1,0 +1,18 @@
+// The copies that could go, but had better stay.
+#pragma once
+
+#include "passes/reinplace/hoist.h"
+#include "passes/reinplace/worth.h"
+
+typedef struct Keeper {
+    Buffers *b;
+    const struct Uses *uses; // by storage
+    Worth worth;             // made when first needed
+    Hoister hoister;
+} Keeper;
+
+Keeper keeper_begin(Buffers *b);
+
+// For copy `id`, which fits into `source`: why it should stay all the same, as a format for the
+// names of *other and of the source. NULL if it should go.
+const char *keeper_reason(Keeper *k, NodeId id, NodeId source, NodeId *other);
