@@ -90,7 +90,7 @@ static bool remove_transfer(const Remover *r, NodeId id) {
     NodeId source = g->nodes[id].inputs[0];
     const Type *type = g->nodes[id].type;
     if (map->of[id] == NO_STORAGE || map->of[source] == NO_STORAGE || !type->device ||
-        type != g->nodes[source].type)
+        type->special || !type_same_layout(type, g->nodes[source].type))
         return false;
     const Storage *own = &map->storages[map->of[id]], *from = &map->storages[map->of[source]];
     if (own->returned || own->first_write != NO_NODE || from->first_write != NO_NODE ||

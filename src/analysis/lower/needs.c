@@ -36,8 +36,12 @@ static unsigned needs_of_other(const Op *op) {
                                                                                  : STRIDES;
 }
 
+static bool same_width(const Type *a, const Type *b) {
+    return type_is_tensor(a) && type_is_tensor(b) && a->dtype->bytes == b->dtype->bytes;
+}
+
 // What a node needs of its first operand, and in *rest of the others.
-static unsigned needs_of(const Node *node, unsigned *rest) {
+static unsigned needs_of(const Graph *g, const Node *node, unsigned *rest) {
     *rest = 0;
     switch (node->op->code) {
     case OP_GETITEM:
@@ -57,10 +61,11 @@ static unsigned needs_of(const Node *node, unsigned *rest) {
         return 0; // whoever moves the storage works these out again
     case OP_AS_STRIDED:
     case OP_AS_STRIDED_SCATTER:
-    case OP_VIEW_DTYPE:
     case OP_VIEW_AS_REAL:
     case OP_VIEW_AS_COMPLEX:
         return ADDRESS;
+    case OP_VIEW_DTYPE:
+        return same_width(node->type, g->nodes[node->inputs[0]].type) ? STRIDES : ADDRESS;
     case OP_COPY:
     case OP_COPY_:
     case OP_SLICE_SCATTER:
@@ -99,7 +104,7 @@ const Needs *storage_needs(Arena *arena, const StorageMap *map, const Sites *sit
     memset(needs, 0xFF, map->count * sizeof *needs);
     for (NodeId id = g->count; id-- > g->n_inputs;) {
         const Node *node = &g->nodes[id];
-        unsigned rest, first = needs_of(node, &rest);
+        unsigned rest, first = needs_of(g, node, &rest);
         for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
             StorageId storage = map->of[node->inputs[slot]];
             unsigned bits = storage == NO_STORAGE ? 0 : slot ? rest : first;
