@@ -60,6 +60,7 @@ static void record(Search *search, Schedule *s) {
         point.flops = sat_add(point.flops, sat_mul(extra, task->flops));
         point.seconds += (double)extra * task->seconds;
     }
+    point.rank = s->tasks->pricing->objective == OBJECTIVE_FLOPS ? point.flops : 0;
     s->work += s->tasks->count;
     VEC_PUSH(search->arena, search->points, point);
 }
@@ -141,6 +142,8 @@ static void descend(Search *search, int64_t limit) {
 
 static int cheapest_first(const void *left, const void *right) {
     const Point *a = left, *b = right;
+    if (a->rank != b->rank)
+        return a->rank < b->rank ? -1 : 1;
     if (a->cost != b->cost)
         return a->cost < b->cost ? -1 : 1;
     if (a->peak_bytes != b->peak_bytes)

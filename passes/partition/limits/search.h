@@ -11,6 +11,7 @@ typedef struct Point {
     TaskId peak_slot;
     int64_t peak_bytes, saved_bytes, cost, flops;
     double seconds;
+    int64_t rank; // decides before `cost`: the FLOPs, if they are the objective
 } Point;
 
 typedef VEC(Point) Points;
