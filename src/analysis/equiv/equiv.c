@@ -148,8 +148,22 @@ static void overwrite_inputs(Check *c) {
     }
 }
 
+// Whether the backward is compiled for another size or other strides than it is given. PyTorch's
+// own annotations can be stale, so one that both halves share is let pass.
+static bool expects_another(Machine *m, const Type *type, const Type *returned,
+                            const Datum *given) {
+    if (given->kind == DATUM_SCALAR)
+        return (type->kind == TYPE_INT || type->kind == TYPE_BOOL) && type->value != DIM_UNKNOWN &&
+               !given->step && given->name != scalar_name(type->value);
+    const Grid *grid = grid_of_type(m, type);
+    return given->kind == DATUM_TENSOR && given->tensor.real && grid && !grid->empty &&
+           type_has_real_strides(type) && given->tensor.strides != grid->strides &&
+           types_conflict(type, returned);
+}
+
 // The forward returns symbolic scalars last, and the backward takes them first.
 static Status pass_saved(Check *c, const Datum *outputs, uint32_t n_saved, Datum *inputs) {
+    Machine *m = &c->machine;
     const Graph *g = c->backward;
     uint32_t scalars = 0;
     while (scalars < n_saved && type_is_scalar(g->nodes[scalars].type))
@@ -157,21 +171,15 @@ static Status pass_saved(Check *c, const Datum *outputs, uint32_t n_saved, Datum
     for (NodeId id = 0; id < n_saved; id++) {
         uint32_t output = c->before->num_fwd_outputs + (id + n_saved - scalars) % n_saved;
         NodeId saved = graph_output_node(c->after, output);
-        const Type *type = g->nodes[id].type;
+        const Node *input = &g->nodes[id],
+                   *returned = saved == NO_NODE ? input : &c->after->nodes[saved];
         inputs[id] = outputs[output];
-        const Grid *grid = inputs[id].kind == DATUM_TENSOR ? inputs[id].tensor.grid : NULL;
-        const Grid *expected = grid_of_type(&c->machine, type);
-        bool other_scalar = (type->kind == TYPE_INT || type->kind == TYPE_BOOL) &&
-                            type->value != DIM_UNKNOWN && !inputs[id].step && !grid &&
-                            inputs[id].name != scalar_name(type->value);
-        bool other_strides = grid && expected && inputs[id].tensor.real && !grid->empty &&
-                             type_has_real_strides(type) && grid->strides != expected->strides;
-        if (other_scalar || other_strides)
-            return blame_verdict(&c->machine, STATUS_FINDING, (Site){g, id},
-                                 "the backward takes %s as %s, which is not what the forward saves "
-                                 "in its place (%s)",
-                                 g->nodes[id].name, type_words(&c->machine, type),
-                                 saved == NO_NODE ? "a constant" : c->after->nodes[saved].name);
+        if (expects_another(m, input->type, returned->type, &inputs[id]))
+            return blame_verdict(
+                m, STATUS_FINDING, (Site){g, id},
+                "the backward takes %s as %s, but in its place the forward saves %s", input->name,
+                type_words(m, input->type),
+                saved == NO_NODE ? "a constant" : type_words(m, returned->type));
     }
     return STATUS_OK;
 }

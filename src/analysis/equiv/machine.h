@@ -145,6 +145,12 @@ typedef struct OpFacts {
     bool ignores_first; // it reads no element of its first argument
 } OpFacts;
 
+// How a result was annotated when it was first made, and from operands in what order of strides.
+typedef struct FirstResult {
+    const Type *type;
+    uint64_t order;
+} FirstResult;
+
 typedef struct Fault {
     Status status;
     Site site;
@@ -181,11 +187,7 @@ typedef struct Machine {
 
     // What the first program did, for the second to be measured against.
     Map result_keys; // to indices in `results`
-    VEC(struct Precedent {
-        const Type *type;
-        uint64_t order;
-    })
-    results;
+    VEC(FirstResult) results;
     VEC(const Step *) steps;
     Map step_keys; // of the first `n_indexed` steps
     uint32_t n_indexed;

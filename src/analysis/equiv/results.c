@@ -82,9 +82,9 @@ static Tensor result_outline(Machine *m, const Step *step, const Type *type, uin
     uint32_t *slot = map_slot(m->arena, &m->result_keys, name);
     if (*slot == MAP_NONE) {
         *slot = m->results.count;
-        VEC_PUSH(m->arena, m->results, (struct Precedent){type, step->order});
+        VEC_PUSH(m->arena, m->results, (FirstResult){type, step->order});
     }
-    struct Precedent first = m->results.items[*slot];
+    FirstResult first = m->results.items[*slot];
     if (type != first.type && !(type_has_real_strides(type) && type_has_real_strides(first.type)) &&
         (!type_is_tensor(type) || !type_is_tensor(first.type) || type_same_sizes(type, first.type)))
         type = first.type;
