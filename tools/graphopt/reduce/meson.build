@@ -1,1 +1,1 @@
-command_sources += files()
+command_sources += files('cut.c', 'failure.c', 'reduce.c', 'script.c')
