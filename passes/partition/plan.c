@@ -60,6 +60,16 @@ static bool views_can_replace(const Planner *w, NodeId id, const bool *can_pass,
     return views->count && are_apart(w, id, views->items, views->count);
 }
 
+// When Inductor pads a matmul, the views after it keep their old strides in the graph. Such a view
+// would reach the backward with other strides than it declares.
+static bool has_stale_strides(const Planner *w, NodeId id) {
+    const Layout *layouts = w->p->sides.storage.layout;
+    Layout real = layout_of_view(w->scratch, w->g, id, &layouts[w->g->nodes[id].inputs[0]]);
+    Layout declared = layouts[id];
+    real.offset = declared.offset = 0;
+    return layout_known(&real) && layout_known(&declared) && !layout_same(&real, &declared);
+}
+
 // An input stays itself: its address is fixed under CUDA graphs, and a view of it is not.
 static void save_views(Planner *w) {
     const Problem *p = w->p;
@@ -70,7 +80,8 @@ static void save_views(Planner *w) {
         if (c->base == n || !w->runs_backward[n] || c->side != SIDE_FORWARD ||
             c->demand != DEMAND_NONE || !c->bytes)
             continue;
-        can_pass[n] = c->form == FORM_VIEW || views_can_replace(w, n, can_pass, &views);
+        can_pass[n] = c->form == FORM_VIEW ? !has_stale_strides(w, n)
+                                           : views_can_replace(w, n, can_pass, &views);
     }
     for (NodeId n = w->g->n_inputs; n < w->g->count; n++) {
         if (!w->saved[n] || !views_can_replace(w, n, can_pass, &views))

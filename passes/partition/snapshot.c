@@ -82,8 +82,15 @@ static bool needs_snapshot(const Snapshots *s, NodeId id, uint32_t slot) {
     return !is_view(s, id) && !(sides->of[id].ordered && writes_slot(s, id, slot));
 }
 
+static bool is_dense_part(const Snapshots *s, NodeId id) {
+    const StorageMap *map = &s->sides.storage;
+    const Type *type = s->g->nodes[id].type;
+    return type_is_tensor(type) && layout_is_dense(s->g->ctx, &map->layout[id]) &&
+           type_bytes_hint(s->g->ctx, type) < storage_bytes(map, map->of[id]);
+}
+
 // A clone keeps the strides of a dense tensor only, and as_strided may look beyond its operand. So
-// the copy is of the nearest tensor that will do, and the views are taken again from it.
+// the copy is of the nearest dense part, or else of the whole, and the views are taken again.
 static NodeId find_original(const Snapshots *s, NodeId id, U32Vec *views) {
     bool whole = false;
     for (; is_view(s, id); id = s->g->nodes[id].inputs[0]) {
@@ -92,8 +99,7 @@ static NodeId find_original(const Snapshots *s, NodeId id, U32Vec *views) {
         if (s->copy[id] != NO_NODE &&
             s->copied_after[id] == s->latest_write[s->sides.storage.of[id]])
             break;
-        if (!whole && side_of(&s->sides, id) != SIDE_BACKWARD && type_is_tensor(node->type) &&
-            layout_is_dense(s->g->ctx, &s->sides.storage.layout[id]))
+        if (!whole && side_of(&s->sides, id) != SIDE_BACKWARD && is_dense_part(s, id))
             break;
         VEC_PUSH(s->arena, *views, id);
     }
