@@ -191,14 +191,14 @@ static void put_recomputed(Buf *out, const Account *a) {
     buf_puts(out, a->recomputed_ops.count > OPS_SHOWN ? ", ...)\n" : ")\n");
 }
 
-static void put_largest(Buf *out, const Account *a, const char *indent) {
+static void put_largest(Buf *out, const Account *a) {
     const Context *ctx = a->forward->ctx;
     if (a->by_kind.count)
-        buf_printf(out, "%slargest saved:\n", indent);
+        buf_puts(out, "largest saved:\n");
     for (uint32_t i = 0; i < a->by_kind.count && i < TENSORS_SHOWN; i++) {
         const Share *share = &a->by_kind.items[i];
-        buf_printf(out, "%s  %10s  %s: %s", indent, format_bytes(share->bytes).text,
-                   share->first->name, type_brief(out->arena, ctx, share->first->type));
+        buf_printf(out, "  %10s  %s: %s", format_bytes(share->bytes).text, share->first->name,
+                   type_brief(out->arena, ctx, share->first->type));
         if (share->tensors > 1)
             buf_printf(out, " and %s like it", format_count(share->tensors - 1).text);
         if (share->first->source)
@@ -207,14 +207,14 @@ static void put_largest(Buf *out, const Account *a, const char *indent) {
     }
 }
 
-void account_summary(Buf *out, const Account *a, const char *indent) {
-    buf_printf(out, "%ssaved: %s in ", indent, format_bytes(a->saved_bytes).text);
+void account_summary(Buf *out, const Account *a) {
+    buf_printf(out, "saved: %s in ", format_bytes(a->saved_bytes).text);
     put_counted(out, a->saved.count - a->saved_inputs, "tensor");
     if (a->saved_inputs) {
         buf_puts(out, ", besides ");
         put_counted(out, a->saved_inputs, "input");
     }
-    buf_printf(out, "; peak %s\n%s", format_bytes(a->timeline.peak_bytes).text, indent);
+    buf_printf(out, "; peak %s\n", format_bytes(a->timeline.peak_bytes).text);
     put_recomputed(out, a);
-    put_largest(out, a, indent);
+    put_largest(out, a);
 }

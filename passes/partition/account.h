@@ -46,4 +46,4 @@ void shares_sort(Shares *shares); // largest first
 // Adds the report's keys to the dict `figures`.
 void account_figures(const Account *account, Value *figures);
 // A few lines: the totals, what is recomputed, and the largest saved tensors.
-void account_summary(Buf *out, const Account *account, const char *indent);
+void account_summary(Buf *out, const Account *account);

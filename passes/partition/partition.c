@@ -93,7 +93,7 @@ static Status run(Module *module, Arena *scratch) {
         remark_on_plan(scratch, &problem, &plan, limited);
         Account account = account_halves(scratch, forward, backward);
         account_figures(&account, &figures);
-        account_summary(&module->summary, &account, "  ");
+        account_summary(&module->summary, &account);
     }
     dict_put(ctx, &module->figures, "partition", figures);
     return status;

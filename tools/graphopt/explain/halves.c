@@ -64,7 +64,7 @@ static void print_shares(Buf *out, const Account *account, const Shares *shares,
 }
 
 void print_account(Buf *out, const Account *account, uint32_t most_rows) {
-    account_summary(out, account, "");
+    account_summary(out, account);
     Shares modules = fold_layers(out->arena, account->forward->ctx, &account->by_module);
     const Shares *sources = &account->by_source;
     if (modules.count > 1 || (modules.count && modules.items[0].first->module))
