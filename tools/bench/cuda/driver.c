@@ -155,9 +155,9 @@ static int replay(void) {
 int main(int argc, char **argv) {
     REQUIRE(argc >= 3 && (size_t)argc - 3 == sizeof sizes / sizeof(int64_t), "wrong arguments");
     folder = argv[1];
-    for (int i = 3; i < argc; i++) {
+    for (size_t i = 3; (i - 2) * sizeof(int64_t) <= sizeof sizes; i++) {
         int64_t size = strtoll(argv[i], NULL, 10);
-        memcpy((char *)&sizes + (size_t)(i - 3) * sizeof size, &size, sizeof size);
+        memcpy((char *)&sizes + (i - 3) * sizeof size, &size, sizeof size);
     }
     REQUIRE(graph_load(&ctx) == GRAPHOPT_STUB_OK, ctx.error);
     (void)(CONFIGS(int) strtol(argv[2], NULL, 10));
