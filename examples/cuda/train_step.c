@@ -24,6 +24,13 @@ static float *matrix(size_t rows, size_t columns, float value) {
     return (float *)device;
 }
 
+static float first(const float *device) {
+    float value = 0;
+    require(cudaMemcpy(&value, device, sizeof value, cudaMemcpyDeviceToHost) == cudaSuccess,
+            "cudaMemcpy");
+    return value;
+}
+
 int main(void) {
     graph_context ctx;
     cublasHandle_t cublas;
@@ -35,24 +42,20 @@ int main(void) {
     size_t bytes = graph_workspace_bytes(NULL);
     void *workspace = NULL;
     require(cudaMalloc(&workspace, bytes) == cudaSuccess, "out of memory");
-    // graph.h lists the members: x, up and down; the result; its gradient; and theirs.
-    graph_forward_inputs in = {matrix(48, 32, 0.5F), matrix(32, 256, 0.125F),
-                               matrix(128, 32, 0.25F)};
-    float *y = matrix(48, 32, 0), *dx = matrix(48, 32, 0);
-    graph_forward_outputs out = {y};
-    graph_backward_inputs tangents = {matrix(48, 32, 1)};
-    graph_backward_outputs grads = {dx, matrix(32, 256, 0), matrix(128, 32, 0)};
+    graph_forward_inputs in = {
+        .x = matrix(48, 32, 0.5F), .up = matrix(32, 256, 0.125F), .down = matrix(128, 32, 0.25F)};
+    graph_forward_outputs out = {.output_0 = matrix(48, 32, 0)};
+    graph_backward_inputs tangents = {.tangents_1 = matrix(48, 32, 1)};
+    graph_backward_outputs grads = {.grad_x = matrix(48, 32, 0),
+                                    .grad_up = matrix(32, 256, 0),
+                                    .grad_down = matrix(128, 32, 0)};
     graph_saved saved;
     require(graph_forward(&ctx, NULL, &in, &out, &saved, workspace, bytes, NULL) ==
                 GRAPHOPT_STUB_OK,
             ctx.error);
     require(graph_backward(&ctx, &saved, &tangents, &grads, NULL) == GRAPHOPT_STUB_OK, ctx.error);
 
-    float first[2];
-    require(cudaMemcpy(&first[0], y, sizeof(float), cudaMemcpyDeviceToHost) == cudaSuccess &&
-                cudaMemcpy(&first[1], dx, sizeof(float), cudaMemcpyDeviceToHost) == cudaSuccess,
-            "cudaMemcpy");
-    printf("y[0][0] = %.2f, dx[0][0] = %.2f\n", first[0], first[1]);
+    printf("y[0][0] = %.1f, dx[0][0] = %.1f\n", first(out.output_0), first(grads.grad_x));
     cublasDestroy(cublas);
     graph_unload(&ctx);
     return 0;

@@ -8,7 +8,7 @@
 
 // First fit compares every pair of blocks, so it gets a fixed number of comparisons.
 static const int64_t first_fit_effort = 400000000;
-enum { MOST_REPAIRS = 40 };
+enum { MOST_ROUNDS = 16 };
 
 static int compare_keyed(const void *left, const void *right) {
     const Keyed *a = left, *b = right;
@@ -46,30 +46,44 @@ Block *compress_times(Arena *arena, const Block *blocks, uint32_t count, uint32_
     return result;
 }
 
-static int64_t most_alive(Arena *arena, const Block *blocks, uint32_t count, uint32_t n_times) {
-    int64_t *born = NEW(arena, int64_t, n_times), *dead = NEW(arena, int64_t, n_times);
+// How much is alive at each time, as the leaves of a tree of maxima: the root is at 1.
+static int64_t *loads(Arena *arena, const Block *blocks, uint32_t count, uint32_t n_times) {
+    int64_t *tree = NEW(arena, int64_t, (size_t)2 * n_times), *load = tree + n_times;
+    int64_t *dead = NEW(arena, int64_t, n_times);
     for (uint32_t i = 0; i < count; i++) {
-        born[blocks[i].first] = sat_add(born[blocks[i].first], blocks[i].size);
+        load[blocks[i].first] = sat_add(load[blocks[i].first], blocks[i].size);
         dead[blocks[i].last] = sat_add(dead[blocks[i].last], blocks[i].size);
     }
-    int64_t alive = 0, most = 0;
-    for (uint32_t t = 0; t < n_times && most < INT64_MAX; t++) {
-        alive = sat_add(alive, born[t]);
-        most = max_i64(most, alive);
-        alive -= dead[t];
+    for (uint32_t t = 1; t < n_times; t++)
+        load[t] = sat_add(load[t], max_i64(load[t - 1] - dead[t - 1], 0));
+    for (size_t node = n_times - 1; node; node--)
+        tree[node] = max_i64(tree[2 * node], tree[2 * node + 1]);
+    return tree;
+}
+
+// By block: the most that is alive at once during its life.
+static int64_t *pressures(Arena *arena, const Block *blocks, uint32_t count, uint32_t n_times) {
+    const int64_t *tree = loads(arena, blocks, count, n_times);
+    int64_t *most = NEW(arena, int64_t, count);
+    for (uint32_t i = 0; i < count; i++) {
+        size_t from = (size_t)n_times + blocks[i].first, to = (size_t)n_times + blocks[i].last + 1;
+        for (; from < to; from = (from + 1) / 2, to /= 2)
+            most[i] = max_i64(most[i], max_i64(tree[from], tree[to - 1]));
     }
     return most;
 }
 
-typedef enum Priority { LONGEST_FIRST, LARGEST_FIRST, LARGEST_AREA_FIRST } Priority;
+typedef enum Priority { CROWDED_FIRST, LONGEST_FIRST, LARGEST_FIRST, LARGEST_AREA_FIRST } Priority;
 
-static uint32_t *ordered(Arena *arena, const Block *blocks, uint32_t count, Priority priority) {
+static uint32_t *ordered(Arena *arena, const Block *blocks, uint32_t count, const int64_t *pressure,
+                         Priority priority) {
     Keyed *keys = NEW_RAW(arena, Keyed, count);
     for (uint32_t i = 0; i < count; i++) {
         int64_t size = blocks[i].size, length = (int64_t)blocks[i].last - blocks[i].first + 1;
-        keys[i] = priority == LONGEST_FIRST   ? (Keyed){-length, -size, i}
-                  : priority == LARGEST_FIRST ? (Keyed){-size, -length, i}
-                                              : (Keyed){-sat_mul(size, length), -length, i};
+        const int64_t by_priority[] = {pressure[i], length, size, sat_mul(size, length)};
+        // Blocks of one size go in order of birth: among themselves, that is optimal.
+        const int64_t ties[] = {-length, -size, blocks[i].first, -length};
+        keys[i] = (Keyed){-by_priority[priority], ties[priority], i};
     }
     return sorted_indices(arena, keys, count);
 }
@@ -129,22 +143,27 @@ Placement place_blocks(Arena *arena, const Block *blocks, uint32_t count) {
     uint32_t n_times;
     const Block *compact = compress_times(scratch, blocks, count, &n_times);
     int64_t *offsets = NEW(scratch, int64_t, count);
-    best.lower_bound = most_alive(scratch, compact, count, n_times);
+    const int64_t *pressure = pressures(scratch, compact, count, n_times);
+    for (uint32_t i = 0; i < count; i++)
+        best.lower_bound = max_i64(best.lower_bound, pressure[i]);
     best.size = -1;
     bool done = false;
-    for (Priority p = LONGEST_FIRST; p <= LARGEST_AREA_FIRST && !done; p++) {
+    for (Priority p = CROWDED_FIRST; p <= LARGEST_AREA_FIRST && !done; p++) {
         Arena *round = arena_new(scratch);
-        skyline_place(round, compact, count, n_times, ordered(round, blocks, count, p), offsets);
+        const uint32_t *order = ordered(round, blocks, count, pressure, p);
+        skyline_place(round, compact, count, n_times, order, offsets);
         done = consider(&best, blocks, count, offsets);
         arena_free(round);
     }
-    int64_t rounds = min_i64(first_fit_effort / ((int64_t)count * count / 2 + 1), MOST_REPAIRS);
-    const uint32_t *order = NULL;
+    int64_t rounds = min_i64(first_fit_effort / ((int64_t)count * count / 2 + 1), MOST_ROUNDS);
+    const uint32_t *orders[2];
     for (int64_t i = 0; i < rounds && !done; i++) {
-        order = i ? promoted(scratch, blocks, count, order, offsets, best.lower_bound)
-                  : ordered(scratch, blocks, count, LARGEST_FIRST);
-        first_fit(scratch, compact, count, order, offsets);
+        const uint32_t **order = &orders[i % 2];
+        if (i < 2)
+            *order = ordered(scratch, blocks, count, pressure, i ? CROWDED_FIRST : LARGEST_FIRST);
+        first_fit(scratch, compact, count, *order, offsets);
         done = consider(&best, blocks, count, offsets);
+        *order = promoted(scratch, blocks, count, *order, offsets, best.lower_bound);
     }
     arena_free(scratch);
     return best;

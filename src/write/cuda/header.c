@@ -42,8 +42,8 @@ static void print_member(Program *p, Buf *out, const Half *half, const Field *fi
                field->kind == FIELD_SCALAR
                    ? node->type
                    : type_tensor(p->ctx, t->dtype, l->rank, l->sizes, l->strides, 0, NULL));
-    if (node->detail->target && node->detail->target != node->name)
-        buf_printf(&note, ", %s", node->detail->target);
+    if (!text_is(field->name, node->name))
+        buf_printf(&note, ", node %s", node->name);
     if (field->position < 0)
         buf_puts(&note, ", a constant whose elements the graph does not hold");
     if (field->kind == FIELD_INPUT && p->buffers.items[t->buffer].written)

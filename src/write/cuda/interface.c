@@ -44,6 +44,10 @@ static bool embed_constant(Program *p, const Node *attr, const Tensor *t) {
     return true;
 }
 
+static Str program_name(const Node *input) {
+    return input->detail->target ? input->detail->target : input->name;
+}
+
 void bind_inputs(Program *p, Half *half) {
     const Graph *g = half->graph;
     half->inputs = half->outputs = (Names){p->ctx, p->arena, p->prefix};
@@ -54,7 +58,7 @@ void bind_inputs(Program *p, Half *half) {
             (n >= g->n_inputs && embed_constant(p, &g->nodes[n], t)))
             continue;
         buffer->index = half->fields.count;
-        const char *name = c_name(&half->inputs, g->nodes[n].name);
+        const char *name = c_name(&half->inputs, program_name(&g->nodes[n]));
         VEC_PUSH(p->arena, half->fields,
                  (Field){FIELD_INPUT, name, n, n < g->n_inputs ? (int64_t)n : -1});
     }
@@ -85,18 +89,45 @@ static void bind_saved(Program *p, Half *half, uint32_t from) {
     }
 }
 
+// By output of the backward: the forward's input whose gradient it is, or NO_NODE.
+static NodeId *differentiated(Program *p, const Half *half) {
+    const Graph *forward = p->halves[0].graph, *g = half->graph;
+    NodeId *inputs = node_table(p->arena, graph_n_outputs(g));
+    uint32_t position = 0;
+    for (NodeId n = 0; half != p->halves && n < forward->n_inputs; n++) {
+        const Node *input = &forward->nodes[n];
+        if (input->role != ROLE_PRIMAL || (input->flags & NODE_TOKEN) ||
+            position == graph_n_outputs(g))
+            continue;
+        NodeId gradient = graph_output_node(g, position);
+        if (gradient != NO_NODE && type_same_sizes(g->nodes[gradient].type, input->type))
+            inputs[position] = n;
+        position++;
+    }
+    return inputs;
+}
+
+// Node names change with the passes, so outputs are named by what they are.
+static const char *output_name(Program *p, Half *half, uint32_t position, NodeId input) {
+    const Node *inputs = p->halves[0].graph->nodes;
+    return c_name(&half->outputs, input == NO_NODE ? arena_printf(p->arena, "output_%u", position)
+                                                   : arena_printf(p->arena, "grad_%s",
+                                                                  program_name(&inputs[input])));
+}
+
 // An output that spans its whole buffer is computed in the caller's memory. Another is a view of
 // that, or of an input; what is left would lie in the workspace, and is copied out.
 void bind_outputs(Program *p, Half *half) {
     const Graph *g = half->graph;
     bool saves = p->n_halves == 2 && half == p->halves;
     uint32_t count = saves ? g->num_fwd_outputs : graph_n_outputs(g), first = half->fields.count;
+    const NodeId *inputs = differentiated(p, half);
     for (uint32_t i = 0; i < count; i++) {
         NodeId id = output_node(p, half, i);
         if (id == NO_NODE)
             continue;
         const Tensor *t = &half->tensors[id];
-        Field field = {FIELD_SCALAR, c_name(&half->outputs, g->nodes[id].name), id, i};
+        Field field = {FIELD_SCALAR, output_name(p, half, i, inputs[i]), id, i};
         if (t->buffer != NO_INDEX) {
             Buffer *buffer = &p->buffers.items[t->buffer];
             bool whole = tensor_offset(p, t) == 0 && tensor_bytes(p, t) == buffer->bytes;

@@ -30,33 +30,6 @@ static const char constant_helper[] =
     "    setattr(owner, name, value.to(where))\n"
     "\n\n";
 
-static const char kernel_helpers[] =
-    "\n\n"
-    "def _kernel(key, name, configs, source):\n"
-    "    import linecache, triton, triton.language\n"
-    "\n"
-    "    path = f'<kernel {key}>'  # Triton reads a kernel's source back through linecache\n"
-    "    linecache.cache[path] = (len(source), None, source.splitlines(True), path)\n"
-    "    scope = {'__name__': f'kernel_{key}', 'triton': triton, 'tl': triton.language}\n"
-    "    exec(compile(source, path, 'exec'), scope)\n"
-    "    kernel = scope[name]\n"
-    "    if hasattr(kernel, 'configs') or not any(c.get('kwargs') or configs[1:] for c in "
-    "configs):\n"
-    "        return kernel\n"
-    "    configs = [triton.Config(**{'kwargs': {}, **config}) for config in configs]\n"
-    "    return triton.autotune(configs, key=[])(kernel)\n"
-    "\n\n"
-    "def _with_kernels(forward):\n"
-    "    \"\"\"The indices belong to the process that traced the graph: lend them for each "
-    "call.\"\"\"\n"
-    "    from unittest.mock import patch\n"
-    "\n"
-    "    table = torch._higher_order_ops.triton_kernel_wrap.kernel_side_table\n"
-    "    forward = patch.dict(table.id_to_kernel, _kernels)(forward)\n"
-    "    return patch.dict(table.constant_args, _constant_args)(forward)\n"
-    "\n\n"
-    "_kernels, _constant_args = {}, {}\n";
-
 // Modules that register ops which `import torch` does not, by the start of the op's name.
 static const char *const op_modules[][2] = {
     {"prims.inductor_", "torch._inductor.inductor_prims"},
@@ -183,82 +156,13 @@ static void write_constants(FxWriter *w) {
     }
 }
 
-static void write_kernel(FxWriter *w, const FxScope *scope, const Kernel *kernel) {
-    static const char *const options[] = {"kwargs", "num_warps", "num_stages", "num_ctas"};
-    Buf *out = w->out;
-    buf_printf(out, "_kernel('%s', ", kernel->key);
-    python_string(out, kernel->name, str_length(kernel->name), '\'');
-    buf_puts(out, ", [");
-    for (uint32_t c = 0; value_at(&kernel->configs, c); c++) {
-        const char *separator = "";
-        buf_puts(out, c ? ", {" : "{");
-        for (size_t i = 0; i < COUNT_OF(options); i++) {
-            const Value *option = dict_get(value_at(&kernel->configs, c), options[i]);
-            if (!option || option->kind == VALUE_NONE)
-                continue;
-            buf_printf(out, "%s'%s': ", separator, options[i]);
-            fx_value(w, scope, NULL, option);
-            separator = ", ";
-        }
-        buf_putc(out, '}');
-    }
-    buf_puts(out, "], (\n");
-    const char *line = kernel->source;
-    do {
-        size_t length = strcspn(line, "\n");
-        length += line[length] == '\n';
-        fx_indent(out, 1);
-        python_string(out, line, length, '\'');
-        buf_putc(out, '\n');
-        line += length;
-    } while (*line);
-    buf_puts(out, "))\n");
-}
-
-// Starts `table[index] = `, unless the launch's index has an entry already.
-static bool start_entry(FxWriter *w, Map *written, const Node *launch, const char *keyword,
-                        const char *table) {
-    int64_t index = value_int(dict_get(&launch->call->kwargs, keyword), -1);
-    if (index < 0 || map_get(written, (uint64_t)index) != MAP_NONE)
-        return false;
-    map_put(w->arena, written, (uint64_t)index, 0);
-    buf_printf(w->out, "%s[%lld] = ", table, (long long)index);
-    return true;
-}
-
-static void write_kernels(FxWriter *w) {
-    Map kernels = {0}, constants = {0};
-    bool any = false;
-    for (uint32_t c = 0; c < w->classes.count; c++) {
-        const FxScope scope = {.graph = w->classes.items[c].graph};
-        for (NodeId n = 0; n < scope.graph->count; n++) {
-            const Node *node = &scope.graph->nodes[n];
-            const Kernel *kernel = node->detail->kernel;
-            if (!kernel || !kernel->name || !kernel->source)
-                continue;
-            buf_puts(w->out, any ? "" : kernel_helpers);
-            any = true;
-            if (start_entry(w, &kernels, node, "kernel_idx", "_kernels"))
-                write_kernel(w, &scope, kernel);
-            if (start_entry(w, &constants, node, "constant_args_idx", "_constant_args")) {
-                bool given = kernel->constants.kind == VALUE_DICT;
-                fx_value(w, &scope, NULL, given ? &kernel->constants : &EMPTY_DICT);
-                buf_putc(w->out, '\n');
-            }
-        }
-    }
-    const char *name = w->classes.items[0].path;
-    if (any)
-        buf_printf(w->out, "%s.forward = _with_kernels(%s.forward)\n", name, name);
-}
-
 void fx_write_file(Buf *out, const Graph *g) {
     Arena *arena = arena_new(out->arena);
     Buf body = {.arena = arena};
     FxWriter w = fx_writer(&body, arena, true);
     fx_class(&w, g);
     write_constants(&w);
-    write_kernels(&w);
+    fx_register_kernels(&w);
     if (w.instances.size) {
         buf_putc(&body, '\n');
         buf_add(&body, w.instances.data, w.instances.size);

@@ -1,1 +1,1 @@
-library_sources += files('class.c', 'file.c', 'python.c', 'statement.c', 'symbols.c')
+library_sources += files('class.c', 'file.c', 'kernels.c', 'python.c', 'statement.c', 'symbols.c')

@@ -55,3 +55,6 @@ void fx_define_functions(FxWriter *w, Buf *out);
 FxWriter fx_writer(Buf *out, Arena *arena, bool runnable);
 void fx_class(FxWriter *w, const Graph *g);
 void fx_indent(Buf *out, unsigned depth);
+
+// kernels.c
+void fx_register_kernels(FxWriter *w);

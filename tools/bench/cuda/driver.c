@@ -155,10 +155,10 @@ static int replay(void) {
 int main(int argc, char **argv) {
     REQUIRE(argc >= 3 && (size_t)argc - 3 == sizeof sizes / sizeof(int64_t), "wrong arguments");
     folder = argv[1];
-    for (size_t i = 3; (i - 2) * sizeof(int64_t) <= sizeof sizes; i++) {
-        int64_t size = strtoll(argv[i], NULL, 10);
-        memcpy((char *)&sizes + (i - 3) * sizeof size, &size, sizeof size);
-    }
+    int64_t given[sizeof sizes / sizeof(int64_t) + 1] = {0};
+    for (int i = 3; i < argc; i++)
+        given[i - 3] = strtoll(argv[i], NULL, 10);
+    memcpy(&sizes, given, sizeof sizes);
     REQUIRE(graph_load(&ctx) == GRAPHOPT_STUB_OK, ctx.error);
     (void)(CONFIGS(int) strtol(argv[2], NULL, 10));
     ctx.fallback = driver_fallback;
