@@ -4,7 +4,9 @@
 #include "passes/partition/plan.h"
 #include "support/arith.h"
 
-enum { MOST_RERUNS = 6 };
+// Inductor fuses the copies of a loop that is repeated nearby, and runs what they read earlier to
+// do so. A schedule with many repeats would not survive that.
+enum { MOST_RERUNS = 6, MOST_FUSED_RERUNS = 2, MOST_EXTERNAL_RERUNS = 1 };
 
 // Under --objective=flops a byte of traffic counts as this many FLOPs: enough to break ties, and
 // some ten thousand times less than its worth in time.
@@ -26,6 +28,11 @@ typedef struct Builder {
     int64_t largest_buffer; // what sizes are clamped to
 } Builder;
 
+static bool is_fused(const Builder *b, NodeId n) {
+    return b->tasks->pricing->memory == MEMORY_INDUCTOR && n != NO_NODE &&
+           node_lowering(&b->problem->sides.storage, n) != LOWERING_EXTERNAL;
+}
+
 static uint8_t reruns_allowed(const Builder *b, NodeId n) {
     const Choice *choice = &b->problem->of[n];
     const Op *op = b->g->nodes[n].op;
@@ -36,7 +43,11 @@ static uint8_t reruns_allowed(const Builder *b, NodeId n) {
     bool delicate = b->problem->sides.of[n].ordered ||
                     op_has(op, OP_COLLECTIVE | OP_DATA_DEPENDENT) ||
                     (!declared && op_has(op, OP_CUSTOM | OP_HIGHER_ORDER));
-    return delicate ? 1 : MOST_RERUNS;
+    if (delicate)
+        return 1;
+    if (b->tasks->pricing->memory == MEMORY_INDUCTOR)
+        return is_fused(b, n) ? MOST_FUSED_RERUNS : MOST_EXTERNAL_RERUNS;
+    return MOST_RERUNS;
 }
 
 static BufferId buffer_of_storage(const Builder *b, NodeId n) {
@@ -110,7 +121,8 @@ static Task begin_task(const Builder *b, NodeId n) {
     return (Task){.node = n,
                   .first_input = b->inputs.count,
                   .first_output = b->buffers.count,
-                  .required = true};
+                  .required = true,
+                  .fused = is_fused(b, n)};
 }
 
 static void end_task(Builder *b, Task *task) {
