@@ -4,6 +4,7 @@ library_sources += files(
   'conflict.c',
   'cut.c',
   'demands.c',
+  'ordering.c',
   'partition.c',
   'plan.c',
   'problem.c',

@@ -13,6 +13,7 @@
 #include "passes/invalid/invalid.h"
 #include "passes/partition/account.h"
 #include "passes/partition/limits/limits.h"
+#include "passes/partition/ordering.h"
 #include "passes/partition/remarks.h"
 #include "passes/partition/snapshot.h"
 #include "support/units.h"
@@ -23,6 +24,13 @@ static const OptionSpec options[] = {
     LIMIT_OPTIONS,
     {0},
 };
+
+static Status correct(const Graph *g, Arena *scratch, const Graph **result) {
+    Status status = invalid_repair_for_partition(g, scratch, result);
+    if (status == STATUS_OK && g->kind == GRAPH_JOINT)
+        *result = graph_without_forward_waits(scratch, *result);
+    return status;
+}
 
 static Status prepare(const Graph *g, Arena *scratch, const Graph **result) {
     if (g->kind == GRAPH_JOINT)
@@ -103,7 +111,7 @@ const Pass pass_partition = {
     .name = "partition",
     .summary = "split a joint graph into a forward and a backward, at a minimum cut",
     .options = options,
-    .correct = invalid_repair_for_partition,
+    .correct = correct,
     .rewrite = prepare,
     .run = run,
 };
