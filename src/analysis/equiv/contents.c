@@ -304,6 +304,30 @@ Print contents_read(Reader *r, const Contents *contents, const Mapping *given) {
     return read_as_atom(r, contents, &read);
 }
 
+Print contents_read_named(Reader *r, const Contents *contents, const Mapping *read, uint64_t name) {
+    const Patch *patch = contents->patch;
+    if (!patch || !patch->rearranges)
+        return contents_read(r, contents, read);
+    name = name_pair(patch->rearranges, name);
+    Print weight = 0;
+    if (!recall(r, name, &weight)) {
+        Mapping onward;
+        if (mapping_through(r->ctx, read, patch->map, &onward))
+            weight = contents_weight(r, &onward);
+        remember(r, name, weight);
+    }
+    return weight ? print_mul(patch->source->print, weight) : contents_read(r, contents, read);
+}
+
+const Contents *contents_rearrange(Arena *arena, const Contents *model, const Contents *atom,
+                                   Site site) {
+    Patch *patch = NEW_COPY(arena, Patch, model->patch, 1);
+    patch->source = patch->given_source = atom;
+    Contents *contents = NEW_RAW(arena, Contents, 1);
+    *contents = (Contents){print_mul(model->print, atom->print), patch, .site = site};
+    return contents;
+}
+
 static uint32_t patch_depth(const Contents *contents) {
     return is_patched(contents) ? contents->patch->depth : 0;
 }
@@ -361,6 +385,8 @@ const Contents *contents_write(Reader *r, const Contents *before, const Mapping 
     patch->footprint = mapping_footprint(r->ctx, map);
     shorten_patch(r, patch, &read);
     link_patch(r->ctx, patch);
+    if (!before && patch->source && !patch->source->patch)
+        patch->rearranges = read_name(patch->map) | 1;
 
     Contents *after = NEW_RAW(r->arena, Contents, 1);
     Print print = print_add(before ? before->print : 0, print_sub(written, replaced));

@@ -29,7 +29,8 @@ typedef struct Patch {
     const Contents *before;
     const Mapping *map; // from the bytes that were written, to `source`
     const Contents *source;
-    bool in_place; // it overwrote a tensor, and did not fill a new one
+    uint64_t rearranges; // names `map`, if this is all there is and `source` is an atom; else 0
+    bool in_place;       // it overwrote a tensor, and did not fill a new one
     // The same write before it was traced through earlier copies, for explanations.
     const Mapping *given_map;
     const Contents *given_source;
@@ -61,6 +62,13 @@ const Contents *contents_atom(Arena *arena, uint64_t name, const struct Step *st
 // The fingerprint of reading an atom whose coefficient is 1.
 Print contents_weight(Reader *reader, const Mapping *read);
 Print contents_read(Reader *reader, const Contents *contents, const Mapping *read);
+// The same for a read that `name` names. Quick if the contents are only a rearranged atom, as a
+// model's are: each of its layers reads other atoms in the same ways.
+Print contents_read_named(Reader *reader, const Contents *contents, const Mapping *read,
+                          uint64_t name);
+// What `model`, a rearranged atom whose coefficient is 1, would be with `atom` in that one's place.
+const Contents *contents_rearrange(Arena *arena, const Contents *model, const Contents *atom,
+                                   Site site);
 // `map` goes from the bytes to write, which must be distinct, to `source`. The result has the
 // print of `before` if that already holds them.
 const Contents *contents_write(Reader *reader, const Contents *before, const Mapping *map,

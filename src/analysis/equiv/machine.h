@@ -182,6 +182,8 @@ typedef struct Machine {
     uint32_t n_tuples;
     Map fact_keys; // what a view of unknown addresses is known to hold, to indices in `facts`
     VEC(Held) facts;
+    Map model_keys; // by pair of grids, to indices in `models`: see contents_rearrange
+    VEC(const Contents *) models;
     VEC(Buffer *) stale;
     int64_t patience; // steps left for views of unknown addresses, and for pairs of operands
 

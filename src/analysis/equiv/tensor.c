@@ -37,7 +37,8 @@ Buffer *buffer_new(Machine *m, const Contents *contents, const Grid *allocated) 
 uint64_t held_name(Machine *m, Held held) {
     Print print = 0;
     if (held.contents && !held.grid->empty)
-        print = held.contents->patch ? contents_read(&m->reader, held.contents, held.grid->read)
+        print = held.contents->patch ? contents_read_named(&m->reader, held.contents,
+                                                           held.grid->read, held.grid->name)
                                      : print_mul(held.contents->print, held.grid->weight);
     return name_pair(held.grid->shape, print);
 }
@@ -64,6 +65,19 @@ static const Contents *smear(Machine *m, const Contents *before, const Grid *gri
     return contents_atom(m->arena, name_pair(name, held_name(m, value)), NULL, m->site);
 }
 
+static const Contents *rearrange(Machine *m, const Grid *grid, Held atom) {
+    static const Contents unit = {.print = 1};
+    uint64_t key = name_pair(grid->name, atom.grid->name);
+    uint32_t index = map_get(&m->model_keys, key);
+    if (index == MAP_NONE) {
+        const Contents *model = overwrite(m, NULL, grid, (Held){&unit, atom.grid}, false);
+        map_put(m->arena, &m->model_keys, key, index = m->models.count);
+        VEC_PUSH(m->arena, m->models, model);
+    }
+    const Contents *model = m->models.items[index];
+    return model ? contents_rearrange(m->arena, model, atom.contents, m->site) : NULL;
+}
+
 static const Contents *fill(Machine *m, const Tensor *outline, Held value) {
     const Grid *grid = outline->grid;
     if (!value.contents || grid->empty)
@@ -72,7 +86,8 @@ static const Contents *fill(Machine *m, const Tensor *outline, Held value) {
         return value.contents;
     if (!outline->distinct && !grid_repeats(grid))
         return smear(m, NULL, grid, value);
-    return overwrite(m, NULL, grid, value, false);
+    return value.contents->patch ? overwrite(m, NULL, grid, value, false)
+                                 : rearrange(m, grid, value);
 }
 
 Tensor tensor_allocate(Machine *m, Tensor outline, Held value) {
