@@ -11,7 +11,7 @@ import pytest
 
 HERE = Path(__file__).resolve().parent
 sys.path += [str(HERE / "cuda"), str(HERE.parents[1] / "tools" / "bench" / "cuda")]
-pytest.importorskip("triton")
+pytest.importorskip("triton", "3.7", "older interpreters cannot take a bool")
 
 import programs  # noqa: E402
 import simulate  # noqa: E402

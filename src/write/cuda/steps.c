@@ -57,7 +57,8 @@ static bool reshape(Program *p, Layout *to, const Layout *from) {
 static bool plan_copy(Program *p, const Half *half, Step *step) {
     const Node *node = &half->graph->nodes[step->node];
     OpCode code = node->op->code;
-    bool from_second = code == OP_COPY || code == OP_COPY_;
+    bool from_second = code == OP_COPY || code == OP_COPY_ || op_is(node->op, "aten.fill.Tensor") ||
+                       op_is(node->op, "aten.fill_.Tensor");
     bool reshapes = code == OP_VIEW || code == OP_RESHAPE;
     if (!from_second && !reshapes && code != OP_CLONE && code != OP_CAST &&
         !op_is(node->op, "aten.contiguous") && !op_is(node->op, "aten.lift_fresh_copy"))
