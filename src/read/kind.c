@@ -210,6 +210,8 @@ Status kind_settle(Graph *g, const Heading *heading, const Clues *clues, int64_t
     if (g->kind != GRAPH_JOINT && g->kind != GRAPH_FORWARD)
         return STATUS_OK;
     int64_t count = option_int(&g->ctx->options, "num-fwd-outputs", heading->num_fwd_outputs);
+    if (count < 0 && heading->n_gradients)
+        count = (int64_t)graph_n_outputs(g) - heading->n_gradients;
     if (count > graph_n_outputs(g))
         return diag_bad_input(&g->ctx->diags, place, "num-fwd-outputs",
                               "%lld forward outputs are asked for, but the graph has %u outputs",

@@ -103,7 +103,7 @@ static bool opens_the_file(const Document *doc, const Dump *dump) {
 
 // A report also quotes its author's model, whose `forward` is no graph.
 static bool is_graph(const Document *doc, const Entry *entry, bool alone) {
-    if (entry->dump->announced || entry->clues.generated || entry->clues.joint_signature)
+    if (entry->dump->heading.announces || entry->clues.generated || entry->clues.joint_signature)
         return true;
     if (entry->clues.calls_operators && entry->module && !entry->clues.skipped_lines)
         return true;
@@ -123,6 +123,12 @@ static Status report_no_graph(const Input *input) {
                               "no-graph",
                               "this text is inside a string, with \\n for its line breaks; print "
                               "the string, or unquote it with `jq -r` or `printf %%b`");
+    const char *json = line_find(all, "\"graphs\"");
+    json = json ? json : line_find(all, "\"graph_module\"");
+    if (json)
+        return diag_bad_input(diags, (Place){input->path, 1, 1}, "no-graph",
+                              "this looks like a graph in JSON, but other text precedes its "
+                              "opening brace; remove that text, and any prefix on its lines");
     diag_bad_input(diags, place, "no-graph", "found no graph in this file");
     diag(diags, SEVERITY_NOTE, NOWHERE, NULL,
          "ask its author for the log of a run with TORCH_LOGS=\"aot_joint_graph,aot_graphs\" "
@@ -165,6 +171,27 @@ static void open_json(Input *input) {
     add_entry(input, entry, listing);
 }
 
+// JSON that was pasted into a report has a fence around it. Blanking the rest keeps its places.
+static void unfence_json(Arena *arena, Bytes *text) {
+    Line all = {text->data, text->data + text->size}, body = all;
+    while ((body = line_after(body, "```")).text && (body = line_after(body, "\n")).text) {
+        body.text += strspn(body.text, " \t\r\n");
+        const char *fence = line_find(body, "\n```");
+        Line json = {body.text, fence ? fence : all.end};
+        if (*json.text == '{' &&
+            (line_find(json, "\"graphs\"") || line_find(json, "\"graph_module\""))) {
+            size_t size = (size_t)(json.end - all.text);
+            char *copy = NEW_COPY(arena, char, all.text, size + 1);
+            copy[size] = 0;
+            for (char *at = copy; at < copy + (json.text - all.text); at++)
+                *at = *at == '\n' ? '\n' : ' ';
+            *text = (Bytes){copy, size};
+            return;
+        }
+        body.text = fence ? fence + strlen("\n```") : all.end;
+    }
+}
+
 static Format detect_format(Bytes text) {
     const char *at = text.data + strspn(text.data, " \t\r\n");
     if (*at != '{')
@@ -186,6 +213,10 @@ Status input_open(Context *ctx, const char *path, Bytes bytes, Input *input) {
     if (status || (status = decode(state->arena, &ctx->diags, input->path, &state->text)))
         return status;
     state->format = detect_format(state->text);
+    if (state->format == FORMAT_TEXT) {
+        unfence_json(state->arena, &state->text);
+        state->format = detect_format(state->text);
+    }
     if (state->format != FORMAT_TEXT)
         open_json(input);
     else if ((status = open_text(input)))

@@ -192,15 +192,28 @@ void add_output(Parser *p, Value result) {
     output->column = place.column;
 }
 
+static bool marks_a_cut(Line line) {
+    static const char *const words[] = {"truncated", "omitted", "snip>", "snip]", "more lines"};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (line_find(line, words[i]) && !line_find(line, "arning"))
+            return true;
+    if (line_starts(line, "[") || line_starts(line, "(") || line_starts(line, "<"))
+        line.text++;
+    return line_starts(line, "...") || line_starts(line, "\xE2\x80\xA6");
+}
+
 // Other output lands between a graph's lines. One that may hold part of the graph is an error,
 // since leaving out a statement would change its meaning.
 void skip_stray_line(Parser *p) {
     p->at = p->statement;
     Line line = scan_line(p);
-    if (line_find(line, "= torch.ops.") || line_find(line, "= call_function[") ||
-        (line_find(line, "= None") && line_find(line, ";")))
+    if (has_statement(line))
         fail_at(p, line.text, "syntax",
                 "cannot read this statement; was its line wrapped, or mixed with other output?");
+    else if (marks_a_cut(line) && !p->reader->fragment)
+        fail_at(p, line.text, "cut-short",
+                "the dump is cut short here: lines were left out. Ask for all of it, or read what "
+                "there is with --fragment");
     if (!p->skipped++)
         p->first_skipped = line.text;
 }

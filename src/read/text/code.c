@@ -178,7 +178,7 @@ static bool parse_reserved_overload(Parser *p, Target target) {
 
 // Our own output binds each symbol that it writes in place: `s0 = x.size(0)  # size symbol`.
 static bool binds_symbol(const Parser *p) {
-    return line_find((Line){p->at, strchrnul(p->at, '\n')}, "# size symbol");
+    return line_find(rest_of_line(p), "# size symbol");
 }
 
 static void parse_right_side(Parser *p, Target target) {
@@ -290,12 +290,16 @@ static void parse_declaration(Parser *p, Target target) {
 // name the real inputs, which replace the parameters.
 static bool parse_unpacking(Parser *p) {
     p->at = p->statement;
-    Line text = scan_source(p, "="), rest = {p->at, strchrnul(p->at, '\n')};
+    if (p->inputs_added || p->unpacked || (*p->at != '(' && !line_find(rest_of_line(p), "= ")))
+        return false;
+    p->depth = *p->at == '(' && !p->skipped; // may span lines
+    Line text = scan_source(p, "=");
+    p->depth = 0;
+    Line rest = rest_of_line(p);
     bool flattens = line_find(rest, "tree_flatten") || line_find(rest, "tree_leaves") ||
                     line_find(rest, "_in_shuffle_graph");
-    if (p->inputs_added || p->unpacked || *p->at != '=' ||
-        (!flattens &&
-         (p->inputs.count != 1 || !lookup(p, line_trim((Line){rest.text + 1, rest.end})))))
+    if (*p->at != '=' || (!flattens && (p->inputs.count != 1 ||
+                                        !lookup(p, line_trim((Line){rest.text + 1, rest.end})))))
         return false;
     p->unpacked = true;
     p->clues.generated |= flattens;
@@ -312,9 +316,9 @@ static bool parse_unpacking(Parser *p) {
             input->flags = p->declared.items[index].flags;
         }
     }
-    p->depth = 0;
     p->at = rest.text + 1;
     scan_source(p, ";#");
+    p->depth = 0;
     return true;
 }
 
@@ -355,6 +359,8 @@ static void parse_return(Parser *p) {
         }
         result = pop_items(p, VALUE_TUPLE, from);
     }
+    if (result.kind == VALUE_OPAQUE)
+        fail_at(p, p->statement, "syntax", "expected the graph's outputs after `return`");
     if (*p->at != '`' && !at_statement_end(p))
         fail_expected(p, "the end of the return statement");
     add_output(p, result);
@@ -409,6 +415,22 @@ static void skip_docstring(Parser *p) {
     p->at = end ? end + 3 : p->at + strlen(p->at);
 }
 
+// Whether the line starts as every statement does: with a name and then `=`, a type or an operator.
+static bool opens_statement(Parser *p) {
+    const char *start = p->at;
+    Line name = scan_name(p);
+    bool spaced = *p->at == ' ', opens = line_length(name) ? peek(p) != ':' : *p->at == '(';
+    if (line_length(name) && accept(p, ':')) {
+        const char *type = p->at += *p->at == ' ';
+        Line word = scan_dotted(p);
+        opens = *type == '"' || *type == '\'' || line_starts(word, "torch.") ||
+                ((spaced || *p->at == '[' || *p->at == '(') && line_length(word)) ||
+                text_starts(p->at, " = ");
+    }
+    p->at = start;
+    return opens;
+}
+
 void parse_code_line(Parser *p) {
     if (peek(p) == '#') {
         read_comment(p, scan_line(p));
@@ -416,6 +438,11 @@ void parse_code_line(Parser *p) {
     }
     if (accept_text(p, "\"\"\"")) {
         skip_docstring(p);
+        return;
+    }
+    if (!opens_statement(p)) {
+        begin_statement(p);
+        skip_stray_line(p);
         return;
     }
     while (parse_statement(p) && !p->failed) {

@@ -24,11 +24,10 @@ static const struct {
     {"POST GRAD", "post_grad_graph", "post-grad", ANY_KIND},
     {"tensorify_python", "tensorify_python", "tensorified", ANY_KIND},
     {"Runnable", "fx_graph_runnable", "runnable", ANY_KIND},
-    {"ExportedProgram", "exported_program", "exported", ANY_KIND},
+
 };
 
-static void set_stage(Heading *heading, Line line, bool is_record) {
-    heading->label = "other";
+static bool set_stage(Heading *heading, Line line, bool is_record) {
     for (size_t i = 0; i < COUNT_OF(stages); i++)
         if (line_find(line, is_record ? stages[i].record : stages[i].title)) {
             heading->label = stages[i].label;
@@ -36,27 +35,26 @@ static void set_stage(Heading *heading, Line line, bool is_record) {
                 heading->has_kind = true;
                 heading->kind = (GraphKind)stages[i].kind;
             }
-            return;
+            return true;
         }
+    return false;
 }
 
 bool heading_from_title(Heading *heading, Line line) {
     Line title = line_after(line, "===== ");
-    if (!title.text || !line_find(title, " ====="))
-        return false;
-    Heading found = *heading;
-    set_stage(&found, title, false);
-    if (text_is(found.label, "other"))
-        return false; // pytest rules its reports in the same way
-    *heading = found;
-    return true;
+    bool found = title.text && line_find(title, " =====") && set_stage(heading, title, false);
+    heading->announces |= found;
+    return found;
 }
 
 bool heading_from_record(Context *ctx, Heading *heading, Line line) {
     Line record = line_after(line, "] {\"");
     if (!record.text || !line_find(record, "\"has_payload\""))
         return false;
-    set_stage(heading, record, true);
+    Line name = line_starts(record, "artifact") ? line_after(record, "\"name\": \"") : record;
+    name.end = name.text ? line_find(name, "\"") : NULL;
+    if (name.end && !(heading->announces = set_stage(heading, name, true)))
+        heading->label = intern_line(ctx, name);
     int64_t rank = line_number_after(record, "\"rank\":");
     int64_t frame = line_number_after(record, "\"frame_id\":");
     int64_t compile = line_number_after(record, "\"frame_compile_id\":");
@@ -88,6 +86,7 @@ bool kind_from_name(Line name, GraphKind *kind) {
 bool heading_from_comment(Heading *heading, Line line) {
     if (!line_starts(line, "# graphopt:") && !line_starts(line, "# Written by graphopt:"))
         return false;
+    heading->announces = true;
     Line kind = line_after(line, "kind=");
     if (kind.text && kind_from_name(kind, &heading->kind))
         heading->has_kind = true;
@@ -95,6 +94,14 @@ bool heading_from_comment(Heading *heading, Line line) {
     if (count >= 0)
         heading->num_fwd_outputs = count;
     return true;
+}
+
+void heading_from_signature(Heading *heading, Line line) {
+    while ((line = line_after(line, "GRADIENT_TO_")).text) {
+        heading->n_gradients++;
+        heading->has_kind = true;
+        heading->kind = GRAPH_JOINT;
+    }
 }
 
 // A compile id is bracketed: [0/0], [0/0_1], [!1/2/0].

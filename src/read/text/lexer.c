@@ -139,8 +139,10 @@ Line scan_source(Parser *p, const char *stops) {
     Line text = {p->at, p->at};
     bool is_repr = *p->at == '<'; // <Color.RED: 1>
     size_t depth = 0;
-    for (; *p->at && (depth || (*p->at != '\n' && !strchr(stops, *p->at))); p->at++) {
+    for (; *p->at && (depth || !strchr(stops, *p->at)); p->at++) {
         char c = *p->at;
+        if (c == '\n' && (!depth || !p->depth || p->unquoted))
+            break;
         if ((c == '\'' || c == '"') && !p->unquoted) {
             scan_quoted(p);
             p->at--;

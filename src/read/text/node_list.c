@@ -58,7 +58,7 @@ static const Param *param_for(const Op *op, uint32_t position, Str keyword) {
 static bool parse_message(Parser *p, const Op *op, const Param *param, Value *message) {
     if (!param || !text_is(param->type, "str") || param + 1 != op->params + op->n_params)
         return false;
-    const char *end = line_find((Line){p->at, strchrnul(p->at, '\n')}, "), kwargs = {");
+    const char *end = line_find(rest_of_line(p), "), kwargs = {");
     if (!end)
         return false;
     *message = classify(p, (Line){p->at, end - (end > p->at && end[-1] == ',')}, "str");
@@ -81,6 +81,14 @@ static Value parse_container(Parser *p, ValueKind kind, char close, const Op *op
         const Param *param = param_for(op, i, key.text);
         if (kind == VALUE_DICT || !parse_message(p, op, param, &item))
             item = parse_unquoted(p, param ? param->type : NULL);
+        if (kind != VALUE_DICT && op && !param && i && item.kind == VALUE_STRING && !p->failed &&
+            VEC_LAST(p->stack).kind == VALUE_STRING && !p->warned_of_strings) {
+            p->warned_of_strings = true;
+            report_at(p, p->at, SEVERITY_WARNING, "ambiguous-string",
+                      "a node list does not quote strings: reading `%s, %s` as two. Ask for "
+                      "print_readable's form if it is one",
+                      VEC_LAST(p->stack).text, item.text);
+        }
         VEC_PUSH(p->arena, p->stack, item);
         if (!accept(p, ','))
             break;
@@ -151,7 +159,7 @@ static void name_in_program(Parser *p, Node *input, Line target) {
 
 static void parse_node(Parser *p) {
     Line name = scan_name(p);
-    Line rest = {p->at, strchrnul(p->at, '\n')};
+    Line rest = rest_of_line(p);
     const char *equals = line_find(rest, "] = ");
     if (!line_length(name) || !equals) {
         fail_expected(p, "a node, as in `%name : [num_users=1] = placeholder[target=name]`");
@@ -186,7 +194,7 @@ static void parse_node(Parser *p) {
 }
 
 static bool at_placeholder(const Parser *p) {
-    return *p->at == '%' && line_find((Line){p->at, strchrnul(p->at, '\n')}, "] = placeholder[");
+    return *p->at == '%' && line_find(rest_of_line(p), "] = placeholder[");
 }
 
 void parse_placeholders(Parser *p) {

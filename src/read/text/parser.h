@@ -49,7 +49,8 @@ typedef struct Parser {
     Arena *arena;
     Graph *g;
     bool failed;
-    bool unquoted;  // in a node list's arguments, where strings have no quotes
+    bool unquoted; // in a node list's arguments, where strings have no quotes
+    bool warned_of_strings;
     bool in_return; // comments describe outputs
     uint32_t depth; // of brackets: inside any, line breaks are blanks
     VEC(Value) stack;
@@ -99,6 +100,10 @@ static inline char peek(Parser *p) {
     if (*p->at == '\t' || *p->at == '\\' || (p->depth && (*p->at == '\n' || *p->at == '#')))
         skip_layout(p);
     return *p->at;
+}
+
+static inline Line rest_of_line(const Parser *p) {
+    return (Line){p->at, strchrnul(p->at, '\n')};
 }
 
 static inline bool accept(Parser *p, char c) {

@@ -9,7 +9,13 @@
 
 enum { LIVE_PREFIXES = 16, LOOKBACK_LINES = 512 };
 
-typedef enum Phase { PHASE_BODY, PHASE_RETURN, PHASE_AFTER, PHASE_ARGUMENTS } Phase;
+typedef enum Phase {
+    PHASE_BODY,
+    PHASE_RETURN,
+    PHASE_AFTER,
+    PHASE_ARGUMENTS,
+    PHASE_SIGNATURE
+} Phase;
 
 // The lines of one writer, and the graph that they are adding to.
 typedef struct Stream {
@@ -173,9 +179,7 @@ static bool adopt(Scanner *s, const Stream *stream, Function *function, const Pr
 static Dump *start_dump(Scanner *s, Function *root, const Preamble *preamble, const Prefix *prefix,
                         Line before) {
     Dump *dump = dump_new(s->arena, root, preamble->first_line);
-    dump->announced = preamble->titled || preamble->heading.has_kind;
-    dump->heading = s->in_record && !dump->announced ? s->record : preamble->heading;
-    dump->announced |= s->in_record && !text_is(s->record.label, "other");
+    dump->heading = s->in_record && !preamble->heading.announces ? s->record : preamble->heading;
     dump->heading.torch = s->torch;
     if (dump->heading.rank < 0)
         dump->heading.rank = prefix_rank(prefix);
@@ -281,6 +285,10 @@ static void add_line(Scanner *s, Stream *stream, uint32_t index, Line line) {
             stream->phase = PHASE_AFTER;
         else
             block_add(&stream->dump->arguments, s->doc, index, line.text);
+    } else if (stream->phase == PHASE_SIGNATURE || line_starts(line, "Graph signature:")) {
+        bool ends = line_starts(line, "Range constraints") || interrupts(line);
+        stream->phase = ends ? PHASE_AFTER : PHASE_SIGNATURE;
+        heading_from_signature(&stream->dump->heading, line);
     } else if (!stream->dump->arguments.origins.count) {
         if (line_starts(line, "def load_args("))
             stream->phase = PHASE_ARGUMENTS;
@@ -299,6 +307,30 @@ static void read_surroundings(Scanner *s, Line line) {
     Line version = line_after(line, "# torch version: ");
     if (version.text)
         s->torch = intern_n(s->doc->ctx, version.text, line_length(version));
+}
+
+bool has_statement(Line line) {
+    return line_find(line, "= torch.ops.") || line_find(line, "= call_function[") ||
+           (line_find(line, "= None") && line_find(line, ";"));
+}
+
+// A graph that never returns has gathered whatever followed it. It ends with its last statement.
+static void trim_unfinished(Function *function) {
+    Block *body = &function->body;
+    const char *end = body->text.data + body->text.size;
+    for (uint32_t i = body->origins.count; !function->returns && i-- > 0;) {
+        Line line = {body->text.data + body->origins.items[i].offset, end};
+        if (has_statement(line) || line_starts(line, "%") ||
+            text_starts(line.text + strcspn(line.text, ": \n"), ": \"")) {
+            body->origins.count = i + 1;
+            body->text.size = (size_t)(end - body->text.data);
+            body->text.data[body->text.size] = 0;
+            break;
+        }
+        end = line.text;
+    }
+    for (uint32_t i = 0; i < function->children.count; i++)
+        trim_unfinished(function->children.items[i]);
 }
 
 DumpVec scan_document(Arena *arena, const Document *doc) {
@@ -322,6 +354,8 @@ DumpVec scan_document(Arena *arena, const Document *doc) {
         if (stream)
             add_line(&s, stream, i, line);
     }
+    for (uint32_t i = 0; i < s.dumps.count; i++)
+        trim_unfinished(s.dumps.items[i]->root);
     return s.dumps;
 }
 
@@ -359,5 +393,6 @@ Dump *scan_fragment(Arena *arena, const Document *doc) {
         if ((line.text = prefix_match(&prefix, line, &other)) && other == writer)
             add_line(&s, &stream, i, line_trim(line));
     }
+    trim_unfinished(stream.function);
     return stream.dump;
 }

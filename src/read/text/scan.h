@@ -7,9 +7,11 @@
 // What a file says about a graph, outside its statements.
 typedef struct Heading {
     const char *label; // what `list` calls it; NULL to use its kind
+    bool announces;    // it says that a graph follows
     bool has_kind;
     GraphKind kind;
     int64_t num_fwd_outputs; // or -1
+    uint32_t n_gradients;    // by an exported program's signature
     Str compile_id, torch;
     int64_t rank; // or -1
 } Heading;
@@ -36,7 +38,7 @@ typedef struct Function {
 typedef struct Dump {
     Function *root;
     Heading heading;
-    bool announced;  // by a title or a trace record
+
     uint32_t line;   // of its class or first line, from 1
     Block set_up;    // a script's __init__
     Block arguments; // a script's example inputs
@@ -48,9 +50,13 @@ DumpVec scan_document(Arena *arena, const Document *doc);
 // The statements of a graph whose first line is missing, or NULL.
 Dump *scan_fragment(Arena *arena, const Document *doc);
 
+// Whether the line bears marks that only a graph's statements do.
+bool has_statement(Line line);
+
 // Each adds what one line says, and returns whether it was of that sort.
 bool heading_from_title(Heading *heading, Line line);                // ===== Joint graph 0 =====
 bool heading_from_record(Context *ctx, Heading *heading, Line line); // TORCH_TRACE's JSON
 bool heading_from_comment(Heading *heading, Line line);              // # graphopt: kind=joint
+void heading_from_signature(Heading *heading, Line line); // a line after "Graph signature:"
 void heading_from_prefix(Context *ctx, Heading *heading, Line prefix);
 bool kind_from_name(Line name, GraphKind *kind);

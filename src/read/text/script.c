@@ -131,7 +131,7 @@ static void read_argument_line(Script *s) {
 // self.register_buffer('name', torch.randn([2, 3], dtype=torch.float32).cuda())
 static void read_constant_line(Script *s, const Map *attrs) {
     Parser *p = &s->p;
-    Line line = {p->at, strchrnul(p->at, '\n')}, name;
+    Line line = rest_of_line(p), name;
     if (accept_text(p, "self.register_buffer(") && (peek(p) == '\'' || *p->at == '"'))
         name = scan_quoted(p);
     else if (accept_text(p, "self") && accept(p, '.'))
