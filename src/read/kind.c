@@ -74,14 +74,21 @@ static NodeId misfit_primal(const Graph *g, int64_t first) {
     return NO_NODE;
 }
 
-static bool has_output_free_of_tangents(const Graph *g, int64_t count) {
-    Arena *arena = arena_new(g->ctx->arena);
-    bool *tainted = NEW(arena, bool, g->count), found = false;
+// The nodes that depend on a tangent or on a node pinned to the backward.
+static bool *find_tainted(Arena *arena, const Graph *g) {
+    bool *tainted = NEW(arena, bool, g->count);
     for (NodeId n = 0; n < g->count; n++) {
-        tainted[n] = g->nodes[n].role == ROLE_TANGENT;
+        tainted[n] = g->nodes[n].role == ROLE_TANGENT || g->nodes[n].tag == TAG_MUST_BE_BACKWARD;
         for (uint32_t slot = 0; slot < g->nodes[n].n_inputs; slot++)
             tainted[n] |= tainted[g->nodes[n].inputs[slot]];
     }
+    return tainted;
+}
+
+static bool has_output_free_of_tangents(const Graph *g, int64_t count) {
+    Arena *arena = arena_new(g->ctx->arena);
+    const bool *tainted = find_tainted(arena, g);
+    bool found = false;
     for (uint32_t i = 0; i < count; i++)
         found |= graph_output_node(g, i) != NO_NODE && !tainted[graph_output_node(g, i)];
     arena_free(arena);
@@ -198,6 +205,30 @@ static void tag_backward_without_tangents(Graph *g) {
         else if (n > seed)
             g->nodes[n].tag = TAG_BACKWARD;
     }
+    arena_free(arena);
+}
+
+// Text has lost PyTorch's record of which pass wrote an input.
+void note_assumed_sides(const Graph *g) {
+    Arena *arena = arena_new(g->ctx->arena);
+    const bool *tainted = NULL;
+    NodeId first = NO_NODE;
+    uint32_t count = 0;
+    for (NodeId n = g->n_inputs; g->kind == GRAPH_JOINT && n < g->count; n++) {
+        const Node *node = &g->nodes[n];
+        if (!op_has(node->op, OP_MUTATES) || node->tag || node_operand_at(node, 0) >= g->n_inputs)
+            continue;
+        tainted = tainted ? tainted : find_tainted(arena, g);
+        if (!tainted[n] && !count++)
+            first = n;
+    }
+    if (count)
+        node_diag(g, first, SEVERITY_NOTE, "assumed-side",
+                  "the dump does not say which pass writes %s%s: assuming the forward; override "
+                  "with --side=%s=backward",
+                  g->nodes[node_operand_at(&g->nodes[first], 0)].name,
+                  count > 1 ? arena_printf(arena, " and %u more", count - 1) : "",
+                  g->nodes[first].name);
     arena_free(arena);
 }
 

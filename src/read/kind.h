@@ -15,3 +15,5 @@ uint32_t backward_saved_inputs(const Graph *g);
 // `from_siblings` is the count that the file's other graphs imply for a forward half, or -1.
 Status kind_settle(Graph *g, const Heading *heading, const Clues *clues, int64_t from_siblings,
                    Place place);
+// Notes the writes to inputs that nothing assigns to the forward or the backward.
+void note_assumed_sides(const Graph *g);

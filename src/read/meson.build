@@ -13,6 +13,7 @@ library_sources += files(
   'text/code.c',
   'text/document.c',
   'text/heading.c',
+  'text/inputs.c',
   'text/lexer.c',
   'text/node_list.c',
   'text/prefix.c',

@@ -159,11 +159,12 @@ static void note_symbols(Arena *arena, const Graph *g, Place place) {
              DIM_DEFAULT_HINT, first);
 }
 
-// Python callables have no schemas to give.
+// Python callables have no schemas to give, nor have packets of overloads.
 static bool lacks_schema(const Op *op) {
     return op && !op_has(op, OP_KNOWN) && !text_starts(op->name, "py.") &&
            !text_starts(op->name, "method.") && !text_starts(op->name, "module.") &&
-           !text_starts(op->name, "operator.") && !text_starts(op->name, "higher_order.");
+           !text_starts(op->name, "operator.") && !text_starts(op->name, "higher_order.") &&
+           op->packet != op->name;
 }
 
 static void note_schemas(Arena *arena, const Graph *g, Place place) {

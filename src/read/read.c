@@ -337,8 +337,10 @@ static Status complete(const Input *input, uint32_t index, Module *module) {
         Heading heading = stated_heading(g);
         status = kind_settle(g, &heading, &(Clues){.first_saved = -1}, -1, place);
     }
-    if (!status && !is_ours)
+    if (!status && !is_ours) {
+        note_assumed_sides(g);
         note_unknowns(module, place);
+    }
     return status;
 }
 

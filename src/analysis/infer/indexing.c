@@ -137,7 +137,9 @@ static void pad(Site *s) {
         grows |= !dim_le(s->ctx, added, 0);
     }
     order_by_format(s->ctx, &t, &self, 1);
-    if (!grows && self) { // a slice, then a clone
+    if (!op_is(s->node->op, "aten.constant_pad_nd")) {
+        t.arrangement = is_in_order(s->ctx, self) ? STRIDES_CONTIGUOUS : STRIDES_UNKNOWN;
+    } else if (!grows && self) { // a slice, then a clone
         Tensor order = tensor_contiguous(self);
         order_like(s->ctx, &order, &self, 1);
         t.arrangement = order.arrangement;
@@ -165,18 +167,20 @@ static void view_backward(Site *s) {
 }
 
 const Rule indexing_rules[] = {
-    {"gather ", gather},
+    {"gather take ", gather},
     {"index_select ", index_select},
     {"embedding ", embedding},
     {"embedding_dense_backward ", embedding_backward},
     {"index _unsafe_index _unsafe_masked_index ", advanced_index},
     {"index_put _unsafe_index_put ", updated, true},
     {"scatter scatter_add scatter_reduce index_add index_copy index_fill index_reduce "
-     "masked_scatter put roll _unsafe_masked_index_put_accumulate ",
+     "put roll _unsafe_masked_index_put_accumulate ",
      updated, false},
     {"cat ", cat},
     {"stack ", stack},
-    {"constant_pad_nd reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d ", pad},
+    {"constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d "
+     "replication_pad2d replication_pad3d ",
+     pad},
     {"repeat ", repeat},
     {"slice_backward select_backward diagonal_backward unfold_backward ", view_backward},
     {0},

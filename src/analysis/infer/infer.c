@@ -253,6 +253,33 @@ static void enter_subgraphs(Inference *in, const Graph *g, const Node *call, uin
     }
 }
 
+static bool is_data_dependent(const Symbol *symbol) {
+    return symbol->name[0] == 'u' || text_starts(symbol->name, "zuf");
+}
+
+// A data-dependent symbol is defined by the first node whose type mentions it.
+static void find_bindings(Arena *arena, Graph *g) {
+    Context *ctx = g->ctx;
+    bool *defined = NEW(arena, bool, symbols_all(ctx).count);
+    SymbolVec mentioned = {0};
+    for (NodeId n = 0; n < g->count; n++) {
+        VEC(Str) binds = {0};
+        mentioned.count = 0;
+        type_collect_symbols(ctx, g->nodes[n].type, arena, &mentioned);
+        for (uint32_t i = 0; i < mentioned.count; i++) {
+            const Symbol *symbol = mentioned.items[i];
+            if (!defined[symbol->index] && n >= g->n_inputs && is_data_dependent(symbol))
+                VEC_PUSH(ctx->arena, binds, symbol->name);
+            defined[symbol->index] = true;
+        }
+        if (binds.count && !g->nodes[n].detail->n_binds) {
+            NodeDetail *detail = graph_edit_detail(g, n);
+            detail->binds = binds.items;
+            detail->n_binds = binds.count;
+        }
+    }
+}
+
 static void infer_graph(Inference *in, Graph *g, uint32_t depth) {
     uint32_t *visited = map_slot(in->arena, &in->visited, MAP_KEY(g));
     if (*visited != MAP_NONE)
@@ -270,6 +297,8 @@ static void infer_graph(Inference *in, Graph *g, uint32_t depth) {
         if (s.node->op->code != OP_ATTR)
             infer_node(in, &s, g, &getitems);
     }
+    if (symbols_all(in->ctx).count)
+        find_bindings(s.arena, g);
     arena_free(s.arena);
 }
 

@@ -79,6 +79,9 @@ static void convolution_backward(Site *s) {
     for (uint32_t i = 0; i < 2; i++) {
         Tensor t = tensor_contiguous(operands[i]);
         order_by_format(s->ctx, &t, operands, 2);
+        // The versions whose dumps have sizes but no strides did not all keep channels last.
+        if (t.arrangement == STRIDES_ORDERED && i < s->results.count && s->results.items[i])
+            t.arrangement = STRIDES_UNKNOWN;
         yield_gradient(s, i, &t);
     }
     Tensor bias = tensor_contiguous(grad);
@@ -101,9 +104,32 @@ static void pool(Site *s) {
                        : dim_item(s, "output_size", i, DIM_UNKNOWN);
     }
     order_by_format(s->ctx, &t, &self, 1);
+    if (count != 2 && t.arrangement != STRIDES_CONTIGUOUS)
+        t.arrangement = STRIDES_UNKNOWN;
     yield(s, 0, &t);
     t.dtype = dtype_named(s->variant ? "int64" : "int8");
     yield(s, 1, &t);
+}
+
+static void upsample(Site *s) {
+    const Type *self = tensor_at(s, 0);
+    const Value *sizes = node_arg(s->node, "output_size");
+    Tensor t = tensor_contiguous(self);
+    t.shaped &= value_is_sequence(sizes) && sizes->count + 2 == t.rank;
+    for (uint32_t d = 2; t.shaped && d < t.rank; d++)
+        t.sizes[d] = dim_item(s, "output_size", d - 2, DIM_UNKNOWN);
+    t.arrangement = is_in_order(s->ctx, self) ? STRIDES_CONTIGUOUS : STRIDES_UNKNOWN;
+    yield(s, 0, &t);
+}
+
+static void glu(Site *s) {
+    const Type *self = tensor_at(s, 0);
+    Tensor t = tensor_contiguous(self);
+    int d = axis_of(node_arg(s->node, "dim"), t.rank);
+    order_like(s->ctx, &t, &self, 1);
+    if (d >= 0)
+        t.sizes[d] = dim_floordiv(s->ctx, t.sizes[d], 2);
+    yield(s, 0, &t);
 }
 
 static void pool_indices(Site *s) {
@@ -116,6 +142,8 @@ static void pool_backward(Site *s) {
     const Type *self = tensor_at(s, 1);
     Tensor t = tensor_contiguous(self);
     order_by_format(s->ctx, &t, &self, 1);
+    if (t.rank != 4 && t.arrangement != STRIDES_CONTIGUOUS)
+        t.arrangement = STRIDES_UNKNOWN;
     yield(s, 0, &t);
 }
 
@@ -244,13 +272,17 @@ const Rule network_rules[] = {
     {"convolution_backward ", convolution_backward},
     {"max_pool2d max_pool2d_with_indices avg_pool2d _adaptive_avg_pool2d adaptive_max_pool2d ",
      pool, 2},
-    {"max_pool3d_with_indices avg_pool3d _adaptive_avg_pool3d ", pool, 3},
+    {"max_pool3d_with_indices avg_pool3d _adaptive_avg_pool3d adaptive_max_pool3d ", pool, 3},
     {"_low_memory_max_pool_with_offsets _low_memory_max_pool2d_with_offsets ", pool, 0},
     {"_low_memory_max_pool_offsets_to_indices _low_memory_max_pool2d_offsets_to_indices ",
      pool_indices},
     {"max_pool2d_with_indices_backward max_pool3d_with_indices_backward avg_pool2d_backward "
-     "avg_pool3d_backward _adaptive_avg_pool2d_backward ",
+     "avg_pool3d_backward _adaptive_avg_pool2d_backward adaptive_max_pool2d_backward ",
      pool_backward},
+    {"upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d "
+     "upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d ",
+     upsample},
+    {"glu ", glu},
     {"native_layer_norm layer_norm ", layer_norm},
     {"native_group_norm ", group_norm},
     {"native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional "

@@ -1,9 +1,18 @@
 // Pointwise ops: broadcasting and type promotion.
 #include "analysis/infer/rule.h"
 
-typedef enum Promotion { AS_PROMOTED, TO_FLOAT, TO_BOOL, TO_REAL, AS_FIRST, TO_DOUBLE } Promotion;
+typedef enum Promotion {
+    AS_PROMOTED,
+    TO_FLOAT,
+    TO_BOOL,
+    TO_REAL,
+    AS_FIRST,
+    TO_DOUBLE,
+    TO_COMPLEX,
+    TO_ANGLE
+} Promotion;
 
-enum { MOST_OPERANDS = 8, CONTIGUOUS = 1 << 8, LIKE_FIRST = 1 << 9, PROMOTION_MASK = 0xFF };
+enum { MOST_OPERANDS = 8, CONTIGUOUS = 1 << 8, COMPOSITE = 1 << 9, PROMOTION_MASK = 0xFF };
 
 static int category(const Dtype *dtype) {
     static const int categories[] = {[DTYPE_BOOL] = 0,  [DTYPE_INT] = 1,     [DTYPE_UINT] = 1,
@@ -101,6 +110,10 @@ static const Dtype *result_dtype(const Site *s, const Dtype *promoted, const Typ
         return dtype_named("float32");
     if (promotion == TO_DOUBLE)
         return dtype_named(promoted->kind == DTYPE_COMPLEX ? "complex128" : "float64");
+    if (promotion == TO_COMPLEX)
+        return complex_dtype(promoted);
+    if (promotion == TO_ANGLE)
+        return category(promoted) < 2 ? dtype_named("float32") : real_dtype(promoted);
     return promotion == TO_REAL ? real_dtype(promoted) : promoted;
 }
 
@@ -127,7 +140,12 @@ void infer_pointwise(Site *s) {
     if (s->variant & CONTIGUOUS)
         t.arrangement = STRIDES_CONTIGUOUS;
     else
-        order_like(s->ctx, &t, operands, count && (s->variant & LIKE_FIRST) ? 1 : count);
+        order_like(s->ctx, &t, operands, count);
+    // PyTorch traces these as several steps, each of which orders its own result.
+    bool composite = (s->variant & COMPOSITE) || value_text(node_arg(s->node, "rounding_mode"));
+    for (uint32_t i = 0; composite && i < count; i++)
+        if (!is_in_order(s->ctx, operands[i]))
+            t.arrangement = STRIDES_UNKNOWN;
     yield(s, 0, &t);
     if (op_is(op, "aten.frexp") || op_is(op, "aten.native_dropout")) {
         t.dtype = dtype_named(op_is(op, "aten.frexp") ? "int32" : "bool");
@@ -136,18 +154,24 @@ void infer_pointwise(Site *s) {
 }
 
 const Rule pointwise_rules[] = {
-    {"eq ne lt le gt ge isfinite isinf isnan isneginf isposinf isreal signbit logical_and "
-     "logical_not logical_or logical_xor ",
+    {"eq ne lt le gt ge isfinite isinf isnan isneginf isposinf isreal signbit logical_not ",
      infer_pointwise, TO_BOOL},
-    {"acos acosh asin asinh atan atan2 atanh copysign cos cosh deg2rad digamma div erf erfc erfinv "
-     "exp exp2 expm1 i0 igamma igammac ldexp lgamma log log10 log1p log2 logit mvlgamma polygamma "
-     "rad2deg reciprocal rsqrt sigmoid sin sinc sinh sqrt tan tanh true_divide xlogy special_* ",
+    {"logical_and logical_or logical_xor ", infer_pointwise, TO_BOOL | COMPOSITE},
+    {"copysign mvlgamma xlogy ldexp special_xlog1py ", infer_pointwise, TO_FLOAT | COMPOSITE},
+    {"floor_divide heaviside logaddexp logaddexp2 rsub _prelu_kernel hardshrink_backward "
+     "softshrink_backward log_sigmoid_forward log_sigmoid_backward ",
+     infer_pointwise, AS_PROMOTED | COMPOSITE},
+    {"complex polar ", infer_pointwise, TO_COMPLEX | COMPOSITE},
+    {"acos acosh asin asinh atan atan2 atanh cos cosh deg2rad digamma div erf erfc erfinv "
+     "exp exp2 expm1 i0 igamma igammac lgamma log log10 log1p log2 logit polygamma "
+     "rad2deg reciprocal rsqrt sigmoid sin sinc sinh sqrt tan tanh true_divide special_* ",
      infer_pointwise, TO_FLOAT},
-    {"abs angle ", infer_pointwise, TO_REAL},
+    {"abs ", infer_pointwise, TO_REAL},
+    {"angle ", infer_pointwise, TO_ANGLE},
     {"float_power ", infer_pointwise, TO_DOUBLE},
     {"masked_fill ", infer_pointwise, AS_FIRST | CONTIGUOUS},
-    {"native_dropout native_dropout_backward ", infer_pointwise, AS_FIRST},
-    {"floor_divide hardswish hardswish_backward hardsigmoid_backward hardtanh_backward "
+    {"native_dropout native_dropout_backward ", infer_pointwise, AS_FIRST | COMPOSITE},
+    {"hardswish hardswish_backward hardsigmoid_backward hardtanh_backward "
      "leaky_relu_backward elu_backward softplus_backward mish_backward __and__ __or__ __xor__ "
      "__lshift__ __rshift__ prims.add prims.sub prims.mul ",
      infer_pointwise, AS_PROMOTED},

@@ -61,6 +61,8 @@ static void scan(Site *s) {
         flag_named(s, "half_to_float")
             ? dtype_named("float32")
             : dtype_argument(s, "input_dtype", dtype_argument(s, "dtype", accumulated(s, t.dtype)));
+    if (strstr(s->node->op->brief, "backward") && !is_in_order(s->ctx, tensor_at(s, 0)))
+        t.arrangement = STRIDES_UNKNOWN;
     yield(s, 0, &t);
     t.dtype = dtype_named("int64");
     yield(s, 1, &t);
@@ -85,9 +87,9 @@ const Rule reduction_rules[] = {
     {"sum prod nansum ", reduce, WIDENS},
     {"argmax argmin count_nonzero ", reduce, GIVES_INDEX},
     {"any all ", reduce, GIVES_BOOL},
-    {"var std var_mean std_mean linalg_vector_norm ", reduce, GIVES_REAL},
+    {"var std var_mean std_mean linalg_vector_norm norm ", reduce, GIVES_REAL},
     {"cumsum cumprod ", scan, WIDENS},
-    {"cummax cummin logcumsumexp _softmax _log_softmax _softmax_backward_data "
+    {"cummax cummin logcumsumexp _safe_softmax _softmax _log_softmax _softmax_backward_data "
      "_log_softmax_backward_data ",
      scan, KEEPS},
     {"sort topk ", sort},

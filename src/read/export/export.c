@@ -97,6 +97,10 @@ static void read_call(Scope *s, const Op *op, const cJSON *inputs, Value *args, 
         Str name = export_string(x, export_member(input, "name"));
         Value value = read_argument(s, export_member(input, "arg"), 0);
         if (is_positional(op, input, name, args->count)) {
+            // The file does not tell them apart, and control flow passes its operands in a tuple.
+            if (value.kind == VALUE_LIST && op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER)
+                value.kind = VALUE_TUPLE;
+
             value_push(x->ctx, args, value);
         } else {
             value_push(x->ctx, &pairs, string_value(x->ctx, name));

@@ -32,7 +32,7 @@ void fail_at(Parser *p, const char *at, const char *code, const char *format, ..
         return;
     // A graph with no end was cut, and whatever is wrong with its last line follows from that.
     bool last_line = offset_of(p, at) >= VEC_LAST(p->block->origins).offset;
-    if (!*at || (last_line && !p->function->returns)) {
+    if (!*at || ((last_line || p->in_return) && !p->function->complete)) {
         fail_cut_short(p);
         return;
     }

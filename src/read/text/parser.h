@@ -74,6 +74,12 @@ typedef struct Parser {
     Clues clues;
 } Parser;
 
+// The name and type that a statement assigns.
+typedef struct Target {
+    Line name;
+    const Type *type;
+} Target;
+
 // lexer.c
 __attribute__((format(printf, 4, 5))) void fail_at(Parser *p, const char *at, const char *code,
                                                    const char *format, ...);
@@ -142,8 +148,15 @@ void add_attr(Parser *p, Line name, const Type *type, Str target);
 void add_output(Parser *p, Value result);
 void skip_stray_line(Parser *p);
 
-// code.c, node_list.c: each reads one line of a function's body.
+// inputs.c. Those that return a bool read nothing unless the statement is theirs.
 void parse_signature(Parser *p);
+void parse_declaration(Parser *p, Target target);
+bool parse_unpacking(Parser *p);
+bool parse_boxed_input(Parser *p, Target target);
+void add_alias(Parser *p, Target target, Value value);
+
+// code.c, node_list.c
+Target parse_target(Parser *p);
 void parse_code_line(Parser *p);
 void parse_node_line(Parser *p);
 // Comes first, since a list may place an input after other nodes.

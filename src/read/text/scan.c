@@ -7,7 +7,7 @@
 #include "support/hash.h"
 #include "support/limits.h"
 
-enum { LIVE_PREFIXES = 16, LOOKBACK_LINES = 512 };
+enum { LIVE_PREFIXES = 16, LOOKBACK_LINES = 512, MOST_UNINDENTED = 256 };
 
 typedef enum Phase {
     PHASE_BODY,
@@ -41,6 +41,7 @@ typedef struct Scanner {
     Heading record; // from the latest trace record or comment of ours
     bool in_record;
     Str torch;
+    bool reads_comments; // as the prefix of a graph that is commented out
 } Scanner;
 
 // What precedes a function's first line.
@@ -59,11 +60,15 @@ static uint32_t indent_of(Line line) {
     return width;
 }
 
-static bool in_comment(Line before) {
-    return line_starts(line_trim(before), "# ") || line_find(before, ", code: ");
+// `before` is what precedes a word in its line.
+static bool in_comment(const Scanner *s, Line before) {
+    before = line_trim(before);
+    if (!line_starts(before, "# "))
+        return line_find(before, ", code: ");
+    return !s->reads_comments || line_length(line_trim((Line){before.text + 1, before.end}));
 }
 
-static const char *find_opening(Line line, Syntax *syntax) {
+static const char *find_opening(const Scanner *s, Line line, Syntax *syntax) {
     const char *at = line_find(line, "def forward(");
     *syntax = at ? SYNTAX_CODE : SYNTAX_NODE_LIST;
     if (at) {
@@ -77,17 +82,17 @@ static const char *find_opening(Line line, Syntax *syntax) {
             ((at > line.text && is_name_char(at[-1])) || line_find((Line){line.text, at}, "def ")))
             return NULL;
     }
-    return at && !in_comment((Line){line.text, at}) ? at : NULL;
+    return at && !in_comment(s, (Line){line.text, at}) ? at : NULL;
 }
 
-static Str class_in(Context *ctx, Line line) {
+static Str class_in(const Scanner *s, Line line) {
     Line rest = line_after(line, "class ");
-    if (!rest.text || line.end[-1] != ':' || in_comment((Line){line.text, rest.text}))
+    if (!rest.text || line.end[-1] != ':' || in_comment(s, (Line){line.text, rest.text}))
         return NULL;
     const char *end = rest.text;
     while (end < rest.end && *end != '(' && *end != ':')
         end++;
-    return intern_n(ctx, rest.text, (size_t)(end - rest.text));
+    return intern_n(s->doc->ctx, rest.text, (size_t)(end - rest.text));
 }
 
 static bool is_return(Line line) {
@@ -108,7 +113,7 @@ static Preamble look_back(Scanner *s, const Prefix *prefix, uint64_t writer, uin
         Syntax syntax;
         if (!line_length(line) || heading_from_comment(&found.heading, line))
             continue;
-        if (is_return(line) || find_opening(line, &syntax) || line_starts(line, "```"))
+        if (is_return(line) || find_opening(s, line, &syntax) || line_starts(line, "```"))
             break;
         if (found.titled) { // only the first line of the record has a prefix
             if (!prefix->count && line_find(line, "TRACED GRAPH"))
@@ -121,7 +126,7 @@ static Preamble look_back(Scanner *s, const Prefix *prefix, uint64_t writer, uin
         if (found.class_name) {
             if (*line.text != '#' && ++above_class > 2)
                 break;
-        } else if ((found.class_name = class_in(ctx, line))) {
+        } else if ((found.class_name = class_in(s, line))) {
             found.first_line = i;
         } else if (line_starts(line, "self.")) {
             VEC_PUSH(s->arena, found.set_up, i);
@@ -158,12 +163,20 @@ static Dump *dump_new(Arena *arena, Function *root, uint32_t index) {
     return dump;
 }
 
+// By their indents or, if pasting has removed those, because it names the other's class.
+static bool encloses(Scanner *s, const Function *outer, const Function *inner) {
+    if (outer->indent > 1 || inner->indent > 1 || outer->children.count >= MOST_UNINDENTED)
+        return outer->indent < inner->indent;
+    const char *use = arena_printf(s->arena, "= self.%s", inner->class_name);
+    return strstr(outer->body.text.data, use);
+}
+
 // Makes `function` a subgraph if its class is nested in one that the stream has just read.
 static bool adopt(Scanner *s, const Stream *stream, Function *function, const Preamble *preamble) {
     if (!stream->dump || !function->class_name || preamble->titled)
         return false;
     Function *parent = stream->function;
-    while (parent && parent->indent >= function->indent)
+    while (parent && !encloses(s, parent, function))
         parent = parent->parent;
     if (!parent || !parent->class_name || parent->depth + 1 >= LIMIT_NESTING)
         return false;
@@ -267,6 +280,14 @@ static bool interrupts(Line line) {
            line_starts(line, "</");
 }
 
+// Whether it is `return pytree.tree_unflatten(` cut before its bracket.
+static bool begins_return(Line line) {
+    static const char whole[] = "return pytree.tree_unflatten";
+    size_t length = line_length(line);
+    return (length == strlen("return") || length >= strlen("return pyt")) &&
+           length < sizeof whole && memcmp(line.text, whole, length) == 0;
+}
+
 static void add_line(Scanner *s, Stream *stream, uint32_t index, Line line) {
     if (stream->phase <= PHASE_RETURN && interrupts(line))
         stream->phase = PHASE_AFTER;
@@ -278,8 +299,10 @@ static void add_line(Scanner *s, Stream *stream, uint32_t index, Line line) {
     if (stream->phase <= PHASE_RETURN) {
         if (line_length(line))
             block_add(&stream->function->body, s->doc, index, line.text);
-        if (stream->phase == PHASE_RETURN && (stream->brackets += bracket_balance(line)) <= 0)
+        if (stream->phase == PHASE_RETURN && (stream->brackets += bracket_balance(line)) <= 0) {
             stream->phase = PHASE_AFTER;
+            stream->function->complete = !begins_return(line);
+        }
     } else if (stream->phase == PHASE_ARGUMENTS) {
         if (line_starts(line, "load_args.") || line_starts(line, "mod = ") || interrupts(line))
             stream->phase = PHASE_AFTER;
@@ -333,8 +356,11 @@ static void trim_unfinished(Function *function) {
         trim_unfinished(function->children.items[i]);
 }
 
-DumpVec scan_document(Arena *arena, const Document *doc) {
-    Scanner s = {.arena = arena, .doc = doc, .live = NEW_RAW(arena, LivePrefix, LIVE_PREFIXES)};
+static DumpVec scan(Arena *arena, const Document *doc, bool reads_comments) {
+    Scanner s = {.arena = arena,
+                 .doc = doc,
+                 .reads_comments = reads_comments,
+                 .live = NEW_RAW(arena, LivePrefix, LIVE_PREFIXES)};
     for (uint32_t i = 0; i < doc->lines.count; i++) {
         Line whole = doc->lines.items[i], line = whole;
         Stream *stream = find_stream(&s, i, &line);
@@ -344,7 +370,7 @@ DumpVec scan_document(Arena *arena, const Document *doc) {
                      (*line.text == '#' || (line.end[-1] != ':' && line.end[-1] != '(' &&
                                             line.end[-1] != '}' && !line_starts(line, "def ")));
         Syntax syntax;
-        const char *opening = plain ? NULL : find_opening(whole, &syntax);
+        const char *opening = plain ? NULL : find_opening(&s, whole, &syntax);
         if (opening) {
             open_function(&s, i, opening, syntax);
             continue;
@@ -359,12 +385,17 @@ DumpVec scan_document(Arena *arena, const Document *doc) {
     return s.dumps;
 }
 
+DumpVec scan_document(Arena *arena, const Document *doc) {
+    DumpVec dumps = scan(arena, doc, false);
+    return dumps.count ? dumps : scan(arena, doc, true);
+}
+
 // Where the statement starts in a line that calls an operator, or NULL.
-static const char *statement_start(Line line) {
+static const char *statement_start(const Scanner *s, Line line) {
     const char *at = line_find(line, " = torch.ops.");
     if (!at && (line_find(line, "] = call_function[") || line_find(line, "] = placeholder[")))
         at = line_find(line, " : ");
-    if (!at || in_comment((Line){line.text, at}))
+    if (!at || in_comment(s, (Line){line.text, at}))
         return NULL;
     const char *annotation = line_find((Line){line.text, at}, ": \"");
     const char *end = annotation ? annotation : at;
@@ -374,13 +405,13 @@ static const char *statement_start(Line line) {
 }
 
 Dump *scan_fragment(Arena *arena, const Document *doc) {
+    Scanner s = {.arena = arena, .doc = doc};
     uint32_t first = 0;
     const char *start = NULL;
-    while (first < doc->lines.count && !(start = statement_start(doc->lines.items[first])))
+    while (first < doc->lines.count && !(start = statement_start(&s, doc->lines.items[first])))
         first++;
     if (!start)
         return NULL;
-    Scanner s = {.arena = arena, .doc = doc};
     Stream stream = {.function = function_new(arena, SYNTAX_FRAGMENT)};
     stream.dump = dump_new(arena, stream.function, first);
     Prefix prefix;

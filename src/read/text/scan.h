@@ -30,7 +30,7 @@ typedef struct Function {
     Str class_name; // or NULL
     uint32_t indent, depth;
     Block body;
-    bool returns; // its return statement has begun
+    bool returns, complete; // its return statement has begun, and ended
     struct Function *parent;
     VEC(struct Function *) children; // the classes nested in its own
 } Function;

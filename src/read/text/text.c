@@ -81,10 +81,10 @@ static Graph *parse_function(Reader *r, const Function *function, Clues *clues) 
     parse_body(&p);
     if (!p.failed && p.missing.count)
         reread_with_inputs(&p, &start);
-    if (!p.failed && r->fragment && (p.outside.count || !function->returns))
+    if (!p.failed && r->fragment && (p.outside.count || !function->complete))
         report_at(&p, p.block->text.data, SEVERITY_WARNING, "fragment",
                   "read as a fragment: %u undefined names became inputs%s", p.outside.count,
-                  function->returns ? "" : ", and unused values became outputs");
+                  function->complete ? "" : ", and unused values became outputs");
     if (!p.failed && p.skipped)
         report_at(&p, p.first_skipped, SEVERITY_WARNING, "skipped-lines",
                   "skipped %u line%s in the graph that %s no statement", p.skipped,

@@ -1,1 +1,1 @@
-test_sources += files()
+test_sources += files('forms.c', 'infer.c', 'pasted.c', 'support.c', 'syntax.c')
