@@ -52,7 +52,7 @@ static void report(Check *k, NodeId id) {
             buf_printf(&text, "%s%s", g->nodes[path.items[i]].name, i ? " -> " : "");
     }
     if (path.count > 1)
-        node_diag(g, banned, SEVERITY_NOTE, NULL, "nothing on the path %s can be saved: %s",
+        node_diag(g, banned, SEVERITY_NOTE, NULL, "the path is %s, and it cannot be cut: %s",
                   buf_text(&text), why_unsaveable(&k->p->of[banned]));
     if (g->nodes[banned].source)
         node_diag(g, banned, SEVERITY_NOTE, NULL, "%s comes from %s", g->nodes[banned].name,

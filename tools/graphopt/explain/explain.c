@@ -93,6 +93,32 @@ static bool is_saved_input(const Node *node) {
     return node->role == ROLE_PRIMAL || node->role == ROLE_SAVED;
 }
 
+// Why the backward cannot take the forward's last `n_saved` outputs; NULL if it can.
+static const char *find_mismatch(const Graph *forward, const Graph *backward, uint32_t n_saved) {
+    Arena *arena = forward->ctx->arena;
+    for (NodeId n = 0; n < forward->n_inputs; n++)
+        if (forward->nodes[n].role == ROLE_TANGENT)
+            return arena_printf(arena, "a forward takes no tangent, and that takes %s",
+                                forward->nodes[n].name);
+    if (n_saved > graph_n_outputs(forward))
+        return arena_printf(arena, "it takes %u saved values, and the forward returns only %u",
+                            n_saved, graph_n_outputs(forward));
+    // Scalars change places on the way; tensors keep their order.
+    uint32_t next = graph_n_outputs(forward) - n_saved;
+    for (NodeId n = 0; n < backward->n_inputs && next < graph_n_outputs(forward); n++) {
+        const Node *input = &backward->nodes[n];
+        if (!is_saved_input(input) || !type_is_tensor(input->type))
+            continue;
+        NodeId output = graph_output_node(forward, next++);
+        const Type *type = output == NO_NODE ? input->type : forward->nodes[output].type;
+        if (type_is_tensor(type) &&
+            (type->dtype != input->type->dtype || type->rank != input->type->rank))
+            return arena_printf(arena, "it takes %s where the forward returns %s", input->name,
+                                forward->nodes[output].name);
+    }
+    return NULL;
+}
+
 // A dump of a forward does not say where its saved values start, but its backward takes them all.
 static Status pair_up(const Module *first, const Module *second, Account *account) {
     Context *ctx = first->ctx;
@@ -100,16 +126,7 @@ static Status pair_up(const Module *first, const Module *second, Account *accoun
     uint32_t n_saved = 0;
     for (NodeId n = 0; n < backward->n_inputs; n++)
         n_saved += is_saved_input(&backward->nodes[n]);
-    const char *fault = NULL;
-    if (first->main->kind == GRAPH_JOINT || backward->kind == GRAPH_JOINT)
-        fault = "one of them is a joint graph";
-    else if (first->main->kind == GRAPH_BACKWARD || backward->kind == GRAPH_FORWARD)
-        fault = "they are the other way round, or the same half twice";
-    else if (n_saved > graph_n_outputs(first->main))
-        fault = arena_printf(ctx->arena,
-                             "the backward takes %u saved values, and the forward "
-                             "returns only %u values",
-                             n_saved, graph_n_outputs(first->main));
+    const char *fault = find_mismatch(first->main, backward, n_saved);
     if (fault)
         return diag_bad_input(&ctx->diags, (Place){.file = second->path}, "halves-do-not-match",
                               "this is not the backward of %s: %s", first->path, fault);
@@ -120,16 +137,30 @@ static Status pair_up(const Module *first, const Module *second, Account *accoun
     return STATUS_OK;
 }
 
+// What the reader assumed of a half on its own no longer holds once it has its partner.
+static void drop_assumptions(Diags *diags, uint32_t first) {
+    uint32_t kept = first;
+    for (uint32_t i = first; i < diags->list.count; i++) {
+        Diagnostic d = diags->list.items[i];
+        if (d.severity != SEVERITY_NOTE ||
+            !(text_is(d.code, "assumed-fwd-outputs") || text_is(d.code, "assumed-kind")))
+            diags->list.items[kept++] = d;
+    }
+    diags->list.count = kept;
+}
+
 // `forward` is NULL if --forward names it.
 static Status load_given_halves(Explain *e, Module *forward, Account *account) {
     Cli *cli = e->cli;
     Module *reported = cli->module, *backward = NULL;
+    uint32_t first_diagnostic = forward ? 0 : e->ctx->diags.list.count;
     Status status = STATUS_OK;
     if (!forward)
         status = cli_load(cli, option_text(&e->ctx->options, "forward", NULL), &forward);
     if (status == STATUS_OK)
         status = cli_load(cli, option_text(&e->ctx->options, "backward", NULL), &backward);
     cli->module = reported;
+    drop_assumptions(&e->ctx->diags, first_diagnostic);
     return status == STATUS_OK ? pair_up(forward, backward, account) : status;
 }
 
