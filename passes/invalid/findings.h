@@ -1,4 +1,4 @@
-// What the files of `check-invalid` and `repair-invalid` share.
+// What the files of `check-invalid` and `repair-invalid` share. Every graph here is a joint.
 #pragma once
 
 #include "analysis/sides/sides.h"
@@ -65,16 +65,16 @@ typedef struct Findings {
 // In a captured graph, the last node that is tagged is_forward; else the output. PyTorch tags all
 // of the forward, but nothing in a custom Function's backward: later untagged nodes are the
 // backward's.
-NodeId end_of_forward(const Graph *joint);
+NodeId end_of_forward(const Graph *g);
 // False only if find_invalid would find nothing. It is one walk, with no storage analysis.
-bool may_be_invalid(Arena *arena, const Graph *joint);
-Findings find_invalid(Arena *arena, const Graph *joint);
+bool may_be_invalid(Arena *arena, const Graph *g);
+Findings find_invalid(Arena *arena, const Graph *g);
 Past *trace_pasts(const Findings *findings);
 // The forward-output count at which the other outputs are one gradient for each primal; or 0.
-uint32_t fitting_count(Arena *arena, const Graph *joint);
+uint32_t fitting_count(Arena *arena, const Graph *g);
 
 // Each leaves a diagnostic with its notes, remarks, and a row in the report.
 void report_invalid(Findings *findings, const Finding *finding, bool *remarked);
 void report_repair(Findings *findings, const Finding *finding, Str replacement, bool cloned);
 // Warns of a forward-output count that does not fit, though no output is invalid.
-void report_doubtful_count(Arena *arena, const Graph *joint);
+void report_doubtful_count(Arena *arena, const Graph *g);

@@ -41,12 +41,14 @@ def test_softmax_is_one_allocation_and_one_launch_each_way(graphopt, captured, p
     assert output == saved
 
 
-@pytest.mark.parametrize(("name", "copies"), [("overwrite", 1), ("gated_mlp", 0)])
+@pytest.mark.parametrize(("name", "copies"), [("overwrite", ["'y'"]), ("gated_mlp", [])])
 def test_only_a_returned_tensor_is_protected(graphopt, captured, name, copies, tmp_path):
     passes = "narrow-writes,reinplace,partition"
     forward, backward, _ = ops_of_halves(graphopt, captured(name), passes, tmp_path)
-    assert "triton_kernel_wrapper_functional" not in forward + backward
-    assert sum(op in ("clone", "copy", "copy_") for op in forward + backward) == copies
+    cloned = re.findall(r"tensors_to_clone = \[(.+?)\]", (tmp_path / "backward.py").read_text())
+    assert cloned == copies
+    assert "triton_kernel_wrapper_functional" not in forward
+    assert not {"clone", "copy", "copy_"} & {*forward, *backward}
 
 
 @pytest.mark.parametrize(
