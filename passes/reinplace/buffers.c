@@ -63,12 +63,14 @@ static void add_whole_reads(Buffers *b, NodeId id, const Site *site) {
         uint32_t slot = site->writes.items[i].slot;
         NodeId tensor = b->g->nodes[id].inputs[slot];
         StorageId clone = site_storage(&b->map, site, i);
-        if (clone == NO_STORAGE || b->map.of[tensor] == NO_STORAGE ||
-            b->needs[clone].by[NEED_ADDRESS] == NO_NODE)
+        if (clone == NO_STORAGE || b->map.of[tensor] == NO_STORAGE)
             continue;
         NodeId owner = b->map.storages[b->map.of[tensor]].owner;
         const Layout *layout = &b->map.layout[tensor];
-        if (!layout_known(layout) || !layout_covers(b->ctx, layout, &b->map.layout[owner]))
+        b->of[clone].padded = b->of[b->map.of[tensor]].padded || layout->offset != 0 ||
+                              !layout_is_dense(b->ctx, layout) ||
+                              !layout_covers(b->ctx, layout, &b->map.layout[owner]);
+        if (b->of[clone].padded && b->needs[clone].by[NEED_ADDRESS] != NO_NODE)
             add_access(b, false, (Access){id, id, tensor, slot, .whole = true});
     }
 }

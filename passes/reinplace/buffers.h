@@ -45,6 +45,7 @@ typedef struct Buffer {
     NodeId last_access;
     NodeId returned; // an output that lies in it, or NO_NODE
     bool opaque;     // some node does to it what we cannot follow
+    bool padded;     // it is a clone of more storage than its own tensor covers
     bool drifted;    // it inherits its offset from a storage that has moved
     bool donated;    // all of its inputs are
     bool given_up;   // a donated input that has been overwritten

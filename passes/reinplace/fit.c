@@ -42,7 +42,8 @@ static Refusal check_result(const Buffers *b, const Tenant *t, NodeId host) {
     if (type->dtype != host_type->dtype || type->device != host_type->device ||
         !type_same_sizes(type, host_type))
         return refuse(REFUSE_LAYOUT, host);
-    if (layout_known(&b->place[host]) != layout_known(&b->place[t->result]))
+    if (b->place[host].width != b->place[t->result].width ||
+        b->place[host].rank != b->place[t->result].rank)
         return refuse(REFUSE_UNKNOWN, t->result);
     return refuse(FITS, NO_NODE);
 }
@@ -117,8 +118,7 @@ static Refusal place_result(Buffers *b, const Tenant *t, NodeId host) {
     Dim shift = dim_sub(b->ctx, to->offset, from->offset);
     // A clone that keeps its operand's offset follows the operand wherever that has gone.
     const Site *site = b->sites.of[t->node];
-    bool follows = site && site_keeps_storage(site) && site->writes.items[0].slot <= t->slot &&
-                   node_copy_source(&b->g->nodes[t->node]) != host;
+    bool follows = site && site_keeps_storage(site) && (t->slots || t->slot == 0);
     bool drifted = !follows && buffer_of(b, host)->drifted;
     if (needs->by[NEED_ADDRESS] != NO_NODE && (shift != 0 || drifted))
         return refuse(REFUSE_ADDRESS, needs->by[NEED_ADDRESS]);

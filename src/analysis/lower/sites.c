@@ -40,6 +40,9 @@ static Site *site_new(Arena *arena, const Graph *g, NodeId id) {
         return NULL;
     Site *site = NEW(arena, Site, 1);
     *site = (Site){.kind = kind, .writes = writes, .results = node_table(arena, writes.count)};
+    // Only a list argument has several clones under one key, and they have keys of their own.
+    for (uint32_t i = 1; i < writes.count; i++)
+        site->opaque |= value_equal(&writes.items[i].result, &writes.items[i - 1].result);
     if (!returns_tuple(site))
         site->results[0] = id;
     return site;

@@ -1,6 +1,7 @@
 """Runs FX text under eager PyTorch, and compares what two runs leave behind."""
 
 import re
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -50,9 +51,9 @@ class CopyMeter(TorchDispatchMode):
 def forward_of(text: str, stand_ins: bool = True) -> Any:
     """The text's `forward`, which takes any `self`."""
     if stand_ins:
-        text = text.replace("torch.ops.higher_order.", "")
+        text = text.replace("torch.ops.higher_order.", "stand_ins.")
     text = re.sub(r"^class .*", "class Graph:", text, flags=re.M)
-    scope: dict[str, Any] = {"torch": torch, "device": torch.device, **STAND_INS}
+    scope: dict[str, Any] = {"torch": torch, "device": torch.device, "stand_ins": SimpleNamespace(**STAND_INS)}
     exec(text, scope)
     return scope["Graph"].forward if "Graph" in scope else scope["forward"]
 
