@@ -214,48 +214,63 @@ bool layout_disjoint(Context *ctx, const Layout *a, const Layout *b) {
     return !may_solve(&e, 0, constant);
 }
 
-// The dimension of `outer` with the largest stride that is at most `limit` and, if `exactly`,
-// divides it. -1 if there is none.
-static int widest_step(const Layout *outer, int64_t limit, bool exactly) {
-    int best = -1;
-    for (int i = 0; i < (int)outer->rank; i++) {
-        Dim stride = outer->strides[i];
-        if (outer->sizes[i] != 1 && stride > 0 && stride <= limit &&
-            (!exactly || limit % stride == 0) && (best < 0 || stride > outer->strides[best]))
-            best = i;
+// The coordinates of a layout, with dimensions that follow on from each other joined.
+typedef struct Box {
+    uint32_t rank;
+    Dim sizes[LIMIT_RANK], strides[LIMIT_RANK];
+    Dim reached[LIMIT_RANK]; // the largest coordinate that another layout needs
+} Box;
+
+static void box_begin(Context *ctx, Box *box, const Layout *layout) {
+    box->rank = 0;
+    for (uint32_t i = 0; i < layout->rank; i++) {
+        Dim size = layout->sizes[i], stride = layout->strides[i];
+        for (uint32_t d = box->rank; d-- > 0 && size != 1;) {
+            bool inside = dim_same(box->strides[d], dim_mul(ctx, size, stride));
+            if (!inside && !dim_same(stride, dim_mul(ctx, box->sizes[d], box->strides[d])))
+                continue;
+            stride = inside ? stride : box->strides[d];
+            size = dim_mul(ctx, size, box->sizes[d]);
+            box->sizes[d] = box->sizes[--box->rank];
+            box->strides[d] = box->strides[box->rank];
+        }
+        box->sizes[box->rank] = size;
+        box->strides[box->rank] = stride;
+        box->reached[box->rank] = 0;
+        box->rank += size != 1;
     }
-    return best;
 }
 
-// Whether `inner` is a box in the coordinates of `outer`.
-static bool covers_box(Context *ctx, const Layout *outer, const Layout *inner) {
-    Dim last[LIMIT_RANK] = {0}; // the largest coordinate that `inner` reaches
-    Dim distance = dim_sub(ctx, inner->offset, outer->offset);
-    while (distance > 0) {
-        int d = widest_step(outer, distance, false);
-        if (d < 0)
+// Walks `distance` elements, `times` over, taking the widest steps first. False if the box's
+// strides do not add up to it.
+static bool box_walk(Context *ctx, Box *box, Dim distance, Dim times) {
+    while (distance != 0) {
+        int best = -1;
+        for (int d = 0; d < (int)box->rank; d++) {
+            Dim stride = box->strides[d];
+            bool fits = dim_is_constant(distance) ? stride > 0 && stride <= distance
+                                                  : dim_same(stride, distance);
+            best = fits && (best < 0 || stride > box->strides[best]) ? d : best;
+        }
+        if (best < 0)
             return false;
-        last[d] = distance / outer->strides[d];
-        distance %= outer->strides[d];
+        Dim steps = dim_floordiv(ctx, distance, box->strides[best]);
+        box->reached[best] = dim_add(ctx, box->reached[best], dim_mul(ctx, steps, times));
+        distance = dim_mod(ctx, distance, box->strides[best]);
     }
-    if (distance != 0)
-        return false;
-    for (uint32_t i = 0; i < inner->rank; i++) {
-        Dim stride = inner->strides[i];
-        if (inner->sizes[i] == 1 || stride == 0)
-            continue;
-        int d = widest_step(outer, stride, true);
-        for (int k = 0; k < (int)outer->rank && dim_is_symbolic(stride); k++)
-            d = outer->strides[k] == stride && outer->sizes[k] != 1 ? k : d;
-        if (d < 0)
-            return false;
-        Dim ratio = dim_floordiv(ctx, stride, outer->strides[d]);
-        last[d] = dim_add(ctx, last[d], dim_mul(ctx, dim_sub(ctx, inner->sizes[i], 1), ratio));
-    }
-    for (uint32_t d = 0; d < outer->rank; d++)
-        if (!dim_lt(ctx, last[d], outer->sizes[d]))
-            return false;
     return true;
+}
+
+static bool covers_box(Context *ctx, const Layout *outer, const Layout *inner) {
+    Box box;
+    box_begin(ctx, &box, outer);
+    bool within = box_walk(ctx, &box, dim_sub(ctx, inner->offset, outer->offset), 1);
+    for (uint32_t i = 0; i < inner->rank && within; i++)
+        within = inner->sizes[i] == 1 ||
+                 box_walk(ctx, &box, inner->strides[i], dim_sub(ctx, inner->sizes[i], 1));
+    for (uint32_t d = 0; d < box.rank && within; d++)
+        within = dim_lt(ctx, box.reached[d], box.sizes[d]);
+    return within;
 }
 
 bool layout_covers(Context *ctx, const Layout *outer, const Layout *inner) {
