@@ -5,7 +5,7 @@
 #include "ir/rewrite.h"
 #include "support/arith.h"
 #include "support/units.h"
-#include "tools/graphopt/command.h"
+#include "tools/graphopt/equiv/notes.h"
 #include "write/fx/fx.h"
 
 enum { DEFAULT_CONTEXT = 2 };
@@ -245,7 +245,7 @@ static void report_totals(Cli *cli, const GraphDiff *total) {
 static Status run(Cli *cli) {
     Module *modules[2];
     for (uint32_t side = 0; side < 2; side++) {
-        Status status = cli_load(cli, cli->operands.items[side], &modules[side]);
+        Status status = load_for_comparison(cli, side, false, &modules[side]);
         if (status == STATUS_OK && cli->pipeline->steps.count)
             status = pipeline_run(cli->pipeline, modules[side]);
         if (status != STATUS_OK)

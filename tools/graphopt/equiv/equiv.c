@@ -2,10 +2,10 @@
 #include "analysis/equiv/equiv.h"
 
 #include "analysis/ttir/stated.h"
-#include "tools/graphopt/command.h"
+#include "tools/graphopt/equiv/notes.h"
 
 static Status load_original(Cli *cli, Module **module) {
-    Status status = cli_load(cli, cli->operands.items[0], module);
+    Status status = load_for_comparison(cli, 0, cli->operands.count == 3, module);
     StatedWrites stated = {0};
     if (status == STATUS_OK)
         status = stated_writes_parse(cli->ctx->arena, cli->ctx, &stated);
@@ -30,9 +30,9 @@ static Status run(Cli *cli) {
     Module *before, *after, *backward = NULL;
     Status status = load_original(cli, &before);
     if (status == STATUS_OK)
-        status = cli_load(cli, cli->operands.items[1], &after);
+        status = load_for_comparison(cli, 1, false, &after);
     if (status == STATUS_OK && cli->operands.count == 3)
-        status = cli_load(cli, cli->operands.items[2], &backward);
+        status = load_for_comparison(cli, 2, false, &backward);
     if (status != STATUS_OK)
         return status;
     const Graph *first = after->forward ? after->forward : after->main, *second = after->backward;

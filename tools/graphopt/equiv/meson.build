@@ -1,1 +1,1 @@
-command_sources += files('equiv.c')
+command_sources += files('equiv.c', 'notes.c')
