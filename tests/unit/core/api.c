@@ -64,8 +64,8 @@ Test(api, graphs_can_be_inspected) {
 Test(api, a_pass_that_fails_the_check_is_named_and_undone) {
     graphopt_module *m = loaded();
     graphopt_add_pass(m, "skip", 0, skip_negations, NULL);
-    cr_assert_eq(graphopt_run(m, "cse,skip,dce"), GRAPHOPT_FINDING);
-    assert_contains(text_of(m, graphopt_diagnostics), "pass 'skip' changed the graph's behaviour");
+    cr_assert_eq(graphopt_run(m, "cse,skip,dce"), GRAPHOPT_UNDECIDED); // the check has no algebra
+    assert_contains(text_of(m, graphopt_diagnostics), "pass 'skip' made a change that could not");
     cr_assert_eq(graphopt_node_count(graphopt_get_graph(m, "main")), 5);
     graphopt_free(m);
 }
