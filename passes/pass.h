@@ -1,4 +1,4 @@
-// What a pass is. To add one, write a file that defines a Pass and give it a row in table.c.
+// What a pass is. To add one, write a file that defines a Pass and give it a row in table.def.
 #pragma once
 
 #include "ir/module.h"
@@ -25,5 +25,6 @@ typedef struct Pass {
 
 extern const Pass *const pass_table[]; // ends with NULL
 
-extern const Pass pass_dce, pass_cse, pass_remove_clones, pass_reinplace, pass_narrow_writes,
-    pass_check_invalid, pass_repair_invalid, pass_partition;
+#define PASS(name) extern const Pass pass_##name;
+#include "passes/table.def"
+#undef PASS

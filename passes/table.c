@@ -1,13 +1,8 @@
 #include "passes/pass.h"
 
 const Pass *const pass_table[] = {
-    &pass_dce,
-    &pass_cse,
-    &pass_remove_clones,
-    &pass_reinplace,
-    &pass_narrow_writes,
-    &pass_check_invalid,
-    &pass_repair_invalid,
-    &pass_partition,
+#define PASS(name) &pass_##name,
+#include "passes/table.def"
+#undef PASS
     NULL,
 };
