@@ -194,11 +194,6 @@ static double *fused_traffic(Arena *arena, const Tasks *tasks) {
 static void set_costs(Arena *scratch, Tasks *tasks) {
     const Graph *g = tasks->problem->joint;
     const Pricing *pricing = tasks->pricing;
-    if (pricing->memory == MEMORY_INDUCTOR)
-        for (TaskId t = 0; t < tasks->count; t++)
-            tasks->of[t].fused = tasks->of[t].node != NO_NODE &&
-                                 node_lowering(&tasks->problem->sides.storage, tasks->of[t].node) !=
-                                     LOWERING_EXTERNAL;
     const double *moved = fused_traffic(scratch, tasks);
     double *costs = NEW_RAW(scratch, double, tasks->boundary), total = 0;
     for (TaskId t = 0; t < tasks->boundary; t++) {

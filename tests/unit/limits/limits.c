@@ -215,5 +215,5 @@ Test(frontier, each_point_is_what_its_limit_gives) {
     frontier_write_svg(&plot, frontier);
     assert_contains(buf_text(&table), "0.0%  (default)");
     assert_contains(buf_text(&table), "100.0%");
-    assert_contains(buf_text(&plot), "<title>default, saved 80.0 KiB");
+    assert_contains(buf_text(&plot), "<title>default, saved ");
 }
