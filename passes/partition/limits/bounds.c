@@ -23,13 +23,14 @@ double saved_lower_bound(Arena *arena, const Tasks *tasks, int64_t bytes) {
 double peak_lower_bound(Arena *arena, const Tasks *tasks, TaskId when, int64_t bytes) {
     Arena *scratch = arena_new(arena);
     SweepInput input = sweep_input(scratch, tasks, false);
-    input.from = when;
+    input.from = when > tasks->boundary ? when : tasks->boundary;
     uint32_t n_early = tasks_early_buffers(tasks);
     bool *held = NEW(scratch, bool, tasks->n_buffers); // whatever the plan
     for (TaskId t = when; t < tasks->count; t++)
-        for (uint32_t i = 0; i < tasks->of[t].n_inputs; i++) {
+        for (uint32_t i = 0; tasks->of[t].required && i < tasks->of[t].n_inputs; i++) {
             BufferId b = task_inputs(tasks, &tasks->of[t])[i];
-            held[b] |= t == when || (b >= n_early && tasks->buffers[b].maker < when);
+            bool can_be_remade = b < n_early && t > tasks->boundary && t > when;
+            held[b] |= !can_be_remade && tasks->buffers[b].maker < when;
         }
     const Task *running = &tasks->of[when];
     for (BufferId b = 0; b < running->first_output + running->n_outputs; b++) {
@@ -41,5 +42,7 @@ double peak_lower_bound(Arena *arena, const Tasks *tasks, TaskId when, int64_t b
         if (b < n_early && (always || when > tasks->boundary))
             input.bytes[b] = always ? 0 : buffer->bytes;
     }
+    for (BufferId b = running->first_output + running->n_outputs; b < n_early; b++)
+        input.bytes[b] = 0;
     return best_bound(scratch, input, bytes);
 }

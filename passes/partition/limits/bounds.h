@@ -6,5 +6,5 @@
 
 // For every plan that saves at most `bytes`.
 double saved_lower_bound(Arena *arena, const Tasks *tasks, int64_t bytes);
-// For every plan that holds at most `bytes` while task `when` runs, at or after the boundary.
+// For every plan that holds at most `bytes` while task `when` runs, which must be a required one.
 double peak_lower_bound(Arena *arena, const Tasks *tasks, TaskId when, int64_t bytes);

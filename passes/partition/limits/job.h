@@ -19,7 +19,7 @@ typedef struct Job {
 
 // The report's "frontier": see frontier.h. Needs the cuts and the points.
 Value job_frontier_figures(const Job *job);
-// The report's "limit", and a line in the summary. `peak_slot` is where the chosen plan peaks.
-Value job_limit_figures(const Job *job, const Trial *chosen, TaskId peak_slot, bool met);
+// The report's "limit", and a line in the summary.
+Value job_limit_figures(const Job *job, const Trial *chosen, bool met);
 // Reports that `least` is the nearest there is to the limit.
 void job_report_miss(const Job *job, const Trial *least);

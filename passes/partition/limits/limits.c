@@ -70,7 +70,6 @@ static bool fits(const Job *job, const Trial *trial) {
 typedef struct Chosen {
     Trial *trial;
     const Cut *cut; // what it came from, if a cut
-    TaskId peak_slot;
 } Chosen;
 
 static void release(const Job *job, Trial *trial) {
@@ -109,7 +108,7 @@ static Chosen choose_point(const Job *job, const Points *points, Chosen chosen) 
         if (trial->timeline.peak_bytes < chosen.trial->timeline.peak_bytes &&
             trial->timeline.saved_bytes <= job->max_saved) {
             release(job, chosen.trial);
-            chosen = (Chosen){trial, NULL, point->peak_slot};
+            chosen = (Chosen){trial};
         } else {
             trial_free(trial);
         }
@@ -194,8 +193,7 @@ static Status meet_limits(Job *job, Arena *arena, Plan *plan, Value *figures) {
     read_limits(job);
     Chosen chosen = choose(job);
     bool met = fits(job, chosen.trial);
-    dict_put(job->ctx, figures, "limit",
-             job_limit_figures(job, chosen.trial, chosen.peak_slot, met));
+    dict_put(job->ctx, figures, "limit", job_limit_figures(job, chosen.trial, met));
     if (met)
         *plan = plan_copy(arena, job->tasks->problem, chosen.trial->plan);
     else

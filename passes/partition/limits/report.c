@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { LARGEST_NOTED = 5 };
+enum { LARGEST_NOTED = 5, MOST_MOMENTS = 8, MOMENT_TASKS = 40000 };
 
 static void put_work(Context *ctx, Value *dict, int64_t flops, double seconds) {
     dict_put(ctx, dict, "recomputed_flops", INT_VALUE(flops));
@@ -75,20 +75,34 @@ Value job_frontier_figures(const Job *job) {
     return figures;
 }
 
-static double lower_bound(const Job *job, const Trial *chosen, TaskId peak_slot) {
+// Any moment gives a bound. The telling ones are where the plans around this limit peak.
+static double bound_for_peak(const Job *job) {
+    const Tasks *tasks = job->tasks;
+    double bound = peak_lower_bound(job->arena, tasks, tasks->boundary, job->max_peak);
+    bool *tried = NEW(job->arena, bool, tasks->count);
+    int64_t left = min_i64(MOST_MOMENTS, 1 + MOMENT_TASKS / tasks->count);
+    for (uint32_t i = 0; i < job->points.count && left > 0; i++) {
+        const Point *point = &job->points.items[i];
+        const Task *task = &tasks->of[point->peak_slot];
+        if (point->peak_bytes > job->max_peak || tried[point->peak_slot] || !task->required ||
+            task->fused)
+            continue;
+        tried[point->peak_slot] = true;
+        left--;
+        bound = fmax(bound, peak_lower_bound(job->arena, tasks, point->peak_slot, job->max_peak));
+    }
+    return bound;
+}
+
+static double lower_bound(const Job *job, const Trial *chosen) {
     const Tasks *tasks = job->tasks;
     double reached =
         tasks->pricing->objective == OBJECTIVE_FLOPS ? (double)chosen->flops : chosen->seconds;
-    if (reached == 0)
-        return 0;
     double bound = 0;
-    if (job->max_saved != NO_LIMIT)
+    if (reached > 0 && job->max_saved != NO_LIMIT)
         bound = saved_lower_bound(job->arena, tasks, job->max_saved);
-    if (job->max_peak != NO_LIMIT) {
-        bound = fmax(bound, peak_lower_bound(job->arena, tasks, tasks->boundary, job->max_peak));
-        if (peak_slot > tasks->boundary && !tasks->of[peak_slot].fused)
-            bound = fmax(bound, peak_lower_bound(job->arena, tasks, peak_slot, job->max_peak));
-    }
+    if (reached > 0 && job->max_peak != NO_LIMIT)
+        bound = fmax(bound, bound_for_peak(job));
     return fmin(bound, reached);
 }
 
@@ -113,7 +127,7 @@ static void summarize(const Job *job, const Trial *chosen, double bound, const V
                    format_count(sizes->items[2 * i + 1].integer).text);
 }
 
-Value job_limit_figures(const Job *job, const Trial *chosen, TaskId peak_slot, bool met) {
+Value job_limit_figures(const Job *job, const Trial *chosen, bool met) {
     Context *ctx = job->ctx;
     const Pricing *pricing = job->tasks->pricing;
     Value figures = pricing_figures(job);
@@ -135,7 +149,7 @@ Value job_limit_figures(const Job *job, const Trial *chosen, TaskId peak_slot, b
         dict_put(ctx, &figures, "largest_sizes", sizes);
     if (!met)
         return figures;
-    double bound = lower_bound(job, chosen, peak_slot);
+    double bound = lower_bound(job, chosen);
     if (pricing->objective == OBJECTIVE_FLOPS)
         dict_put(ctx, &figures, "lower_bound_flops",
                  INT_VALUE(bound < 0x1p63 ? (int64_t)bound : INT64_MAX));

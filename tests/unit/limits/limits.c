@@ -167,9 +167,10 @@ static void check_model(Arena *arena, const Tasks *tasks, const char *text) {
         cr_assert_eq(trial->timeline.peak_bytes, point->peak_bytes, "%s", text);
         cr_assert_eq(trial->timeline.saved_bytes, point->saved_bytes, "%s", text);
         cr_assert_eq(trial->flops, point->flops, "%s", text);
-        for (TaskId when = tasks->boundary; when < tasks->count; when += 5)
-            cr_assert_leq(peak_lower_bound(arena, tasks, when, point->peak_bytes),
-                          (double)point->flops + 1, "%s", text);
+        for (TaskId when = i % 7; when < tasks->count; when += 7)
+            if (tasks->of[when].required)
+                cr_assert_leq(peak_lower_bound(arena, tasks, when, point->peak_bytes),
+                              (double)point->flops + 1, "%s", text);
         trial_free(trial);
     }
 }
