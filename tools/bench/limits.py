@@ -1,0 +1,168 @@
+"""Compares graphopt's partitions with PyTorch's: by default, and under limits on memory.
+
+    python tools/bench/limits.py DIR [--graphopt build/graphopt]
+
+DIR holds joint graphs, NAME.joint.* in any format that graphopt reads, each beside a
+NAME.pytorch.json with the figures of PyTorch's partitioner:
+
+    {"default": ROW, "budget": {"0.2": ROW, ...}}
+
+A ROW has saved_bytes, peak_bytes, recomputed_nodes, recomputed_flops and forward_flops. Graphs
+without peak_bytes are left out. The tables go to stdout and depend on no clock. The exit status is
+1 if a target is missed, and stderr says which.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+BY_FLOPS = "--objective=flops"
+LADDER = 8  # limits between the default peak and the lowest
+
+Figures = dict[str, Any]
+
+
+@dataclass
+class Model:
+    name: str
+    graph: Path
+    default: Figures
+    budgets: dict[str, Figures]
+
+    def share(self, flops: int) -> str:
+        return f"{flops / self.default['forward_flops']:.1%}"
+
+
+def find_models(folder: Path) -> list[Model]:
+    models = []
+    for path in sorted(folder.glob("*.pytorch.json")):
+        name, figures = path.name.removesuffix(".pytorch.json"), json.loads(path.read_text())
+        graph = min(folder.glob(f"{name}.joint.*"), default=None)
+        if graph and "peak_bytes" in figures["default"]:
+            models.append(Model(name, graph, figures["default"], figures.get("budget", {})))
+    return models
+
+
+def mib(size: int) -> str:
+    return f"{size / 2**20:,.0f}"
+
+
+def row(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def header(title: str, *cells: str) -> None:
+    print(f"\n{title}\n")
+    row(*cells)
+    print("|---|" + "---:|" * (len(cells) - 1))
+
+
+class Bench:
+    def __init__(self, graphopt: Path, scratch: Path) -> None:
+        self.graphopt, self.report = graphopt, scratch / "report.json"
+        self.misses: list[str] = []
+
+    def expect(self, holds: bool, miss: str) -> None:
+        if not holds:
+            self.misses.append(miss)
+
+    def run(self, *args: str | Path) -> bytes:
+        done = subprocess.run([self.graphopt, *args], check=False, capture_output=True)
+        if done.returncode:
+            sys.exit(done.stderr.decode())
+        return done.stdout
+
+    def partition(self, model: Model, *options: str) -> Figures:
+        passes, report = "--passes=reinplace,partition", f"--report={self.report}"
+        self.run(passes, "--quiet", report, *options, model.graph)
+        figures: Figures = json.loads(self.report.read_text())["partition"]
+        return figures
+
+    def default_table(self, models: list[Model]) -> None:
+        columns = ("Saved, MiB", "PyTorch's", "Peak, MiB", "PyTorch's", "Recomputed nodes")
+        header("The default plan", "Model", *columns, "PyTorch's")
+        ratios = []
+        for model in models:
+            ours, theirs = self.partition(model), model.default
+            sizes = [mib(f[key]) for key in ("saved_bytes", "peak_bytes") for f in (ours, theirs)]
+            nodes = ours["recomputed_nodes"], theirs["recomputed_nodes"]
+            row(model.name, *sizes, *(f"{count:,}" for count in nodes))
+            ratios.append(ours["saved_bytes"] / theirs["saved_bytes"])
+            self.expect(ratios[-1] <= 1.02, f"{model.name} saves {ratios[-1]:.3f} of PyTorch's")
+            self.expect(not ours["recomputed_flops"], f"{model.name} recomputes FLOPs by default")
+            self.expect(nodes[0] <= 1.5 * nodes[1], f"{model.name} recomputes too many nodes")
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nSaved bytes against PyTorch's, geometric mean: {mean:.3f}")
+        self.expect(mean <= 1, "the default saves more than PyTorch's in the mean")
+
+    def saved_table(self, models: list[Model]) -> None:
+        title = "--max-saved at the bytes that PyTorch saves; FLOPs as a share of the forward's"
+        header(title, "Model", "Budget", "Limit, MiB", "PyTorch", "graphopt", "Lower bound")
+        for model in models:
+            for budget, theirs in model.budgets.items():
+                limit, where = theirs["saved_bytes"], f"{model.name} at budget {budget}"
+                ours = self.partition(model, BY_FLOPS, f"--max-saved={limit}")
+                flops = theirs["recomputed_flops"], ours["recomputed_flops"]
+                shares = map(model.share, (*flops, ours["limit"]["lower_bound_flops"]))
+                row(model.name, budget, mib(limit), *shares)
+                self.expect(ours["saved_bytes"] <= limit, f"{where} saves too much")
+                slack = theirs["forward_flops"] / 100
+                self.expect(flops[1] <= flops[0] + slack, f"{where} recomputes too much")
+
+    def check_ladder(self, model: Model, highest: int, lowest: int) -> None:
+        limits = [highest - (highest - lowest) * i // LADDER for i in range(LADDER + 1)]
+        peaks = [self.partition(model, BY_FLOPS, f"--max-peak={n}")["peak_bytes"] for n in limits]
+        holds = all(peak <= limit for peak, limit in zip(peaks, limits, strict=True))
+        self.expect(holds, f"{model.name} exceeds a --max-peak")
+        falls = all(after <= before for before, after in pairwise(peaks))
+        self.expect(falls, f"{model.name} peaks higher under a lower limit")
+
+    def peak_table(self, models: list[Model]) -> None:
+        title = "--max-peak for no more FLOPs than PyTorch's lowest budget takes; peaks in MiB"
+        columns = ("PyTorch's peak", "FLOPs", "graphopt's peak", "FLOPs", "Lower bound")
+        header(title, "Model", *columns, "Lowest peak", "FLOPs")
+        for model in models:
+            theirs = model.budgets[min(model.budgets, key=float)]
+            points = json.loads(self.run("frontier", BY_FLOPS, "--emit=json", model.graph))["peak"]
+            affordable = [p for p in points if p["recomputed_flops"] <= theirs["recomputed_flops"]]
+            ours = self.partition(model, BY_FLOPS, f"--max-peak={affordable[-1]['peak_bytes']}")
+            cells = [
+                (mib(figures["peak_bytes"]), model.share(figures["recomputed_flops"]))
+                for figures in (theirs, ours, points[-1])
+            ]
+            bound = model.share(ours["limit"]["lower_bound_flops"])
+            row(model.name, *cells[0], *cells[1], bound, *cells[2])
+            for key in ("peak_bytes", "recomputed_flops"):
+                self.expect(ours[key] <= theirs[key], f"{model.name} has more {key} than PyTorch")
+            self.check_ladder(model, points[0]["peak_bytes"], points[-1]["peak_bytes"])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("--graphopt", type=Path, default=ROOT / "build" / "graphopt")
+    args = parser.parse_args()
+    models = find_models(args.folder)
+    if not models:
+        parser.error(f"{args.folder} has no NAME.joint.* beside a NAME.pytorch.json with a peak")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(args.graphopt, Path(scratch))
+        bench.default_table(models)
+        budgeted = [model for model in models if model.budgets]
+        bench.saved_table(budgeted)
+        bench.peak_table(budgeted)
+    for miss in bench.misses:
+        print(f"missed: {miss}", file=sys.stderr)
+    return bool(bench.misses)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
