@@ -7,6 +7,7 @@ testdata/fuzz/TARGET/, where the tests replay it.
 """
 
 import argparse
+import gzip
 import hashlib
 import json
 import os
@@ -42,16 +43,29 @@ def ttir():
     return [c["ttir"].encode() for k in kernels for c in k["configs"] if c.get("ttir")]
 
 
+def logs():
+    """Logs as PyTorch writes them, and a dump in the wrappings that it picks up on its way."""
+    dump = files("dumps/*/dynamo.txt")[0].decode()
+    lines = dump.splitlines(keepends=True)
+    pasted = [
+        f"It fails:\n\n```python\n{dump}```\nAny idea?\n",
+        "".join(f"> {number:3}\t{line}" for number, line in enumerate(lines)),
+        "".join(f"[rank{rank}]:\x1b[32m {line}" for line in lines for rank in (0, 1)),
+    ]
+    encoded = [dump.replace("\n", "\r\n").encode("utf-16"), gzip.compress(dump.encode(), mtime=0)]
+    return files("dumps/*/*.log") + [text.encode() for text in pasted] + encoded
+
+
 def exports():
     archives = [zipfile.ZipFile(path) for path in sorted(DATA.glob("**/*.pt2"))]
     inside = [a.read(n) for a in archives for n in a.namelist() if n.endswith("model.json")]
-    return files("**/*.pt2", "dumps/*.json") + inside
+    return files("**/*.pt2") + inside
 
 
 SEEDS = {
     "json": lambda: [s for s in files("**/*.json") + graphs_of_cases() if s[:1] == b"{"],
-    "text": lambda: graphs_of_cases() + files("dumps/*.txt", "dumps/*.py"),
-    "logs": lambda: files("dumps/*.log", "dumps/*.md", "dumps/*.txt", "dumps/*.gz"),
+    "text": lambda: graphs_of_cases() + files("dumps/*/*.txt", "halves/*"),
+    "logs": logs,
     "export": exports,
     "sizes": lambda: [size.encode() for size in SIZES],
     "ttir": lambda: ttir() + files("**/*.ttir"),
