@@ -33,7 +33,12 @@ static const char *round_trips(const Module *module) {
         return arena_printf(first.arena, "its JSON does not read back: %s",
                             VEC_LAST(ctx->diags.list).message);
     json_write_module(&second, again, false);
-    return text_is(buf_text(&second), written.data) ? NULL : "its JSON changes in a round trip";
+    const char *a = written.data, *b = buf_text(&second);
+    while (*a && *a == *b)
+        a++, b++;
+    if (*a == *b)
+        return NULL;
+    return arena_printf(first.arena, "a round trip changes its JSON from %.60s to %.60s", a, b);
 }
 
 static const char *fuzz_json(Context *ctx, Bytes bytes) {
