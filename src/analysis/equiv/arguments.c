@@ -45,6 +45,8 @@ static OpFacts study(const Op *op) {
         .ignores_order = op->cost == COST_MATMUL || op->cost == COST_ADD_MATMUL ||
                          op_has(op, OP_REDUCTION) ||
                          (op_has(op, OP_FACTORY) && !text_ends(op->brief, "_like")),
+        .is_invocation = text_is(op->name, "higher_order.invoke_subgraph"),
+        .filling = op_filling(op),
         .ignores_first = op_has(op, OP_FACTORY | OP_METADATA) || is_either_twin(op, "aten.fill") ||
                          is_either_twin(op, "aten.zero") || is_either_twin(op, "aten.copy") ||
                          is_either_twin(op, "aten._foreach_copy"),
@@ -127,7 +129,7 @@ static void add_within(Machine *m, Operand *place, const Value *v) {
     if (v->kind == VALUE_OPERAND) {
         place->slot = v->slot;
         place->node = site_node(m->site)->inputs[v->slot];
-        place->datum = m->data[place->node];
+        place->datum = m->frame.data[place->node];
         // A size is the same argument whether it is written in place or computed.
         if (place->datum.kind == DATUM_SCALAR && !place->datum.step)
             add_constant(m, place->label, place->datum.name);
@@ -228,33 +230,12 @@ Seen datum_see(Machine *m, const Datum *datum) {
     return (Seen){.name = name, .held = held};
 }
 
-// Subgraphs must be the same node for node: no pass changes one. The verifier bounds their nesting.
-static uint64_t subgraph_name(Machine *m, const Graph *g) {
-    uint64_t key = name_pair(SALT_SUBGRAPH, MAP_KEY(g)), name = SALT_SUBGRAPH;
-    if (machine_recall(m, key, &name))
-        return name;
-    for (const Node *node = g->nodes; node < g->nodes + g->count; node++) {
-        name = name_pair(name, str_index(node->op->name));
-        if (node->op->code == OP_ATTR) {
-            name = name_pair(name, attr_name(m, node));
-            continue;
-        }
-        bool launches =
-            node->op->code == OP_TRITON_FUNCTIONAL || node->op->code == OP_TRITON_MUTATION;
-        name = name_triple(name, constant_name(m, &node->call->args),
-                           launches ? kernel_name(m, node) : 0);
-        name = name_pair(name, constant_name(m, &node->call->kwargs));
-        for (uint32_t slot = 0; slot < node->n_inputs; slot++)
-            name = name_pair(name, node->inputs[slot]);
-    }
-    return machine_first(m, key, name);
-}
-
 uint64_t attr_name(Machine *m, const Node *attr) {
     const NodeDetail *detail = attr->detail;
     if (detail->subgraph)
         return subgraph_name(m, detail->subgraph);
-    uint64_t name = name_pair(SALT_ATTR, str_index(detail->target ? detail->target : attr->name));
+    uint64_t name = name_triple(SALT_ATTR, m->frame.scope,
+                                str_index(detail->target ? detail->target : attr->name));
     // Text has no data, so data tells two constants apart only if both have it.
     uint64_t data = detail->data ? str_index(detail->data) : 0;
     return !detail->data || machine_first(m, name, data) == data ? name : name_pair(name, data);

@@ -1,8 +1,9 @@
 // Explains a difference. It follows both values back, op by op, to the first thing that differs:
 // a write that spoilt an operand, operands that overlap, a draw, a constant or the op itself.
+#include "analysis/equiv/equiv.h"
 #include "analysis/equiv/machine.h"
 
-enum { WRITES_TO_TRY = 256, STEPS_TO_TRACE = 1 << 22 };
+enum { WRITES_TO_TRY = 256, STEPS_PER_READ = 16, STEPS_TO_TRACE = 1 << 22 };
 
 Status blame_verdict(Machine *m, Status status, Site place, const char *format, ...) {
     Buf message = {.arena = m->arena};
@@ -41,33 +42,70 @@ static Print print_of(Machine *m, Held held, const Layout *layout) {
     return contents_read(&m->reader, held.contents, &read);
 }
 
-// Halves the two tensors until one differing element is left.
+// The same box in two tensors that differ.
+typedef struct Box {
+    const Held *held;
+    Layout parts[2];
+    Dim sizes[GRID_RANK];
+} Box;
+
+static bool box_differs(Inquiry *q, const Box *box) {
+    q->steps += STEPS_PER_READ;
+    return print_of(q->m, box->held[0], &box->parts[0]) !=
+           print_of(q->m, box->held[1], &box->parts[1]);
+}
+
+static void box_advance(Context *ctx, Box *box, uint32_t d, Dim steps) {
+    for (Layout *part = box->parts; part < box->parts + 2; part++)
+        part->offset = dim_add(ctx, part->offset, dim_mul(ctx, steps, part->strides[d]));
+}
+
+// Shrinks a dimension to one index at which the tensors differ. A symbolic size cannot be halved,
+// so only its ends are tried; DIM_UNKNOWN if they will not do.
+static Dim find_index(Inquiry *q, Box *box, uint32_t d) {
+    Context *ctx = q->m->ctx;
+    Dim index = 0;
+    if (dim_is_symbolic(box->sizes[d])) {
+        Dim last = dim_sub(ctx, box->sizes[d], 1);
+        box->sizes[d] = 1;
+        if (box_differs(q, box))
+            return 0;
+        box_advance(ctx, box, d, last);
+        return box_differs(q, box) ? last : DIM_UNKNOWN;
+    }
+    while (box->sizes[d] > 1) {
+        int64_t whole = box->sizes[d];
+        box->sizes[d] = whole / 2;
+        if (box_differs(q, box))
+            continue;
+        box_advance(ctx, box, d, whole / 2);
+        index += whole / 2;
+        box->sizes[d] = whole - whole / 2;
+    }
+    return index;
+}
+
+// Points the trails at one element that differs, if it can find one.
 static void narrow_down(Inquiry *q, const Held held[2], Trail trails[2]) {
     Machine *m = q->m;
-    Layout parts[2] = {held[0].grid->layout, held[1].grid->layout};
-    Dim sizes[GRID_RANK];
-    Buf index = {.arena = m->arena};
-    for (uint32_t d = 0; d < parts[0].rank; d++)
-        sizes[d] = parts[0].sizes[d];
-    parts[0].sizes = parts[1].sizes = sizes;
-    for (uint32_t d = 0; d < parts[0].rank; d++) {
-        int64_t start = 0;
-        while (sizes[d] > 1) {
-            int64_t whole = sizes[d];
-            sizes[d] = whole / 2;
-            q->steps += 16;
-            if (print_of(m, held[0], &parts[0]) != print_of(m, held[1], &parts[1]))
-                continue;
-            for (uint32_t side = 0; side < 2; side++)
-                parts[side].offset += sizes[d] * parts[side].strides[d];
-            start += sizes[d];
-            sizes[d] = whole - sizes[d];
-        }
-        buf_printf(&index, "%s%lld", d ? ", " : " at [", (long long)start);
+    Box box = {held, {held[0].grid->layout, held[1].grid->layout}};
+    uint32_t rank = box.parts[0].rank;
+    Buf words = {.arena = m->arena};
+    for (uint32_t d = 0; d < rank; d++)
+        box.sizes[d] = box.parts[0].sizes[d];
+    box.parts[0].sizes = box.parts[1].sizes = box.sizes;
+    for (uint32_t d = 0; d < rank; d++) {
+        Dim index = find_index(q, &box, d);
+        if (index == DIM_UNKNOWN)
+            return;
+        buf_puts(&words, d ? ", " : " at [");
+        dim_print(&words, m->ctx, index);
     }
-    q->element = parts[0].rank ? arena_printf(m->arena, "%s]", buf_text(&index)) : "";
+    if (!box_differs(q, &box))
+        return;
+    q->element = rank ? arena_printf(m->arena, "%s]", buf_text(&words)) : "";
     for (uint32_t side = 0; side < 2; side++)
-        mapping_of_layouts(m->ctx, &parts[side], &held[side].grid->row_major->layout,
+        mapping_of_layouts(m->ctx, &box.parts[side], &held[side].grid->row_major->layout,
                            &trails[side].read);
 }
 
@@ -216,14 +254,40 @@ static const char *callee(const Step *step) {
     return step->op->code == OP_TRITON_MUTATION ? "a kernel" : step->op->name;
 }
 
+// Compares the first pair of subgraphs of two calls that are named differently.
+static Status blame_subgraphs(Inquiry *q, const Step *want, const Step *got) {
+    const Node *a = site_node(want->site), *b = site_node(got->site);
+    for (uint32_t slot = 0; slot < a->n_inputs && slot < b->n_inputs; slot++) {
+        const Node *attr = &got->site.graph->nodes[b->inputs[slot]];
+        const Graph *before = want->site.graph->nodes[a->inputs[slot]].detail->subgraph,
+                    *after = attr->detail->subgraph;
+        if (!before || !after || subgraph_name(q->m, before) == subgraph_name(q->m, after))
+            continue;
+        Status status = equiv_check(before, after, NULL);
+        if (status == STATUS_OK)
+            return blame_verdict(q->m, STATUS_UNDECIDED, got->site,
+                                 "%s may differ: the subgraph %s has changed", q->subject,
+                                 attr->name);
+        node_diag(got->site.graph, got->site.node, SEVERITY_NOTE, NULL,
+                  "that is in the subgraph %s, on which %s depends", attr->name, q->subject);
+        return status;
+    }
+    return STATUS_OK;
+}
+
 // Two calls of which the operands explain nothing.
 static Status blame_calls(Inquiry *q, const Step *want, const Step *got) {
     Machine *m = q->m;
     Str name = site_name(got->site);
-    Status status = STATUS_FINDING;
+    Status status = want->op_name == got->op_name ? blame_subgraphs(q, want, got) : STATUS_OK;
+    if (status != STATUS_OK)
+        return status;
+    status = STATUS_FINDING;
     const char *cause;
     const Reading *wanted;
-    if (want->op_name != got->op_name) {
+    if (want->filling && got->filling && want->filling != got->filling) {
+        cause = arena_printf(m->arena, "%s fills with another number", name);
+    } else if (want->op_name != got->op_name) {
         bool alike = op_has(want->op, OP_POINTWISE) && op_has(got->op, OP_POINTWISE) &&
                      want->count == got->count && want->constants == got->constants &&
                      want->op->brief != got->op->brief && !first_difference(want, got, &wanted);
@@ -279,6 +343,12 @@ static Status blame_origins(Inquiry *q, const Trail *want, const Trail *got) {
     return status;
 }
 
+// With symbolic sizes, a write that could not be told apart from a read may still miss it.
+static bool surely_hits(Machine *m, const Contents *write, const Trail *trail) {
+    Mapping onward;
+    return !m->reader.inexact || mapping_through(m->ctx, &trail->read, write->patch->map, &onward);
+}
+
 // Looks at two tensors that differ. STATUS_OK means that they are the results of two steps, which
 // should be compared next.
 static Status examine(Inquiry *q, const Held held[2], const Step *steps[2]) {
@@ -298,26 +368,21 @@ static Status examine(Inquiry *q, const Held held[2], const Step *steps[2]) {
                    (held[1].contents && held[1].contents->patch);
     bool exact =
         !blind && mapping_is_static(held[0].grid->read) && mapping_is_static(held[1].grid->read);
-    if (exact && patched)
+    if (!blind && patched)
         narrow_down(q, held, trails);
     Print prints[2];
     for (uint32_t side = 0; side < 2; side++)
         prints[side] = contents_read(&m->reader, trails[side].contents, &trails[side].read);
     const Contents *write = trace_echo(q, &trails[1], prints[0]);
     write = write ? write : trace(q, &trails[1], prints[0], true);
-    if (write) {
-        Mapping onward;
-        return blame_overwrite(
-            q, write,
-            exact || !m->reader.inexact ||
-                mapping_through(m->ctx, &trails[1].read, write->patch->map, &onward));
-    }
+    if (write)
+        return blame_overwrite(q, write, exact || surely_hits(m, write, &trails[1]));
     write = trace(q, &trails[0], prints[1], false);
     if (write) {
-        Status status =
-            conclude(q, exact || !m->reader.inexact ? STATUS_FINDING : STATUS_UNDECIDED, here,
-                     arena_printf(m->arena, "%s lacks what the original's %s writes",
-                                  value_words(q), site_name(write->site)));
+        Status status = conclude(
+            q, exact || surely_hits(m, write, &trails[0]) ? STATUS_FINDING : STATUS_UNDECIDED, here,
+            arena_printf(m->arena, "%s lacks what the original's %s writes", value_words(q),
+                         site_name(write->site)));
         note_original(write->site, "that write is");
         return status;
     }

@@ -123,9 +123,40 @@ static void write_operands(Machine *m, const Step *step) {
         if (writes_as_twin(step->op, operand))
             name =
                 operand->in_list ? item_name(m, step->key, &INT_VALUE(operand->index)) : step->key;
+        if (op_has(step->op, OP_POINTWISE) && !step->filling && tensor->real &&
+            grid_repeats(tensor->grid) &&
+            !machine_precedent(m, name_pair(name, tensor->grid->name)))
+            machine_fault(m, STATUS_FINDING, "%s writes %s, whose elements share memory",
+                          site_node(m->site)->name, describe(m, operand));
+        name = step->filling ? step->filling : name;
         tensor_write(m, tensor, held_atom(m, name, tensor->grid, step), true);
-        tensor->buffer->pending = op_has(step->op, OP_COLLECTIVE);
+        tensor->buffer->pending = step->sent ? step : NULL;
     }
+}
+
+// A collective reads its operands until it is waited for.
+static void vouch_for_sent(Machine *m, const Step *collective) {
+    for (uint32_t i = 0; i < collective->count; i++) {
+        const Operand *operand = &collective->sent[i];
+        uint64_t now = datum_see(m, &operand->datum).name;
+        if (operand->written || now == collective->readings[i].seen.name ||
+            machine_precedent(m, name_triple(SALT_STEP, collective->key, now)))
+            continue;
+        machine_fault(m, STATUS_FINDING, "%s is overwritten before %s, while %s still reads it",
+                      collective->site.graph->nodes[operand->node].name, site_node(m->site)->name,
+                      site_node(collective->site)->name);
+    }
+}
+
+static void note_collective(Machine *m, Step *step) {
+    const Operand *operands = m->call.operands.items;
+    if (!text_starts(step->op->brief, "wait_tensor")) {
+        step->sent = NEW_COPY(m->arena, Operand, operands, step->count);
+        return;
+    }
+    for (uint32_t i = 0; i < step->count; i++)
+        if (is_tensor(&operands[i]) && operands[i].datum.tensor.buffer->pending)
+            vouch_for_sent(m, operands[i].datum.tensor.buffer->pending);
 }
 
 // Two runs of an effect differ, even on the same operands. A collective's do not: a checkpoint may
@@ -193,6 +224,10 @@ Step *call_run(Machine *m, uint64_t generator, bool has_effect) {
         note_effect(m, step, &facts);
     if (machine_is_first(m))
         VEC_PUSH(m->arena, m->steps, step);
+    if (facts.filling)
+        step->filling = filling_name(m, facts.filling);
+    if (op_has(call->op, OP_COLLECTIVE))
+        note_collective(m, step);
     note_kin(m, step);
     if (step->writes)
         write_operands(m, step);
@@ -238,7 +273,17 @@ static Datum reshaped_in_place(Machine *m, const Step *step) {
     Tensor tensor = m->call.operands.items[0].datum.tensor;
     Tensor outline = tensor_outline(m, site_node(m->site)->type, step->key, step->key);
     outline = (Tensor){NULL, outline.grid->row_major, step->key, step->key, .distinct = true};
-    return datum_of_tensor(tensor_derive(m, &tensor, outline, DERIVE_ADDRESSES, step->key, true));
+    Datum result =
+        datum_of_tensor(tensor_derive(m, &tensor, outline, DERIVE_ADDRESSES, step->key, true));
+    // It is the operand itself that changes, under each name that an in-place op has given it.
+    const Graph *g = m->site.graph;
+    for (NodeId id = m->call.operands.items[0].node; id != NO_NODE && --m->patience > 0;) {
+        m->frame.data[id] = result;
+        if (id < g->n_inputs)
+            VEC_PUSH(m->arena, m->program->escaped, result);
+        id = op_has(g->nodes[id].op, OP_MUTATES) ? node_operand_at(&g->nodes[id], 0) : NO_NODE;
+    }
+    return result;
 }
 
 static const Operand *operand_with_alias(const Machine *m, char alias) {

@@ -36,12 +36,13 @@ bool may_be_plain_copy(const Op *op) {
 bool is_plain_copy(Machine *m) {
     const Node *node = site_node(m->site);
     const Op *op = node->op;
-    if (node->n_inputs != 1 || m->data[node->inputs[0]].kind != DATUM_TENSOR)
+    if (node->n_inputs != 1 || m->frame.data[node->inputs[0]].kind != DATUM_TENSOR)
         return false;
     if (op->code == OP_CLONE || text_is(op->brief, "lift_fresh_copy") ||
         text_is(op->brief, "alias_copy"))
         return true;
-    const Grid *source = m->data[node->inputs[0]].tensor.grid, *own = grid_of_type(m, node->type);
+    const Grid *source = m->frame.data[node->inputs[0]].tensor.grid,
+               *own = grid_of_type(m, node->type);
     if (!own || own->shape != source->shape)
         return false;
     if (op->code == OP_CAST || text_is(op->brief, "device_put"))
@@ -83,6 +84,8 @@ static Tensor copy_outline(Machine *m, const Node *node, const Tensor *source) {
 Datum run_plain_copy(Machine *m) {
     const Node *node = site_node(m->site);
     Tensor source = machine_tensor(m, 0);
+    if (text_is(node->op->brief, "device_put")) // to the device that it is on
+        return datum_of_tensor(source);
     Held held = tensor_held(m, &source);
     const Grid *own = grid_of_type(m, node->type);
     // A clone of pinned or conjugated memory is neither.
@@ -137,7 +140,7 @@ Datum run_copy(Machine *m) {
     const Node *node = site_node(m->site);
     const Value *source = node_param(node, 1);
     if (node_operand(node, source) == NO_NODE ||
-        m->data[node_operand(node, source)].kind != DATUM_TENSOR)
+        m->frame.data[node_operand(node, source)].kind != DATUM_TENSOR)
         return run_call(m);
     bool in_place = node->op->code == OP_COPY_;
     Tensor to = machine_tensor(m, 0), from = machine_tensor(m, source->slot);

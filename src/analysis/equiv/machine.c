@@ -71,7 +71,7 @@ Datum datum_of_tensor(Tensor tensor) {
 }
 
 Tensor machine_tensor(Machine *m, uint32_t slot) {
-    const Datum *datum = &m->data[site_node(m->site)->inputs[slot]];
+    const Datum *datum = &m->frame.data[site_node(m->site)->inputs[slot]];
     if (datum->kind == DATUM_TENSOR)
         return datum->tensor;
     uint64_t name = datum_see(m, datum).name;
@@ -124,7 +124,8 @@ Datum *machine_inputs(Machine *m, const Graph *g) {
     Datum *inputs = NEW_RAW(m->arena, Datum, g->n_inputs);
     for (NodeId id = 0; id < g->n_inputs; id++) {
         m->site = (Site){g, id};
-        inputs[id] = given_datum(m, &g->nodes[id], name_pair(SALT_INPUT, id));
+        inputs[id] = given_datum(m, &g->nodes[id],
+                                 name_pair(m->frame.scope ? SALT_SUBGRAPH : SALT_INPUT, id));
     }
     return inputs;
 }
@@ -148,17 +149,17 @@ static Datum run_attr(Machine *m) {
 static Datum run_wait(Machine *m) {
     Tensor tensor = machine_tensor(m, 0);
     if (tensor.buffer->pending) {
-        tensor.buffer->pending = false;
         call_begin(m, site_node(m->site)->op);
         call_add_node(m, 0);
         const Step *step = call_run(m, 0, false);
+        tensor.buffer->pending = NULL;
         tensor_write(m, &tensor, held_atom(m, step->key, tensor.grid, step), true);
     }
     return datum_of_tensor(tensor);
 }
 
 static Datum run_getitem(Machine *m) {
-    const Datum *whole = &m->data[site_node(m->site)->inputs[0]];
+    const Datum *whole = &m->frame.data[site_node(m->site)->inputs[0]];
     switch (whole->kind) {
     case DATUM_TUPLE:
         return tuple_item(m, whole);
@@ -200,7 +201,10 @@ static Datum run_node(Machine *m, const Node *node) {
         return run_view(m);
     if (op_has(op, OP_HIGHER_ORDER) && is_generator_wrapper(op))
         return run_generator_wrapper(m);
-    return op_facts(m, op).may_be_copy && is_plain_copy(m) ? run_plain_copy(m) : run_call(m);
+    OpFacts facts = op_facts(m, op);
+    if (facts.is_invocation)
+        return run_invocation(m);
+    return facts.may_be_copy && is_plain_copy(m) ? run_plain_copy(m) : run_call(m);
 }
 
 bool input_is_late(const Node *input) {
@@ -220,9 +224,9 @@ static bool *find_late(Machine *m, const Graph *g) {
     return late;
 }
 
-static Datum output_datum(Machine *m, const Node *output, const Value *v) {
+Datum machine_argument(Machine *m, const Node *node, const Value *v) {
     if (v->kind == VALUE_OPERAND)
-        return m->data[node_operand(output, v)];
+        return m->frame.data[node_operand(node, v)];
     return (Datum){DATUM_SCALAR, constant_name(m, v)};
 }
 
@@ -230,33 +234,34 @@ static Datum output_datum(Machine *m, const Node *output, const Value *v) {
 static void escape_within(Machine *m, const Node *output, const Value *v) {
     for (uint32_t i = 0; i < value_width(v); i++)
         if (v->items[i].kind == VALUE_OPERAND)
-            VEC_PUSH(m->arena, m->program->escaped, output_datum(m, output, &v->items[i]));
+            VEC_PUSH(m->arena, m->program->escaped, machine_argument(m, output, &v->items[i]));
         else
             escape_within(m, output, &v->items[i]);
 }
 
 Datum *machine_run(Machine *m, const Graph *g, const Datum *inputs) {
-    m->data = NEW_RAW(m->arena, Datum, g->count);
-    m->indexed = NEW(m->arena, bool, g->count);
-    const bool *late = find_late(m, g);
+    m->frame.data = NEW_RAW(m->arena, Datum, g->count);
+    m->frame.indexed = NEW(m->arena, bool, g->count);
+    const bool *late = find_late(m, g), all_late = m->frame.late;
     for (NodeId id = 0; id < g->count; id++)
         if (id < g->n_inputs)
-            m->data[id] = inputs[id];
+            m->frame.data[id] = inputs[id];
         else if (g->nodes[id].op->code == OP_GETITEM)
-            m->indexed[g->nodes[id].inputs[0]] = true;
+            m->frame.indexed[g->nodes[id].inputs[0]] = true;
     for (NodeId id = g->n_inputs; id + 1 < g->count; id++) {
         const Node *node = &g->nodes[id];
         m->site = (Site){g, id};
-        m->late = late[id] || (node->tag == TAG_BACKWARD && g->kind == GRAPH_JOINT);
+        m->frame.late =
+            all_late || late[id] || (node->tag == TAG_BACKWARD && g->kind == GRAPH_JOINT);
         if (m->patience < 0)
             return NULL;
-        m->data[id] = run_node(m, node);
+        m->frame.data[id] = run_node(m, node);
     }
-    m->late = false;
+    m->frame.late = false;
     const Node *output = graph_output(g);
     Datum *outputs = NEW_RAW(m->arena, Datum, graph_n_outputs(g));
     for (uint32_t i = 0; i < graph_n_outputs(g); i++) {
-        outputs[i] = output_datum(m, output, &output->call->args.items[i]);
+        outputs[i] = machine_argument(m, output, &output->call->args.items[i]);
         escape_within(m, output, &output->call->args.items[i]);
     }
     return outputs;

@@ -41,7 +41,7 @@ typedef struct Buffer {
     uint64_t path;              // 0 if its addresses are real; else names how it came about
     uint32_t version;           // of a root: counts its writes
     uint32_t mark;              // scratch for one loop; 0 outside it
-    bool pending;               // a collective is still writing it
+    const struct Step *pending; // the collective that is still writing it, or NULL
 } Buffer;
 
 typedef struct Tensor {
@@ -103,6 +103,8 @@ typedef struct Step {
     uint64_t constants, generator, overlaps;
     uint64_t key;        // names all of those and the readings
     uint64_t order;      // names the order of its operands' strides
+    uint64_t filling;    // names the number that it fills a tensor with, or 0
+    const Operand *sent; // a collective's operands, by reading
     const Tensor *like;  // the first operand of an op with an in-place twin, if it lacks strides
     const Tensor *alias; // operands that the results may be views of
     uint32_t n_aliases;
@@ -139,9 +141,13 @@ typedef struct Program {
     VEC(Datum) escaped; // what the caller can reach, but not as a plain input or output
 } Program;
 
+typedef enum Filling { FILLING_NONE, FILLING_ZERO, FILLING_ONE, FILLING_GIVEN } Filling;
+
 typedef struct OpFacts {
     uint64_t name; // the same for an op and its in-place twin; 0 until the op is met
     bool may_be_copy, is_assertion, commutes, sees_strides, ignores_order;
+    bool is_invocation; // it runs a subgraph once
+    uint8_t filling;    // a Filling
     bool ignores_first; // it reads no element of its first argument
 } OpFacts;
 
@@ -157,6 +163,14 @@ typedef struct Fault {
     const char *message;
 } Fault;
 
+// The graph that is running.
+typedef struct Frame {
+    Datum *data;    // by node
+    bool *indexed;  // by node: a getitem uses it
+    bool late;      // the running node's writes belong to the backward of a joint graph
+    uint64_t scope; // names a subgraph, whose attrs are its own; else 0
+} Frame;
+
 typedef struct Machine {
     Context *ctx;
     Arena *arena;
@@ -167,9 +181,7 @@ typedef struct Machine {
     Program programs[2];
     Program *program; // the one that is running
     Site site;        // the node that is running
-    Datum *data;      // by node, for the graph that is running
-    bool *indexed;    // by node: a getitem uses it
-    bool late;        // the node's writes belong to the backward of a joint graph
+    Frame frame;
     Invocation call;
 
     Map grid_names, views; // to indices in `grids`
@@ -236,6 +248,7 @@ typedef enum Salt {
     SALT_LAUNCH,
     SALT_SIZE,
     SALT_OVERWRITTEN,
+    SALT_FILLING,
 } Salt;
 
 // grid.c
@@ -330,6 +343,17 @@ Datum tuple_new(Machine *m, const Step *step, uint32_t first, bool whole);
 void tuple_set(Machine *m, const Datum *tuple, const Value *key, Datum item);
 Datum tuple_item(Machine *m, const Datum *tuple);
 
+// scalars.c
+Filling op_filling(const Op *op);
+// The same for every way to write one number, or 0 if the running call's is not known.
+uint64_t filling_name(Machine *m, Filling filling);
+// Sizes go by their annotations, so a call that the original lacks must bear its own out.
+void vouch_for_size(Machine *m, uint64_t call, Dim annotated);
+
+// subgraphs.c
+uint64_t subgraph_name(Machine *m, const Graph *g); // the same for two that behave alike
+Datum run_invocation(Machine *m);                   // invoke_subgraph
+
 // wrappers.c
 bool is_generator_wrapper(const Op *op);
 Datum run_generator_wrapper(Machine *m);
@@ -373,6 +397,8 @@ __attribute__((format(printf, 2, 3))) void machine_assume(Machine *m, const char
 uint64_t machine_first(Machine *m, uint64_t key, uint64_t value);
 bool machine_recall(const Machine *m, uint64_t key, uint64_t *value);
 Datum datum_of_tensor(Tensor tensor);
+// An argument of a node of the running graph; a list counts as a constant.
+Datum machine_argument(Machine *m, const Node *node, const Value *v);
 // The running node's operand at `slot`, taken for a tensor whatever it is.
 Tensor machine_tensor(Machine *m, uint32_t slot);
 

@@ -40,7 +40,7 @@ static void define_symbols(Machine *m, const Type *type, uint64_t name) {
 static bool is_tuple(const Machine *m, const Op *op, const Type *type) {
     if (type->kind != TYPE_UNKNOWN)
         return type->kind == TYPE_TUPLE;
-    if (!m->indexed[m->site.node])
+    if (!m->frame.indexed[m->site.node])
         return false;
     if (op->n_results == 1 && site_node(m->site)->op == op)
         return op->results[0].is_list;
@@ -59,14 +59,15 @@ static bool is_untyped_scalar(const Machine *m, const Step *step) {
            (op->n_results == 0 || (op->n_results == 1 && !op->results[0].is_tensor));
 }
 
-static Datum scalar_result(const Step *step, const Type *type, uint64_t name) {
+static Datum scalar_result(Machine *m, const Step *step, const Type *type, uint64_t name) {
     // The annotation of a stride or an offset may be stale, so those go by what was read.
     bool by_value = (type->kind == TYPE_INT || type->kind == TYPE_BOOL) &&
                     type->value != DIM_UNKNOWN && !strstr(step->op->name, "offset") &&
                     !strstr(step->op->name, "stride");
-    if (by_value)
-        return (Datum){DATUM_SCALAR, scalar_name(type->value)};
-    return (Datum){DATUM_SCALAR, name, step};
+    if (!by_value)
+        return (Datum){DATUM_SCALAR, name, step};
+    vouch_for_size(m, name, type->value);
+    return (Datum){DATUM_SCALAR, scalar_name(type->value)};
 }
 
 static bool has_one_order(const Grid *grid) {
@@ -120,10 +121,11 @@ static Datum tensor_result(Machine *m, const Step *step, const Type *type, uint6
             outline = (Tensor){NULL, outline.grid->row_major, name, name, .distinct = true};
         return datum_of_tensor(tensor_derive(m, alias, outline, DERIVE_ELEMENTS, name, true));
     }
+    name = step->filling ? step->filling : name;
     Held value = op_has(step->op, OP_UNINITIALIZED) ? (Held){NULL, outline.grid}
                                                     : held_atom(m, name, outline.grid, step);
     Tensor tensor = tensor_allocate(m, outline, value);
-    tensor.buffer->pending = op_has(step->op, OP_COLLECTIVE);
+    tensor.buffer->pending = step->sent ? step : NULL;
     return datum_of_tensor(tensor);
 }
 
@@ -138,7 +140,7 @@ static Datum make_result(Machine *m, const Step *step, const Type *type, uint64_
         site_node(m->site)->detail->n_binds)
         define_symbols(m, type, name);
     if (type->kind == TYPE_UNKNOWN ? is_untyped_scalar(m, step) : !type_is_tensor(type))
-        return scalar_result(step, type, name);
+        return scalar_result(m, step, type, name);
     return tensor_result(m, step, type, name, index);
 }
 

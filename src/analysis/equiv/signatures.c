@@ -204,7 +204,7 @@ static bool could_be(const Machine *m, const V2Argument *argument, const Value *
         return true;
     NodeId operand = node_operand(site_node(m->site), v);
     return argument->is_list ? value_is_sequence(v)
-                             : operand != NO_NODE && m->data[operand].kind == DATUM_TENSOR;
+                             : operand != NO_NODE && m->frame.data[operand].kind == DATUM_TENSOR;
 }
 
 static bool search_order(Machine *m, Search *s, uint32_t position, uint32_t read,

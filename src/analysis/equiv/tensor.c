@@ -209,7 +209,7 @@ static const Contents *written(Machine *m, const Contents *before, const Tensor 
 static bool update(Machine *m, Buffer *buffer, const Tensor *tensor, Held value, bool in_place) {
     const Contents *before = buffer->now;
     buffer->now = tensor ? written(m, before, tensor, value, in_place) : value.contents;
-    if (!m->late || !in_place)
+    if (!m->frame.late || !in_place)
         buffer->early = buffer->early == before || !tensor
                             ? buffer->now
                             : written(m, buffer->early, tensor, value, in_place);

@@ -21,7 +21,7 @@ static const Value *v2_keyword(Machine *m, const View *view, const char *field) 
 static uint64_t argument_name(Machine *m, const Node *node, const Value *v) {
     NodeId operand = node_operand(node, v);
     if (operand != NO_NODE)
-        return datum_see(m, &m->data[operand]).name;
+        return datum_see(m, &m->frame.data[operand]).name;
     if (!v || v->kind < VALUE_LIST)
         return constant_name(m, v ? v : &NONE_VALUE);
     uint64_t name = name_pair(value_is_sequence(v) ? VALUE_LIST : v->kind, v->count);
@@ -214,7 +214,7 @@ static bool has_parts(const Machine *m, const Node *node) {
     OpCode code = node->op->code;
     if (code == OP_SPLIT || code == OP_CHUNK || code == OP_UNBIND)
         return true;
-    return code == OP_OTHER && !type_is_tensor(node->type) && m->indexed[m->site.node];
+    return code == OP_OTHER && !type_is_tensor(node->type) && m->frame.indexed[m->site.node];
 }
 
 Datum run_view(Machine *m) {
@@ -238,7 +238,7 @@ Datum run_indexing(Machine *m) {
 
 Datum run_part(Machine *m) {
     const Node *node = site_node(m->site);
-    const Datum *parts = &m->data[node->inputs[0]];
+    const Datum *parts = &m->frame.data[node->inputs[0]];
     const Node *split = &m->site.graph->nodes[node->inputs[0]];
     // A forward could return the parts whole; then their arguments are out of reach.
     if (!op_has(split->op, OP_IS_VIEW) || !split->n_inputs) {

@@ -24,7 +24,7 @@ Datum run_generator_wrapper(Machine *m) {
         return run_call(m);
     uint64_t generator = m->program->generator;
     if (replays) {
-        uint64_t state = datum_see(m, &m->data[node_operand_at(node, 0)]).name;
+        uint64_t state = datum_see(m, &m->frame.data[node_operand_at(node, 0)]).name;
         if (!machine_recall(m, name_pair(SALT_GENERATOR, state), &generator))
             generator = state | 1;
     }
