@@ -95,6 +95,18 @@ def test_passes_can_be_listed_traced_and_given_options(graphopt, root):
     assert inside != graphopt("--passes=partition", mlp).stdout
 
 
+def test_an_option_of_a_pass_that_does_not_run_is_a_warning(graphopt, gpt):
+    assert "--max-peak has no effect" in graphopt("--passes=dce", "--max-peak=1GiB", gpt).stderr
+    assert "idle-option" not in graphopt(MAIN_JOB, "--max-peak=1GiB", gpt).stderr
+
+
+def test_json_in_a_legacy_encoding_is_refused_at_its_place(graphopt, tmp_path):
+    text = module([{"name": "gr\xf6\xdfe", "op": "input"}]).replace("\\u00f6", "\xf6")
+    (tmp_path / "in.json").write_bytes(text.encode("cp1252"))
+    (error,) = errors(graphopt(tmp_path / "in.json", status=2))
+    assert f"in.json:1:{text.index(chr(0xF6)) + 1}: " in error and "UTF-8" in error
+
+
 def test_graphs_of_one_file_are_chosen_by_number(graphopt, root, tmp_path):
     cases = root / "testdata/cases"
     both = tmp_path / "both.txt"

@@ -89,6 +89,10 @@ static void print_file(Cli *cli, const OutputFile *file, bool alone) {
 Status cli_emit_into(Cli *cli, Module *module, const Formats *formats, const char *directory) {
     OutputFiles files = {.arena = cli->ctx->arena};
     for (uint32_t i = 0; i < formats->count; i++) {
+        // Two pictures on standard output would be no valid file.
+        const OptionSpec *together = option_find(formats->items[i]->options, "one-picture");
+        if (together && !directory)
+            option_set(&cli->ctx->options, &cli->ctx->diags, together, NULL);
         Status status = formats->items[i]->emit(module, &files);
         if (status != STATUS_OK)
             return status;

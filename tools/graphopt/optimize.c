@@ -43,6 +43,30 @@ static Status optimize_all(Cli *cli, const Input *input, const Formats *formats)
     return worst;
 }
 
+// The one pass that has this option; NULL if none has, or several share it.
+static const Pass *owner_of(const char *option) {
+    const Pass *owner = NULL;
+    uint32_t count = 0;
+    for (const Pass *const *pass = pass_table; *pass; pass++)
+        if (option_find((*pass)->options, option))
+            owner = *pass, count++;
+    return count == 1 ? owner : NULL;
+}
+
+// Without this, `--max-peak=1GiB in.json` would seem to have met its limit.
+static void warn_of_idle_options(Cli *cli) {
+    const Options *options = &cli->ctx->options;
+    for (uint32_t i = 0; i < options->settings.count; i++) {
+        const char *name = options->settings.items[i].name;
+        const Pass *idle = owner_of(name);
+        for (uint32_t step = 0; step < cli->pipeline->steps.count; step++)
+            idle = cli->pipeline->steps.items[step].pass == idle ? NULL : idle;
+        if (idle)
+            diag(&cli->ctx->diags, SEVERITY_WARNING, NOWHERE, "idle-option",
+                 "--%s has no effect, since --passes does not have '%s'", name, idle->name);
+    }
+}
+
 static Status run(Cli *cli) {
     Context *ctx = cli->ctx;
     double start = clock_seconds();
@@ -54,6 +78,7 @@ static Status run(Cli *cli) {
         status = cli_open(cli, cli->operands.items[0], &input, &index);
     if (status != STATUS_OK)
         return status;
+    warn_of_idle_options(cli);
     // The page plots the frontier, which only the partitioner can work out.
     const OptionSpec *frontier = pipeline_find_option("frontier");
     if (frontier && formats_have(&formats, "html") && !option_given(&ctx->options, "frontier"))

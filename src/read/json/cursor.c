@@ -148,6 +148,19 @@ const cJSON *cursor_value(Cursor *c) {
     return NULL;
 }
 
+void cursor_expect_utf8(Cursor *c) {
+    unsigned char bits = 0;
+    for (size_t at = 0; at < c->text.size; at++)
+        bits |= (unsigned char)c->text.data[at];
+    for (size_t at = 0, width = bits >= 0x80; width && at < c->text.size; at += width) {
+        width = utf8_length(c->text.data + at, c->text.size - at);
+        if (!width) {
+            c->start = at;
+            cursor_fail(c, "bad-encoding", "this JSON is not in UTF-8; save it in that encoding");
+        }
+    }
+}
+
 void cursor_expect_end(Cursor *c) {
     peek(c);
     if (c->at < c->text.size)

@@ -33,6 +33,7 @@ bool cursor_item(Cursor *c, bool *first);
 // Parses the next value. Valid until the next call; NULL on an error.
 const cJSON *cursor_value(Cursor *c);
 void cursor_skip(Cursor *c);
+void cursor_expect_utf8(Cursor *c); // of the whole text
 void cursor_expect_end(Cursor *c);
 
 // Takes the value of a member that the reader does not know, and appends `,"key":value` to `extra`.

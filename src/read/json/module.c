@@ -128,6 +128,7 @@ Status json_read_module(Context *ctx, const char *path, Bytes text, Module **mod
     Buf extra = {.arena = r.arena};
     bool has_format = false, has_version = false;
     Str key;
+    cursor_expect_utf8(r.c);
     for (bool first = true; (key = cursor_member(r.c, &first));) {
         has_format |= text_is(key, "format");
         has_version |= text_is(key, "version");
