@@ -63,10 +63,12 @@ static bool pair(Matcher *m, NodeId a, NodeId b) {
     return true;
 }
 
-static Side side_new(Arena *arena, const Graph *g, bool by_kernel_table) {
+static Side side_new(Arena *arena, const Graph *g, const Graph *other) {
     Side side = {g, NEW_RAW(arena, uint64_t, g->count), NEW_RAW(arena, uint64_t, g->count),
                  arena_raw(arena, g->count, sizeof *side.type), node_table(arena, g->count)};
-    Labeller labeller = {arena, g->ctx, by_kernel_table};
+    Labeller labeller = {
+        arena, g->ctx, .by_kernel_table = g->module->kernels.count && other->module->kernels.count,
+        .by_bodies = g->module->subgraphs.count && other->module->subgraphs.count};
     for (NodeId n = 0; n < g->count; n++) {
         label_type(&labeller, g->nodes[n].type, side.type[n]);
         side.call[n] = label_call(&labeller, &g->nodes[n]);
@@ -331,9 +333,19 @@ static void find_moved_readers(Matcher *m, bool *moved) {
         moved[b] |= in_a[m->b.partner[b]] != in_b[b];
 }
 
+// Types and bodies decide what may alias or be written, so a dump without them seems to have more
+// writes.
+static bool equally_known(const Matcher *m) {
+    for (NodeId b = 0; b < m->b.g->count; b++) {
+        const Node *x = &m->a.g->nodes[m->b.partner[b]], *y = &m->b.g->nodes[b];
+        if ((x->type->kind == TYPE_UNKNOWN) != (y->type->kind == TYPE_UNKNOWN))
+            return false;
+    }
+    return true;
+}
+
 static GraphDiff compare(Arena *arena, const Graph *a, const Graph *b, bool by_name) {
-    bool tables = a->module->kernels.count && b->module->kernels.count;
-    Matcher m = {arena, side_new(arena, a, tables), side_new(arena, b, tables)};
+    Matcher m = {arena, side_new(arena, a, b), side_new(arena, b, a)};
     pair_all(&m, by_name);
     GraphDiff diff = {{a, b},
                       {m.a.partner, m.b.partner},
@@ -350,7 +362,7 @@ static GraphDiff compare(Arena *arena, const Graph *a, const Graph *b, bool by_n
     diff.removed = a->count - (b->count - diff.added);
     bool *moved = NEW(arena, bool, b->count);
     find_moved_effects(&m, moved);
-    if (!diff_found(&diff))
+    if (!diff_found(&diff) && equally_known(&m))
         find_moved_readers(&m, moved);
     for (NodeId n = 0; n < b->count; n++) {
         if (moved[n] && diff.change[1][n] == CHANGE_NONE)

@@ -80,7 +80,7 @@ uint64_t label_call(Labeller *l, const Node *node) {
     }
     if (in_table)
         label = label_text(label, node->detail->kernel->key);
-    if (node->detail->subgraph)
+    if (l->by_bodies && node->detail->subgraph)
         label = hash_mix(label, label_subgraph(l, node->detail->subgraph));
     return label;
 }

@@ -7,6 +7,7 @@ typedef struct Labeller {
     Arena *arena;
     const Context *ctx;
     bool by_kernel_table; // else kernels go by their index
+    bool by_bodies;       // subgraphs count; false if one dump leaves them out
     Map symbols;          // numbered as they are met
     Map subgraphs;        // to indices in `subgraph_labels`
     VEC(uint64_t) subgraph_labels;
