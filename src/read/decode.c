@@ -1,5 +1,6 @@
 #include "read/decode.h"
 
+#include "read/bounds.h"
 #include "support/limits.h"
 #include "support/units.h"
 
@@ -30,14 +31,27 @@ static void zlib_release(voidpf arena, voidpf memory) {
 }
 
 // The size in the trailer, as far as the compressed size makes it believable.
-static size_t expected_size(Bytes bytes) {
+static size_t expected_size(Bytes bytes, size_t limit) {
     size_t size = 0;
     for (size_t i = 1; i <= 4 && i <= bytes.size; i++)
         size = size << 8 | (unsigned char)bytes.data[bytes.size - i];
-    return size / 64 < bytes.size && size <= LIMIT_INFLATED_BYTES ? size : bytes.size;
+    return size / 64 < bytes.size && size <= limit ? size : bytes.size;
 }
 
-static Status gunzip(Arena *arena, Diags *diags, const char *path, Bytes *bytes) {
+Status refuse_inflation(Diags *diags, const char *path, size_t limit) {
+    return diag_bad_input(diags, (Place){.file = path}, "input-too-large",
+                          "it inflates to more than %s%s; if it is a dump, unpack it first",
+                          format_bytes((int64_t)limit).text,
+                          limit < LIMIT_INFLATED_BYTES ? ", far more than dumps of its size" : "");
+}
+
+static size_t inflation_limit(size_t size) {
+    if (size > LIMIT_INFLATED_BYTES / MOST_INFLATION)
+        return LIMIT_INFLATED_BYTES;
+    return size * MOST_INFLATION > FREE_INFLATION ? size * MOST_INFLATION : FREE_INFLATION;
+}
+
+static Status gunzip(Arena *arena, Diags *diags, const char *path, size_t limit, Bytes *bytes) {
     Place place = {.file = path};
     z_stream z = {.next_in = (const Bytef *)bytes->data,
                   .avail_in = (uInt)bytes->size,
@@ -46,19 +60,17 @@ static Status gunzip(Arena *arena, Diags *diags, const char *path, Bytes *bytes)
                   .opaque = arena};
     int result = inflateInit2(&z, MAX_WBITS + 16);
     Buf out = {.arena = arena};
-    buf_reserve(&out, expected_size(*bytes) + 64);
+    buf_reserve(&out, expected_size(*bytes, limit) + 64);
     while (result == Z_OK) {
         if (out.capacity - out.size < 2)
             buf_reserve(&out, 1 << 16);
-        size_t room = out.capacity - out.size - 1, allowed = LIMIT_INFLATED_BYTES + 1 - out.size;
+        size_t room = out.capacity - out.size - 1, allowed = limit + 1 - out.size;
         z.next_out = (Bytef *)out.data + out.size;
         z.avail_out = (uInt)(room < allowed ? room : allowed);
         result = inflate(&z, Z_NO_FLUSH);
         out.size = (size_t)((char *)z.next_out - out.data);
-        if (out.size > LIMIT_INFLATED_BYTES)
-            return diag_bad_input(diags, place, "input-too-large",
-                                  "the gzip stream inflates to more than %s",
-                                  format_bytes(LIMIT_INFLATED_BYTES).text);
+        if (out.size > limit)
+            return refuse_inflation(diags, path, limit);
         if (result == Z_STREAM_END && is_gzip((Bytes){(const char *)z.next_in, z.avail_in}))
             result = inflateReset(&z);
     }
@@ -146,13 +158,16 @@ static const char *foreign_format(Bytes bytes) {
 
 Status decode(Arena *arena, Diags *diags, const char *path, Bytes *bytes) {
     Place place = {.file = path};
+    size_t allowance = inflation_limit(bytes->size); // for all layers together
     for (int depth = 0; is_gzip(*bytes) || is_zip(*bytes); depth++) {
         if (depth == MOST_WRAPPINGS)
             return diag_bad_input(diags, place, "bad-archive",
                                   "archives are nested more than %d deep", MOST_WRAPPINGS);
-        Status status = (is_gzip(*bytes) ? gunzip : zip_extract)(arena, diags, path, bytes);
+        Status status =
+            (is_gzip(*bytes) ? gunzip : zip_extract)(arena, diags, path, allowance, bytes);
         if (status)
             return status;
+        allowance -= bytes->size;
     }
     const char *advice = foreign_format(*bytes);
     if (advice)

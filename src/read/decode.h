@@ -10,7 +10,8 @@
 Status decode(Arena *arena, Diags *diags, const char *path, Bytes *bytes);
 
 bool is_zip(Bytes bytes);
-Status zip_extract(Arena *arena, Diags *diags, const char *path, Bytes *bytes);
+Status zip_extract(Arena *arena, Diags *diags, const char *path, size_t limit, Bytes *bytes);
+Status refuse_inflation(Diags *diags, const char *path, size_t limit);
 
 // Appends a code point; U+FFFD for one that UTF-8 cannot hold.
 void put_utf8(Buf *out, uint32_t c);

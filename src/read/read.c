@@ -30,6 +30,7 @@ typedef struct InputState {
     Format format;
     Bytes text;
     const Document *doc;
+    uint32_t wrap_width;
     VEC(Entry) entries;
 } InputState;
 
@@ -64,9 +65,15 @@ static Entry parse_quietly(const Input *input, const Dump *dump) {
     return entry;
 }
 
-static void release_diagnostics(Diags *diags, const Entry *entry) {
+static void release_diagnostics(const Input *input, const Entry *entry) {
+    Diags *diags = &input->ctx->diags;
     for (uint32_t i = 0; i < entry->n_diagnostics; i++)
         VEC_PUSH(diags->arena, diags->list, entry->diagnostics[i]);
+    if (!entry->module && input->state->wrap_width)
+        diag(diags, SEVERITY_NOTE, NOWHERE, NULL,
+             "many lines end at column %u, so a terminal may have wrapped or cut them; ask for "
+             "the log as a file, as TORCH_LOGS_OUT=FILE writes it",
+             input->state->wrap_width);
 }
 
 static void add_entry(Input *input, Entry entry, Listing listing) {
@@ -118,7 +125,7 @@ static Status report_no_graph(const Input *input) {
     if (strspn(all.text, " \t\r\n") == line_length(all))
         return diag_bad_input(diags, place, "no-graph", "the file is empty");
     const char *escaped = line_find(all, "):\\n");
-    if (escaped && line_find(all, "def forward(self"))
+    if (escaped && (line_find(all, "def forward(self") || line_find(all, "graph():")))
         return diag_bad_input(diags, place_at(input->path, all.text, (size_t)(escaped - all.text)),
                               "no-graph",
                               "this text is inside a string, with \\n for its line breaks; print "
@@ -139,7 +146,10 @@ static Status report_no_graph(const Input *input) {
 static Status open_text(Input *input) {
     InputState *state = input->state;
     state->doc = document_new(state->arena, input->ctx, input->path, state->text);
-    DumpVec dumps = scan_document(state->arena, state->doc);
+    DumpVec dumps;
+    if (!state->doc || scan_document(state->arena, state->doc, &dumps))
+        return STATUS_BAD_INPUT;
+    state->wrap_width = document_wrap_width(state->doc);
     for (uint32_t i = 0; i < dumps.count; i++) {
         Entry entry = parse_quietly(input, dumps.items[i]);
         if (is_graph(state->doc, &entry, dumps.count == 1))
@@ -192,6 +202,22 @@ static void unfence_json(Arena *arena, Bytes *text) {
     }
 }
 
+// Web pages indent with no-break spaces. Two blanks for each keep the places.
+static void unbreak_json(Arena *arena, Bytes *text) {
+    if (!memchr(text->data, '\xC2', text->size))
+        return;
+    char *copy = NEW_COPY(arena, char, text->data, text->size + 1);
+    bool quoted = false;
+    for (size_t i = 0; i + 1 < text->size; i++)
+        if (!quoted && copy[i] == '\xC2' && copy[i + 1] == '\xA0')
+            copy[i] = copy[i + 1] = ' ';
+        else if (quoted && copy[i] == '\\')
+            i++;
+        else
+            quoted ^= copy[i] == '"';
+    text->data = copy;
+}
+
 static Format detect_format(Bytes text) {
     const char *at = text.data + strspn(text.data, " \t\r\n");
     if (*at != '{')
@@ -217,12 +243,14 @@ Status input_open(Context *ctx, const char *path, Bytes bytes, Input *input) {
         unfence_json(state->arena, &state->text);
         state->format = detect_format(state->text);
     }
-    if (state->format != FORMAT_TEXT)
+    if (state->format != FORMAT_TEXT) {
+        unbreak_json(state->arena, &state->text);
         open_json(input);
-    else if ((status = open_text(input)))
+    } else if ((status = open_text(input))) {
         return status;
+    }
     if (state->entries.count == 1 && !state->entries.items[0].module) {
-        release_diagnostics(&ctx->diags, &state->entries.items[0]);
+        release_diagnostics(input, &state->entries.items[0]);
         return STATUS_BAD_INPUT;
     }
     return STATUS_OK;
@@ -353,7 +381,7 @@ Status input_load(const Input *input, uint32_t index, Module **module) {
                               input->graphs.count);
     Entry *entry = &input->state->entries.items[index];
     if (entry->parsed)
-        release_diagnostics(diags, entry);
+        release_diagnostics(input, entry);
     Module *loaded = entry->parsed ? entry->module : parse(input, entry);
     entry->parsed = false;
     Status status = loaded ? complete(input, index, loaded) : STATUS_BAD_INPUT;

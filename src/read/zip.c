@@ -1,9 +1,7 @@
 // Takes the graph out of a ZIP archive in memory: the model of a .pt2, or a zipped log.
 #include "read/decode.h"
 
-#include "support/limits.h"
 #include "support/str.h"
-#include "support/units.h"
 
 #include <minizip/unzip.h>
 
@@ -86,7 +84,8 @@ static Members survey(Arena *arena, unzFile zip) {
     return members;
 }
 
-static Status read_member(Arena *arena, Diags *diags, Place place, unzFile zip, Bytes *bytes) {
+static Status read_member(Arena *arena, Diags *diags, Place place, unzFile zip, size_t limit,
+                          Bytes *bytes) {
     enum { STEP = 1 << 16 };
     Buf out = {.arena = arena};
     int got = unzOpenCurrentFile(zip) == UNZ_OK ? 1 : -1;
@@ -94,10 +93,8 @@ static Status read_member(Arena *arena, Diags *diags, Place place, unzFile zip, 
         buf_reserve(&out, STEP + 1);
         got = unzReadCurrentFile(zip, out.data + out.size, STEP);
         out.size += got > 0 ? (size_t)got : 0;
-        if (out.size > LIMIT_INFLATED_BYTES)
-            return diag_bad_input(diags, place, "input-too-large",
-                                  "the archive's member inflates to more than %s",
-                                  format_bytes(LIMIT_INFLATED_BYTES).text);
+        if (out.size > limit)
+            return refuse_inflation(diags, place.file, limit);
     }
     if (got < 0 || unzCloseCurrentFile(zip) != UNZ_OK)
         return diag_bad_input(diags, place, "bad-archive",
@@ -107,7 +104,7 @@ static Status read_member(Arena *arena, Diags *diags, Place place, unzFile zip, 
     return STATUS_OK;
 }
 
-Status zip_extract(Arena *arena, Diags *diags, const char *path, Bytes *bytes) {
+Status zip_extract(Arena *arena, Diags *diags, const char *path, size_t limit, Bytes *bytes) {
     Place place = {.file = path};
     Archive *archive = NEW(arena, Archive, 1);
     archive->bytes = *bytes;
@@ -138,5 +135,5 @@ Status zip_extract(Arena *arena, Diags *diags, const char *path, Bytes *bytes) {
              "the archive holds %u programs; reading %s. Unpack it to name another", members.models,
              members.model);
     unzGoToFilePos64(archive->zip, &members.chosen);
-    return read_member(arena, diags, place, archive->zip, bytes);
+    return read_member(arena, diags, place, archive->zip, limit, bytes);
 }

@@ -73,7 +73,7 @@ static const Source *read_source(Context *ctx, const char *trace) {
 static Str read_module_path(Context *ctx, const char *stack) {
     const char *last = stack ? strrchr(stack, ';') : NULL;
     const char *path = stack ? strchr(last ? last : stack, ',') : NULL;
-    if (!path++ || *path == ',' || text_starts(path, "_empty_nn_module_stack"))
+    if (!path || *++path == ',' || text_starts(path, "_empty_nn_module_stack"))
         return NULL;
     return intern_line(ctx, (Line){path, strchrnul(path, ',')});
 }

@@ -2,6 +2,7 @@
 // disguise is as long as what it replaces, which keeps the places of errors.
 #include "read/export/tree.h"
 
+#include "read/bounds.h"
 #include "support/units.h"
 
 #include <math.h>
@@ -44,7 +45,9 @@ static void disguise_word(char *word, size_t length, size_t offset) {
     }
 }
 
-static void disguise_numbers(char *text) {
+// Returns about how many values the text holds.
+static size_t disguise_numbers(char *text) {
+    size_t values = 0;
     for (char *at = text; *at;) {
         if (*at == '"') {
             for (at++; *at && *at != '"'; at++)
@@ -52,12 +55,14 @@ static void disguise_numbers(char *text) {
             at += *at != 0;
             continue;
         }
+        values += *at == ',' || *at == '[' || *at == '{';
         size_t length = 0;
         while (char_is_name(at[length]) || (at[length] && strchr("+-.", at[length])))
             length++;
         disguise_word(at, length, (size_t)(at - text));
         at += length ? length : 1;
     }
+    return values;
 }
 
 static void release_tree(void *holder) {
@@ -76,9 +81,23 @@ static bool ends_early(Bytes text) {
     return depth > 0;
 }
 
+// cJSON stops at the closing bracket, or just after it.
+static bool follows_last_comma(Bytes text, size_t offset) {
+    size_t at = offset + 1;
+    while (at && offset - (at - 1) < 2 && text.data[at - 1] != '}' && text.data[at - 1] != ']')
+        at--;
+    for (int closers = 0; at && strchr(closers < 2 ? " \t\r\n}]" : " \t\r\n", text.data[at - 1]);
+         at--)
+        closers += text.data[at - 1] == '}' || text.data[at - 1] == ']';
+    return at && text.data[at - 1] == ',';
+}
+
 const cJSON *export_parse(Export *x) {
     char *text = NEW_COPY(x->arena, char, x->text.data, x->text.size + 1);
-    disguise_numbers(text);
+    if (disguise_numbers(text) > MOST_JSON_VALUES) {
+        export_fail(x, "input-too-large", "its JSON may have %d values", MOST_JSON_VALUES);
+        return NULL;
+    }
     cJSON **holder = NEW(x->arena, cJSON *, 1);
     arena_defer(x->arena, release_tree, (void *)holder);
     const char *end = text;
@@ -92,6 +111,9 @@ const cJSON *export_parse(Export *x) {
                    cut ? "cut-short" : "syntax", "the exported program's JSON is %s here",
                    cut ? "cut short" : "malformed");
     diag_excerpt(&x->ctx->diags, x->text.data, x->text.size, offset);
+    if (!cut && follows_last_comma(x->text, offset))
+        diag(&x->ctx->diags, SEVERITY_NOTE, NOWHERE, NULL,
+             "JSON allows no comma after the last item");
     x->failed = true;
     return NULL;
 }

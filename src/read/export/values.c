@@ -49,13 +49,35 @@ static Str read_device(Export *x, const cJSON *device) {
     return intern(x->ctx, arena_printf(x->arena, "%s:%lld", type, (long long)export_int(x, index)));
 }
 
+// SymPy's srepr gives relations longer names than its str does.
+static Dim parse_srepr(Export *x, const char *text) {
+    static const char *const names[][2] = {
+        {"StrictGreaterThan(", "Gt("}, {"StrictLessThan(", "Lt("}, {"GreaterThan(", "Ge("},
+        {"LessThan(", "Le("},          {"Equality(", "Eq("},       {"Unequality(", "Ne("}};
+    if (!strstr(text, "Than(") && !strstr(text, "quality("))
+        return dim_parse(x->ctx, text, strlen(text));
+    Buf out = {.arena = x->arena};
+    while (*text) {
+        size_t i = 0;
+        while (i < COUNT_OF(names) && !text_starts(text, names[i][0]))
+            i++;
+        if (i == COUNT_OF(names)) {
+            buf_putc(&out, *text++);
+        } else {
+            buf_puts(&out, names[i][1]);
+            text += strlen(names[i][0]);
+        }
+    }
+    return dim_parse(x->ctx, out.data, out.size);
+}
+
 static Dim read_dim(Export *x, const cJSON *item) {
     const cJSON *chosen = export_case(x, item);
     if (!text_is(chosen->string, "as_expr"))
         return text_is(chosen->string, "as_int") ? dim_from_int(export_int(x, chosen))
                                                  : DIM_UNKNOWN;
     Str text = export_string(x, export_member(chosen, "expr_str"));
-    Dim dim = dim_parse(x->ctx, text, str_length(text));
+    Dim dim = parse_srepr(x, text);
     const cJSON *hint = export_member(chosen, "hint");
     hint = cJSON_IsObject(hint) ? export_member(hint, "as_int") : hint;
     Symbol *symbol = dim_as_symbol(x->ctx, dim);

@@ -63,8 +63,8 @@ static bool mentions_any(Line text, const char *const *words) {
 
 // A dump does not say which of SymInt, SymFloat and SymBool it has: the outermost operation does.
 static TypeKind scalar_kind(Line text) {
-    static const char *const truths[] = {"Eq(",  "Ne(", "True", "False", "Not(",
-                                         "And(", "Or(", "~",    NULL};
+    static const char *const truths[] = {"Eq(", "Ne(", "True", "False", "Not(", "And(", "Or(",
+                                         "Ge(", "Gt(", "Le(",  "Lt(",   "~",    NULL};
     static const char *const integers[] = {"TruncToInt(", "FloorToInt(", "CeilToInt(",
                                            "RoundToInt(", "floor(",      "ceiling(",
                                            "Piecewise(",  NULL};

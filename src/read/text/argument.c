@@ -1,6 +1,7 @@
 // The arguments of calls, as Python's repr prints them.
 #include "read/text/parser.h"
 
+#include "read/bounds.h"
 #include "support/limits.h"
 
 #include <math.h>
@@ -19,7 +20,9 @@ Value pop_items(Parser *p, ValueKind kind, uint32_t from) {
     return ITEMS_VALUE(kind, items, kind == VALUE_DICT ? width / 2 : width);
 }
 
-static void push(Parser *p, Value item) {
+void push_item(Parser *p, Value item) {
+    if (p->stack.count == MOST_ARGUMENTS)
+        fail_at(p, p->at, "input-too-large", "a statement may have %d arguments", MOST_ARGUMENTS);
     VEC_PUSH(p->arena, p->stack, item);
 }
 
@@ -48,10 +51,10 @@ Value parse_items(Parser *p, ValueKind kind, char close) {
     for (bool more = peek(p) != close; more; more = more_items(p, close)) {
         if (counts_outputs)
             p->n_outputs = p->stack.count - from + 1;
-        push(p, parse_argument(p));
+        push_item(p, parse_argument(p));
         if (kind == VALUE_DICT) {
             expect(p, ':');
-            push(p, parse_argument(p));
+            push_item(p, parse_argument(p));
         }
         comma |= peek(p) == ',';
     }
@@ -80,7 +83,7 @@ static void push_unpacked(Parser *p) {
     if (!named)
         fail_at(p, start, "syntax", "expected a dict with string keys after `**`");
     for (uint32_t i = 0; named && i < 2 * dict.count; i++)
-        push(p, dict.items[i]);
+        push_item(p, dict.items[i]);
 }
 
 void parse_call_arguments(Parser *p, const Value *receiver, Value *args, Value *kwargs) {
@@ -90,20 +93,20 @@ void parse_call_arguments(Parser *p, const Value *receiver, Value *args, Value *
         return;
     uint32_t from = p->stack.count, keywords = UINT32_MAX;
     if (receiver)
-        push(p, *receiver);
+        push_item(p, *receiver);
     for (bool more = peek(p) != ')'; more; more = more_items(p, ')')) {
         Str keyword = accept_keyword(p);
         bool unpacked = !keyword && accept_text(p, "**");
         if ((keyword || unpacked) && keywords == UINT32_MAX)
             keywords = p->stack.count;
         if (keyword)
-            push(p, (Value){.kind = VALUE_STRING, .text = keyword});
+            push_item(p, (Value){.kind = VALUE_STRING, .text = keyword});
         else if (!unpacked && keywords != UINT32_MAX)
             fail_expected(p, "a keyword argument");
         if (unpacked)
             push_unpacked(p);
         else
-            push(p, parse_argument(p));
+            push_item(p, parse_argument(p));
     }
     leave_brackets(p, ')');
     if (keywords != UINT32_MAX)
@@ -382,7 +385,7 @@ Value parse_argument(Parser *p) {
     const char *end = p->at;
     char c = peek(p);
     bool continues = c == '+' || c == '-' || c == '*' || c == '/' || c == '%' || c == '.' ||
-                     c == '[' || c == '<' || c == '>' || c == '&' || c == '|';
+                     c == '[' || (c == '<' && p->at[1] != '/') || c == '>' || c == '&' || c == '|';
     if (simple && (!continues || memchr(end, '\n', (size_t)(p->at - end))))
         return value;
     p->at = start;

@@ -151,7 +151,12 @@ static bool bind_passed_through(Parser *p, Line name, Value args) {
     const Node *launch = &p->g->nodes[args.items[0].node];
     if (launch->op->code != OP_TRITON_FUNCTIONAL)
         return false;
-    const Value *passed = dict_get(dict_get(&launch->call->kwargs, "kwargs"), key);
+    enum { MOST_SEARCHED = 256 }; // more than kernels had parameters then; the search is linear
+    if (launch->call->kwargs.count > MOST_SEARCHED)
+        return false;
+    const Value *arguments = dict_get(&launch->call->kwargs, "kwargs");
+    const Value *passed =
+        arguments && arguments->count <= MOST_SEARCHED ? dict_get(arguments, key) : NULL;
     if (!passed)
         return false;
     Value value = node_call_expand(p->arena, launch, passed, NULL);

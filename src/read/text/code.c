@@ -153,7 +153,9 @@ static bool parse_reserved_overload(Parser *p, Target target) {
 
 // Our own output binds each symbol that it writes in place: `s0 = x.size(0)  # size symbol`.
 static bool binds_symbol(const Parser *p) {
-    return line_find(rest_of_line(p), "# size symbol");
+    bool opens_line =
+        p->statement == p->block->text.data + p->block->origins.items[p->origin].offset;
+    return opens_line && line_find(rest_of_line(p), "# size symbol");
 }
 
 static void parse_right_side(Parser *p, Target target) {
@@ -257,16 +259,16 @@ static void parse_return(Parser *p) {
         p->depth = 0;
     } else if (peek(p) == ',') {
         uint32_t from = p->stack.count;
-        VEC_PUSH(p->arena, p->stack, result);
+        push_item(p, result);
         while (!p->failed && accept(p, ',') && !at_statement_end(p)) {
             Value item = parse_argument(p);
-            VEC_PUSH(p->arena, p->stack, item);
+            push_item(p, item);
         }
         result = pop_items(p, VALUE_TUPLE, from);
     }
     if (result.kind == VALUE_OPAQUE || !p->function->complete)
         fail_at(p, p->statement, "syntax", "expected the graph's outputs after `return`");
-    if (*p->at != '`' && !at_statement_end(p))
+    if (*p->at != '`' && !text_starts(p->at, "</") && !at_statement_end(p))
         fail_expected(p, "the end of the return statement");
     add_output(p, result);
 }

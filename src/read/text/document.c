@@ -1,16 +1,27 @@
 #include "read/text/document.h"
 
+#include "read/bounds.h"
+
 // What pasting does to single characters. A replacement of 0 drops the text.
 static const struct {
     const char *text;
     char replacement;
-} substitutes[] = {
-    {"\xC2\xA0", ' '},     {"\xE2\x80\xAF", ' '}, {"\xE2\x80\x89", ' '},  {"\xE2\x80\x82", ' '},
-    {"\xE2\x80\x83", ' '}, {"\xE2\x80\x87", ' '}, {"\xE3\x80\x80", ' '},  {"\xE2\x80\x8B", 0},
-    {"\xE2\x80\x8E", 0},   {"\xEF\xBB\xBF", 0},   {"\xE2\x80\x98", '\''}, {"\xE2\x80\x99", '\''},
-    {"\xE2\x80\x9C", '"'}, {"\xE2\x80\x9D", '"'}, {"\xE2\x88\x92", '-'},  {"&quot;", '"'},
-    {"&#34;", '"'},        {"&#39;", '\''},       {"&#x27;", '\''},       {"&lt;", '<'},
-    {"&gt;", '>'},         {"&amp;", '&'},        {"&nbsp;", ' '},
+} substitutes[] =
+    {
+        {"\xC2\xA0", ' '},      {"\xE2\x80\xAF", ' '},
+        {"\xE2\x80\x89", ' '},  {"\xE2\x80\x82", ' '},
+        {"\xE2\x80\x83", ' '},  {"\xE2\x80\x87", ' '},
+        {"\xE3\x80\x80", ' '},  {"\xE2\x80\x8B", 0},
+        {"\xE2\x80\x8E", 0},    {"\xEF\xBB\xBF", 0},
+        {"\xE2\x80\x98", '\''}, {"\xE2\x80\x99", '\''},
+        {"\xE2\x80\x9C", '"'},  {"\xE2\x80\x9D", '"'},
+        {"\xE2\x88\x92", '-'},  {"&quot;", '"'},
+        {"&#34;", '"'},         {"&#39;", '\''},
+        {"&#x27;", '\''},       {"&lt;", '<'},
+        {"&gt;", '>'},          {"&amp;", '&'},
+        {"&nbsp;", ' '},        {"^M", 0},
+        {"\x1b(B", 0},          {"\xE2\x94\x82", ' '},
+        {"\xE2\x86\x92", ' '}, // a box's side, and an arrow after a line number
 };
 
 // The ways a terminal's escape character gets spelled.
@@ -18,12 +29,33 @@ static const char *const escapes[] = {"\x1b[",    "^[[",           "\\x1b[",    
                                       "\\u001b[", "\xE2\x90\x9B[", "\xEF\xBF\xBD[", "#033["};
 
 static bool may_start_debris(char c) {
-    return (c & 0x80) || c == '\x1b' || c == '^' || c == '\\' || c == '&' || c == '#' || !c;
+    static const bool marks[256] = {
+        [0] = true,    [0x1B] = true, [0xC2] = true, [0xE2] = true, [0xE3] = true,
+        [0xEF] = true, ['^'] = true,  ['\\'] = true, ['&'] = true,  ['#'] = true};
+    return marks[(unsigned char)c];
+}
+
+// Every spelling has two bytes or more, and those rule out most.
+static bool is_spelled(Line rest, const char *spelling) {
+    return rest.text[0] == spelling[0] && rest.text[1] == spelling[1] &&
+           line_starts(rest, spelling);
+}
+
+// A hyperlink, a title or a timestamp for the terminal: up to a bell, or an escape and a backslash.
+static size_t command_length(Line rest) {
+    if (!line_starts(rest, "\x1b]") && !line_starts(rest, "\x1b_"))
+        return 0;
+    const char *at = rest.text + 2;
+    while (at < rest.end && *at != '\a' && *at != '\x1b')
+        at++;
+    if (line_starts((Line){at, rest.end}, "\x1b\\"))
+        return (size_t)(at + 2 - rest.text);
+    return at < rest.end && *at == '\a' ? (size_t)(at + 1 - rest.text) : 0;
 }
 
 static size_t colour_length(Line rest) {
     for (size_t i = 0; i < COUNT_OF(escapes); i++) {
-        if (!line_starts(rest, escapes[i]))
+        if (!is_spelled(rest, escapes[i]))
             continue;
         const char *at = rest.text + strlen(escapes[i]);
         while (at < rest.end && (is_digit(*at) || *at == ';' || *at == '?'))
@@ -31,13 +63,13 @@ static size_t colour_length(Line rest) {
         if (at < rest.end && (i == 0 ? is_letter(*at) : *at == 'm' || *at == 'K'))
             return (size_t)(at + 1 - rest.text);
     }
-    return 0;
+    return command_length(rest);
 }
 
 // Reads one character of a line as given. Sets `*c` to what it stands for, or to 0 for nothing.
 static size_t clean_step(Line rest, char *c) {
     *c = *rest.text;
-    if (!may_start_debris(*c))
+    if (!*c || !may_start_debris(*c) || line_length(rest) < 2)
         return 1;
     size_t colour = colour_length(rest);
     if (colour) {
@@ -45,7 +77,7 @@ static size_t clean_step(Line rest, char *c) {
         return colour;
     }
     for (size_t i = 0; i < COUNT_OF(substitutes); i++)
-        if (line_starts(rest, substitutes[i].text)) {
+        if (is_spelled(rest, substitutes[i].text)) {
             *c = substitutes[i].replacement;
             return strlen(substitutes[i].text);
         }
@@ -84,6 +116,15 @@ static Line raw_line(const Document *doc, const char *at) {
     return (Line){at, stop ? stop : end};
 }
 
+// Stops counting beyond the limit.
+static uint32_t count_lines(const Document *doc) {
+    uint32_t count = 0;
+    const char *end = doc->raw.data + doc->raw.size;
+    for (const char *at = doc->raw.data; at < end && count <= MOST_LINES; count++)
+        at = raw_line(doc, at).end + 1;
+    return count;
+}
+
 Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw) {
     Document *doc = NEW(arena, Document, 1);
     *doc = (Document){.ctx = ctx, .path = path, .raw = raw};
@@ -91,17 +132,41 @@ Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw) {
     doc->line_break = newline && newline + 1 < raw.data + raw.size ? '\n'
                       : memchr(raw.data, '\r', raw.size)           ? '\r'
                                                                    : '\n';
-    bool dirty = may_hold_debris(raw);
-    for (const char *at = raw.data; at < raw.data + raw.size;) {
+    uint32_t count = count_lines(doc);
+    if (count > MOST_LINES) {
+        diag_bad_input(&ctx->diags, (Place){.file = path}, "input-too-large",
+                       "a text may have %d lines; cut out the part with the graph", MOST_LINES);
+        return NULL;
+    }
+    uint32_t *starts = may_hold_debris(raw) ? NEW_RAW(arena, uint32_t, count) : NULL;
+    doc->starts = starts;
+    doc->lines.items = NEW_RAW(arena, Line, count);
+    doc->lines.count = count;
+    const char *at = raw.data;
+    for (uint32_t i = 0; i < count; i++) {
         Line line = raw_line(doc, at);
         at = line.end + 1;
-        if (dirty)
+        if (starts) {
+            starts[i] = (uint32_t)(line.text - raw.data);
             line = clean_line(arena, line);
+        }
         while (line.end > line.text && (unsigned char)line.end[-1] <= ' ')
             line.end--;
-        VEC_PUSH(arena, doc->lines, line);
+        doc->lines.items[i] = line;
     }
     return doc;
+}
+
+uint32_t document_wrap_width(const Document *doc) {
+    enum { NARROWEST = 60, FEWEST = 4 };
+    size_t width = 0, count = 0;
+    for (uint32_t i = 0; i < doc->lines.count; i++) {
+        size_t length = line_length(doc->lines.items[i]);
+        count = length > width ? 1 : count + (length == width);
+        width = length > width ? length : width;
+    }
+    return width >= NARROWEST && count >= FEWEST && count * 16 >= doc->lines.count ? (uint32_t)width
+                                                                                   : 0;
 }
 
 void block_add(Block *block, const Document *doc, uint32_t index, const char *from) {
@@ -132,14 +197,8 @@ void block_diag(const Document *doc, const Block *block, size_t offset, Severity
     while (block->origins.items[i].offset > offset)
         i--;
     Origin origin = block->origins.items[i];
-    // Cleaning copies few lines, so the nearest one that it left in place is close.
-    uint32_t known = origin.line;
-    uintptr_t base = (uintptr_t)doc->raw.data;
-    while (known && (uintptr_t)doc->lines.items[known].text - base >= doc->raw.size)
-        known--;
-    Line line = raw_line(doc, known ? doc->lines.items[known].text : doc->raw.data);
-    for (; known < origin.line; known++)
-        line = raw_line(doc, line.end + 1);
+    Line line = raw_line(doc, doc->starts ? doc->raw.data + doc->starts[origin.line]
+                                          : doc->lines.items[origin.line].text);
     size_t column =
         (size_t)(skip_cleaned(line, origin.column + offset - origin.offset) - line.text);
     Place place = {doc->path, origin.line + 1, (uint32_t)column + 1};

@@ -12,12 +12,16 @@ typedef struct Line {
 typedef struct Document {
     Context *ctx;
     Str path;
-    Bytes raw;       // as given, for places and excerpts
-    char line_break; // '\r' only if the file has no '\n'
-    VEC(Line) lines; // without colours, odd spaces or curly quotes; numbered as in `raw`
+    Bytes raw;              // as given, for places and excerpts
+    char line_break;        // '\r' only if the file has no '\n'
+    VEC(Line) lines;        // without colours, odd spaces or curly quotes; numbered as in `raw`
+    const uint32_t *starts; // of the lines in `raw`; NULL if cleaning has moved none
 } Document;
 
+// NULL, with a diagnostic, if it has too many lines.
 Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw);
+// The width of its longest lines if so many have it that they must have been wrapped or cut; or 0.
+uint32_t document_wrap_width(const Document *doc);
 
 // Where a line of a block came from.
 typedef struct Origin {

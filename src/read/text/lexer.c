@@ -3,6 +3,8 @@
 #include "read/decode.h"
 #include "support/units.h"
 
+enum { FREE_SCANS = 1 << 20, SCAN_FACTOR = 8 };
+
 static size_t offset_of(const Parser *p, const char *at) {
     return (size_t)(at - p->block->text.data);
 }
@@ -155,6 +157,9 @@ Line scan_source(Parser *p, const char *stops) {
         if (!is_blank(c))
             text.end = p->at + 1;
     }
+    p->scanned += (size_t)(p->at - text.text);
+    if (p->scanned > FREE_SCANS + SCAN_FACTOR * p->block->text.size)
+        fail_at(p, text.text, "too-deep", "this expression is too long for how deep it is nested");
     return text;
 }
 

@@ -76,7 +76,7 @@ static Value parse_container(Parser *p, ValueKind kind, char close, const Op *op
         if (kind == VALUE_DICT) {
             key.text = intern_line(p->ctx, scan_source(p, ":"));
             expect(p, ':');
-            VEC_PUSH(p->arena, p->stack, key);
+            push_item(p, key);
         }
         const Param *param = param_for(op, i, key.text);
         if (kind == VALUE_DICT || !parse_message(p, op, param, &item))
@@ -89,7 +89,7 @@ static Value parse_container(Parser *p, ValueKind kind, char close, const Op *op
                       "print_readable's form if it is one",
                       VEC_LAST(p->stack).text, item.text);
         }
-        VEC_PUSH(p->arena, p->stack, item);
+        push_item(p, item);
         if (!accept(p, ','))
             break;
     }

@@ -54,6 +54,7 @@ typedef struct Parser {
     bool in_return; // comments describe outputs
     uint32_t depth; // of brackets: inside any, line breaks are blanks
     VEC(Value) stack;
+    size_t scanned; // bytes, by scan_source, which nested brackets make go over them again
 
     Map names; // to an index in `bound`
     VEC(Value) bound;
@@ -129,6 +130,7 @@ void parse_call_arguments(Parser *p, const Value *receiver, Value *args, Value *
 bool constant_from_name(Context *ctx, Line name, Value *value); // None, inf, torch.float32
 bool symbolic_from_text(Context *ctx, Line text, Value *value); // 2*s0
 Value pop_items(Parser *p, ValueKind kind, uint32_t from);      // of p->stack
+void push_item(Parser *p, Value item);
 bool enter_brackets(Parser *p);
 
 // annotation.c

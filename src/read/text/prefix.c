@@ -4,15 +4,40 @@
 
 #include <strings.h>
 
-enum { LOOKAHEAD_LINES = 256, LONGEST_TOKEN = 128, LONGEST_GAP = 256 };
+enum { LOOKAHEAD_LINES = 256 };
+
+static Line prefix_part(Line line) {
+    return line_length(line) > PREFIX_BYTES ? (Line){line.text, line.text + PREFIX_BYTES} : line;
+}
+
+size_t prefix_work(const Prefix *prefix, Line line) {
+    return 1 + prefix->count + line_length(prefix_part(line)) / BYTES_PER_TOKEN;
+}
+
+static bool is_calendar_word(Line text) {
+    static const char words[] =
+        " Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec Mon Tue Wed Thu Fri Sat Sun AM PM ";
+    size_t length = line_length(text);
+    if (length < 2 || length > 3 || *text.text < 'A' || *text.text > 'W')
+        return false;
+    const char *at = memmem(words, sizeof words, text.text, length);
+    return at && at[-1] == ' ' && at[length] == ' ';
+}
+
+// An id in hexadecimal has no digit now and then.
+static bool is_hex_word(Line text) {
+    for (const char *at = text.text; at < text.end; at++)
+        if (*at < 'a' || *at > 'f')
+            return false;
+    return line_length(text) >= 4;
+}
 
 // A run of letters and digits, or one other byte. Empty at the end of the line.
 static PrefixToken next_token(Line *rest) {
-    for (int gap = 0; gap < LONGEST_GAP && rest->text < rest->end && is_blank(*rest->text); gap++)
-        rest->text++;
+    *rest = line_trim(*rest);
     PrefixToken token = {.text = {rest->text, rest->text}};
     const char *at = rest->text;
-    for (; at < rest->end && at - rest->text < LONGEST_TOKEN; at++) {
+    for (; at < rest->end; at++) {
         if (!is_letter(*at) && !is_digit(*at))
             break;
         token.is_field |= is_digit(*at);
@@ -20,6 +45,7 @@ static PrefixToken next_token(Line *rest) {
     if (at == rest->text && at < rest->end)
         at++;
     rest->text = token.text.end = at;
+    token.is_field = token.is_field || is_hex_word(token.text) || is_calendar_word(token.text);
     return token;
 }
 
@@ -65,10 +91,13 @@ static bool is_joint(const Prefix *prefix, uint32_t middle) {
            (is_digit(*t[-1].text.text) || *t->text.text != ':');
 }
 
-// Part of 09:26:53.589 or 2025-03-14, seconds since the epoch, or a duration such as 12s.
+// Part of 09:26:53.589, 2025-03-14 or Mar 14, seconds since the epoch, or a duration such as 12s.
 static bool is_clock(const Prefix *prefix, uint32_t i) {
     Line text = prefix->tokens[i].text;
-    return (i && is_joint(prefix, i - 1)) || is_joint(prefix, i + 1) ||
+    return is_calendar_word(text) ||
+           (i && is_calendar_word(prefix->tokens[i - 1].text) && line_length(text) <= 2 &&
+            !(i + 1 < prefix->count && line_is(prefix->tokens[i + 1].text, ":"))) ||
+           (i && is_joint(prefix, i - 1)) || is_joint(prefix, i + 1) ||
            (is_digit(*text.text) && (line_length(text) >= 9 || text.end[-1] == 's'));
 }
 
@@ -102,8 +131,8 @@ static bool repeats_opening(const Prefix *prefix, Line line, Line opening) {
     return line_length(line) >= length && memcmp(line.text, opening.text, length) == 0;
 }
 
-void prefix_learn(Prefix *prefix, const Document *doc, uint32_t index, const char *start) {
-    Line first = doc->lines.items[index], rest = {first.text, start};
+size_t prefix_learn(Prefix *prefix, const Document *doc, uint32_t index, const char *start) {
+    Line first = doc->lines.items[index], rest = prefix_part((Line){first.text, start});
     for (prefix->count = 0; prefix->count < PREFIX_TOKENS; prefix->count++) {
         prefix->tokens[prefix->count] = next_token(&rest);
         if (!line_length(prefix->tokens[prefix->count].text))
@@ -111,12 +140,15 @@ void prefix_learn(Prefix *prefix, const Document *doc, uint32_t index, const cha
     }
     bool repeated[PREFIX_TOKENS] = {0};
     uint32_t shared = 0, seen = 0;
+    size_t work = 0;
     for (uint32_t i = index + 1; i < doc->lines.count && i <= index + LOOKAHEAD_LINES; i++) {
         if (shared == prefix->count && is_settled(prefix, repeated))
             break;
-        if (repeats_opening(prefix, doc->lines.items[i], (Line){start, first.end}))
+        Line line = prefix_part(doc->lines.items[i]);
+        work += 2 * prefix_work(prefix, line);
+        if (repeats_opening(prefix, line, (Line){start, first.end}))
             continue;
-        uint32_t count = compare(prefix, doc->lines.items[i], repeated);
+        uint32_t count = compare(prefix, line, repeated);
         shared = count > shared ? count : shared;
         seen++;
     }
@@ -127,10 +159,12 @@ void prefix_learn(Prefix *prefix, const Document *doc, uint32_t index, const cha
             prefix->tokens[i].is_field &&
             (is_labelled(prefix, i, "rank") || is_labelled(prefix, i, "pid") ||
              (repeated[i] && !is_clock(prefix, i)));
+    return work;
 }
 
 const char *prefix_match(const Prefix *prefix, Line line, uint64_t *writer) {
     *writer = 0;
+    line = prefix_part(line);
     for (uint32_t i = 0; i < prefix->count; i++) {
         PrefixToken got = next_token(&line);
         if (!token_fits(&prefix->tokens[i], &got))

@@ -3,11 +3,16 @@
 // looking back.
 #include "read/text/scan.h"
 
+#include "read/bounds.h"
 #include "read/text/prefix.h"
 #include "support/hash.h"
 #include "support/limits.h"
 
 enum { LIVE_PREFIXES = 16, LOOKBACK_LINES = 512, MOST_UNINDENTED = 256 };
+
+// The lines around each opening are read again. That may take this much work, and this much
+// more for each byte of the document.
+enum { FREE_WORK = 1 << 27, WORK_FACTOR = 4 };
 
 typedef enum Phase {
     PHASE_BODY,
@@ -41,6 +46,10 @@ typedef struct Scanner {
     Heading record; // from the latest trace record or comment of ours
     bool in_record;
     Str torch;
+    Map classes;     // the latest dump of each stream and class name
+    uint32_t latest; // the stream of the last opening
+    uint32_t n_functions;
+    size_t work;
     bool reads_comments; // as the prefix of a graph that is commented out
 } Scanner;
 
@@ -107,7 +116,9 @@ static Preamble look_back(Scanner *s, const Prefix *prefix, uint64_t writer, uin
         Line whole = s->doc->lines.items[i];
         uint64_t other;
         const char *rest = prefix_match(prefix, whole, &other);
-        if (!rest || other != writer)
+        bool is_own = rest && other == writer;
+        s->work += prefix_work(prefix, whole) + (is_own ? line_length(whole) / BYTES_PER_TOKEN : 0);
+        if (!is_own)
             continue;
         Line line = line_trim((Line){rest, whole.end});
         Syntax syntax;
@@ -163,12 +174,16 @@ static Dump *dump_new(Arena *arena, Function *root, uint32_t index) {
     return dump;
 }
 
+static bool uses_class(Scanner *s, const Function *outer, const Function *inner) {
+    s->work += outer->body.text.size / BYTES_PER_TOKEN;
+    return strstr(outer->body.text.data, arena_printf(s->arena, "= self.%s", inner->class_name));
+}
+
 // By their indents or, if pasting has removed those, because it names the other's class.
 static bool encloses(Scanner *s, const Function *outer, const Function *inner) {
     if (outer->indent > 1 || inner->indent > 1 || outer->children.count >= MOST_UNINDENTED)
         return outer->indent < inner->indent;
-    const char *use = arena_printf(s->arena, "= self.%s", inner->class_name);
-    return strstr(outer->body.text.data, use);
+    return uses_class(s, outer, inner);
 }
 
 // Makes `function` a subgraph if its class is nested in one that the stream has just read.
@@ -178,7 +193,10 @@ static bool adopt(Scanner *s, const Stream *stream, Function *function, const Pr
     Function *parent = stream->function;
     while (parent && !encloses(s, parent, function))
         parent = parent->parent;
-    if (!parent || !parent->class_name || parent->depth + 1 >= LIMIT_NESTING)
+    if (!parent || parent->depth + 1 >= LIMIT_NESTING)
+        return false;
+    // A paste may begin below the line of its class.
+    if (!parent->class_name && !parent->children.count && !uses_class(s, parent, function))
         return false;
     if (!parent->parent && (text_is(function->class_name, "GraphModule") ||
                             function->class_name == parent->class_name))
@@ -186,7 +204,40 @@ static bool adopt(Scanner *s, const Stream *stream, Function *function, const Pr
     function->parent = parent;
     function->depth = parent->depth + 1;
     VEC_PUSH(s->arena, parent->children, function);
+    for (Function *inner = function; inner->parent; inner = inner->parent)
+        if (inner->parent->height <= inner->height)
+            inner->parent->height = inner->height + 1;
     return true;
+}
+
+// A script defines each subgraph's class before the class that uses it, and that one says
+// `self.true_graph_0 = true_graph_0_1()`. Their dumps become subgraphs of `dump`.
+static void adopt_members(Scanner *s, uint64_t stream, Dump *dump) {
+    Function *root = dump->root;
+    const Block *set_up = &dump->set_up;
+    for (uint32_t i = 0; i < set_up->origins.count; i++) {
+        const char *name = set_up->text.data + set_up->origins.items[i].offset + strlen("self.");
+        Line line = {name, strchrnul(name, '\n')}, call = line_after(line, " = ");
+        const char *open = call.text ? line_find(call, "()") : NULL;
+        if (!open)
+            continue;
+        Str class_name = intern_line(s->doc->ctx, (Line){call.text, open});
+        uint32_t index = map_get(&s->classes, hash_mix(stream, MAP_KEY(class_name)));
+        Dump *member = index == MAP_NONE ? NULL : s->dumps.items[index];
+        // PyTorch numbers those classes, which tells them from earlier dumps in a log.
+        if (!member || member->root->parent || !is_digit(open[-1]) ||
+            member->root->height + 1 >= LIMIT_NESTING)
+            continue;
+        member->root->parent = root;
+        member->root->class_name =
+            intern_line(s->doc->ctx, (Line){name, call.text - strlen(" = ")});
+        VEC_PUSH(s->arena, root->children, member->root);
+        if (root->height <= member->root->height)
+            root->height = member->root->height + 1;
+        if (member->heading.announces && !dump->heading.announces)
+            dump->heading = member->heading;
+    }
+    map_put(s->arena, &s->classes, hash_mix(stream, MAP_KEY(root->class_name)), s->dumps.count - 1);
 }
 
 static Dump *start_dump(Scanner *s, Function *root, const Preamble *preamble, const Prefix *prefix,
@@ -209,7 +260,8 @@ static Dump *start_dump(Scanner *s, Function *root, const Preamble *preamble, co
 static void open_function(Scanner *s, uint32_t index, const char *start, Syntax syntax) {
     Line line = s->doc->lines.items[index];
     Prefix prefix;
-    prefix_learn(&prefix, s->doc, index, start);
+    s->n_functions++;
+    s->work += prefix_learn(&prefix, s->doc, index, start);
     uint64_t writer;
     const char *rest = prefix_match(&prefix, line, &writer);
     if (!rest)
@@ -220,14 +272,16 @@ static void open_function(Scanner *s, uint32_t index, const char *start, Syntax 
         *slot = s->streams.count;
         VEC_PUSH(s->arena, s->streams, (Stream){0});
     }
-    Stream *stream = &s->streams.items[*slot];
+    Stream *stream = &s->streams.items[s->latest = *slot];
     Preamble preamble = look_back(s, &prefix, writer, index);
     Function *function = function_new(s->arena, syntax);
     function->class_name = syntax == SYNTAX_CODE ? preamble.class_name : NULL;
     function->indent = indent_of((Line){rest, line.end});
     block_add(&function->body, s->doc, index, start);
-    if (!adopt(s, stream, function, &preamble))
+    if (!adopt(s, stream, function, &preamble)) {
         stream->dump = start_dump(s, function, &preamble, &prefix, (Line){line.text, start});
+        adopt_members(s, key, stream->dump);
+    }
     stream->function = function;
     stream->phase = PHASE_BODY;
 }
@@ -356,7 +410,15 @@ static void trim_unfinished(Function *function) {
         trim_unfinished(function->children.items[i]);
 }
 
-static DumpVec scan(Arena *arena, const Document *doc, bool reads_comments) {
+// Leaving out a statement of a graph changes its meaning, so the parser warns of such a line.
+static void note_unclaimed(Scanner *s, uint32_t index, Line line) {
+    const Stream *latest = s->streams.count ? &s->streams.items[s->latest] : NULL;
+    if (latest && latest->phase == PHASE_BODY && !latest->function->stray_line &&
+        has_statement(line))
+        latest->function->stray_line = index + 1;
+}
+
+static Status scan(Arena *arena, const Document *doc, bool reads_comments, DumpVec *dumps) {
     Scanner s = {.arena = arena,
                  .doc = doc,
                  .reads_comments = reads_comments,
@@ -372,6 +434,11 @@ static DumpVec scan(Arena *arena, const Document *doc, bool reads_comments) {
         Syntax syntax;
         const char *opening = plain ? NULL : find_opening(&s, whole, &syntax);
         if (opening) {
+            if (s.n_functions == MOST_FUNCTIONS || s.work > FREE_WORK + WORK_FACTOR * doc->raw.size)
+                return diag_bad_input(
+                    &doc->ctx->diags, (Place){doc->path, i + 1, 0}, "input-too-large",
+                    "%u graphs start before this one, which is too many; split the file",
+                    s.n_functions);
             open_function(&s, i, opening, syntax);
             continue;
         }
@@ -379,15 +446,21 @@ static DumpVec scan(Arena *arena, const Document *doc, bool reads_comments) {
             read_surroundings(&s, whole);
         if (stream)
             add_line(&s, stream, i, line);
+        else
+            note_unclaimed(&s, i, whole);
     }
     for (uint32_t i = 0; i < s.dumps.count; i++)
-        trim_unfinished(s.dumps.items[i]->root);
-    return s.dumps;
+        if (!s.dumps.items[i]->root->parent) {
+            trim_unfinished(s.dumps.items[i]->root);
+            VEC_PUSH(arena, *dumps, s.dumps.items[i]);
+        }
+    return STATUS_OK;
 }
 
-DumpVec scan_document(Arena *arena, const Document *doc) {
-    DumpVec dumps = scan(arena, doc, false);
-    return dumps.count ? dumps : scan(arena, doc, true);
+Status scan_document(Arena *arena, const Document *doc, DumpVec *dumps) {
+    *dumps = (DumpVec){0};
+    Status status = scan(arena, doc, false, dumps);
+    return status || dumps->count ? status : scan(arena, doc, true, dumps);
 }
 
 // Where the statement starts in a line that calls an operator, or NULL.

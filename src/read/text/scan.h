@@ -27,10 +27,11 @@ typedef enum Syntax {
 // One `forward` method or node list.
 typedef struct Function {
     Syntax syntax;
-    Str class_name; // or NULL
-    uint32_t indent, depth;
+    Str class_name;                 // or NULL
+    uint32_t indent, depth, height; // how deep it is nested, and how deep others are in it
     Block body;
     bool returns, complete; // its return statement has begun, and ended
+    uint32_t stray_line;    // a statement among its lines that has no graph's prefix, from 1; or 0
     struct Function *parent;
     VEC(struct Function *) children; // the classes nested in its own
 } Function;
@@ -38,7 +39,6 @@ typedef struct Function {
 typedef struct Dump {
     Function *root;
     Heading heading;
-
     uint32_t line;   // of its class or first line, from 1
     Block set_up;    // a script's __init__
     Block arguments; // a script's example inputs
@@ -46,7 +46,8 @@ typedef struct Dump {
 
 typedef VEC(Dump *) DumpVec;
 
-DumpVec scan_document(Arena *arena, const Document *doc);
+// Fails, with a diagnostic, only if too many lines look like the start of a graph.
+Status scan_document(Arena *arena, const Document *doc, DumpVec *dumps);
 // The statements of a graph whose first line is missing, or NULL.
 Dump *scan_fragment(Arena *arena, const Document *doc);
 

@@ -16,7 +16,9 @@ typedef struct Script {
     Parser p;
     Graph *g;
     VEC(Storage) storages;
+    Map names; // of the graph's nodes
     NodeId next_input;
+    Dim *expressions; // by input: what a SymInt stands for, or DIM_UNKNOWN
     uint32_t n_shared;
 } Script;
 
@@ -91,7 +93,31 @@ static void read_symint(Script *s, const Value *args, const Value *kwargs) {
         symbol->has_hint = true;
         symbol->hint = value;
     }
-    type_next_input(s, type_scalar(ctx, TYPE_INT, value));
+    if (s->next_input < s->g->n_inputs)
+        s->expressions[s->next_input] = expression;
+    type_next_input(s, type_scalar(ctx, TYPE_INT, value == DIM_UNKNOWN ? expression : value));
+}
+
+// Some versions write a script's tensors with symbols, and others with their values. The SymInts
+// must be written the same way.
+static void restore_symbols(Script *s) {
+    Node *inputs = s->g->nodes;
+    bool symbolic = false;
+    for (NodeId n = 0; n < s->g->n_inputs; n++)
+        for (uint32_t d = 0; d < inputs[n].type->rank; d++)
+            symbolic |= dim_is_symbolic(inputs[n].type->sizes[d]);
+    for (NodeId n = 0; symbolic && n < s->g->n_inputs; n++)
+        if (s->expressions[n] != DIM_UNKNOWN)
+            inputs[n].type = type_scalar(s->p.ctx, TYPE_INT, s->expressions[n]);
+}
+
+// A comment after the call names its input, which outranks the count so far.
+static void follow_comment(Script *s) {
+    Parser *p = &s->p;
+    NodeId named =
+        accept(p, '#') ? map_get(&s->names, MAP_KEY(intern_line(p->ctx, scan_name(p)))) : MAP_NONE;
+    if (named < s->g->n_inputs)
+        s->next_input = named;
 }
 
 // Before PyTorch 2.1: args = [((8, 27), (27, 1), torch.float32, 'cpu'), ...]
@@ -110,11 +136,16 @@ static void read_argument_line(Script *s) {
         read_tuples(s);
         return;
     }
+    if (peek(p) == '#' && line_find(rest_of_line(p), " was unsupported type")) {
+        s->next_input++;
+        return;
+    }
     Line name = scan_dotted(p), callee = accept(p, '=') ? scan_dotted(p) : name;
     if (!line_starts(callee, "reader.") || !accept(p, '('))
         return;
     Value args, kwargs;
     parse_call_arguments(p, NULL, &args, &kwargs);
+    follow_comment(s);
     if (line_is(callee, "reader.storage")) {
         bind(p, name, INT_VALUE(s->storages.count));
         Storage storage = {device_of(p->ctx, dict_get(&kwargs, "device")), NO_NODE};
@@ -190,11 +221,16 @@ void script_read_types(Reader *reader, const Dump *dump, Graph *g) {
     diags->list.count = reported; // this is arbitrary Python, and the graph stands without it
     if (!dump->arguments.origins.count)
         return;
+    s.names = graph_names(reader->arena, g);
+    s.expressions = NEW_RAW(reader->arena, Dim, g->n_inputs);
+    for (NodeId n = 0; n < g->n_inputs; n++)
+        s.expressions[n] = DIM_UNKNOWN;
     start(&s, reader, dump, &dump->arguments);
     do {
         begin_statement(&s.p);
         read_argument_line(&s);
     } while (!s.p.failed && next_line(&s.p));
+    restore_symbols(&s);
     diags->list.count = reported;
     if (s.p.failed || s.next_input != g->n_inputs)
         report_at(&s.p, s.p.statement, SEVERITY_WARNING, "script-inputs",

@@ -79,6 +79,12 @@ static Graph *parse_function(Reader *r, const Function *function, Clues *clues) 
     const Parser start = p;
     p.g = graph_new(r->module, GRAPH_PLAIN, function->parent ? subgraph_name(r, name) : name);
     parse_body(&p);
+    if (function->stray_line)
+        diag(&r->ctx->diags, SEVERITY_WARNING, (Place){r->doc->path, function->stray_line, 1},
+             "foreign-lines",
+             "left out this statement, and any like it: its prefix differs from that of the graph "
+             "at line %u. If it belongs there, remove the prefixes",
+             function->body.origins.items[0].line + 1);
     if (!p.failed && p.missing.count)
         reread_with_inputs(&p, &start);
     if (!p.failed && r->fragment && (p.outside.count || !function->complete))

@@ -136,6 +136,48 @@ Test(forms, script_inputs) {
     cr_assert(nodes[1].detail->storage && nodes[1].detail->storage == nodes[2].detail->storage);
 }
 
+Test(forms, script_inputs_that_are_symbolic_or_left_out) {
+    Module *module =
+        test_load("class Repro(torch.nn.Module):\n    def forward(self, n, ge, a, le):\n"
+                  "        view = torch.ops.aten.view.default(a, [n, 2]);  a = n = None\n"
+                  "        return (view,)\n"
+                  "def load_args(reader):\n    reader.symint(5, expr='s3')  # n\n"
+                  "    # ge was unsupported type for dumping: <class 'torch.SymBool'>\n"
+                  "    buf0 = reader.storage(None, 8*s3)\n"
+                  "    reader.tensor(buf0, (2*s3,), is_leaf=True)  # a\n"
+                  "    # le was unsupported type for dumping: <class 'torch.SymBool'>\n");
+    assert_text(type_of(module, "n"), "Sym(s3)");
+    assert_text(type_of(module, "view"), "f32[s3, 2][2, 1]cpu");
+    cr_assert_eq(module->main->nodes[1].type->kind, TYPE_UNKNOWN);
+    assert_lacks(test_diagnostics(), "warning");
+}
+
+Test(forms, a_script_defines_its_subgraphs_first) {
+    Module *module = test_load(
+        "class body_0(torch.nn.Module):\n    def forward(self, x):\n"
+        "        sin = torch.ops.aten.sin.default(x);  x = None\n        return (sin,)\n"
+        "class Repro(torch.nn.Module):\n    def __init__(self) -> None:\n"
+        "        self.body = body_0()\n"
+        "    def forward(self, a):\n        body = self.body\n"
+        "        call = torch.ops.higher_order.invoke_subgraph(body, 'body', a);  body = None\n"
+        "        getitem = call[0]\n        return (getitem,)\n"
+        "def load_args(reader):\n    buf0 = reader.storage(None, 16)\n"
+        "    reader.tensor(buf0, (4,), is_leaf=True)  # a\n");
+    const Graph *body = module->main->nodes[test_node(module->main, "body")].detail->subgraph;
+    cr_assert_not_null(body);
+    assert_contains(test_listing(body), "sin: \"f32[4][1]cpu\"");
+}
+
+Test(forms, exported_relations_are_spelled_as_in_text) {
+    Module *module = test_load(
+        "{\"graph_module\": {\"graph\": {\"inputs\": [{\"as_sym_bool\": {\"as_name\": \"b\"}}],"
+        "\"nodes\": [], \"outputs\": [], \"sym_bool_values\": {\"b\": {\"as_expr\": {\"expr_str\":"
+        "\"StrictGreaterThan(Symbol('u0', integer=True), Integer(1))\"}}}}}}");
+    Module *text = test_load("def forward(self, b: \"Sym(u0 > 1)\"):\n    return ()\n");
+    cr_assert_eq(module->main->nodes[0].type, text->main->nodes[0].type);
+    assert_contains(error_of("{\"graph_module\": {\"graph\": {},\n}}"), "no comma after the last");
+}
+
 Test(forms, tokens_checkpoints_and_sources) {
     const Graph *g = test_load_file(DUMPS "effects.joint.txt")->main;
     cr_assert_eq(g->num_fwd_outputs, 2);

@@ -36,11 +36,71 @@ Test(pasted, any_prefix) {
         "[ %d.%06d] ",
         "trainer-0-x7f2k  | ",
         "E       ",
+        "%4d \xE2\x94\x82 ",
+        "%6d\xE2\x86\x92",
+        "\x1b_bk;t=%d\a",
+        "\x1b]8;;file://a.py\x1b\\a.py:1\x1b]8;;\x1b\\ \x1b(B\x1b[m",
         "[2023-10-01 12:00:00,123] [0/0] torch._functorch.aot_autograd.__aot_graphs: [INFO] ",
         "\x1b[36m[rank3]:\x1b[0m I0314 09:26:53.589000 42 a/b.py:13] [2/1_1] [__aot_graphs] ",
     };
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         assert_same_graph(prefixed(clean(), prefixes[i]));
+}
+
+Test(pasted, words_of_a_prefix_that_change) {
+    static const char *const changes[][2] = {
+        {"Mon Jan 31 23:59:59 host: ", "Tue Feb  1 00:00:00 host: "},
+        {"11:59:59 AM ", "12:00:00 PM "},
+    };
+    const char *whole = clean(), *rest = strstr(whole, "        gt: ");
+    const char *start = text_of("%.*s", (int)(rest - whole), whole);
+    for (size_t i = 0; i < COUNT_OF(changes); i++)
+        assert_same_graph(
+            text_of("%s%s", prefixed(start, changes[i][0]), prefixed(rest, changes[i][1])));
+    assert_same_graph(replaced(prefixed(clean(), "[a%03d] "), "[a007]", "[face]"));
+}
+
+Test(pasted, a_statement_with_another_prefix_is_not_dropped_silently) {
+    test_load("INFO def forward(self, x: \"f32[4]\"):\n"
+              "DEBUG    add_ = torch.ops.aten.add_.Tensor(x, 1)\n"
+              "INFO     return (x,)\n");
+    assert_contains(test_diagnostics(), ":2:1: warning: left out this statement");
+}
+
+Test(pasted, subgraphs_stay_when_the_class_line_is_lost) {
+    Module *whole = test_load(clean()), *pasted = test_load(strstr(clean(), "    def forward"));
+    cr_assert_gt(whole->subgraphs.count, 0);
+    cr_assert_eq(pasted->subgraphs.count, whole->subgraphs.count);
+}
+
+Test(pasted, html_right_after_the_last_line) {
+    const char *list = file_text(DUMPS "gate.nodes.txt");
+    int length = (int)strlen(list) - text_ends(list, "\n");
+    assert_text(listing_of(text_of("<pre>%.*s</pre>", length, list)), listing_of(list));
+}
+
+Test(pasted, wrapping_is_named) {
+    Buf out = {.arena = test_context()->arena};
+    int column = 0;
+    for (const char *at = clean(); *at; at++) {
+        if (column == 80 && *at != '\n') {
+            buf_putc(&out, '\n');
+            column = 0;
+        }
+        buf_putc(&out, *at);
+        column = *at == '\n' ? 0 : column + 1;
+    }
+    Input input;
+    Module *module;
+    cr_assert(input_open(test_context(), "in", (Bytes){buf_text(&out), out.size}, &input) ||
+              input_load(&input, 0, &module));
+    assert_contains(test_diagnostics(), "many lines end at column 80");
+}
+
+Test(pasted, json_from_a_web_page) {
+    const char *json = file_text("testdata/models/mlp.json");
+    assert_text(listing_of(text_of("See:\n```json\n%s```\n", replaced(json, "\n{", "\n\xC2\xA0{"))),
+                listing_of(json));
 }
 
 Test(pasted, prefix_names_rank_and_compile_id) {
@@ -90,6 +150,7 @@ Test(pasted, ranks_without_prefixes_are_an_error) {
 Test(pasted, editors_and_terminals) {
     assert_same_graph(replaced(clean(), "\n", "\r\n"));
     assert_same_graph(replaced(clean(), "\n", "\r"));
+    assert_same_graph(replaced(clean(), "\n", "^M\n"));
     assert_same_graph(replaced(clean(), "\n", "  \n\n"));
     assert_same_graph(replaced(clean(), "    ", "\t"));
     assert_same_graph(replaced(clean(), " ", "\xC2\xA0"));
