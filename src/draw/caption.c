@@ -1,0 +1,330 @@
+#include "draw/caption.h"
+
+#include "analysis/ttir/launch.h"
+#include "ir/effects.h"
+#include "support/arith.h"
+#include "support/units.h"
+
+enum { OPS_SHOWN = 3 };
+
+typedef struct Writer {
+    Arena *arena;
+    const Diagram *d;
+    const Box *box;
+    const Context *ctx;
+    Caption caption;
+    VEC(const Item *) shown; // the members that the rows describe: one repetition's
+} Writer;
+
+const char *state_name(State state) {
+    static const char *const names[] = {
+        [STATE_INVALID] = "invalid",     [STATE_PATH] = "path to invalid",
+        [STATE_REPAIRED] = "repaired",   [STATE_REMOVED] = "removed",
+        [STATE_SAVED] = "saved",         [STATE_RECOMPUTED] = "recomputed",
+        [STATE_COPY_KEPT] = "copy kept", [STATE_IN_PLACE] = "in place",
+    };
+    return names[state];
+}
+
+static const Item *member(const Writer *w, uint32_t i) {
+    return &w->d->scene->items.items[w->box->members.items[i]];
+}
+
+static void add_row(Writer *w, RowKind kind, State state, const char *text) {
+    if (text && *text)
+        VEC_PUSH(w->arena, w->caption.rows, (Row){kind, state, text});
+}
+
+static const char *op_title(Arena *arena, const Node *node) {
+    if (node_is_launch(node))
+        return launch_label(arena, node);
+    const Op *op = node_called_op(node);
+    return op_has(op, OP_CUSTOM) || !op_has(op, OP_KNOWN) ? op->packet : op->brief;
+}
+
+static const char *describe_type(const Writer *w, const Type *type) {
+    if (type->kind == TYPE_UNKNOWN || type->kind == TYPE_NONE)
+        return NULL;
+    const char *text = type->kind == TYPE_TUPLE ? arena_printf(w->arena, "%u result%s", type->count,
+                                                               type->count == 1 ? "" : "s")
+                                                : type_brief(w->arena, w->ctx, type);
+    int64_t bytes = type_bytes_hint(w->ctx, type);
+    return bytes ? arena_printf(w->arena, "%s · %s", text, format_bytes(bytes).text) : text;
+}
+
+static const char *input_title(const Item *item) {
+    const Node *node = item->node;
+    if (item->kind == ITEM_STUB || node->role == ROLE_SAVED)
+        return "from the forward";
+    if (node->op->code == OP_ATTR)
+        return node->detail->subgraph ? "subgraph" : "constant";
+    return node->role == ROLE_TANGENT  ? "tangent"
+           : node->flags & NODE_STATIC ? "parameter"
+                                       : "input";
+}
+
+static void describe_node(Writer *w, const Item *item) {
+    const Node *node = item->node;
+    const Value *key = node->op->code == OP_GETITEM ? value_at(&node->call->args, 1) : NULL;
+    const char *title = item_is_source(item) ? input_title(item) : op_title(w->arena, node);
+    if (value_text(key))
+        title = arena_printf(w->arena, "result %s", key->text);
+    else if (key && key->kind == VALUE_INT)
+        title = arena_printf(w->arena, "result %lld", (long long)key->integer);
+    add_row(w, ROW_TITLE, STATES, title);
+    add_row(w, ROW_CODE, STATES, node->name);
+    if (item->kind == ITEM_INPUT && node->detail->target != node->name)
+        add_row(w, ROW_DETAIL, STATES, node->detail->target);
+    add_row(w, ROW_DETAIL, STATES, describe_type(w, node->type));
+    w->caption.is_input = item_is_source(item);
+    w->caption.tooltip = arena_printf(w->arena, "%s%s%s%s%s", node->name, item->reason ? ": " : "",
+                                      item->reason ? item->reason : "", node->source ? "\n" : "",
+                                      source_brief(w->arena, node->source));
+}
+
+// How much an op says about the box that holds it.
+static int interest(const Node *node) {
+    const Op *op = node_called_op(node);
+    if (op->cost != COST_NONE || node_is_launch(node) ||
+        op_has(op, OP_CUSTOM | OP_COLLECTIVE | OP_HIGHER_ORDER))
+        return 4;
+    if (op->code == OP_GETITEM || op_has(op, OP_SCALAR | OP_METADATA))
+        return 0;
+    return op_has(op, OP_IS_VIEW) || op->code == OP_CAST ? 1 : op_has(op, OP_POINTWISE) ? 2 : 3;
+}
+
+// "3 mm, silu, mul + 9 more"
+static const char *list_ops(const Writer *w) {
+    Buf text = {.arena = w->arena};
+    const char *listed[OPS_SHOWN];
+    uint32_t n_listed = 0, counted = 0;
+    for (int level = 4; level >= 0 && (level > 1 || !n_listed); level--) {
+        for (uint32_t i = 0; i < w->shown.count && n_listed < OPS_SHOWN; i++) {
+            const Node *node = w->shown.items[i]->node;
+            const char *title = interest(node) == level ? op_title(w->arena, node) : NULL;
+            for (uint32_t k = 0; title && k < n_listed; k++)
+                title = text_is(title, listed[k]) ? NULL : title;
+            if (!title || text.size > 28)
+                continue;
+            uint32_t count = 0;
+            for (uint32_t k = i; k < w->shown.count; k++)
+                count += text_is(op_title(w->arena, w->shown.items[k]->node), title);
+            buf_puts(&text, n_listed ? ", " : "");
+            if (count > 1)
+                buf_printf(&text, "%s ", format_count(count).text);
+            buf_puts(&text, title);
+            listed[n_listed++] = title;
+            counted += count;
+        }
+    }
+    if (counted < w->shown.count)
+        buf_printf(&text, " + %s more", format_count(w->shown.count - counted).text);
+    return buf_text(&text);
+}
+
+// What the modules of all members have in common. A component in which only repetitions differ
+// becomes a star.
+static const char *common_module(const Writer *w) {
+    const char *first = NULL, *other = NULL;
+    size_t length = 0;
+    for (uint32_t i = 0; i < w->shown.count; i++) {
+        Str module = w->shown.items[i]->node->module;
+        if (module) {
+            length = first ? module_common_length(first, length, module) : strlen(module);
+            first = first ? first : module;
+        }
+    }
+    for (uint32_t i = 0; w->box->frame != NO_FRAME && i < w->box->members.count; i++)
+        if (!item_is_source(member(w, i)) && member(w, i)->node->module)
+            other = member(w, i)->node->module;
+    if (!length)
+        return NULL;
+    size_t same = other ? module_common_length(first, length, other) : length;
+    size_t start = same ? same + 1 : 0, end = start;
+    while (end < length && char_is_digit(first[end]))
+        end++;
+    if (end == start || (end < length && first[end] != '.'))
+        return arena_strndup(w->arena, first, length);
+    return arena_printf(w->arena, "%.*s*%.*s", (int)start, first, (int)(length - end), first + end);
+}
+
+// "model.py:64–67", with the function if its name says anything.
+static const char *describe_lines(const Writer *w, const Source *lead) {
+    if (!lead || !lead->file)
+        return NULL;
+    uint32_t low = lead->line, high = lead->line;
+    bool elsewhere = false;
+    for (uint32_t i = 0; i < w->shown.count; i++) {
+        const Source *source = w->shown.items[i]->node->source;
+        elsewhere |= source && source->file != lead->file;
+        if (source && source->file == lead->file) {
+            low = source->line < low ? source->line : low;
+            high = source->line > high ? source->line : high;
+        }
+    }
+    const char *slash = strrchr(lead->file, '/');
+    Buf text = {.arena = w->arena};
+    buf_printf(&text, "%s:%u", slash ? slash + 1 : lead->file, low);
+    if (high > low)
+        buf_printf(&text, "–%u", high);
+    if (elsewhere)
+        buf_puts(&text, " and others");
+    else if (lead->function && !text_is(lead->function, "forward"))
+        buf_printf(&text, " in %s", lead->function);
+    return buf_text(&text);
+}
+
+static void describe_group(Writer *w) {
+    const Node *lead = w->shown.items[0]->node, *first = lead, *last = VEC_LAST(w->shown)->node;
+    if (item_is_source(w->shown.items[0])) {
+        w->caption.is_input = true;
+        add_row(w, ROW_TITLE, STATES,
+                arena_printf(w->arena, "%s inputs", format_count(w->shown.count).text));
+        add_row(w, ROW_CODE, STATES, arena_printf(w->arena, "%s … %s", first->name, last->name));
+        return;
+    }
+    for (uint32_t i = 1; i < w->shown.count; i++) {
+        const Node *node = w->shown.items[i]->node;
+        if (node->source && (!lead->source || interest(node) >= interest(lead)))
+            lead = node;
+    }
+    const char *title = common_module(w), *lines = describe_lines(w, lead->source);
+    const char *span =
+        first == last ? first->name : arena_printf(w->arena, "%s … %s", first->name, last->name);
+    add_row(w, ROW_TITLE, STATES, title ? title : lines ? lines : span);
+    add_row(w, ROW_CODE, STATES, lead->source ? lead->source->code : NULL);
+    add_row(w, ROW_DETAIL, STATES, list_ops(w));
+    const char *result = describe_type(w, last->type);
+    add_row(w, ROW_DETAIL, STATES, result ? arena_printf(w->arena, "→ %s", result) : NULL);
+    w->caption.tooltip = arena_printf(w->arena, "%s%s%s", span, lead->source ? "\n" : "",
+                                      source_brief(w->arena, lead->source));
+}
+
+// The calls of the first repetition; failing that its ghosts, or its inputs.
+static void choose_shown(Writer *w) {
+    static const ItemKind kinds[] = {ITEM_CALL, ITEM_GHOST, ITEM_INPUT, ITEM_STUB};
+    for (size_t k = 0; k < COUNT_OF(kinds) && !w->shown.count; k++) {
+        uint32_t repetition = 0;
+        for (uint32_t i = 0; i < w->box->members.count; i++) {
+            uint32_t own = w->d->repetition[w->box->members.items[i]];
+            if (member(w, i)->kind != kinds[k] || (w->shown.count && own != repetition))
+                continue;
+            repetition = own;
+            // Absorbed items come last, and the last of the others is the box's result.
+            bool absorbed = w->shown.count && member(w, i) < VEC_LAST(w->shown);
+            VEC_PUSH(w->arena, w->shown, member(w, i));
+            if (absorbed) {
+                VEC_LAST(w->shown) = w->shown.items[w->shown.count - 2];
+                w->shown.items[w->shown.count - 2] = member(w, i);
+            }
+        }
+    }
+}
+
+typedef struct Tally {
+    uint32_t count, repetitions;
+    int64_t bytes;
+} Tally;
+
+// In a group, a view or an input that is saved or recomputed is not worth a word, as it is free.
+static bool is_free(const Writer *w, const Item *item, State state) {
+    return w->d->grouped && (state == STATE_SAVED || state == STATE_RECOMPUTED) && item->reason &&
+           !item->bytes[state] && type_bytes_hint(w->ctx, item->node->type);
+}
+
+static Tally tally(const Writer *w, State state) {
+    Tally t = {0};
+    Map seen = {0};
+    for (uint32_t i = 0; i < w->box->members.count; i++) {
+        const Item *item = member(w, i);
+        if (!item_is(item, state) || is_free(w, item, state))
+            continue;
+        t.count++;
+        t.bytes = sat_add(t.bytes, item->bytes[state]);
+        map_put(w->arena, &seen, w->d->repetition[w->box->members.items[i]], 1);
+    }
+    t.repetitions = seen.count;
+    return t;
+}
+
+static const char *word_tag(const Writer *w, State state, Tally t, bool is_group) {
+    Buf text = {.arena = w->arena};
+    bool reads = is_group && state == STATE_SAVED && w->box->panel == 1;
+    buf_puts(&text, reads ? "reads " : "");
+    if (is_group || t.count > 1)
+        buf_printf(&text, "%s ", format_count(t.count).text);
+    buf_puts(&text, state == STATE_COPY_KEPT && t.count > 1 ? "copies kept" : state_name(state));
+    if (t.bytes)
+        buf_printf(&text, " · %s", format_bytes(t.bytes).text);
+    if (w->box->frame != NO_FRAME && t.repetitions < w->d->frames.items[w->box->frame].count)
+        buf_printf(&text, " (in %u of %u)", t.repetitions, w->d->frames.items[w->box->frame].count);
+    return buf_text(&text);
+}
+
+static void add_states(Writer *w, bool is_group) {
+    for (State state = 0; state < STATES; state++) {
+        Tally t = tally(w, state);
+        if (!t.count)
+            continue;
+        // A group that lost some nodes still runs, and one that reads saved values saves none.
+        bool shapes =
+            !is_group || (state == STATE_REMOVED ? w->shown.items[0]->kind == ITEM_GHOST
+                                                 : state != STATE_SAVED || !w->box->panel);
+        if (shapes && w->caption.state == STATES)
+            w->caption.state = state;
+        if (state != STATE_PATH || is_group)
+            add_row(w, ROW_TAG, state, word_tag(w, state, t, is_group));
+    }
+}
+
+static void add_outputs(Writer *w) {
+    const Item *returned = NULL;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < w->box->members.count; i++) {
+        if (member(w, i)->output != NOT_RETURNED) {
+            returned = member(w, i);
+            count++;
+        }
+    }
+    if (!returned)
+        return;
+    bool joint = w->d->scene->n_panels > 1 && !w->d->scene->module->forward;
+    const char *noun = returned->gradient ? "gradient" : joint ? "forward output" : "output";
+    add_row(w, ROW_TAG, STATES,
+            count == 1 ? arena_printf(w->arena, "%s %u", noun, returned->output)
+                       : arena_printf(w->arena, "%s %ss", format_count(count).text, noun));
+}
+
+Caption caption_box(Arena *arena, const Diagram *d, const Box *box) {
+    Writer w = {arena, d, box, d->scene->module->ctx, {.state = STATES}};
+    choose_shown(&w);
+    const Item *first = w.shown.items[0];
+    uint32_t telling = 1U << STATE_INVALID | 1U << STATE_PATH | 1U << STATE_REPAIRED;
+    bool lone = box->members.count == 1 &&
+                (item_is_source(first) || !first->node->source || first->states & telling);
+    bool is_group = d->grouped && !lone;
+    if (is_group)
+        describe_group(&w);
+    else
+        describe_node(&w, first);
+    add_states(&w, is_group);
+    add_outputs(&w);
+    if (box->hidden_neighbours)
+        add_row(&w, ROW_DETAIL, STATES,
+                arena_printf(arena, "+ %s not shown", format_count(box->hidden_neighbours).text));
+    return w.caption;
+}
+
+const char *caption_frame(Arena *arena, const Diagram *d, uint32_t frame) {
+    const Repeat *repeat = &d->outline->repeats.items[d->frames.items[frame].repeat];
+    const Node *nodes = d->outline->graph->nodes + repeat->start;
+    Str first = nodes[repeat->period / 2].module;
+    Str last = nodes[(repeat->count - 1) * repeat->period + repeat->period / 2].module;
+    if (!first || !last || first == last)
+        return arena_printf(arena, "× %u", repeat->count);
+    size_t same = module_common_length(first, strlen(first), last), start = same ? same + 1 : 0;
+    if (start > strlen(first) || start > strlen(last))
+        return arena_printf(arena, "× %u", repeat->count);
+    return arena_printf(arena, "%.*s to %.*s  × %u", (int)(start + strcspn(first + start, ".")),
+                        first, (int)strcspn(last + start, "."), last + start, repeat->count);
+}

@@ -1,0 +1,24 @@
+// The words on a box. They are plain text, and may hold anything that the input did.
+#pragma once
+
+#include "draw/diagram.h"
+
+typedef enum RowKind { ROW_TITLE, ROW_CODE, ROW_DETAIL, ROW_TAG } RowKind;
+
+typedef struct Row {
+    RowKind kind;
+    State state; // of a tag; STATES for one that tells of no decision
+    const char *text;
+} Row;
+
+typedef struct Caption {
+    VEC(Row) rows;
+    State state; // the one that shapes the box, or STATES
+    bool is_input;
+    const char *tooltip;
+} Caption;
+
+Caption caption_box(Arena *arena, const Diagram *d, const Box *box);
+// "× 32", after the modules that repeat if they are known.
+const char *caption_frame(Arena *arena, const Diagram *d, uint32_t frame);
+const char *state_name(State state);

@@ -1,0 +1,284 @@
+#include "draw/dot.h"
+
+#include "draw/caption.h"
+#include "draw/markup.h"
+#include "support/units.h"
+
+#include <cgraph.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define INK "#1f2328"
+#define FAINT "#59636e"
+#define RED "#cf222e"
+#define SANS "Helvetica,Arial,sans-serif"
+#define MONO "Courier,monospace"
+
+enum { WIDEST_ROW = 46, WIDEST_HEADING = 100, WIDEST_TOOLTIP = 400 }; // in characters
+
+typedef struct Look {
+    const char *shape, *style, *pen, *peripheries, *colour, *fill;
+} Look;
+
+// No two differ in colour alone.
+static const Look looks[] = {
+    [STATE_INVALID] = {"octagon", "filled", "3", "1", RED, "#ffd8d3"},
+    [STATE_PATH] = {"box", "filled", "3", "1", RED, "#fff1ef"},
+    [STATE_REPAIRED] = {"octagon", "filled,dashed", "1.5", "1", "#8250df", "#f6eeff"},
+    [STATE_REMOVED] = {"box", "filled,dashed,rounded", "1", "1", "#6e7781", "#ffffff"},
+    [STATE_SAVED] = {"cylinder", "filled", "1.4", "1", "#0758b8", "#d6ebff"},
+    [STATE_RECOMPUTED] = {"box", "filled,rounded", "1", "2", "#a84400", "#ffeedd"},
+    [STATE_COPY_KEPT] = {"note", "filled", "1.2", "1", "#7d5e00", "#fff6bf"},
+    [STATE_IN_PLACE] = {"component", "filled", "1.4", "1", "#116329", "#d8f8df"},
+    [STATES] = {"box", "filled,rounded", "1", "1", "#8c959f", "#ffffff"},
+};
+static const Look input_look = {"box", "filled", "0", "1", "#e6eaef", "#e6eaef"};
+
+typedef struct Painter {
+    Arena *arena;
+    const Diagram *d;
+    Agraph_t *graph;
+    Agnode_t **nodes; // by box; NULL outside the picture
+    Agnode_t *top[MOST_PANELS];
+    uint32_t states; // that occur
+} Painter;
+
+// Graphviz's older headers lack const.
+static char *unconst(const char *text) {
+    return (char *)text;
+}
+
+static void set(void *object, const char *name, const char *value) {
+    agsafeset(object, unconst(name), unconst(value), "");
+}
+
+static void set_default(Agraph_t *graph, int kind, const char *name, const char *value) {
+    agattr(graph, kind, unconst(name), unconst(value));
+}
+
+// The graph keeps the string until it is closed.
+static void set_label(void *object, Buf *html) {
+    set(object, "label", agstrdup_html(agraphof(object), unconst(buf_text(html))));
+}
+
+static void set_look(Agnode_t *node, const Look *look) {
+    set(node, "shape", look->shape);
+    set(node, "style", look->style);
+    set(node, "penwidth", look->pen);
+    set(node, "peripheries", look->peripheries);
+    set(node, "color", look->colour);
+    set(node, "fillcolor", look->fill);
+}
+
+static void open_table(Buf *html) {
+    buf_puts(html, "<table border=\"0\" cellspacing=\"0\" cellpadding=\"0\">");
+}
+
+typedef struct Lettering {
+    const char *face, *colour, *element;
+    int size;
+} Lettering;
+
+static void add_line(Buf *html, Lettering lettering, const char *text, uint32_t widest) {
+    buf_printf(html, "<tr><td><font face=\"%s\" color=\"%s\" point-size=\"%d\">", lettering.face,
+               lettering.colour, lettering.size);
+    if (lettering.element)
+        buf_printf(html, "<%s>", lettering.element);
+    markup_label(html, text, widest);
+    if (lettering.element)
+        buf_printf(html, "</%s>", lettering.element);
+    buf_puts(html, "</font></td></tr>");
+}
+
+static Lettering lettering_of(const Caption *caption, const Row *row) {
+    switch (row->kind) {
+    case ROW_TITLE:
+        return caption->state == STATE_REMOVED ? (Lettering){SANS, FAINT, "s", 12}
+                                               : (Lettering){SANS, INK, "b", 12};
+    case ROW_CODE:
+        return (Lettering){MONO, INK, NULL, 10};
+    case ROW_DETAIL:
+        return (Lettering){SANS, FAINT, NULL, 10};
+    default:
+        return (Lettering){SANS, row->state == STATES ? INK : looks[row->state].colour, "b", 10};
+    }
+}
+
+static void add_box(Painter *p, Agraph_t *parent, uint32_t index) {
+    const Box *box = &p->d->boxes.items[index];
+    Caption caption = caption_box(p->arena, p->d, box);
+    char *name = arena_printf(p->arena, "b%u", index);
+    Agnode_t *node = p->nodes[index] = agnode(parent, name, 1);
+    Buf html = {.arena = p->arena}, tooltip = {.arena = p->arena};
+    open_table(&html);
+    if (box->focused)
+        add_line(&html, (Lettering){SANS, INK, "b", 12}, "▼ focus ▼", WIDEST_ROW);
+    for (uint32_t i = 0; i < caption.rows.count; i++)
+        add_line(&html, lettering_of(&caption, &caption.rows.items[i]), caption.rows.items[i].text,
+                 WIDEST_ROW);
+    buf_puts(&html, "</table>");
+    set_label(node, &html);
+    set(node, "id", name);
+    set_look(node,
+             caption.is_input && caption.state == STATES ? &input_look : &looks[caption.state]);
+    if (box->focused)
+        set(node, "penwidth", "4");
+    if (caption.state == STATE_INVALID || caption.state == STATE_REPAIRED)
+        set(node, "margin", "0.02,0.01");
+    markup_tooltip(&tooltip, caption.tooltip ? caption.tooltip : name, WIDEST_TOOLTIP);
+    set(node, "tooltip", buf_text(&tooltip));
+    p->states |= 1U << caption.state;
+    p->top[box->panel] = p->top[box->panel] ? p->top[box->panel] : node;
+}
+
+static Agraph_t *add_cluster(const Painter *p, Agraph_t *parent, const char *name,
+                             const char *title, const char *subtitle) {
+    Agraph_t *cluster = agsubg(parent, arena_printf(p->arena, "cluster_%s", name), 1);
+    Buf html = {.arena = p->arena};
+    open_table(&html);
+    add_line(&html, (Lettering){SANS, INK, "b", 15}, title, WIDEST_ROW);
+    if (subtitle)
+        add_line(&html, (Lettering){SANS, FAINT, NULL, 10}, subtitle, WIDEST_ROW);
+    buf_puts(&html, "</table>");
+    set_label(cluster, &html);
+    set(cluster, "labeljust", "l");
+    set(cluster, "style", "filled,rounded");
+    set(cluster, "tooltip", " ");
+    set(cluster, "color", subtitle ? FAINT : "#d1d9e0");
+    set(cluster, "fillcolor", subtitle ? "#f0f2f5" : "#fafbfc");
+    return cluster;
+}
+
+static void add_panel(Painter *p, uint32_t panel, bool framed) {
+    const Diagram *d = p->d;
+    const char *name = d->scene->panels[panel].name;
+    Agraph_t *parent = framed ? add_cluster(p, p->graph, name, name, NULL) : p->graph;
+    Agraph_t **frames = NEW(p->arena, Agraph_t *, d->frames.count);
+    for (uint32_t i = 0; i < d->frames.count; i++)
+        if (d->frames.items[i].panel == panel)
+            frames[i] = add_cluster(p, parent, arena_printf(p->arena, "repeat_%u", i),
+                                    caption_frame(p->arena, d, i), "tags count all repetitions");
+    for (uint32_t b = 0; b < d->boxes.count; b++) {
+        const Box *box = &d->boxes.items[b];
+        if (box->panel == panel)
+            add_box(p, box->frame == NO_FRAME ? parent : frames[box->frame], b);
+    }
+    if (p->top[panel])
+        return;
+    p->top[panel] = agnode(parent, arena_printf(p->arena, "empty_%s", name), 1);
+    set(p->top[panel], "label", "nothing to show here");
+    set(p->top[panel], "shape", "plaintext");
+}
+
+static void add_link(const Painter *p, Edge link) {
+    Agedge_t *edge = agedge(p->graph, p->nodes[link.from], p->nodes[link.to], NULL, 1);
+    if (link.kind == EDGE_PATH) {
+        set(edge, "color", RED);
+        set(edge, "penwidth", "3.5");
+        set(edge, "weight", "8");
+    } else if (link.kind == EDGE_GONE) {
+        set(edge, "style", "dashed");
+        set(edge, "arrowhead", "empty");
+    } else if (link.kind == EDGE_NEXT) {
+        set(edge, "style", "dotted");
+        set(edge, "penwidth", "1.6");
+        set(edge, "constraint", "false");
+        set(edge, "taillabel", " to the next ");
+    }
+}
+
+static void add_hidden_edge(const Painter *p, Agnode_t *from, Agnode_t *to) {
+    Agedge_t *edge = agedge(p->graph, from, to, NULL, 1);
+    set(edge, "style", "invis");
+}
+
+// A row above everything else, of the looks that occur.
+static void add_legend(const Painter *p) {
+    Agraph_t *row = agsubg(p->graph, "legend", 1);
+    Agnode_t *keys[STATES];
+    uint32_t count = 0;
+    set(row, "rank", "source");
+    for (State state = 0; state < STATES; state++) {
+        if (!(p->states >> state & 1))
+            continue;
+        Agnode_t *key = agnode(row, arena_printf(p->arena, "legend_%u", state), 1);
+        set_look(key, &looks[state]);
+        set(key, "label", state_name(state));
+        set(key, "tooltip", "legend");
+        set(key, "fontsize", "10");
+        set(key, "fontcolor", looks[state].colour);
+        set(key, "margin", "0.08,0.02");
+        if (count)
+            add_hidden_edge(p, keys[count - 1], key);
+        keys[count++] = key;
+    }
+    for (uint32_t panel = 0; panel < MOST_PANELS && count; panel++)
+        if (p->top[panel])
+            add_hidden_edge(p, keys[count / 2], p->top[panel]);
+}
+
+static void add_heading(const Painter *p, uint32_t panel) {
+    const Scene *s = p->d->scene;
+    const char *slash = strrchr(s->module->path, '/');
+    Buf title = {.arena = p->arena}, html = {.arena = p->arena};
+    buf_puts(&title, slash ? slash + 1 : s->module->path);
+    if (panel != ALL_PANELS)
+        buf_printf(&title, ": %s, %s nodes", s->panels[panel].name,
+                   format_count(s->panels[panel].n_nodes).text);
+    open_table(&html);
+    add_line(&html, (Lettering){SANS, INK, "b", 16}, buf_text(&title), WIDEST_HEADING);
+    if (p->d->note)
+        add_line(&html, (Lettering){SANS, FAINT, NULL, 11}, p->d->note, WIDEST_HEADING);
+    buf_puts(&html, "</table>");
+    set_label(p->graph, &html);
+}
+
+static void set_defaults(Agraph_t *graph) {
+    static const struct {
+        int kind;
+        const char *name, *value;
+    } defaults[] = {
+        {AGRAPH, "fontname", SANS},     {AGRAPH, "labelloc", "t"},  {AGRAPH, "nodesep", "0.22"},
+        {AGRAPH, "ranksep", "0.28"},    {AGRAPH, "pad", "0.15"},    {AGRAPH, "newrank", "true"},
+        {AGRAPH, "bgcolor", "white"},   {AGNODE, "fontname", SANS}, {AGNODE, "height", "0.3"},
+        {AGNODE, "margin", "0.1,0.05"}, {AGEDGE, "color", FAINT},   {AGEDGE, "arrowsize", "0.6"},
+        {AGEDGE, "fontname", SANS},     {AGEDGE, "fontsize", "10"}, {AGEDGE, "fontcolor", FAINT},
+    };
+    for (size_t i = 0; i < COUNT_OF(defaults); i++)
+        set_default(graph, defaults[i].kind, defaults[i].name, defaults[i].value);
+}
+
+static void close_graph(void *graph) {
+    agclose(graph);
+}
+
+static void print_graph(Buf *out, Arena *arena, Agraph_t *graph) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&text, &size);
+    bool written = stream && agwrite(graph, stream) == 0;
+    written = stream && fclose(stream) == 0 && written;
+    arena_defer(arena, free, text);
+    if (!written)
+        arena_out_of_memory(arena);
+    buf_add(out, text, size);
+}
+
+void dot_write(Buf *out, const Diagram *d, uint32_t panel, bool bare) {
+    Arena *arena = arena_new(out->arena);
+    Painter p = {arena, d, agopen("graphopt", Agdirected, NULL),
+                 NEW(arena, Agnode_t *, d->boxes.count)};
+    arena_defer(arena, close_graph, p.graph);
+    set_defaults(p.graph);
+    for (uint32_t i = 0; i < d->scene->n_panels; i++)
+        if (panel == ALL_PANELS || panel == i)
+            add_panel(&p, i, panel == ALL_PANELS);
+    for (uint32_t i = 0; i < d->links.count; i++)
+        if (p.nodes[d->links.items[i].from] && p.nodes[d->links.items[i].to])
+            add_link(&p, d->links.items[i]);
+    add_legend(&p);
+    if (!bare)
+        add_heading(&p, panel);
+    print_graph(out, arena, p.graph);
+    arena_free(arena);
+}

@@ -1,0 +1,235 @@
+// Folding. Every item gets a key, and items with one key share a box. Keys come from an item's
+// place in the graph as it was read, where layers are still alike whatever the passes did to each.
+#include "draw/diagram.h"
+
+#include "support/hash.h"
+
+enum {
+    LINKS_PER_BOX = 3,
+    MOST_TANGENTS = 4, // that get a box of their own in a folded picture
+    PINNED_STEPS = 6,  // of the path from an invalid output
+};
+
+typedef struct Folding {
+    const NodeId *group; // by place; NULL for a box per node
+    bool repeats;
+    const char *unit; // what a box holds
+} Folding;
+
+typedef struct Seat {
+    uint64_t key;
+    uint32_t repeat, repetition;
+    bool absorbed; // it sits in its first user's box, and is no part of what that box computes
+} Seat;
+
+typedef struct Folder {
+    Arena *arena;
+    const Scene *scene;
+    const Outline *outline;
+    uint32_t most_boxes;
+    bool *pinned; // by item: it keeps a box of its own
+} Folder;
+
+static void pin_path(const Folder *f, ItemId id, uint32_t *room) {
+    const Scene *s = f->scene;
+    for (uint32_t step = 0; id != NO_ITEM && *room && step < PINNED_STEPS; step++) {
+        *room -= !f->pinned[id];
+        f->pinned[id] = true;
+        id = scene_find(s, s->items.items[id].panel, s->items.items[id].next_on_path);
+    }
+}
+
+static void pin(const Folder *f) {
+    const Scene *s = f->scene;
+    uint32_t room = f->most_boxes / 3, tangents = 0;
+    for (ItemId id = 0; id < s->items.count; id++) {
+        const Item *item = &s->items.items[id];
+        tangents += item->node->role == ROLE_TANGENT;
+        if (item_is(item, STATE_INVALID) || item_is(item, STATE_REPAIRED) ||
+            (item_is(item, STATE_PATH) && !item->next_on_path))
+            pin_path(f, id, &room);
+    }
+    for (ItemId id = 0; id < s->items.count && tangents <= MOST_TANGENTS; id++)
+        if (s->items.items[id].node->role == ROLE_TANGENT)
+            pin_path(f, id, &room);
+}
+
+static Seat alone(ItemId id) {
+    return (Seat){.key = hash_mix(1, id), .repeat = NO_REPEAT};
+}
+
+// An input, or whatever else has no line of its own, goes with its first user.
+static Seat seat_of_follower(const Folder *f, const Folding *how, const Seat *seats, ItemId id) {
+    const Item *item = &f->scene->items.items[id];
+    if (item->first_user == NO_ITEM || f->pinned[item->first_user])
+        return how->group ? (Seat){hash_mix(2, MAP_PAIR(item->panel, item->first_user)), NO_REPEAT}
+                          : alone(id);
+    Seat seat = seats[item->first_user];
+    const Seat *last = &seats[item->last_user];
+    seat.absorbed = how->group != NULL;
+    if (how->group)
+        return seat;
+    if (seat.repeat != last->repeat || seat.repetition != last->repetition)
+        return alone(id);
+    seat.key = hash_mix(seat.key, item->slot + 1);
+    return seat;
+}
+
+static Seat seat_of(const Folder *f, const Folding *how, const Seat *seats, ItemId id) {
+    const Item *item = &f->scene->items.items[id];
+    bool recomputed = item_is(item, STATE_RECOMPUTED), used = item->first_user != NO_ITEM;
+    if (f->pinned[id] || (!how->group && !how->repeats))
+        return alone(id);
+    if (item_is_source(item) || item->place == NO_NODE ||
+        item->place < f->outline->graph->n_inputs ||
+        (how->group && used && recomputed && op_has(item->node->op, OP_IS_VIEW)))
+        return seat_of_follower(f, how, seats, id);
+    Seat seat = {.repeat = how->repeats ? f->outline->repeat_of[item->place] : NO_REPEAT};
+    NodeId place = item->place;
+    if (seat.repeat != NO_REPEAT) {
+        const Repeat *repeat = &f->outline->repeats.items[seat.repeat];
+        seat.repetition = (place - repeat->start) / repeat->period;
+        place -= seat.repetition * repeat->period;
+        // A recomputed node belongs to the layer of the backward that needs it.
+        if (recomputed && used) {
+            seat.repeat = seats[item->first_user].repeat;
+            seat.repetition = seats[item->first_user].repetition;
+            place = seat.repeat == NO_REPEAT ? item->place : place;
+        }
+    }
+    if (!how->group && seat.repeat == NO_REPEAT)
+        return alone(id);
+    seat.key = hash_mix(hash_mix(3, MAP_PAIR(seat.repeat, item->panel)),
+                        how->group ? how->group[place] : MAP_PAIR(item->node->op->index, place));
+    return seat;
+}
+
+static uint32_t frame_of(Arena *arena, Diagram *d, uint32_t panel, uint32_t repeat) {
+    for (uint32_t i = 0; i < d->frames.count; i++)
+        if (d->frames.items[i].panel == panel && d->frames.items[i].repeat == repeat)
+            return i;
+    VEC_PUSH(arena, d->frames, (Frame){panel, repeat, d->outline->repeats.items[repeat].count});
+    return d->frames.count - 1;
+}
+
+static void add_links(Arena *arena, Diagram *d, const Seat *seats) {
+    const Scene *s = d->scene;
+    bool *runs = NEW(arena, bool, d->boxes.count);
+    // By item: what stands for it at the tail of a link. An absorbed input has no links.
+    ItemId *tail = NEW(arena, ItemId, s->items.count);
+    for (ItemId id = 0; id < s->items.count; id++) {
+        const Item *item = &s->items.items[id];
+        runs[d->box_of[id]] |= item->kind != ITEM_GHOST;
+        tail[id] = id;
+        if (seats[id].absorbed && (item_is_source(item) || op_has(item->node->op, OP_IS_VIEW)))
+            tail[id] = item->first_operand == NO_ITEM ? NO_ITEM : tail[item->first_operand];
+    }
+    Map index = {0};
+    for (uint32_t i = 0; i < s->edges.count; i++) {
+        Edge edge = s->edges.items[i];
+        ItemId from = edge.kind == EDGE_PATH ? edge.from : tail[edge.from];
+        if (from == NO_ITEM)
+            continue;
+        Edge link = {d->box_of[from], d->box_of[edge.to], edge.kind};
+        uint32_t frame = d->boxes.items[link.from].frame;
+        if (edge.kind == EDGE_GONE && runs[link.from] && runs[link.to])
+            continue;
+        if (edge.kind != EDGE_PATH && frame != NO_FRAME && frame == d->boxes.items[link.to].frame &&
+            d->repetition[from] != d->repetition[edge.to]) {
+            // A value that all repetitions share is made in the first, and flows down from there.
+            if (link.from >= link.to && d->repetition[from] + 1 != d->repetition[edge.to])
+                continue;
+            link.kind = link.from >= link.to ? EDGE_NEXT : edge.kind;
+        }
+        diagram_link(arena, d, &index, link);
+    }
+}
+
+static Diagram apply(const Folder *f, Arena *arena, const Folding *how) {
+    const Scene *s = f->scene;
+    Diagram d = {.scene = s,
+                 .outline = f->outline,
+                 .box_of = node_table(arena, s->items.count),
+                 .repetition = NEW(arena, uint32_t, s->items.count),
+                 .grouped = how->group != NULL};
+    Seat *seats = NEW(arena, Seat, s->items.count);
+    for (ItemId id = s->items.count; id-- > 0;)
+        seats[id] = seat_of(f, how, seats, id);
+    // Boxes are numbered in the order in which they run, so absorbed items open none.
+    Map boxes = {0};
+    for (int absorbed = 0; absorbed < 2; absorbed++) {
+        for (ItemId id = 0; id < s->items.count; id++) {
+            if (seats[id].absorbed != absorbed)
+                continue;
+            uint32_t *box = map_slot(arena, &boxes, seats[id].key);
+            *box = diagram_place(arena, &d, id, *box);
+            d.repetition[id] = seats[id].repetition;
+            Box *made = &d.boxes.items[*box];
+            if (seats[id].repeat != NO_REPEAT && made->frame == NO_FRAME)
+                made->frame = frame_of(arena, &d, made->panel, seats[id].repeat);
+        }
+    }
+    add_links(arena, &d, seats);
+    const char *once = d.frames.count ? "repeated layers are drawn once" : NULL;
+    if (how->unit)
+        d.note =
+            arena_printf(arena, "Folded by %s%s%s", how->unit, once ? "; " : "", once ? once : "");
+    else if (once)
+        d.note = "Repeated layers are drawn once";
+    return d;
+}
+
+// Of the fuller panel.
+static uint32_t count_boxes(const Diagram *d) {
+    uint32_t count[MOST_PANELS] = {0};
+    for (uint32_t b = 0; b < d->boxes.count; b++)
+        count[d->boxes.items[b].panel]++;
+    return count[0] > count[1] ? count[0] : count[1];
+}
+
+// A folding that leaves fewer than `least` boxes shows too little, and does not fit either.
+static bool fits(const Folder *f, Folding how, uint32_t least, Diagram *result) {
+    Arena *arena = arena_new(f->arena);
+    *result = apply(f, arena, &how);
+    uint32_t count = count_boxes(result);
+    if (count >= least && count <= f->most_boxes &&
+        result->links.count <= (uint64_t)LINKS_PER_BOX * f->most_boxes * f->scene->n_panels)
+        return true;
+    arena_free(arena);
+    return false;
+}
+
+static bool fits_by_program(const Folder *f, Diagram *d) {
+    const Outline *o = f->outline;
+    uint32_t least = f->most_boxes < 48 ? f->most_boxes / 8 : 6;
+    uint32_t widest = o->has_modules ? GAP_WIDEST - 1 : GAP_LINE;
+    bool occurs[GAP_WIDEST + 1] = {[GAP_NONE] = o->has_sources || o->has_modules};
+    for (NodeId n = 0; n < o->graph->count; n++)
+        occurs[o->gap[n]] |= o->gap[n] != GAP_NONE;
+    for (uint32_t gap = GAP_NONE; gap <= widest; gap++) {
+        const char *unit = gap == GAP_NONE ? "source line" : o->has_modules ? "module" : "function";
+        if (occurs[gap] &&
+            fits(f, (Folding){outline_by_gap(f->arena, o, gap, true), true, unit}, least, d))
+            return true;
+    }
+    return false;
+}
+
+Diagram diagram_fold(Arena *arena, const Scene *s, const Outline *o, uint32_t most_boxes) {
+    Folder f = {arena, s, o, most_boxes, NEW(arena, bool, s->items.count)};
+    pin(&f);
+    Diagram d;
+    if (fits(&f, (Folding){0}, 0, &d) || fits(&f, (Folding){.repeats = true}, 0, &d) ||
+        fits_by_program(&f, &d))
+        return d;
+    Folding how = {.unit = "runs of consecutive nodes"};
+    for (int repeats = 1; repeats >= 0; repeats--) {
+        how.repeats = repeats;
+        for (uint32_t size = 2; size / 2 <= o->graph->count; size += (size + 2) / 3) {
+            how.group = outline_by_size(arena, o, size, repeats);
+            if (fits(&f, how, 0, &d))
+                return d;
+        }
+    }
+    return apply(&f, arena, &how);
+}

@@ -1,0 +1,71 @@
+// The data that page_data.c writes. Every text outside `report` is an index into `strings`.
+//
+//   report    as --report writes it, without remarks
+//   nodes     [name, op, type, call, source, module, code, origin, bytes, ...names of inputs]
+//   graphs    {kind, forwardOutputs, nodes: indices into `nodes`}
+//   stages    [pass, ...indices into `graphs`]
+//   remarks   [node, verdict, reason, other, graph, pass, bytes]
+//   memory    {model, peakStep, backwardStep, classes, steps: names,
+//              allocations: [name, origin, type, class, bytes, first step, last step]}
+//   pictures  [name, SVG]; `boxes` has the names of the nodes in each box
+
+const data = (() => {
+  const raw = JSON.parse(byId("data").textContent);
+  const text = (index) => raw.strings[index];
+
+  const nodes = raw.nodes.map((row) => ({
+    name: text(row[0]),
+    op: text(row[1]),
+    type: text(row[2]),
+    call: text(row[3]),
+    source: text(row[4]),
+    module: text(row[5]),
+    code: text(row[6]),
+    origin: text(row[7]),
+    bytes: row[8],
+    inputs: row.slice(9).map(text),
+  }));
+  const graphs = raw.graphs.map((graph) => {
+    const own = graph.nodes.map((index) => nodes[index]);
+    let byName;
+    const find = (name) => (byName ??= new Map(own.map((node) => [node.name, node]))).get(name);
+    return { ...graph, nodes: own, find };
+  });
+  const stages = raw.stages.map(([pass, ...indices]) => ({
+    pass: text(pass),
+    graphs: indices.map((index) => graphs[index]),
+  }));
+  const remarks = raw.remarks.map((row) => {
+    const [node, verdict, reason, other, graph, pass] = row.slice(0, 6).map(text);
+    return { node, verdict, reason, other, graph, pass, bytes: row[6] };
+  });
+  const remarksByNode = groupBy(remarks, (remark) => remark.node);
+
+  // Each name as it was last computed, rather than as the backward receives it.
+  const latest = new Map();
+  for (const node of nodes)
+    if (node.op !== "input" || !latest.has(node.name)) latest.set(node.name, node);
+
+  const remarksOf = (name) => remarksByNode.get(name) ?? [];
+  return {
+    raw,
+    text,
+    report: raw.report,
+    stages,
+    remarks,
+    latest,
+    result: stages.at(-1).graphs,
+    knows: (name) => latest.has(name),
+    remarksOf,
+    verdictsOf: (name) => [...new Set(remarksOf(name).map((remark) => remark.verdict))],
+  };
+})();
+
+// "f32[4, 8][8, 1]cpu" as "f32[4, 8]".
+const briefType = (type) => type.match(/^\w+\[[^\]]*\]/)?.[0] ?? type;
+
+// "dir/model.py:12 in forward\ny = x" as "model.py:12: y = x".
+function briefSource(source) {
+  const [place, ...code] = source.split("\n");
+  return [place.replace(/ in \S+$/, "").replace(/^.*\//, ""), ...code].filter(Boolean).join(": ");
+}

@@ -1,0 +1,124 @@
+// The side panel: everything about one node, or the members of a folded box.
+
+const selection = { name: null, opener: null };
+
+function closeDetails() {
+  const panel = byId("details");
+  if (panel.contains(document.activeElement))
+    (selection.opener?.isConnected ? selection.opener : byId("search")).focus();
+  panel.hidden = true;
+}
+
+function openDetails(title, content, quietly) {
+  const panel = byId("details");
+  if (!panel.contains(document.activeElement)) selection.opener = document.activeElement;
+  const close = button("×", closeDetails, { "aria-label": "Close details" });
+  replace(panel, h("div", { class: "top" }, h("h2", {}, title), close), content);
+  panel.hidden = false;
+  panel.scrollTop = 0;
+  if (!quietly) panel.focus();
+}
+
+function nodeList(names) {
+  const makeRow = (name) =>
+    h(
+      "li",
+      {},
+      nodeLink(name),
+      " ",
+      h("span", { class: "faint code" }, briefType(data.latest.get(name)?.type ?? "")),
+      data.verdictsOf(name).map((verdict) => [" ", badge(verdict)]),
+    );
+  return paged(h("ul", { class: "plain" }), [...new Set(names)], makeRow, undefined, 40);
+}
+
+function remarkItem(remark, withNode) {
+  const half = remark.graph === "forward" || remark.graph === "backward";
+  return h(
+    "li",
+    { class: "remark" },
+    withNode && [nodeLink(remark.node), " "],
+    badge(remark.verdict),
+    remark.bytes > 0 && ` ${formatBytes(remark.bytes)}`,
+    h("span", { class: "faint" }, ` by ${remark.pass}`, half && `, in the ${remark.graph}`),
+    h("div", { class: "reason" }, linkNames(remark.reason)),
+    remark.other && !remark.reason.includes(remark.other) && ["See ", nodeLink(remark.other)],
+  );
+}
+
+function remarkList(remarks, withNode) {
+  const makeRow = (remark) => remarkItem(remark, withNode);
+  return paged(h("ul", { class: "plain" }), remarks, makeRow, undefined, 10);
+}
+
+// The graphs of the result that have it; else the last that did.
+function homesOf(name) {
+  const stage = data.stages.findLast(({ graphs }) => graphs.some((graph) => graph.find(name)));
+  return { gone: stage !== data.stages.at(-1), graphs: stage.graphs.filter((g) => g.find(name)) };
+}
+
+function neighbours(name, graph, named) {
+  const where = named ? ` in the ${graph.kind}` : "";
+  const inputs = graph.find(name).inputs;
+  const users = graph.nodes.filter((node) => node.inputs.includes(name)).map((node) => node.name);
+  return [
+    inputs.length > 0 && [h("h3", {}, `Inputs${where}`), nodeList(inputs)],
+    users.length > 0 && [h("h3", {}, `Users${where}`), nodeList(users)],
+  ];
+}
+
+function describeNode(node) {
+  const { gone, graphs } = homesOf(node.name);
+  const halves = graphs.filter((graph) => graph.kind === "forward" || graph.kind === "backward");
+  const remarks = data.remarksOf(node.name);
+  const related = data.remarks.filter((r) => r.other === node.name && r.node !== node.name);
+  const fact = (title, value) => value && [h("dt", {}, title), h("dd", {}, value)];
+  const [place, ...code] = node.source.split("\n");
+  // A kernel's results are its getitems.
+  const launch = node.op.endsWith("getitem") ? data.latest.get(node.inputs[0]) : node;
+  const kernel = launch?.code;
+  return [
+    remarks.length ? remarkList(remarks, false) : h("p", {}, "No pass remarked on it."),
+    h(
+      "dl",
+      {},
+      fact("Op", node.op),
+      fact("Type", node.type),
+      fact("Size", node.bytes > 0 && formatBytes(node.bytes)),
+      fact("Module", node.module),
+      fact("Copy of", node.origin && nodeLink(node.origin)),
+      fact("Is in", gone ? "no graph now" : halves.map((graph) => graph.kind).join(" and ")),
+    ),
+    node.call && h("pre", { class: "wrapped", tabindex: 0 }, node.call),
+    node.source && [
+      h("h3", {}, "Source"),
+      h("div", { class: "faint code" }, place),
+      code.length > 0 && h("pre", { class: "wrapped", tabindex: 0 }, code.join("\n")),
+    ],
+    graphs.map((graph) => neighbours(node.name, graph, halves.length > 0)),
+    related.length > 0 && [h("h3", {}, "Decisions that name it"), remarkList(related, true)],
+    kernel && [
+      h("h3", {}, launch.op === "attr" ? "Subgraph" : "Kernel source"),
+      h("pre", { tabindex: 0 }, kernel),
+    ],
+  ];
+}
+
+// With `quietly`, the keyboard stays where it is.
+function selectNode(name, { quietly = false } = {}) {
+  selection.name = name;
+  openDetails(name, describeNode(data.latest.get(name)), quietly);
+  markSelection();
+}
+
+function selectGroup([title, ...rows], names) {
+  const remarks = [...new Set(names)].flatMap(data.remarksOf).sort((a, b) => b.bytes - a.bytes);
+  selection.name = names[0];
+  openDetails(title, [
+    rows.map((row) => h("div", { class: "faint" }, row)),
+    remarks.length > 0 && [h("h3", {}, "Decisions, largest first"), remarkList(remarks, true)],
+    h("h3", {}, counted(names.length, "node")),
+    nodeList(names),
+  ]);
+  markSelection();
+}

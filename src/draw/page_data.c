@@ -1,0 +1,285 @@
+// What the page knows. Strings stand once, in a table, and so does a node that no pass changed.
+#include "draw/page.h"
+
+#include "analysis/lower/lower.h"
+#include "analysis/memory/memory.h"
+#include "ir/effects.h"
+#include "support/hash.h"
+#include "write/fx/fx.h"
+#include "write/json.h"
+#include "write/report.h"
+
+typedef struct Data {
+    Arena *arena;
+    Buf *out;
+    const Module *module;
+    StrPool pool;
+    Buf strings, nodes, graphs, scratch;
+    Map node_index, graph_index, type_text, source_text, code_text;
+} Data;
+
+static void next_item(Buf *list) {
+    if (list->size && list->data[list->size - 1] != '[')
+        buf_putc(list, ',');
+}
+
+static void put_int(Buf *list, int64_t value) {
+    next_item(list);
+    buf_int(list, value);
+}
+
+static void open_list(Buf *list) {
+    next_item(list);
+    buf_putc(list, '[');
+}
+
+// Its index in the table, where 0 is the empty string.
+static uint32_t string(Data *d, const char *text) {
+    uint32_t count = d->pool.set.count;
+    Str s = pool_intern(&d->pool, text ? text : "", text ? strlen(text) : 0);
+    if (d->pool.set.count > count) {
+        next_item(&d->strings);
+        buf_json_string(&d->strings, s, str_length(s));
+    }
+    return str_index(s);
+}
+
+static Buf *fresh_scratch(Data *d) {
+    d->scratch.size = 0;
+    return &d->scratch;
+}
+
+static uint32_t type_string(Data *d, const Type *type) {
+    uint32_t *slot = map_slot(d->arena, &d->type_text, MAP_KEY(type));
+    if (*slot == MAP_NONE) {
+        Buf *text = fresh_scratch(d);
+        if (type && type->kind != TYPE_UNKNOWN)
+            type_print(text, d->module->ctx, type);
+        *slot = string(d, buf_text(text));
+    }
+    return *slot;
+}
+
+static uint32_t source_string(Data *d, const Source *source) {
+    uint32_t *slot = map_slot(d->arena, &d->source_text, MAP_KEY(source));
+    if (*slot == MAP_NONE) {
+        Buf *text = fresh_scratch(d);
+        if (source && source->file)
+            buf_printf(text, "%s:%u", source->file, source->line);
+        if (source && source->function)
+            buf_printf(text, " in %s", source->function);
+        if (source && source->code)
+            buf_printf(text, "\n%s", source->code);
+        *slot = string(d, buf_text(text));
+    }
+    return *slot;
+}
+
+// A kernel's source, or a subgraph's listing.
+static uint32_t code_string(Data *d, const NodeDetail *detail) {
+    const void *owner = detail->kernel ? (const void *)detail->kernel : detail->subgraph;
+    uint32_t *slot = map_slot(d->arena, &d->code_text, MAP_KEY(owner));
+    if (*slot == MAP_NONE) {
+        Buf *text = fresh_scratch(d);
+        if (detail->kernel && detail->kernel->source)
+            buf_puts(text, detail->kernel->source);
+        else if (detail->subgraph)
+            fx_write_listing(text, detail->subgraph);
+        *slot = string(d, buf_text(text));
+    }
+    return *slot;
+}
+
+static void add_marks(Buf *text, const Graph *g, const Node *node) {
+    const char *before = "  # ";
+    for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
+        if (node_mark(node, slot) == MARK_NONE)
+            continue;
+        buf_printf(text, "%s%s %s", before,
+                   node_mark(node, slot) == MARK_FRESH ? "no copy of" : "in place of",
+                   g->nodes[node->inputs[slot]].name);
+        before = ", ";
+    }
+}
+
+// The right-hand side of its statement.
+static uint32_t call_string(Data *d, const Graph *g, NodeId id) {
+    const Node *node = &g->nodes[id];
+    if (node->op->code == OP_INPUT)
+        return string(d, node->detail->target == node->name ? NULL : node->detail->target);
+    Buf *text = fresh_scratch(d);
+    fx_write_node(text, g, id);
+    add_marks(text, g, node);
+    const char *call = buf_text(text);
+    const char *equals = node->op->code == OP_OUTPUT ? NULL : strstr(call, " = ");
+    call = equals ? equals + strlen(" = ") : call;
+    return string(d, text_starts(call, "torch.ops.") ? call + strlen("torch.ops.") : call);
+}
+
+static uint32_t add_node(Data *d, const Graph *g, NodeId id) {
+    const Node *node = &g->nodes[id];
+    uint32_t fields[] = {string(d, node->name),          string(d, node_called_op(node)->name),
+                         type_string(d, node->type),     call_string(d, g, id),
+                         source_string(d, node->source), string(d, node->module),
+                         code_string(d, node->detail),   string(d, node->detail->origin)};
+    uint32_t count = d->node_index.count;
+    uint32_t *slot = map_slot(d->arena, &d->node_index, hash_bytes(fields, sizeof fields));
+    if (*slot != MAP_NONE)
+        return *slot;
+    *slot = count;
+    open_list(&d->nodes);
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        put_int(&d->nodes, fields[i]);
+    put_int(&d->nodes, type_bytes_hint(g->ctx, node->type));
+    for (uint32_t i = 0; i < node->n_inputs; i++)
+        put_int(&d->nodes, string(d, g->nodes[node->inputs[i]].name));
+    buf_putc(&d->nodes, ']');
+    return count;
+}
+
+static uint32_t add_graph(Data *d, const Graph *g) {
+    uint32_t index = map_get(&d->graph_index, MAP_KEY(g));
+    if (index != MAP_NONE)
+        return index;
+    index = d->graph_index.count;
+    map_put(d->arena, &d->graph_index, MAP_KEY(g), index);
+    next_item(&d->graphs);
+    buf_printf(&d->graphs, "{\"kind\":\"%s\",\"forwardOutputs\":%u,\"nodes\":[",
+               graph_kind_name(g->kind), g->num_fwd_outputs);
+    for (NodeId n = 0; n < g->count; n++)
+        put_int(&d->graphs, add_node(d, g, n));
+    buf_puts(&d->graphs, "]}");
+    return index;
+}
+
+static void open_member(const Data *d, const char *key) {
+    buf_printf(d->out, ",\n\"%s\":[", key);
+}
+
+static void write_stage(Data *d, const Stage *stage) {
+    open_list(d->out);
+    put_int(d->out, string(d, stage->pass));
+    put_int(d->out, add_graph(d, stage->forward ? stage->forward : stage->main));
+    if (stage->forward)
+        put_int(d->out, add_graph(d, stage->backward));
+    buf_putc(d->out, ']');
+}
+
+// A pass that ends with a finding leaves no stage, but may have changed the graph.
+static void write_stages(Data *d) {
+    const Module *m = d->module;
+    const Stage *last = m->stages.count ? &VEC_LAST(m->stages) : NULL;
+    open_member(d, "stages");
+    for (uint32_t i = 0; i < m->stages.count; i++)
+        write_stage(d, &m->stages.items[i]);
+    if (!last || last->main != m->main || last->forward != m->forward ||
+        last->backward != m->backward)
+        write_stage(d, &(Stage){last ? m->pass : "input", m->main, m->forward, m->backward});
+    buf_putc(d->out, ']');
+}
+
+static void write_remarks(Data *d) {
+    open_member(d, "remarks");
+    for (uint32_t i = 0; i < d->module->remarks.count; i++) {
+        const Remark *r = &d->module->remarks.items[i];
+        const char *fields[] = {r->node,  verdict_name(r->verdict),  r->reason,
+                                r->other, graph_kind_name(r->graph), r->pass};
+        open_list(d->out);
+        for (size_t k = 0; k < COUNT_OF(fields); k++)
+            put_int(d->out, string(d, fields[k]));
+        put_int(d->out, r->bytes);
+        buf_putc(d->out, ']');
+    }
+    buf_putc(d->out, ']');
+}
+
+static void write_memory(Data *d) {
+    const Graph *graphs[2] = {0};
+    module_graphs(d->module, graphs);
+    // The model may have been an option of the partitioner alone.
+    Str planned = value_text(dict_get(dict_get(&d->module->figures, "frontier"), "memory_model"));
+    MemoryModel model = text_is(planned, memory_model_name(MEMORY_INDUCTOR))
+                            ? MEMORY_INDUCTOR
+                            : memory_model_read(&d->module->ctx->options);
+    Timeline t = memory_timeline(d->arena, graph_lower(graphs[0]),
+                                 graphs[1] ? graph_lower(graphs[1]) : NULL, model);
+    buf_printf(d->out, ",\n\"memory\":{\"model\":\"%s\",\"peakStep\":%u,\"backwardStep\":%u",
+               memory_model_name(model), t.peak_step, t.second ? t.first->count : 0);
+    open_member(d, "classes");
+    for (MemoryClass kind = 0; kind < MEMORY_CLASSES; kind++)
+        put_int(d->out, string(d, memory_class_name(kind)));
+    buf_putc(d->out, ']');
+    open_member(d, "steps");
+    for (uint32_t step = 0; step < t.n_steps; step++)
+        put_int(d->out, string(d, timeline_node(&t, step)->name));
+    buf_putc(d->out, ']');
+    open_member(d, "allocations");
+    for (uint32_t i = 0; i < t.n_allocations; i++) {
+        const Allocation *a = &t.allocations[i];
+        const Node *node = &a->graph->nodes[a->node];
+        int64_t fields[] = {string(d, node->name),
+                            string(d, node->detail->origin),
+                            type_string(d, node->type),
+                            a->kind,
+                            a->bytes,
+                            a->first_step,
+                            a->last_step};
+        open_list(d->out);
+        for (size_t k = 0; k < COUNT_OF(fields); k++)
+            put_int(d->out, fields[k]);
+        buf_putc(d->out, ']');
+    }
+    buf_puts(d->out, "]}");
+}
+
+static void write_diagram(Data *d, const Pictures *pictures) {
+    const Diagram *diagram = &pictures->diagram;
+    buf_printf(d->out, ",\n\"folding\":%u", string(d, diagram->note));
+    open_member(d, "pictures");
+    for (uint32_t i = 0; i < pictures->count; i++) {
+        // Without the document type, which names a place on the network.
+        Buf svg = pictures->items[i].text;
+        const char *root = strstr(buf_text(&svg), "<svg");
+        open_list(d->out);
+        put_int(d->out, string(d, pictures->items[i].name));
+        put_int(d->out, string(d, root));
+        buf_putc(d->out, ']');
+    }
+    buf_putc(d->out, ']');
+    open_member(d, "boxes");
+    for (uint32_t b = 0; b < diagram->boxes.count && pictures->count; b++) {
+        const U32Vec *members = &diagram->boxes.items[b].members;
+        open_list(d->out);
+        for (uint32_t i = 0; i < members->count; i++)
+            put_int(d->out, string(d, diagram->scene->items.items[members->items[i]].node->name));
+        buf_putc(d->out, ']');
+    }
+    buf_putc(d->out, ']');
+}
+
+static void write_table(const Data *d, const char *key, const Buf *items) {
+    open_member(d, key);
+    buf_add(d->out, items->data, items->size);
+    buf_putc(d->out, ']');
+}
+
+void page_write_data(Buf *out, const Module *module, const Pictures *pictures) {
+    Arena *arena = arena_new(out->arena);
+    Buf empty = {.arena = arena};
+    Data d = {arena, out, module, {.arena = arena}, empty, empty, empty, empty};
+    string(&d, NULL);
+    Value report = report_build(module->ctx, module, STATUS_OK, false);
+    buf_puts(out, "{\"report\":");
+    json_write_plain(out, module->ctx, &report, false);
+    summary_write(fresh_scratch(&d), module);
+    buf_printf(out, ",\n\"summary\":%u", string(&d, buf_text(&d.scratch)));
+    write_stages(&d);
+    write_remarks(&d);
+    write_memory(&d);
+    write_diagram(&d, pictures);
+    write_table(&d, "graphs", &d.graphs);
+    write_table(&d, "nodes", &d.nodes);
+    write_table(&d, "strings", &d.strings);
+    buf_putc(out, '}');
+    arena_free(arena);
+}
