@@ -90,15 +90,13 @@ static Status run(Module *module, Arena *scratch) {
     }
 
     Plan plan = plan_default(scratch, &problem);
-    bool limited = limits_given(&ctx->options);
-    if (limited)
-        status = limits_plan(scratch, &problem, &plan, &figures);
+    status = limits_plan(scratch, &problem, &plan, &figures);
     if (status == STATUS_OK) {
         Graph *forward, *backward;
         plan_build(scratch, &problem, &plan, &forward, &backward);
         module->forward = forward;
         module->backward = backward;
-        remark_on_plan(scratch, &problem, &plan, limited);
+        remark_on_plan(scratch, &problem, &plan);
         Account account = account_halves(scratch, forward, backward);
         account_figures(&account, &figures);
         account_summary(&module->summary, &account);

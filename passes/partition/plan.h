@@ -11,6 +11,7 @@ typedef struct Plan {
     // an effect in the joint's order. Any other node may appear several times, even if it is
     // saved. An operand means the node's latest run, or its saved value if there has been none.
     U32Vec backward;
+    bool limited; // a memory limit chose it instead of the default
 } Plan;
 
 // The values that the default plan saves: the cheapest cut for step time that respects every ban

@@ -8,7 +8,6 @@ typedef struct Remarks {
     const Plan *plan;
     const Graph *g;
     Arena *text;
-    bool limited;
     bool *runs_forward, *runs_backward;
     bool *at_hand; // by node that is no view: the backward has it, or a view of it
 } Remarks;
@@ -46,7 +45,7 @@ static NodeId largest_missing_operand(const Remarks *r, NodeId id) {
 }
 
 static Reason why_unbanned_is_saved(const Remarks *r, NodeId op) {
-    if (r->limited)
+    if (r->plan->limited)
         return (Reason){"the limit leaves room for it", NO_NODE};
     NodeId missing = largest_missing_operand(r, op);
     if (missing == NO_NODE)
@@ -67,7 +66,7 @@ static Reason why_saved(const Remarks *r, NodeId id) {
     Reason reason = {NULL, p->of[op].ban_by};
     if (p->of[op].ban == BAN_NONE)
         reason = why_unbanned_is_saved(r, op);
-    else if (r->limited && p->of[op].ban <= BAN_LAST_FOR_SPEED)
+    else if (r->plan->limited && p->of[op].ban <= BAN_LAST_FOR_SPEED)
         reason.text = arena_printf(r->text, "%s, and the limit leaves room for it",
                                    ban_reason(r->text, p, op));
     else
@@ -95,7 +94,7 @@ static Reason why_recomputed(const Remarks *r, NodeId id) {
         return (Reason){"it is a view, which costs nothing", c->base};
     if (c->form == FORM_SCALAR || c->form == FORM_NOTHING)
         return (Reason){"it takes no kernel", NO_NODE};
-    if (r->limited && r->p->of[producer_of(r->p, id)].ban != BAN_NONE)
+    if (r->plan->limited)
         return (Reason){"the limit leaves no room to save it", NO_NODE};
     return (Reason){"it fuses into the backward's kernels, which is cheaper than saving it",
                     user_in_backward(r, id)};
@@ -122,13 +121,12 @@ static void remark_on_node(const Remarks *r, NodeId id, bool *counted) {
     }
 }
 
-void remark_on_plan(Arena *arena, const Problem *p, const Plan *plan, bool limited) {
+void remark_on_plan(Arena *arena, const Problem *p, const Plan *plan) {
     const Graph *g = p->joint;
     Remarks r = {.p = p,
                  .plan = plan,
                  .g = g,
                  .text = g->ctx->arena,
-                 .limited = limited,
                  .runs_forward = NEW(arena, bool, g->count),
                  .runs_backward = NEW(arena, bool, g->count),
                  .at_hand = NEW(arena, bool, g->count)};

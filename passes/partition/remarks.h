@@ -3,5 +3,4 @@
 
 #include "passes/partition/plan.h"
 
-// `limited` says that a memory limit chose the plan.
-void remark_on_plan(Arena *arena, const Problem *problem, const Plan *plan, bool limited);
+void remark_on_plan(Arena *arena, const Problem *problem, const Plan *plan);

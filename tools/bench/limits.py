@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-BY_FLOPS = "--objective=flops"
+PASSES, BY_FLOPS = "--passes=reinplace,partition", "--objective=flops"
 LADDER = 8  # limits between the default peak and the lowest
 
 Figures = dict[str, Any]
@@ -81,8 +81,7 @@ class Bench:
         return done.stdout
 
     def partition(self, model: Model, *options: str) -> Figures:
-        passes, report = "--passes=reinplace,partition", f"--report={self.report}"
-        self.run(passes, "--quiet", report, *options, model.graph)
+        self.run(PASSES, "--quiet", f"--report={self.report}", *options, model.graph)
         figures: Figures = json.loads(self.report.read_text())["partition"]
         return figures
 
@@ -131,7 +130,8 @@ class Bench:
         header(title, "Model", *columns, "Lowest peak", "FLOPs")
         for model in models:
             theirs = model.budgets[min(model.budgets, key=float)]
-            points = json.loads(self.run("frontier", BY_FLOPS, "--emit=json", model.graph))["peak"]
+            frontier = self.run("frontier", PASSES, BY_FLOPS, "--emit=json", model.graph)
+            points = json.loads(frontier)["peak"]
             affordable = [p for p in points if p["recomputed_flops"] <= theirs["recomputed_flops"]]
             ours = self.partition(model, BY_FLOPS, f"--max-peak={affordable[-1]['peak_bytes']}")
             cells = [

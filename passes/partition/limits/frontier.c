@@ -48,6 +48,10 @@ static double share(const Value *frontier, const Value *point) {
                : percent(number(point, "recomputed_seconds"), number(frontier, "forward_seconds"));
 }
 
+static bool is_default(const Value *frontier, const Series *s, const Value *point) {
+    return integer(point, s->key) == integer(dict_get(frontier, "default"), s->key);
+}
+
 // With one decimal, whatever the locale.
 static void put_tenths(Buf *out, int width, double value) {
     long long tenths = llround(fmin(fmax(value, 0), 1e15) * 10);
@@ -84,7 +88,7 @@ static void write_rows(Buf *out, const Value *frontier, const Series *s) {
         next = bytes - gap;
         shown++;
         write_row(out, frontier, s, &points->items[i]);
-        buf_puts(out, i ? "\n" : "  (default)\n");
+        buf_puts(out, is_default(frontier, s, &points->items[i]) ? "  (default)\n" : "\n");
     }
     if (shown < points->count)
         buf_printf(out, "%u of %u points; --emit=json has them all\n", shown, points->count);
@@ -97,6 +101,12 @@ void frontier_write_table(Buf *out, const Value *frontier) {
                value_text(dict_get(frontier, "memory_model")),
                format_flops(number(frontier, "forward_flops")).text,
                format_seconds(number(frontier, "forward_seconds")).text);
+    const Value *usual = dict_get(frontier, "default");
+    buf_printf(out, "without a limit: peak %s, saved %s, recomputed %s in %s\n",
+               format_bytes(integer(usual, "peak_bytes")).text,
+               format_bytes(integer(usual, "saved_bytes")).text,
+               format_flops(number(usual, "recomputed_flops")).text,
+               format_seconds(number(usual, "recomputed_seconds")).text);
     for (size_t i = 0; i < COUNT_OF(series); i++)
         write_rows(out, frontier, &series[i]);
 }
@@ -124,7 +134,8 @@ static double round_step(double least) {
 }
 
 static Plot plot_new(Buf *out, const Value *frontier) {
-    double bytes = TICKS, most = 1;
+    const Value *usual = dict_get(frontier, "default");
+    double bytes = fmax(TICKS, number(usual, "peak_bytes")), most = fmax(1, share(frontier, usual));
     for (size_t i = 0; i < COUNT_OF(series); i++) {
         const Value *points = dict_get(frontier, series[i].list), *point;
         for (uint32_t k = 0; (point = value_at(points, k)); k++) {
@@ -168,6 +179,15 @@ static void write_axes(const Plot *p) {
                LEFT, by_flops(p->frontier) ? "FLOPs" : "time");
 }
 
+static void write_dot(const Plot *p, const Series *s, const Value *point, bool usual) {
+    buf_printf(
+        p->out, "<circle cx=\"%d\" cy=\"%d\" r=\"%d\"><title>%s%s %s: %s, %s</title></circle>\n",
+        plot_x(p, number(point, s->key)), plot_y(p, share(p->frontier, point)), usual ? 5 : 2,
+        usual ? "default, " : "", s->label, format_bytes(integer(point, s->key)).text,
+        format_flops(number(point, "recomputed_flops")).text,
+        format_seconds(number(point, "recomputed_seconds")).text);
+}
+
 // A staircase, since a limit between two points gets the lower one.
 static void write_series(const Plot *p, const Series *s, int legend_x) {
     const Value *points = dict_get(p->frontier, s->list), *point;
@@ -183,17 +203,13 @@ static void write_series(const Plot *p, const Series *s, int legend_x) {
     buf_puts(p->out, "\"/>\n");
     int last_x = 2 * WIDTH;
     for (uint32_t k = 0; (point = value_at(points, k)); k++) {
-        int x = plot_x(p, number(point, s->key)), y = plot_y(p, share(p->frontier, point));
+        int x = plot_x(p, number(point, s->key));
         if (last_x - x < 5 && k + 1 < points->count)
             continue;
         last_x = x;
-        buf_printf(p->out,
-                   "<circle cx=\"%d\" cy=\"%d\" r=\"%d\"><title>%s%s %s: %s, %s</title></circle>\n",
-                   x, y, k ? 2 : 5, k ? "" : "default, ", s->label,
-                   format_bytes(integer(point, s->key)).text,
-                   format_flops(number(point, "recomputed_flops")).text,
-                   format_seconds(number(point, "recomputed_seconds")).text);
+        write_dot(p, s, point, false);
     }
+    write_dot(p, s, dict_get(p->frontier, "default"), true);
     buf_printf(p->out,
                "<circle cx=\"%d\" cy=\"20\" r=\"4\"/><text x=\"%d\" y=\"24\">%s (%s)</text></g>\n",
                legend_x, legend_x + 9, s->label, s->option);

@@ -2,11 +2,12 @@
 //
 //     {"objective": "time", "device": "h100", "memory_model": "eager",
 //      "forward_flops": ..., "forward_seconds": ...,
+//      "default": {"peak_bytes", "saved_bytes", "recomputed_flops", "recomputed_seconds"},
 //      "peak":  [{"peak_bytes", "saved_bytes", "recomputed_flops", "recomputed_seconds"}, ...],
 //      "saved": [{"saved_bytes", "recomputed_flops", "recomputed_seconds"}, ...]}
 //
-// "peak" is what --max-peak chooses from, and "saved" what --max-saved does. Each starts with the
-// default plan, and falls in memory.
+// "peak" is what --max-peak chooses from, and "saved" what --max-saved does. Each falls in memory
+// and rises in cost. It starts with the default plan, unless a smaller plan is also cheaper.
 #pragma once
 
 #include "ir/value.h"

@@ -15,6 +15,8 @@ typedef struct Job {
     Cuts cuts;
     Points points;
     bool has_cuts, has_points;
+    // By symbol: the largest value that fits with the chosen plan, and with any. Both are dicts.
+    Value plan_sizes, largest_sizes;
 } Job;
 
 // The report's "frontier": see frontier.h. Needs the cuts and the points.

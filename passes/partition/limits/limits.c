@@ -143,7 +143,37 @@ static Chosen choose(Job *job) {
     if (!chosen.cut)
         return choose_point(job, need_points(job), chosen);
     Points points = points_within_cut(job, chosen.cut, chosen.trial->timeline.peak_bytes);
-    return choose_point(job, &points, chosen);
+    chosen = choose_point(job, &points, chosen);
+    // The lowest peaks save little too, though not the same values as that cut.
+    return fits(job, chosen.trial) ? chosen : choose_point(job, need_points(job), chosen);
+}
+
+// The plan that needs the least of what is limited; NULL if there is none but the default.
+static Trial *leanest(Job *job) {
+    if (job->max_peak != NO_LIMIT && need_points(job)->count)
+        return trial_of_reruns(job->arena, job->tasks, &VEC_LAST(job->points).reruns);
+    if (job->max_peak == NO_LIMIT && need_cuts(job)->count)
+        return trial_of_cut(job->arena, job->tasks, &VEC_LAST(job->cuts));
+    return NULL;
+}
+
+static void find_largest_sizes(Job *job, const Trial *chosen) {
+    job->plan_sizes = job->largest_sizes = EMPTY_DICT;
+    // A budget is a fraction of what is saved at these sizes, so it bounds no other.
+    if (option_given(&job->ctx->options, "memory-budget"))
+        return;
+    MemoryModel model = job->tasks->pricing->memory;
+    job->plan_sizes = trial_largest_sizes(chosen, model, job->max_saved, job->max_peak);
+    Trial *lean = job->plan_sizes.count ? leanest(job) : NULL;
+    Value others =
+        lean ? trial_largest_sizes(lean, model, job->max_saved, job->max_peak) : job->plan_sizes;
+    trial_free(lean);
+    for (uint32_t i = 0; i < job->plan_sizes.count; i++) {
+        Str symbol = job->plan_sizes.items[2 * i].text;
+        int64_t own = job->plan_sizes.items[2 * i + 1].integer;
+        dict_put(job->ctx, &job->largest_sizes, symbol,
+                 INT_VALUE(max_i64(own, value_int(dict_get(&others, symbol), 0))));
+    }
 }
 
 // PyTorch's budget is a fraction of what the default plan saves. It never fails.
@@ -193,24 +223,42 @@ static Status meet_limits(Job *job, Arena *arena, Plan *plan, Value *figures) {
     read_limits(job);
     Chosen chosen = choose(job);
     bool met = fits(job, chosen.trial);
+    find_largest_sizes(job, chosen.trial);
     dict_put(job->ctx, figures, "limit", job_limit_figures(job, chosen.trial, met));
-    if (met)
-        *plan = plan_copy(arena, job->tasks->problem, chosen.trial->plan);
-    else
+    if (!met) {
         job_report_miss(job, chosen.trial);
+    } else if (chosen.trial != job->standard) {
+        *plan = plan_copy(arena, job->tasks->problem, chosen.trial->plan);
+        plan->limited = true;
+    }
     release(job, chosen.trial);
     return met ? STATUS_OK : STATUS_FINDING;
+}
+
+// These options do nothing on their own.
+static void warn_of_idle_options(Context *ctx) {
+    const Options *options = &ctx->options;
+    if (option_given(options, "reserved") && !option_given(options, "max-peak"))
+        diag(&ctx->diags, SEVERITY_WARNING, NOWHERE, "needs-a-limit",
+             "--reserved has no effect without --max-peak");
+    if (option_given(options, "recomputable") && !limits_given(options))
+        diag(&ctx->diags, SEVERITY_WARNING, NOWHERE, "needs-a-limit",
+             "--recomputable has no effect without a limit on memory; --recompute forces a choice");
 }
 
 Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figures) {
     Context *ctx = problem->joint->ctx;
     const Options *options = &ctx->options;
+    warn_of_idle_options(ctx);
+    if (!limits_given(options))
+        return STATUS_OK;
     bool by_flops = text_is(option_text(options, "objective", "time"), "flops");
     Pricing pricing = {.objective = by_flops ? OBJECTIVE_FLOPS : OBJECTIVE_TIME,
                        .memory = memory_model_read(options)};
     Status status = cost_model_read(ctx, arena, &pricing.costs);
     if (status != STATUS_OK)
         return status;
+    cost_warn_of_unused(&pricing.costs, problem->joint);
     Arena *scratch = arena_new(arena);
     Tasks tasks = tasks_build(scratch, problem, &pricing);
     Job job = {scratch, ctx, &tasks, .standard = trial_of_plan(scratch, &tasks, plan)};

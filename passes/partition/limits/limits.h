@@ -20,10 +20,10 @@
     MEMORY_OPTIONS, COST_OPTIONS
 // clang-format on
 
-// Whether limits_plan has anything to do.
+// Whether the options ask for a limit or a frontier.
 bool limits_given(const Options *options);
 
-// Replaces the default `*plan` with one that meets the limits, and adds "limit" to `figures` and a
-// line to the summary. Under --frontier it also sets the module's "frontier" figures. A limit out
+// Under a limit, replaces the default `*plan` with one that meets it, and adds "limit" to `figures`
+// and a line to the summary. Under --frontier it sets the module's "frontier" figures. A limit out
 // of reach is a STATUS_FINDING.
 Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figures);

@@ -6,9 +6,12 @@
 #include <stdlib.h>
 
 enum {
-    LONGEST_CHAIN = 48,   // the tasks that one move may run again
-    MOST_HELD = 32,       // the buffers that it may keep alive for them
-    NEGLIGIBLE = 1 << 14, // a buffer is not worth a move if the limit is this many times its size
+    LONGEST_CHAIN = 48, // the tasks that one move may run again
+    MOST_HELD = 32,     // the buffers that it may keep alive for them
+    // A buffer is not worth a move if the limit is this many times its size, and this many times
+    // the sum of all that are no larger.
+    NEGLIGIBLE = 1 << 14,
+    NEGLIGIBLE_TOGETHER = 1 << 7,
 };
 
 typedef struct Ranked {
@@ -33,6 +36,7 @@ struct Mover {
     const Tasks *tasks;
     Ranked *by_size;  // the buffers that can be made again, largest first
     Ranked *by_price; // their makers, dearest per byte first
+    double *rest;     // by position in by_size: the bytes from there on
     uint32_t n_buffers, n_tasks;
     VEC(Ranked) candidates;
     uint32_t *seen; // by buffer: the number of the last chain that dealt with it
@@ -65,6 +69,9 @@ Mover *mover_new(Arena *arena, const Tasks *tasks) {
     }
     qsort(m->by_size, m->n_buffers, sizeof(Ranked), lowest_key_first);
     qsort(m->by_price, m->n_tasks, sizeof(Ranked), lowest_key_first);
+    m->rest = NEW(arena, double, (size_t)m->n_buffers + 1);
+    for (uint32_t i = m->n_buffers; i-- > 0;)
+        m->rest[i] = m->rest[i + 1] - m->by_size[i].key;
     return m;
 }
 
@@ -206,10 +213,15 @@ static double plan_chain(Mover *m, Schedule *s, BufferId b, Run peak, Chain *cha
     return best * (1 - 0.2 * span);
 }
 
+static bool is_worth_a_move(const Mover *m, uint32_t position, int64_t limit) {
+    return -m->by_size[position].key * NEGLIGIBLE > (double)limit ||
+           m->rest[position] * NEGLIGIBLE_TOGETHER > (double)limit;
+}
+
 static void find_candidates(Mover *m, Schedule *s, Run peak, int64_t limit) {
     m->candidates.count = 0;
     Chain chain;
-    for (uint32_t i = 0; i < m->n_buffers && -m->by_size[i].key * NEGLIGIBLE > (double)limit; i++) {
+    for (uint32_t i = 0; i < m->n_buffers && is_worth_a_move(m, i, limit); i++) {
         double price = plan_chain(m, s, m->by_size[i].id, peak, &chain);
         if (!isinf(price))
             VEC_PUSH(m->arena, m->candidates, (Ranked){m->by_size[i].id, price});

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { LARGEST_NOTED = 5, MOST_MOMENTS = 8, MOMENT_TASKS = 40000 };
+enum { LARGEST_NOTED = 5, MOST_MOMENTS = 8, MOMENT_TASKS = 40000, NOTABLE_RISE = 100 };
 
 static void put_work(Context *ctx, Value *dict, int64_t flops, double seconds) {
     dict_put(ctx, dict, "recomputed_flops", INT_VALUE(flops));
@@ -49,29 +49,52 @@ static Value point_figures(Context *ctx, int64_t peak, int64_t saved, int64_t fl
     return point;
 }
 
+static bool beats_default(const Job *job, int64_t flops, double seconds) {
+    return job->tasks->pricing->objective == OBJECTIVE_FLOPS ? flops < job->standard->flops
+                                                             : seconds < job->standard->seconds;
+}
+
+static Value default_figures(const Job *job, bool with_peak) {
+    const Trial *trial = job->standard;
+    return point_figures(job->ctx, with_peak ? trial->timeline.peak_bytes : -1,
+                         trial->timeline.saved_bytes, trial->flops, trial->seconds);
+}
+
+static Value peak_points(const Job *job) {
+    const Point *points = job->points.items;
+    uint32_t i = 0, count = job->points.count;
+    while (i < count && points[i].peak_bytes >= job->standard->timeline.peak_bytes)
+        i++;
+    Value list = EMPTY_LIST;
+    if (i == count || !beats_default(job, points[i].flops, points[i].seconds))
+        value_push(job->ctx, &list, default_figures(job, true));
+    for (; i < count; i++)
+        value_push(job->ctx, &list,
+                   point_figures(job->ctx, points[i].peak_bytes, points[i].saved_bytes,
+                                 points[i].flops, points[i].seconds));
+    return list;
+}
+
+static Value saved_points(const Job *job) {
+    const Cut *cuts = job->cuts.items;
+    uint32_t i = 0, count = job->cuts.count;
+    while (i < count && cuts[i].saved_bytes >= job->standard->timeline.saved_bytes)
+        i++;
+    Value list = EMPTY_LIST;
+    if (i == count || !beats_default(job, cuts[i].flops, cuts[i].seconds))
+        value_push(job->ctx, &list, default_figures(job, false));
+    for (; i < count; i++)
+        value_push(
+            job->ctx, &list,
+            point_figures(job->ctx, -1, cuts[i].saved_bytes, cuts[i].flops, cuts[i].seconds));
+    return list;
+}
+
 Value job_frontier_figures(const Job *job) {
-    Context *ctx = job->ctx;
-    const Trial *standard = job->standard;
-    int64_t top_peak = standard->timeline.peak_bytes, top_saved = standard->timeline.saved_bytes;
-    Value peak = EMPTY_LIST, saved = EMPTY_LIST;
-    value_push(ctx, &peak,
-               point_figures(ctx, top_peak, top_saved, standard->flops, standard->seconds));
-    for (uint32_t i = 0; i < job->points.count; i++) {
-        const Point *p = &job->points.items[i];
-        if (p->peak_bytes < top_peak)
-            value_push(ctx, &peak,
-                       point_figures(ctx, p->peak_bytes, p->saved_bytes, p->flops, p->seconds));
-    }
-    value_push(ctx, &saved, point_figures(ctx, -1, top_saved, standard->flops, standard->seconds));
-    for (uint32_t i = 0; i < job->cuts.count; i++) {
-        const Cut *cut = &job->cuts.items[i];
-        if (cut->saved_bytes < top_saved)
-            value_push(ctx, &saved,
-                       point_figures(ctx, -1, cut->saved_bytes, cut->flops, cut->seconds));
-    }
     Value figures = pricing_figures(job);
-    dict_put(ctx, &figures, "peak", peak);
-    dict_put(ctx, &figures, "saved", saved);
+    dict_put(job->ctx, &figures, "default", default_figures(job, true));
+    dict_put(job->ctx, &figures, "peak", peak_points(job));
+    dict_put(job->ctx, &figures, "saved", saved_points(job));
     return figures;
 }
 
@@ -106,25 +129,42 @@ static double lower_bound(const Job *job, const Trial *chosen) {
     return fmin(bound, reached);
 }
 
-static void summarize(const Job *job, const Trial *chosen, double bound, const Value *sizes) {
+static void summarize(const Job *job, const Trial *chosen, double bound) {
     Buf *out = &job->tasks->problem->joint->module->summary;
+    const Timeline *t = &chosen->timeline;
     buf_puts(out, "limit:");
     if (job->max_saved != NO_LIMIT)
-        buf_printf(out, " saves %s of %s;", format_bytes(chosen->timeline.saved_bytes).text,
+        buf_printf(out, " saves %s of %s;", format_bytes(t->saved_bytes).text,
                    format_bytes(job->max_saved).text);
     if (job->max_peak != NO_LIMIT)
-        buf_printf(out, " peaks at %s of %s;", format_bytes(chosen->timeline.peak_bytes).text,
+        buf_printf(out, " peaks at %s of %s;", format_bytes(t->peak_bytes).text,
                    format_bytes(job->max_peak).text);
-    if (job->tasks->pricing->objective == OBJECTIVE_FLOPS)
+    if (chosen == job->standard)
+        buf_puts(out, " the default plan fits\n");
+    else if (job->tasks->pricing->objective == OBJECTIVE_FLOPS)
         buf_printf(out, " recomputes %s (lower bound %s)\n",
                    format_flops((double)chosen->flops).text, format_flops(bound).text);
     else
         buf_printf(out, " recomputes for %s on %s (lower bound %s)\n",
                    format_seconds(chosen->seconds).text, job->tasks->pricing->costs.device.name,
                    format_seconds(bound).text);
-    for (uint32_t i = 0; i < sizes->count; i++)
-        buf_printf(out, "limit: this plan fits up to %s = %s\n", sizes->items[2 * i].text,
-                   format_count(sizes->items[2 * i + 1].integer).text);
+    int64_t usual = job->standard->timeline.peak_bytes;
+    if (job->max_peak == NO_LIMIT && t->peak_bytes - usual > usual / NOTABLE_RISE)
+        buf_printf(out, "limit: the peak is above the default plan's %s; --max-peak limits it\n",
+                   format_bytes(usual).text);
+}
+
+static void summarize_sizes(const Job *job) {
+    Buf *out = &job->tasks->problem->joint->module->summary;
+    for (uint32_t i = 0; i < job->plan_sizes.count; i++) {
+        Str symbol = job->plan_sizes.items[2 * i].text;
+        int64_t own = job->plan_sizes.items[2 * i + 1].integer;
+        int64_t most = value_int(dict_get(&job->largest_sizes, symbol), own);
+        buf_printf(out, "limit: this plan fits up to %s = %s", symbol, format_count(own).text);
+        if (most > own)
+            buf_printf(out, ", and one that recomputes more up to %s", format_count(most).text);
+        buf_putc(out, '\n');
+    }
 }
 
 Value job_limit_figures(const Job *job, const Trial *chosen, bool met) {
@@ -141,12 +181,10 @@ Value job_limit_figures(const Job *job, const Trial *chosen, bool met) {
     dict_put(ctx, &figures, "saved_bytes", INT_VALUE(chosen->timeline.saved_bytes));
     dict_put(ctx, &figures, "peak", timeline_peak_figures(&chosen->timeline));
     put_work(ctx, &figures, chosen->flops, chosen->seconds);
-    // A budget is a fraction of what is saved at these sizes, so it bounds no other.
-    Value sizes = EMPTY_DICT;
-    if (!option_given(&ctx->options, "memory-budget"))
-        sizes = trial_largest_sizes(chosen, pricing->memory, job->max_saved, job->max_peak);
-    if (sizes.count)
-        dict_put(ctx, &figures, "largest_sizes", sizes);
+    if (job->largest_sizes.count) {
+        dict_put(ctx, &figures, "plan_sizes", job->plan_sizes);
+        dict_put(ctx, &figures, "largest_sizes", job->largest_sizes);
+    }
     if (!met)
         return figures;
     double bound = lower_bound(job, chosen);
@@ -155,7 +193,8 @@ Value job_limit_figures(const Job *job, const Trial *chosen, bool met) {
                  INT_VALUE(bound < 0x1p63 ? (int64_t)bound : INT64_MAX));
     else
         dict_put(ctx, &figures, "lower_bound_seconds", FLOAT_VALUE(bound));
-    summarize(job, chosen, bound, &sizes);
+    summarize(job, chosen, bound);
+    summarize_sizes(job);
     return figures;
 }
 
@@ -169,8 +208,8 @@ static void note_alive_at_peak(const Job *job, const Timeline *t) {
     const Graph *half = t->peak_step < t->first->count ? t->first : t->second;
     const Node *node = timeline_node(t, t->peak_step);
     node_diag(half, (NodeId)(node - half->nodes), SEVERITY_NOTE, NULL,
-              "alive at that peak, at %s in the %s: %s", node->name, graph_kind_name(half->kind),
-              buf_text(&classes));
+              "alive at that plan's peak, at %s in the %s: %s", node->name,
+              graph_kind_name(half->kind), buf_text(&classes));
     uint32_t count;
     const Allocation *alive = timeline_alive_at_peak(job->arena, t, &count);
     for (uint32_t i = 0; i < count && i < LARGEST_NOTED; i++) {
@@ -179,6 +218,29 @@ static void note_alive_at_peak(const Job *job, const Timeline *t) {
                   holder->name, type_brief(job->arena, job->ctx, holder->type),
                   format_bytes(alive[i].bytes).text, memory_class_name(alive[i].kind));
     }
+}
+
+// The nearest node, from `id` back along first operands, that no limit may recompute; or NO_NODE.
+static NodeId find_obstacle(const Problem *problem, NodeId id) {
+    const Node *nodes = problem->joint->nodes;
+    while (problem->of[id].ban <= BAN_LAST_FOR_SPEED && nodes[id].n_inputs)
+        id = nodes[id].inputs[0];
+    Ban ban = problem->of[id].ban;
+    return ban > BAN_LAST_FOR_SPEED && ban != BAN_INPUT ? id : NO_NODE;
+}
+
+static const char *why_it_stays(const Job *job, NodeId id) {
+    const Problem *problem = job->tasks->problem;
+    NodeId obstacle = find_obstacle(problem, id);
+    if (obstacle == NO_NODE)
+        return "recomputing it would mean saving more";
+    const char *reason = ban_reason(job->arena, problem, obstacle);
+    if (problem->of[obstacle].ban == BAN_OPAQUE)
+        reason = arena_printf(job->arena, "%s; --recomputable declares it", reason);
+    return obstacle == id
+               ? reason
+               : arena_printf(job->arena, "it comes from %s, which is not recomputed: %s",
+                              problem->joint->nodes[obstacle].name, reason);
 }
 
 // Names the largest saved values, and what keeps each from being recomputed.
@@ -195,15 +257,15 @@ static void note_saved(const Job *job, const Plan *plan) {
         if (largest == NO_NODE)
             return;
         noted[largest] = true;
-        NodeId maker = largest;
-        while (problem->of[maker].ban <= BAN_LAST_FOR_SPEED && node_is_item(&g->nodes[maker]))
-            maker = g->nodes[maker].inputs[0];
         node_diag(g, largest, SEVERITY_NOTE, NULL, "%s (%s) is saved: %s", g->nodes[largest].name,
-                  format_bytes(problem->of[largest].bytes).text,
-                  problem->of[maker].ban > BAN_LAST_FOR_SPEED
-                      ? ban_reason(job->arena, problem, maker)
-                      : "recomputing it would take more that cannot be recomputed");
+                  format_bytes(problem->of[largest].bytes).text, why_it_stays(job, largest));
     }
+}
+
+// With the exact count, which is what a next try needs.
+static const char *exact_bytes(const Job *job, int64_t bytes) {
+    return arena_printf(job->arena, bytes < 1024 ? "%s" : "%s (%lld bytes)",
+                        format_bytes(bytes).text, (long long)bytes);
 }
 
 void job_report_miss(const Job *job, const Trial *least) {
@@ -211,19 +273,21 @@ void job_report_miss(const Job *job, const Trial *least) {
     Place place = {job->tasks->problem->joint->module->path};
     if (t->saved_bytes > job->max_saved) {
         diag(&job->ctx->diags, SEVERITY_ERROR, place, "limit-out-of-reach",
-             "cannot save as little as %s: the least that is safe is %s (%lld bytes)",
-             format_bytes(job->max_saved).text, format_bytes(t->saved_bytes).text,
-             (long long)t->saved_bytes);
+             "cannot save as little as %s: the least that is safe is %s",
+             format_bytes(job->max_saved).text, exact_bytes(job, t->saved_bytes));
         note_saved(job, &least->plan);
     } else {
         int64_t total = sat_add(t->peak_bytes, job->reserved);
         diag(&job->ctx->diags, SEVERITY_ERROR, place, "limit-out-of-reach",
-             "cannot bring the peak down to %s: the least that was reached is %s (%lld bytes)%s",
-             format_bytes(job->max_peak + job->reserved).text, format_bytes(total).text,
-             (long long)total,
+             "cannot bring the peak down to %s: the least that was reached is %s%s",
+             format_bytes(job->max_peak + job->reserved).text, exact_bytes(job, total),
              job->reserved ? arena_printf(job->arena, ", of which %s is reserved",
                                           format_bytes(job->reserved).text)
                            : "");
     }
     note_alive_at_peak(job, t);
+    for (uint32_t i = 0; i < job->largest_sizes.count; i++)
+        diag(&job->ctx->diags, SEVERITY_NOTE, place, NULL, "that plan would fit up to %s = %s",
+             job->largest_sizes.items[2 * i].text,
+             format_count(job->largest_sizes.items[2 * i + 1].integer).text);
 }

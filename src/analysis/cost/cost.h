@@ -47,6 +47,8 @@ Status cost_model_read(Context *ctx, Arena *arena, CostModel *model);
 // The declaration that covers the node, by its kernel's name, "kernel_N" for kernel_idx N, or the
 // name of its op or of the op that it wraps. Else NULL.
 const Declared *cost_declared(const CostModel *model, const Graph *g, NodeId id);
+// Warns of each declaration that covers no node of the graph.
+void cost_warn_of_unused(const CostModel *model, const Graph *g);
 // node_flops, or what was declared.
 int64_t cost_flops(const CostModel *model, const Graph *g, NodeId id);
 // The longer of its arithmetic and its traffic, or what was declared.

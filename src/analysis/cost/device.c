@@ -2,7 +2,7 @@
 #include "analysis/cost/cost.h"
 
 #include "ir/effects.h"
-#include "ir/kernel.h"
+#include "ir/module.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -114,6 +114,20 @@ const Declared *cost_declared(const CostModel *model, const Graph *g, NodeId id)
         if (goes_by(&g->nodes[id], model->declared.items[d].name))
             return &model->declared.items[d];
     return NULL;
+}
+
+void cost_warn_of_unused(const CostModel *model, const Graph *g) {
+    for (uint32_t d = 0; d < model->declared.count; d++) {
+        const char *name = model->declared.items[d].name;
+        NodeId n = g->n_inputs;
+        while (n < g->count && !goes_by(&g->nodes[n], name))
+            n++;
+        if (n == g->count)
+            diag(&g->ctx->diags, SEVERITY_WARNING, (Place){g->module->path}, "nothing-selected",
+                 "--recomputable=%s matches no op or kernel; write LIBRARY.OP, a kernel's name, "
+                 "or kernel_N for kernel_idx N",
+                 name);
+    }
 }
 
 int64_t cost_flops(const CostModel *model, const Graph *g, NodeId id) {

@@ -215,6 +215,7 @@ Test(frontier, each_point_is_what_its_limit_gives) {
     frontier_write_table(&table, frontier);
     frontier_write_svg(&plot, frontier);
     assert_contains(buf_text(&table), "0.0%  (default)");
+    assert_contains(buf_text(&table), "without a limit: peak ");
     assert_contains(buf_text(&table), "100.0%");
     assert_contains(buf_text(&plot), "<title>default, saved ");
 }
