@@ -7,8 +7,9 @@
 // freed afterwards. Options are read from g->ctx->options.
 typedef Status (*GraphRewrite)(const Graph *g, Arena *scratch, const Graph **result);
 
-// A pass has one or more of the three steps, which run in this order. None needs to look at marks
-// or to keep them: the pass manager removes them first, and has `reinplace` decide them again.
+// A pass has one or more of the first three steps, which run in this order. None needs to look at
+// marks or to keep them: the pass manager removes them first, and has `reinplace` decide them
+// again.
 typedef struct Pass {
     const char *name;
     const char *summary;
@@ -21,6 +22,9 @@ typedef struct Pass {
     GraphRewrite rewrite;
     // Works on the module: analyses it, or sets module->forward and module->backward.
     Status (*run)(Module *module, Arena *scratch);
+
+    // Adds figures that must hold of the final graphs. Called once the last pass has succeeded.
+    void (*describe)(Module *module, Arena *scratch);
 } Pass;
 
 extern const Pass *const pass_table[]; // ends with NULL

@@ -1,6 +1,7 @@
 #include "passes/partition/account.h"
 
 #include "analysis/cost/cost.h"
+#include "analysis/lower/lower.h"
 #include "analysis/storage.h"
 #include "support/arith.h"
 #include "support/hash.h"
@@ -11,7 +12,7 @@
 enum { OPS_SHOWN = 5, TENSORS_SHOWN = 5 };
 
 static void find_saved(Arena *arena, Account *a) {
-    const Graph *g = a->forward;
+    const Graph *g = a->timeline.first;
     Arena *scratch = arena_new(arena);
     StorageMap map = storage_analyse(scratch, g);
     bool *counted = NEW(scratch, bool, map.count);
@@ -114,15 +115,32 @@ static void find_recomputed(Arena *arena, Account *a) {
         qsort(a->recomputed_ops.items, a->recomputed_ops.count, sizeof(OpCount), compare_op_counts);
 }
 
+static NodeId first_marked(const Graph *g) {
+    NodeId n = 0;
+    while (n < g->count && !g->nodes[n].marks)
+        n++;
+    return n;
+}
+
+// Lowering takes as long as the timeline, and marks that come after the peak do not lower it.
+static Timeline timeline_as_run(Arena *arena, const Graph *forward, const Graph *backward) {
+    MemoryModel model = memory_model_read(&forward->ctx->options);
+    if (model != MEMORY_EAGER || !graph_has_marks(forward)) {
+        Timeline t = memory_timeline(arena, forward, backward, model);
+        if (model != MEMORY_EAGER || t.peak_step < forward->count + first_marked(backward))
+            return t;
+    }
+    return memory_timeline(arena, graph_lower(forward), graph_lower(backward), model);
+}
+
 Account account_halves(Arena *arena, const Graph *forward, const Graph *backward) {
     Account a = {.forward = forward, .backward = backward, .forward_flops = graph_flops(forward)};
+    a.timeline = timeline_as_run(arena, forward, backward);
     find_saved(arena, &a);
     a.by_module = share_out(arena, &a, module_key);
     a.by_source = share_out(arena, &a, source_key);
     a.by_kind = share_out(arena, &a, kind_key);
     find_recomputed(arena, &a);
-    a.timeline =
-        memory_timeline(arena, forward, backward, memory_model_read(&forward->ctx->options));
     return a;
 }
 

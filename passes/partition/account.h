@@ -37,7 +37,7 @@ typedef struct Account {
     uint32_t recomputed_nodes;
     int64_t recomputed_flops, forward_flops;
     int64_t recomputed_traffic; // the bytes that those nodes would move if nothing were fused
-    Timeline timeline;
+    Timeline timeline;          // with the effect of marks, so perhaps of other graphs than these
 } Account;
 
 // A node counts as recomputed if both halves have one of its name.

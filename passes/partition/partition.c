@@ -97,12 +97,21 @@ static Status run(Module *module, Arena *scratch) {
         module->forward = forward;
         module->backward = backward;
         remark_on_plan(scratch, &problem, &plan);
-        Account account = account_halves(scratch, forward, backward);
-        account_figures(&account, &figures);
-        account_summary(&module->summary, &account);
     }
     dict_put(ctx, &module->figures, "partition", figures);
     return status;
+}
+
+// Later passes change the halves, and writes in place lower their peak.
+static void describe(Module *module, Arena *scratch) {
+    const Value *own = dict_get(&module->figures, "partition");
+    if (!module->forward || !own || dict_get(own, "saved_bytes"))
+        return;
+    Value figures = *own;
+    Account account = account_halves(scratch, module->forward, module->backward);
+    account_figures(&account, &figures);
+    account_summary(&module->summary, &account);
+    dict_put(module->ctx, &module->figures, "partition", figures);
 }
 
 const Pass pass_partition = {
@@ -112,4 +121,5 @@ const Pass pass_partition = {
     .correct = correct,
     .rewrite = prepare,
     .run = run,
+    .describe = describe,
 };

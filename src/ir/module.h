@@ -57,7 +57,8 @@ struct Module {
     VEC(const Graph *) subgraphs;    // each after those that it uses
     VEC(const Kernel *) kernels;
     Map kernels_by_key;
-    bool reinplaced; // marks are wanted: they are decided again whenever a graph changes
+    bool reinplaced;     // marks are wanted: they are decided again whenever a graph changes
+    bool will_reinplace; // the running pass's result will get marks, at once or from a later pass
     Str extra;
 
     VEC(Remark) remarks;

@@ -239,6 +239,29 @@ static Status postpone_marks(Run *run, const PipelineStep *step, Stage *shown) {
     return status;
 }
 
+// Tells `partition` whether its halves will get marks, and with which options.
+static void foresee_marks(Run *run, const PipelineStep *step) {
+    const Options *options = run->reinplace_options;
+    for (const PipelineStep *later = step; later <= &VEC_LAST(run->pipeline->steps); later++)
+        options = later->pass == &pass_reinplace ? &later->options : options;
+    run->module->will_reinplace = run->module->reinplaced || options;
+    if (step->pass == &pass_partition)
+        push_options(&run->module->ctx->options, options);
+}
+
+// The time counts as the pass's own. `stage` is the one that the step made.
+static void describe(Run *run, const PipelineStep *step, Stage *stage) {
+    Options *options = &run->module->ctx->options;
+    uint32_t global_options = options->settings.count;
+    double start = clock_seconds();
+    Arena *scratch = arena_new(run->module->ctx->arena);
+    push_options(options, &step->options);
+    step->pass->describe(run->module, scratch);
+    options->settings.count = global_options;
+    arena_free(scratch);
+    stage->seconds += clock_seconds() - start;
+}
+
 static Status run_step(Run *run, const PipelineStep *step, const Pass *next) {
     Module *module = run->module;
     Options *options = &module->ctx->options;
@@ -247,6 +270,7 @@ static Status run_step(Run *run, const PipelineStep *step, const Pass *next) {
     Stage before = current(module);
     module->pass = step->pass->name;
     module->running = step->pass;
+    foresee_marks(run, step);
     push_options(options, &step->options);
     Stage shown = current(module);
     bool postponed = step->pass == &pass_reinplace && next == &pass_partition && !module->forward;
@@ -258,7 +282,6 @@ static Status run_step(Run *run, const PipelineStep *step, const Pass *next) {
     stage.seconds = own_clock(run) - start;
     VEC_PUSH(module->ctx->arena, module->stages, stage);
     trace_stage(run->pipeline, &before, postponed ? &shown : &stage);
-    trace_time(run->pipeline, stage.pass, stage.seconds);
     return STATUS_OK;
 }
 
@@ -274,8 +297,15 @@ Status pipeline_run(Pipeline *pipeline, Module *module) {
     module->rewrite_limit = option_int(&module->ctx->options, "bisect-limit", -1);
     Status status = trace_check_options(pipeline);
     const PipelineStep *steps = pipeline->steps.items;
+    uint32_t first_stage = module->stages.count;
     for (uint32_t i = 0, count = pipeline->steps.count; i < count && status == STATUS_OK; i++)
         status = run_step(&run, &steps[i], i + 1 < count ? steps[i + 1].pass : NULL);
+    for (uint32_t i = 0; first_stage + i < module->stages.count; i++) {
+        Stage *stage = &module->stages.items[first_stage + i];
+        if (status == STATUS_OK && steps[i].pass->describe)
+            describe(&run, &steps[i], stage);
+        trace_time(pipeline, stage->pass, stage->seconds);
+    }
     Stage result = current(module);
     status = status == STATUS_OK ? check(&run, &result) : status;
     if (module->reinplaced)

@@ -36,7 +36,7 @@ double peak_lower_bound(Arena *arena, const Tasks *tasks, TaskId when, int64_t b
     for (BufferId b = 0; b < running->first_output + running->n_outputs; b++) {
         const Buffer *buffer = &tasks->buffers[b];
         bool always = held[b] || buffer->returned || buffer->maker == when;
-        if (always)
+        if (always && buffer->heir != when)
             bytes -= buffer->bytes;
         // Past the boundary, even what may not be saved can be held.
         if (b < n_early && (always || when > tasks->boundary))

@@ -12,6 +12,7 @@ typedef struct Job {
     int64_t max_saved, max_peak; // the latter without what is reserved; it may be negative
     int64_t reserved;
     Trial *standard; // the default plan
+    bool inexact;    // the searches only approximate the peaks that trials measure
     Cuts cuts;
     Points points;
     bool has_cuts, has_points;

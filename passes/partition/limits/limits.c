@@ -8,6 +8,7 @@
 // recompute by default stays unsafe under every limit.
 #include "passes/partition/limits/limits.h"
 
+#include "passes/partition/limits/in_place.h"
 #include "passes/partition/limits/job.h"
 #include "support/arith.h"
 #include "support/units.h"
@@ -15,6 +16,8 @@
 // How many nodes may be built to measure a frontier's points under a model that the search only
 // approximates.
 enum { MEASURED_NODES = 500000, FEWEST_MEASURED = 4 };
+// The search counts as exact if the peak is this many times what it overlooks.
+enum { TOLERATED_ERROR = 1000 };
 
 static bool has_limit(const Options *options) {
     return option_given(options, "memory-budget") || option_given(options, "max-saved") ||
@@ -49,7 +52,7 @@ static void measure_points(const Job *job, Points *points) {
 
 static Points find_points(const Job *job, const Tasks *tasks, const Cuts *cuts, int64_t ceiling) {
     Points points = search_peaks(job->arena, tasks, cuts, ceiling);
-    if (tasks->pricing->memory != MEMORY_EAGER)
+    if (job->inexact)
         measure_points(job, &points);
     return points;
 }
@@ -262,6 +265,10 @@ Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figu
     Arena *scratch = arena_new(arena);
     Tasks tasks = tasks_build(scratch, problem, &pricing);
     Job job = {scratch, ctx, &tasks, .standard = trial_of_plan(scratch, &tasks, plan)};
+    int64_t unforeseen = sat_add(tasks_learn_marks(scratch, &tasks, job.standard->marked[0]),
+                                 tasks_learn_marks(scratch, &tasks, job.standard->marked[1]));
+    job.inexact = pricing.memory != MEMORY_EAGER ||
+                  unforeseen > job.standard->timeline.peak_bytes / TOLERATED_ERROR;
     if (option_flag(options, "frontier", false)) {
         need_points(&job);
         dict_put(ctx, &problem->joint->module->figures, "frontier", job_frontier_figures(&job));

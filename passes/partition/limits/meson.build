@@ -3,6 +3,7 @@ library_sources += files(
   'cuts.c',
   'emit.c',
   'frontier.c',
+  'in_place.c',
   'limits.c',
   'moves.c',
   'network.c',

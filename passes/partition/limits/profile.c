@@ -101,6 +101,11 @@ void profile_add_freed(Profile *p, StepId id, int64_t bytes) {
     mark_stale(p->steps.items, id);
 }
 
+void profile_add_allocated(Profile *p, StepId id, int64_t bytes) {
+    p->steps.items[id].allocated += bytes;
+    mark_stale(p->steps.items, id);
+}
+
 int64_t profile_peak(Profile *p) {
     if (p->steps.items[p->root].stale)
         refresh(p->steps.items, p->root);

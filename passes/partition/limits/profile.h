@@ -28,6 +28,7 @@ typedef struct Profile {
 StepId profile_insert(Profile *profile, uint64_t key, int64_t allocated, bool measured);
 void profile_remove(Profile *profile, StepId id);
 void profile_add_freed(Profile *profile, StepId id, int64_t bytes);
+void profile_add_allocated(Profile *profile, StepId id, int64_t bytes);
 void profile_clear(Profile *profile);
 
 // These need at least one measured step.

@@ -27,10 +27,15 @@ static bool is_returned_copy(const Schedule *s, BufferId b, uint32_t index) {
 }
 
 static void set_frees(Schedule *s, BufferId b, Touch *touch, bool frees) {
-    int64_t bytes = s->tasks->buffers[b].bytes;
-    if (touch->frees != frees)
-        profile_add_freed(&s->profile, touch->step, frees ? bytes : -bytes);
+    if (touch->frees == frees)
+        return;
     touch->frees = frees;
+    const Buffer *buffer = &s->tasks->buffers[b];
+    int64_t bytes = frees ? buffer->bytes : -buffer->bytes;
+    if (touch->run == run_of(buffer->heir, buffer->heir))
+        profile_add_allocated(&s->profile, touch->step, -bytes);
+    else
+        profile_add_freed(&s->profile, touch->step, bytes);
 }
 
 // Decides again which touches free the buffer, after a change at `index`.

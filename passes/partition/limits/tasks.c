@@ -100,7 +100,8 @@ static void add_result(Builder *b, Task *task, NodeId n) {
     if (fresh)
         b->of_storage[storage] = b->buffers.count;
     b->tasks->buffer_of[n] = b->buffers.count;
-    VEC_PUSH(b->arena, b->buffers, (Buffer){b->list.count, choice_can_save(choice), false, bytes});
+    VEC_PUSH(b->arena, b->buffers,
+             (Buffer){b->list.count, NO_TASK, choice_can_save(choice), false, bytes});
     task->n_outputs++;
 }
 

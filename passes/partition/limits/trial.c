@@ -1,5 +1,7 @@
 #include "passes/partition/limits/trial.h"
 
+#include "analysis/lower/lower.h"
+#include "passes/partition/limits/in_place.h"
 #include "support/arith.h"
 
 enum { MOST_SYMBOLS = 8, MOST_GROWTH = 1 << 20 };
@@ -23,10 +25,17 @@ static Trial *measure(Arena *arena, const Tasks *tasks, Plan plan) {
     Trial *trial = NEW(arena, Trial, 1);
     *trial = (Trial){arena, plan};
     Arena *scratch = arena_new(arena);
-    plan_build(scratch, tasks->problem, &plan, &trial->forward, &trial->backward);
+    Graph *halves[2];
+    plan_build(scratch, tasks->problem, &plan, &halves[0], &halves[1]);
+    MemoryModel model = tasks->pricing->memory;
+    for (int i = 0; i < 2; i++) {
+        trial->built[i] = halves[i];
+        // Inductor's model has writes in place of its own.
+        trial->marked[i] = model == MEMORY_EAGER ? half_with_marks(scratch, halves[i]) : halves[i];
+    }
     arena_free(scratch);
     trial->timeline =
-        memory_timeline(arena, trial->forward, trial->backward, tasks->pricing->memory);
+        memory_timeline(arena, graph_lower(trial->marked[0]), graph_lower(trial->marked[1]), model);
     count_recomputation(trial, tasks);
     return trial;
 }
@@ -49,8 +58,14 @@ Trial *trial_of_cut(Arena *parent, const Tasks *tasks, const Cut *cut) {
 void trial_free(Trial *trial) {
     if (!trial)
         return;
-    graph_free(trial->forward);
-    graph_free(trial->backward);
+    const Graph *lowered[] = {trial->timeline.first, trial->timeline.second};
+    for (int i = 0; i < 2; i++) {
+        if (lowered[i] != trial->marked[i])
+            arena_free(lowered[i]->arena);
+        if (trial->marked[i] != trial->built[i])
+            arena_free(trial->marked[i]->arena);
+        arena_free(trial->built[i]->arena);
+    }
     arena_free(trial->arena);
 }
 
@@ -65,8 +80,8 @@ static bool fits_at(const Probe *probe, Symbol *symbol, int64_t value) {
     symbol->has_hint = true;
     symbol->hint = value;
     Arena *scratch = arena_new(probe->trial->arena);
-    Timeline t =
-        memory_timeline(scratch, probe->trial->forward, probe->trial->backward, probe->model);
+    const Timeline *own = &probe->trial->timeline;
+    Timeline t = memory_timeline(scratch, own->first, own->second, probe->model);
     arena_free(scratch);
     *symbol = traced;
     return t.saved_bytes <= probe->max_saved && t.peak_bytes <= probe->max_peak;
@@ -94,7 +109,7 @@ static int64_t largest_value(const Probe *probe, Symbol *symbol) {
 
 Value trial_largest_sizes(const Trial *trial, MemoryModel model, int64_t max_saved,
                           int64_t max_peak) {
-    const Graph *forward = trial->forward;
+    const Graph *forward = trial->built[0];
     Context *ctx = forward->ctx;
     SymbolVec symbols = {0};
     for (NodeId n = 0; n < forward->n_inputs && symbols.count < MOST_SYMBOLS; n++)

@@ -6,9 +6,9 @@
 typedef struct Trial {
     Arena *arena;
     Plan plan;
-    Graph *forward, *backward;
-    Timeline timeline;
-    int64_t flops; // recomputed
+    const Graph *built[2], *marked[2]; // the halves; and with the marks that they will get
+    Timeline timeline;                 // of the halves as they will run
+    int64_t flops;                     // recomputed
     double seconds;
 } Trial;
 
