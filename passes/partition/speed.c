@@ -3,6 +3,7 @@
 // the same thresholds as PyTorch's partitioner, whose cuts Inductor's scheduler is tuned for.
 #include "passes/partition/rules.h"
 
+#include "analysis/memory/memory.h"
 #include "ir/effects.h"
 #include "support/arith.h"
 
@@ -95,13 +96,16 @@ static bool is_much_smaller(const Problem *p, NodeId id) {
     return sat_mul(value_bytes(p, id), REDUCTION_RATIO) < operands;
 }
 
+// Inductor fuses a pad, but its masked loads then slow down the whole kernel.
 static void ban_expensive_ops(Problem *p) {
+    bool for_inductor = memory_model_read(&p->joint->ctx->options) == MEMORY_INDUCTOR;
     for (NodeId n = p->joint->n_inputs; n + 1 < p->joint->count; n++) {
         if (is_forward(p, n) && op_has(p->joint->nodes[n].op, OP_METADATA))
             ban_node(p, n, BAN_UNFUSED, NO_NODE);
         else if (!takes_time(p, n))
             continue;
-        else if (!is_cheap(p->joint->nodes[n].op))
+        else if (!is_cheap(p->joint->nodes[n].op) ||
+                 (for_inductor && op_is(p->joint->nodes[n].op, "aten.constant_pad_nd")))
             ban_node(p, n, BAN_UNFUSED, NO_NODE);
         else if (is_much_smaller(p, n))
             ban_node(p, n, BAN_REDUCTION, NO_NODE);

@@ -4,6 +4,8 @@
 #include "passes/partition/plan.h"
 #include "support/arith.h"
 
+#include <math.h>
+
 // Inductor fuses the copies of a loop that is repeated nearby, and runs what they read earlier to
 // do so. A schedule with many repeats would not survive that.
 enum { MOST_RERUNS = 6, MOST_FUSED_RERUNS = 2, MOST_EXTERNAL_RERUNS = 1 };
@@ -13,6 +15,8 @@ enum { MOST_RERUNS = 6, MOST_FUSED_RERUNS = 2, MOST_EXTERNAL_RERUNS = 1 };
 #define FLOPS_PER_BYTE (1.0 / 64)
 // What is left of the traffic between two fused ops: their arithmetic is not quite free.
 #define FUSED_SHARE 0.02
+// What even the smallest kernel takes. It keeps small values from being recomputed for little gain.
+#define LAUNCH_SECONDS 2e-6
 
 typedef struct Builder {
     Arena *arena;
@@ -205,6 +209,9 @@ static void set_costs(Arena *scratch, Tasks *tasks) {
         task->flops = cost_flops(&pricing->costs, g, task->node);
         task->seconds = task->fused ? traffic / pricing->costs.device.bandwidth
                                     : cost_seconds(&pricing->costs, g, task->node);
+        if (task->seconds > 0 &&
+            (!task->fused || tasks->problem->of[task->node].ban == BAN_UNFUSED))
+            task->seconds = fmax(task->seconds, LAUNCH_SECONDS);
         costs[t] = task_objective(tasks, task);
         if (pricing->objective == OBJECTIVE_FLOPS)
             costs[t] += FLOPS_PER_BYTE * traffic;
