@@ -1,6 +1,6 @@
 """Programs that write and alias match eager under torch.compile, and lose their copies."""
 
-import runpy
+import importlib
 
 import pytest
 import torch
@@ -92,7 +92,9 @@ def test_a_second_backward_finds_its_saved_tensors_whole():
 
 @pytest.fixture(scope="module")
 def softmax(root):
-    function = runpy.run_path(str(root / "testdata/kernels/softmax.py"))["Softmax"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(root / "testdata/kernels")
+        function = importlib.import_module("softmax").Softmax
     return lambda x: function.apply(x)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node, map_arg
+from torch.fx.immutable_collections import immutable_dict
 
 from graphopt.kernels import is_kernel_launch
 
@@ -37,10 +38,11 @@ def _adapt_launch(node: Node, source: Node) -> None:
         written = node.kwargs["tensors_to_clone"]
         node.meta["val"] = {name: source.meta["val"][name] for name in written}
         if eager:
-            kwargs = {**eager[1], "tensors_to_clone": list(written)}
+            kwargs = {**eager[1], "tensors_to_clone": written}
             if bases := kwargs.get("tensor_bases"):
-                kwargs["tensor_bases"] = {name: bases[name] for name in node.kwargs["tensor_bases"]}
-            eager = (eager[0], kwargs)
+                kept = node.kwargs["tensor_bases"]
+                kwargs["tensor_bases"] = immutable_dict({name: bases[name] for name in kept})
+            eager = (eager[0], immutable_dict(kwargs))
     if eager:
         node.meta["eager_input_vals"] = eager
 
