@@ -2,25 +2,30 @@
 
     python tools/bench/training.py -o out [--models gpt2,vit] [--plot peak-and-step.svg]
 
-Each configuration is compiled in a process of its own, a core each. When all of a wave are ready
-they take turns on the GPU, so that nothing else runs during a measurement.
+Each configuration is compiled in a process of its own, a core each. When all are ready they take
+turns on the GPU, so that nothing else runs during a measurement.
 """
 
 import argparse
+import fcntl
 import json
 import multiprocessing
+import multiprocessing.connection
 import os
 import statistics
+import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # so that the workers can be forked
 
 import torch
 import torchvision
 import transformers
+from torch._inductor.compile_fx import compile_fx
 from transformers import GPT2LMHeadModel, LlamaForCausalLM
 
 import graphopt.torch
@@ -29,8 +34,8 @@ from graphopt.torch.passes import JOINT
 
 Row = dict[str, Any]
 MIB = 1 << 20
-ROUNDS, STEPS = 3, 8
-TITLES = {"gpt2": "GPT-2", "llama": "Llama", "vit": "ViT-B/16", "resnet50": "ResNet-50"}
+ROUNDS, STEPS = 3, 6
+TITLES = {"resnet50": "ResNet-50", "gpt2": "GPT-2", "llama": "Llama", "vit": "ViT-B/16"}
 
 
 def build(name: str, device: str) -> tuple[torch.nn.Module, Callable[[], torch.Tensor]]:
@@ -39,7 +44,7 @@ def build(name: str, device: str) -> tuple[torch.nn.Module, Callable[[], torch.T
     with torch.device(device):
         if name in ("vit", "resnet50"):
             model = torchvision.models.get_model("vit_b_16" if name == "vit" else name).bfloat16()
-            images = torch.randn(48 if name == "vit" else 64, 3, 224, 224, dtype=torch.bfloat16)
+            images = torch.randn(64 if name == "vit" else 128, 3, 224, 224, dtype=torch.bfloat16)
             labels = torch.randint(1000, images.shape[:1])
             if name == "vit":
                 torch.nn.init.normal_(model.heads.head.weight, std=0.02)
@@ -52,30 +57,18 @@ def build(name: str, device: str) -> tuple[torch.nn.Module, Callable[[], torch.T
             model = LlamaForCausalLM(transformers.LlamaConfig(**sizes, **heads, use_cache=False))
         model = model.bfloat16().train()
         model.loss_type = "ForCausalLM"
-        tokens = torch.randint(32000, (8, 1024 if name == "llama" else 512))
+        tokens = torch.randint(32000, (8, 1024))
         return model, lambda: model(input_ids=tokens, labels=tokens).loss
 
 
 def limit_between(joint: torch.fx.GraphModule, fraction: float) -> int:
     """A peak this far from the least that graphopt reaches towards its default."""
-    text = encode(joint, **joint.meta[JOINT]).compact()
-
-    def peak(limit: int | None) -> int | None:
-        with graphopt.Module({"memory_model": "inductor", "max_peak": limit}) as module:
-            module.read(text)
-            try:
-                module.run("partition")
-            except graphopt.Error as error:
-                if error.status != graphopt.Status.FINDING:
-                    raise
-                return None
-            return int(module.report()["partition"]["peak_bytes"])
-
-    default = peak(None) or 0
-    low, least = 0, default
-    while least - low > default // 100:
-        middle = (low + least) // 2
-        low, least = (low, reached) if (reached := peak(middle)) else (middle, least)
+    with graphopt.Module({"memory_model": "inductor", "frontier": True}) as module:
+        module.read(encode(joint, **joint.meta[JOINT]).compact())
+        module.run("partition")
+        report = module.report()
+    default = report["partition"]["peak_bytes"]
+    least = min(point["peak_bytes"] for point in report["frontier"]["peak"])
     return int(least + fraction * (default - least))
 
 
@@ -125,65 +118,131 @@ def measure(model: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Row:
     }
 
 
-def worker(row: Row, directory: Path, pipe: Any) -> None:
+def write_details(loss: Callable[[], torch.Tensor], directory: Path, with_kernels: bool) -> None:
+    """A step's allocations, by line of Inductor's code, and the time in each kernel."""
+    torch.cuda.memory._record_memory_history(stacks="python")
+    loss().backward()
+    events = [
+        (event["action"], event["addr"], event["size"], frames and frames[0]["line"])
+        for event in torch.cuda.memory._snapshot()["device_traces"][0]
+        if event["action"] in ("alloc", "free_requested")
+        for frames in [[frame for frame in event["frames"] if frame["name"] == "call"]]
+    ]
+    torch.cuda.memory._record_memory_history(None)
+    (directory / "allocations.json").write_text(json.dumps(events))
+    if with_kernels:
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            loss().backward()
+            torch.cuda.synchronize()
+        kernels = [(e.name, e.device_time) for e in profile.events() if e.device_time]
+        (directory / "kernels.json").write_text(json.dumps(kernels))
+
+
+def worker(row: Row, out: Path, pipe: Any) -> None:
+    """Answers once when it has compiled, once when it has run a step, and then when asked."""
+    directory = out / "{model}-{compiler}-{setting}".format(**row)
+    directory.mkdir(parents=True, exist_ok=True)
+    turn = os.open(out, os.O_RDONLY)
+
+    def inductor(graph: torch.fx.GraphModule, inputs: Any) -> Any:
+        compiled = compile_fx(graph, inputs)
+        pipe.send({"compiled": True})
+        fcntl.flock(turn, fcntl.LOCK_EX)  # kernels are tuned in the first step
+        return compiled
+
     try:
         torch.set_num_threads(1)
-        directory.mkdir(parents=True, exist_ok=True)
+        torch._functorch.config.force_non_lazy_backward_lowering = True
         code: list[str] = []
         torch._inductor.graph.GraphLowering.save_output_code = code.append
         session = configure(row, directory)
         model, loss = build(row["model"], "cuda")
-        compiled = torch.compile(loss, fullgraph=True)
+        compiled = torch.compile(loss, backend=inductor, fullgraph=True)
         compiled().backward()
         model.zero_grad()
         torch.cuda.empty_cache()
+        os.close(turn)
         for half, text in zip(("forward", "backward"), code, strict=False):
             (directory / f"inductor-{half}.py").write_text(text)
         if session:
             row["predicted"] = session.reports[-1]["partition"]["peak_bytes"]
-        row["device"] = torch.cuda.get_device_name()
-        pipe.send(row)
-        while pipe.recv():
+        pipe.send({**row, "device": torch.cuda.get_device_name(), "torch": str(torch.__version__)})
+        while pipe.recv() == "measure":
             pipe.send(measure(model, compiled))
+        write_details(compiled, directory, with_kernels=row["setting"] in (0, 1))
     except Exception:
+        traceback.print_exc()
         pipe.send({"error": traceback.format_exc()})
 
 
-def run_wave(rows: list[Row], out: Path) -> None:
-    context = multiprocessing.get_context("fork")
-    running = []
-    for row in rows:
-        ours, theirs = context.Pipe()
-        directory = out / "{model}-{compiler}-{setting}".format(**row)
-        process = context.Process(target=worker, args=(row, directory, theirs))
-        process.start()
+class Worker:
+    def __init__(self, row: Row, out: Path, start_method: str) -> None:
+        context: Any = multiprocessing.get_context(start_method)
+        self.row = row
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=worker, args=(row, out, theirs), daemon=True)
+        self.process.start()
         theirs.close()
-        running.append((row, ours, process))
 
-    def ask(row: Row, pipe: Any) -> None:
+    def listen(self) -> None:
         try:
-            answer = pipe.recv()
+            answer = self.pipe.recv()
         except EOFError:
             answer = {"error": "the process died"}
-        row.update(answer, times=row.get("times", []) + answer.get("times", []))
+        self.row.update(answer, times=self.row.get("times", []) + answer.get("times", []))
 
-    for row, pipe, _ in running:
-        ask(row, pipe)
-    for row, pipe, _ in running * ROUNDS:
-        if "error" not in row:
-            pipe.send(True)
-            ask(row, pipe)
-    for row, _, process in running:
-        process.kill()
-        process.join()
-        if times := row.pop("times"):
-            row["milliseconds"] = statistics.median(times)
+    def lacks(self, key: str) -> bool:
+        return key not in self.row and "error" not in self.row
+
+
+def compile_all(rows: list[Row], out: Path, jobs: int, seconds: float) -> list[Worker]:
+    """The workers that are ready in time."""
+    probe = multiprocessing.get_context("fork").Process(target=torch.cuda.init)
+    probe.start()
+    probe.join()
+    start_method = "spawn" if probe.exitcode else "fork"
+    start, waiting, workers = time.monotonic(), rows[::-1], list[Worker]()
+    while (left := start + seconds - time.monotonic()) > 0:
+        while waiting and sum(w.lacks("compiled") for w in workers) < jobs:
+            workers.append(Worker(waiting.pop(), out, start_method))
+        if not (busy := {w.pipe: w for w in workers if w.lacks("device")}):
+            break
+        for pipe in multiprocessing.connection.wait(list(busy), left):
+            busy[pipe].listen()
+            busy[pipe].row["ready_after"] = round(time.monotonic() - start)
+    for row in rows:
+        if "device" not in row:
+            row.setdefault("error", "not compiled in time")
+    for late in workers:
+        if "error" in late.row:
+            late.process.kill()
+            late.process.join()
+    return [w for w in workers if "error" not in w.row]
+
+
+def measure_all(workers: list[Worker]) -> None:
+    for one in workers * ROUNDS:
+        if "error" not in one.row:
+            one.pipe.send("measure")
+            one.listen()
+    for one in workers:
+        if times := one.row["times"]:
+            one.row["milliseconds"] = statistics.median(times)
+
+
+def collect_details(workers: list[Worker]) -> None:
+    for one in workers:
+        if "error" not in one.row:
+            one.pipe.send("details")
+            one.process.join(0.7)
+    for one in workers:
+        one.process.join(10)
 
 
 def describe(row: Row) -> str:
     head = "{model:9}{compiler:9}{setting:<5}".format(**row)
     if "error" in row:
-        return f"{head} {row['error'][-1500:]}"
+        return f"{head} {row['error'][-300:]}"
     predicted = f" predicted {row['predicted'] / MIB:5.0f}" if "predicted" in row else ""
     return (
         f"{head}{row['milliseconds']:7.2f} ms  loss {row['loss']:.4f}  "
@@ -228,6 +287,8 @@ def main() -> None:
         "--limits", type=numbers, default="1,0.5,0.2,0", help="1 is no limit, and 0 the least peak"
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--seconds", type=float, default=3600, help="to wait for the compiles")
+    parser.add_argument("--details", action="store_true", help="keep allocations and kernel times")
     parser.add_argument("--plot", type=Path, help="only draw OUT/results.json, into this file")
     options = parser.parse_args()
     results = options.out / "results.json"
@@ -243,11 +304,14 @@ def main() -> None:
         for compiler, setting in settings
     ]
     rows.sort(key=lambda row: row["setting"] < 1)  # the defaults are measured side by side
-    for start in range(0, len(rows), options.jobs):
-        wave = rows[start : start + options.jobs]
-        run_wave(wave, options.out)
-        print("\n".join(map(describe, wave)), flush=True)
-        results.write_text(json.dumps(rows[: start + options.jobs], indent=1) + "\n")
+    options.out.mkdir(parents=True, exist_ok=True)
+    workers = compile_all(rows, options.out, options.jobs, options.seconds)
+    measure_all(workers)
+    rows.sort(key=lambda row: (row["model"], row["compiler"]))
+    results.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
+    print("\n".join(map(describe, rows)), flush=True)
+    if options.details:
+        collect_details(workers)
 
 
 if __name__ == "__main__":
