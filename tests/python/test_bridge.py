@@ -164,6 +164,14 @@ def test_limits_and_pytorchs_budget_are_honoured():
         assert 0 < compiled()["saved_bytes"] <= default["saved_bytes"] / 2
 
 
+def test_inductor_holds_no_dead_buffers_under_a_peak_limit():
+    with graphopt.torch.enabled(max_peak="1GiB"):
+        assert not config.allow_buffer_reuse
+        assert config.inplace_buffers
+    with graphopt.torch.enabled():
+        assert config.allow_buffer_reuse
+
+
 def test_reports_are_written(tmp_path):
     with running(report_dir=tmp_path) as run:
         assert_like_eager(run, mlp, *mlp_inputs(2))
@@ -324,6 +332,7 @@ def test_inductor_still_finds_its_attention_patterns():
         return (q @ k.transpose(-2, -1)).div(4.0).softmax(-1) @ v
 
     counters.clear()
-    with running(codegen=True) as run:
-        assert_like_eager(run, attention, *(randn(2, 2, 8, 16, grad=True) for _ in range(3)))
+    with running(codegen=True) as run:  # on a GPU, float32 is fused only where TF32 is allowed
+        inputs = [torch.randn(2, 2, 8, 16, requires_grad=True) for _ in range(3)]
+        assert_like_eager(run, attention, *inputs)
     assert counters["inductor"]["fuse_attention"] > 0

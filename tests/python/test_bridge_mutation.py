@@ -6,6 +6,7 @@ import pytest
 import torch
 from bridge_programs import INFERENCE, KERNELS, TRAINING, gate_mlp
 from bridge_support import DEVICE, assert_like_eager, randn, running
+from torch._inductor import config
 
 COPIES = {"clone", "copy", "copy_", "slice_scatter", "select_scatter", "index_put"}
 NEED_NO_COPY = {
@@ -55,6 +56,13 @@ def test_pattern_with_dynamic_shapes(name):
     program, inputs = INFERENCE[name]
     with running() as run:
         assert_like_eager(run, program, *inputs(), dynamic=True)
+
+
+@pytest.mark.parametrize("name", ["op_reads_what_it_writes", "op_with_a_list_and_a_result"])
+def test_pattern_under_the_first_auto_functionalized(name):
+    program, inputs = INFERENCE[name]
+    with config.patch(enable_auto_functionalized_v2=False), running() as run:
+        assert_like_eager(run, program, *inputs())
 
 
 def test_a_repair_is_reported():

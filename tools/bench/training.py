@@ -8,6 +8,7 @@ turns on the GPU, so that nothing else runs during a measurement.
 
 import argparse
 import fcntl
+import hashlib
 import json
 import multiprocessing
 import multiprocessing.connection
@@ -26,6 +27,7 @@ import torch
 import torchvision
 import transformers
 from torch._inductor.compile_fx import compile_fx
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from transformers import GPT2LMHeadModel, LlamaForCausalLM
 
 import graphopt.torch
@@ -34,7 +36,7 @@ from graphopt.torch.passes import JOINT
 
 Row = dict[str, Any]
 MIB = 1 << 20
-ROUNDS, STEPS = 3, 6
+ROUNDS, DEFAULT_ROUNDS, STEPS = 2, 5, 4
 TITLES = {"resnet50": "ResNet-50", "gpt2": "GPT-2", "llama": "Llama", "vit": "ViT-B/16"}
 
 
@@ -44,7 +46,7 @@ def build(name: str, device: str) -> tuple[torch.nn.Module, Callable[[], torch.T
     with torch.device(device):
         if name in ("vit", "resnet50"):
             model = torchvision.models.get_model("vit_b_16" if name == "vit" else name).bfloat16()
-            images = torch.randn(64 if name == "vit" else 128, 3, 224, 224, dtype=torch.bfloat16)
+            images = torch.randn(128 if name == "vit" else 256, 3, 224, 224, dtype=torch.bfloat16)
             labels = torch.randint(1000, images.shape[:1])
             if name == "vit":
                 torch.nn.init.normal_(model.heads.head.weight, std=0.02)
@@ -57,7 +59,7 @@ def build(name: str, device: str) -> tuple[torch.nn.Module, Callable[[], torch.T
             model = LlamaForCausalLM(transformers.LlamaConfig(**sizes, **heads, use_cache=False))
         model = model.bfloat16().train()
         model.loss_type = "ForCausalLM"
-        tokens = torch.randint(32000, (8, 1024))
+        tokens = torch.randint(32000, (16, 1024))
         return model, lambda: model(input_ids=tokens, labels=tokens).loss
 
 
@@ -82,10 +84,31 @@ def configure(row: Row, directory: Path) -> graphopt.torch.Session | None:
             row["max_peak"] = limit_between(graph.owning_module, row["setting"])
             session.options["max-peak"] = row["max_peak"]
 
+    limit = None
     if row["setting"] < 1:
+        limit = "1024GiB"  # until there is a graph to derive it from
         torch._inductor.config.joint_custom_post_pass = set_limit
-    session = graphopt.torch.enable(strict=True, report_dir=directory)
+    session = graphopt.torch.enable(strict=True, report_dir=directory, max_peak=limit)
     return session
+
+
+def share_kernels(directory: Path) -> None:
+    """A kernel that several configurations generate is compiled and tuned once.
+
+    Tuning is noisy, and would otherwise put a few percent between identical programs.
+    """
+    directory.mkdir(exist_ok=True)
+    torch._inductor.config.triton.unique_kernel_names = False
+    tune = CachingAutotuner.benchmark_all_configs
+
+    def shared(tuner: Any, *args: Any, **kwargs: Any) -> dict[Any, float]:
+        key = repr((tuner.fn.src, [str(launcher.config) for launcher in tuner.launchers]))
+        path = directory / hashlib.sha256(key.encode()).hexdigest()
+        if not path.exists():
+            path.write_text(json.dumps(list(tune(tuner, *args, **kwargs).values())))
+        return dict(zip(tuner.launchers, json.loads(path.read_text()), strict=True))
+
+    CachingAutotuner.benchmark_all_configs = shared
 
 
 def measure(model: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Row:
@@ -114,11 +137,11 @@ def measure(model: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Row:
         "saved": saved - before,
         "loss": value.item(),
         "gradient_norm": norm.item(),
-        "times": [events[i].elapsed_time(events[i + 1]) for i in range(STEPS)],
+        "times": [round(events[i].elapsed_time(events[i + 1]), 2) for i in range(STEPS)],
     }
 
 
-def write_details(loss: Callable[[], torch.Tensor], directory: Path, with_kernels: bool) -> None:
+def write_details(loss: Callable[[], torch.Tensor], directory: Path) -> None:
     """A step's allocations, by line of Inductor's code, and the time in each kernel."""
     torch.cuda.memory._record_memory_history(stacks="python")
     loss().backward()
@@ -130,12 +153,11 @@ def write_details(loss: Callable[[], torch.Tensor], directory: Path, with_kernel
     ]
     torch.cuda.memory._record_memory_history(None)
     (directory / "allocations.json").write_text(json.dumps(events))
-    if with_kernels:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            loss().backward()
-            torch.cuda.synchronize()
-        kernels = [(e.name, e.device_time) for e in profile.events() if e.device_time]
-        (directory / "kernels.json").write_text(json.dumps(kernels))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        loss().backward()
+        torch.cuda.synchronize()
+    kernels = [(e.name, e.device_time) for e in profile.events() if e.device_time]
+    (directory / "kernels.json").write_text(json.dumps(kernels))
 
 
 def worker(row: Row, out: Path, pipe: Any) -> None:
@@ -153,6 +175,7 @@ def worker(row: Row, out: Path, pipe: Any) -> None:
     try:
         torch.set_num_threads(1)
         torch._functorch.config.force_non_lazy_backward_lowering = True
+        share_kernels(out / "tuning")
         code: list[str] = []
         torch._inductor.graph.GraphLowering.save_output_code = code.append
         session = configure(row, directory)
@@ -165,11 +188,13 @@ def worker(row: Row, out: Path, pipe: Any) -> None:
         for half, text in zip(("forward", "backward"), code, strict=False):
             (directory / f"inductor-{half}.py").write_text(text)
         if session:
-            row["predicted"] = session.reports[-1]["partition"]["peak_bytes"]
+            plan = session.reports[-1]["partition"]
+            row["predicted"] = plan["peak_bytes"]
+            row["recomputed_seconds"] = plan.get("limit", {}).get("recomputed_seconds")
         pipe.send({**row, "device": torch.cuda.get_device_name(), "torch": str(torch.__version__)})
         while pipe.recv() == "measure":
             pipe.send(measure(model, compiled))
-        write_details(compiled, directory, with_kernels=row["setting"] in (0, 1))
+        write_details(compiled, directory)
     except Exception:
         traceback.print_exc()
         pipe.send({"error": traceback.format_exc()})
@@ -221,21 +246,25 @@ def compile_all(rows: list[Row], out: Path, jobs: int, seconds: float) -> list[W
 
 
 def measure_all(workers: list[Worker]) -> None:
-    for one in workers * ROUNDS:
+    defaults = [one for one in workers if one.row["setting"] == 1]
+    for one in workers * ROUNDS + defaults * (DEFAULT_ROUNDS - ROUNDS):
         if "error" not in one.row:
             one.pipe.send("measure")
             one.listen()
     for one in workers:
         if times := one.row["times"]:
-            one.row["milliseconds"] = statistics.median(times)
+            one.row["milliseconds"] = round(statistics.median(times), 2)
 
 
 def collect_details(workers: list[Worker]) -> None:
-    for one in workers:
-        if "error" not in one.row:
-            one.pipe.send("details")
-            one.process.join(0.7)
-    for one in workers:
+    """For the defaults, and for the plans with the least peak."""
+    kinds = {("stock", 1), ("graphopt", 1), ("graphopt", 0)}
+    chosen = [w for w in workers if (w.row["compiler"], w.row["setting"]) in kinds]
+    chosen = [w for w in chosen if "error" not in w.row]
+    for one in chosen:
+        one.pipe.send("details")
+        one.process.join(0.7)
+    for one in chosen:
         one.process.join(10)
 
 

@@ -7,11 +7,13 @@ must follow a call out of its functional wrapper.
 from typing import Any
 
 import torch
-from torch.fx import Node, map_arg
+from torch._higher_order_ops.auto_functionalize import get_mutable_args
+from torch.fx import Graph, Node, map_arg
 from torch.fx.immutable_collections import immutable_dict
 
 from graphopt.kernels import is_kernel_launch
 
+_CLONED = "only_clone_these_tensors"
 _NOT_FOR_MUTATION = ("writes", "tensors_to_clone", "tensor_bases")
 
 
@@ -64,6 +66,17 @@ def _adapt_unwrapped(node: Node, wrapper: Node) -> None:
         tuple(eager.get(name, value) for name, value in zip(names, args, strict=False)),
         {name: eager.get(name, value) for name, value in kwargs.items()},
     )
+
+
+def mark_clones(graph: Graph) -> None:
+    """A wrapper that is left clones all that it writes. Unless told, PyTorch 2.11 clones none."""
+    wrappers = torch.ops.higher_order
+    for node in graph.find_nodes(op="call_function", target=wrappers.auto_functionalized_v2):
+        node.meta.setdefault(_CLONED, list(range(len(node.kwargs["_all_bases"]))))
+    for node in graph.find_nodes(op="call_function", target=wrappers.auto_functionalized):
+        written = get_mutable_args(node.args[0])[0]
+        given = [name for name in written if node.kwargs.get(name) is not None]
+        node.meta.setdefault(_CLONED, given)
 
 
 def adapt_metadata(node: Node, source: Node) -> bool:

@@ -106,6 +106,10 @@ def _settings(session: Session) -> contextlib.AbstractContextManager[None]:
     }
     if "REMOVE_NOOP_OPS" not in config.disabled_passes.upper():
         settings["disabled_passes"] = f"{config.disabled_passes},REMOVE_NOOP_OPS".lstrip(",")
+    if "max-peak" in session.options:
+        # Inductor holds on to a dead buffer for later reuse whenever its own estimate of the peak
+        # allows, and that estimate is too high: on ResNet-50 the real peak rose by a fifth.
+        settings["allow_buffer_reuse"] = False
     return config.patch(settings)
 
 

@@ -12,6 +12,7 @@ from torch.fx import Graph, GraphModule
 from graphopt.fx import Encoded
 from graphopt.fx.decode import replace_in_place
 from graphopt.fx.halves import decode_halves
+from graphopt.fx.lowered import mark_clones
 from graphopt.fx.values import Json
 from graphopt.library import Error, OptionValue
 from graphopt.torch.session import Session
@@ -66,6 +67,7 @@ def reinplace(session: Session, graph: Graph, fallback: Callable[[], object]) ->
     _rewrite(
         session, "reinplace", graph, "reinplace", fallback, lower=True, overwrite_saved="always"
     )
+    mark_clones(graph)
 
 
 def _budget(joint: GraphModule) -> float:
