@@ -20,6 +20,14 @@ def test_the_library_gives_what_the_command_gives(graphopt, root):
         module.run("dce")
 
 
+def test_a_list_repeats_an_option(root):
+    path, declared = root / "testdata/models/mlp.json", ["first:2GFLOP", "second:40us"]
+    with package.Module({"recomputable": declared, "memory_budget": 0}) as module:
+        module.read_file(path)
+        module.run("partition")
+        assert module.report()["partition"]["saved_bytes"] == 0
+
+
 def test_a_failure_has_its_status_and_diagnostics():
     with package.Module() as module, pytest.raises(package.Error, match=r"broken.json:1:") as info:
         module.read('{"format":', "broken.json")

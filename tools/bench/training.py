@@ -168,6 +168,7 @@ def worker(row: Row, out: Path, pipe: Any) -> None:
 
     def inductor(graph: torch.fx.GraphModule, inputs: Any) -> Any:
         compiled = compile_fx(graph, inputs)
+        torch.cuda.empty_cache()
         pipe.send({"compiled": True})
         fcntl.flock(turn, fcntl.LOCK_EX)  # kernels are tuned in the first step
         return compiled
@@ -311,7 +312,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-o", dest="out", type=Path, required=True, help="for graphs and results")
     parser.add_argument("--models", default=",".join(TITLES))
-    parser.add_argument("--budgets", type=numbers, default="1,0.7,0.5,0.3,0.1,0", help="stock's")
+    parser.add_argument("--budgets", type=numbers, default="1,0.7,0.5,0.35,0.2,0", help="stock's")
     parser.add_argument(
         "--limits", type=numbers, default="1,0.5,0.2,0", help="1 is no limit, and 0 the least peak"
     )

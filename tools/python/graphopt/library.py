@@ -109,12 +109,13 @@ class Module:
         self.close()
 
     def set_option(self, name: str, value: OptionValue) -> None:
-        """Sets `max_peak` or `max-peak`. A flag takes True or False, and None sets nothing."""
+        """Sets `max_peak` or `max-peak`. A flag takes True or False, a list repeats the option,
+        and None sets nothing."""
         if value is None:
             return
-        text = ",".join(value) if isinstance(value, list | tuple) else str(value)
-        encoded = os.fsencode(text.lower() if isinstance(value, bool) else text)
-        self._call("set_option", name.replace("_", "-").encode(), encoded)
+        for item in value if isinstance(value, list | tuple) else [value]:
+            text = str(item).lower() if isinstance(item, bool) else str(item)
+            self._call("set_option", name.replace("_", "-").encode(), os.fsencode(text))
 
     def read_file(self, path: str | os.PathLike[str]) -> None:
         self._call("read_file", os.fsencode(path))

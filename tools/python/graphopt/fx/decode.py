@@ -110,7 +110,9 @@ class Decoder:
         else:
             kind, target = "call_function", self._encoded.values.decode_op(entry["op"])
         if source and source.target is target:
-            node = self.graph.create_node(kind, target, args, kwargs, entry["name"])
+            # Given the arguments, `create_node` would walk them in Python: a third of our time.
+            node = self.graph.create_node(kind, target, name=entry["name"])
+            node._update_args_kwargs(args, kwargs)
             node.meta = dict(source.meta)
             self._refresh(node, source, renamed=entry["name"] != source.name)
             return node

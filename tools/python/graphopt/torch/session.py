@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping
@@ -83,7 +84,7 @@ class Session:
 
     def uuid(self) -> str:
         """Changes with the library, the bridge and the options."""
-        settings = repr((sorted(self.options.items()), self.strict))
+        settings = repr((self.options, self.strict))  # in order: of two that clash, the last wins
         return hashlib.sha256(_code_digest() + settings.encode()).hexdigest()
 
     def run(
@@ -109,6 +110,7 @@ class Session:
                 module.run(passes)
                 (text,) = module.emit("json").values()
                 report, summary = module.report(), module.summary()
+                print(module.log(), end="", file=sys.stderr)  # what print_after and its like ask for
             result = apply(encoded, json.loads(text))
         except Exception as error:  # any fault of ours leaves PyTorch's pass able to go on
             self._give_up(name, stage, graph, details, error)
