@@ -1,1 +1,1 @@
-library_sources += files('graph.c', 'module.c', 'pass.c', 'pending.c')
+library_sources += files('graph.c', 'module.c', 'pass.c')

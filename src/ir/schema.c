@@ -142,7 +142,7 @@ bool schema_parse(Context *ctx, const char *signature, Op *op) {
     if (!text_starts(returns.start, "->"))
         return false;
     returns = trim(returns.start + 2, end);
-    if (returns.start == returns.end)
+    if (returns.start == returns.end || find_outside(returns, ',') != returns.end)
         return false;
     if (*returns.start == '(' &&
         find_outside((Span){returns.start + 1, returns.end}, ')') == returns.end - 1)

@@ -1,9 +1,21 @@
 #include "support/diag.h"
 
+// Messages quote the input, where one name may be megabytes long.
+static void clip(Buf *message) {
+    enum { LONGEST = 16 << 10, KEPT = 200 };
+    static const char gap[] = " ... ";
+    if (message->size <= LONGEST)
+        return;
+    memcpy(message->data + KEPT, gap, sizeof gap - 1);
+    memmove(message->data + KEPT + sizeof gap - 1, message->data + message->size - KEPT, KEPT);
+    message->size = KEPT + sizeof gap - 1 + KEPT;
+}
+
 void diag_v(Diags *diags, Severity severity, Place place, const char *code, const char *format,
             va_list args) {
     Buf message = {.arena = diags->arena};
     buf_vprintf(&message, format, args);
+    clip(&message);
     Diagnostic diagnostic = {severity, place, code, buf_text(&message)};
     VEC_PUSH(diags->arena, diags->list, diagnostic);
 }

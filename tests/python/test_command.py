@@ -255,6 +255,7 @@ HOSTILE = {
     "gzip of newlines": lambda: gzip.compress(b"\n" * (1 << 24), 1) * 24,
     "absurd sizes": lambda: TEXT.format(f"{2**62}, {2**62}", "x"),
     "absurd rank": lambda: TEXT.format(", ".join("1" * 10**5), "x"),
+    "endless name": lambda: TEXT.format(4, "z" * 10**5),
     "cycle": lambda: TEXT.format(4, "y"),
     "empty": lambda: "",
     "noise": lambda: random.Random(1).randbytes(1 << 22),

@@ -149,6 +149,11 @@ const cJSON *cursor_value(Cursor *c) {
 }
 
 void cursor_expect_utf8(Cursor *c) {
+    const char *nul = memchr(c->text.data, '\0', c->text.size);
+    if (nul) {
+        c->start = (size_t)(nul - c->text.data);
+        cursor_fail(c, "bad-json", "malformed JSON: it has a NUL byte");
+    }
     unsigned char bits = 0;
     for (size_t at = 0; at < c->text.size; at++)
         bits |= (unsigned char)c->text.data[at];
@@ -178,7 +183,9 @@ void cursor_keep_member(Cursor *c, Str key, Buf *extra) {
     // cJSON_Minify would lose its place at a string that ends in an escaped backslash.
     bool quoted = false;
     for (const char *next = value; *next; next++) {
-        if (quoted || (unsigned char)*next > ' ')
+        if (quoted && (unsigned char)*next < ' ')
+            buf_printf(extra, "\\u%04x", *next); // cJSON lets these in bare
+        else if (quoted || (unsigned char)*next > ' ')
             buf_putc(extra, *next);
         if (*next == '\\' && next[1])
             buf_putc(extra, *++next);

@@ -46,6 +46,8 @@ Test(ops, a_declared_schema_names_what_is_written) {
     cr_assert_str_eq(made->params[3].default_value.text, "a,b");
     cr_assert_null(op_declare(test_context(), "demo::g(Tensor a", 0));
     cr_assert_null(op_declare(test_context(), "g(Tensor a) -> ()", 0));
+    cr_assert_null(
+        op_declare(test_context(), "demo::g(Tensor a) -> (),demo::h(Tensor a) -> ()", 0));
 }
 
 Test(ops, attention_draws_only_with_dropout) {
