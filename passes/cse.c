@@ -135,8 +135,10 @@ static bool may_merge(const Merger *m, NodeId earlier, NodeId id) {
 
 static bool merge(Merger *m, NodeId id) {
     const Graph *g = m->g;
-    if (!op_has(g->nodes[id].op, OP_KNOWN) || op_has(node_called_op(&g->nodes[id]), OP_MUTATES) ||
-        g->nodes[id].op->code == OP_WITH_EFFECTS)
+    const Op *op = g->nodes[id].op;
+    if (!op_has(op, OP_KNOWN) ||
+        op_has(node_called_op(&g->nodes[id]), OP_MUTATES | OP_KEEPS_STATISTICS) ||
+        (op_has(op, OP_HIGHER_ORDER) && node_has_effect(g, id)))
         m->last_unseen_write = id;
     if (!is_candidate(m, id))
         return false;

@@ -114,7 +114,7 @@ static bool is_opaque(const Node *node) {
     const Op *op = node->op->code == OP_WITH_EFFECTS ? node_called_op(node) : node->op;
     return !op_has(op, OP_KNOWN) || op_has(op, OP_RESHAPES_IN_PLACE) ||
            (op_has(op, OP_MAY_ALIAS) && op->code != OP_RESHAPE) ||
-           op_is(op, "higher_order.invoke_subgraph");
+           (op_has(op, OP_HIGHER_ORDER) && op_is(op, "higher_order.invoke_subgraph"));
 }
 
 static void allocate_result(Analysis *a, NodeId id, NodeId maker, Dim offset, bool doubtful) {

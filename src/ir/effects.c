@@ -20,7 +20,8 @@ static bool may_be_tensor(const Type *type) {
 // Adds every tensor operand within `v`.
 static void add_all(WriteList *list, const Value *v, Str argument, Value result) {
     NodeId operand = node_operand(list->node, v);
-    if (operand != NO_NODE && may_be_tensor(list->g->nodes[operand].type))
+    if (operand != NO_NODE && may_be_tensor(list->g->nodes[operand].type) &&
+        !list->g->nodes[operand].detail->subgraph)
         VEC_PUSH(list->arena, list->writes, (Write){v->slot, argument, result});
     for (uint32_t i = 0; v && i < value_width(v); i++)
         add_all(list, &v->items[i], argument, result);
@@ -85,18 +86,34 @@ static bool looks_mutating(const Graph *g, NodeId id, const Op *op) {
     return true;
 }
 
+enum { SCANNED = 1, DRAWS = 2, HAS_EFFECT = 4, WRITES_INPUT = 8 };
+
+static unsigned subgraph_behaviour(const Graph *g, const Node *node);
+
+static bool updates_statistics(const Node *node) {
+    const Value *training = node_arg(node, "training");
+    return value_int(training ? training : node_arg(node, "use_input_stats"), 1) != 0;
+}
+
+static bool is_statistic(const Param *param) {
+    return text_is(param->name, "running_mean") || text_is(param->name, "running_var");
+}
+
 Writes node_writes(Arena *arena, const Graph *g, NodeId id) {
     const Node *node = &g->nodes[id];
     const Op *op = node->op->code == OP_WITH_EFFECTS ? node_called_op(node) : node->op;
-    if ((op->flags & (OP_KNOWN | OP_MUTATES)) == OP_KNOWN)
+    if ((op->flags & (OP_KNOWN | OP_MUTATES | OP_HIGHER_ORDER | OP_KEEPS_STATISTICS)) == OP_KNOWN)
         return (Writes){0};
     WriteList list = {arena, g, node};
     if (op->code == OP_TRITON_MUTATION)
         return kernel_writes(&list, "writes", false);
+    bool trains = op_has(op, OP_KEEPS_STATISTICS) && updates_statistics(node);
     for (uint32_t i = 0; i < op->n_params; i++)
-        if (op->params[i].written)
+        if (op->params[i].written || (trains && is_statistic(&op->params[i])))
             add_all(&list, node_called_param(node, i), op->params[i].name, NONE_VALUE);
-    if (op_has(op, OP_KNOWN) || !looks_mutating(g, id, op))
+    bool through_subgraph = op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER &&
+                            (subgraph_behaviour(g, node) & WRITES_INPUT);
+    if (!through_subgraph && (op_has(op, OP_KNOWN) || !looks_mutating(g, id, op)))
         return finish(&list, false);
     for (uint32_t i = op == node->op ? 0 : 2; i < node->call->args.count; i++)
         add_all(&list, &node->call->args.items[i], NULL, NONE_VALUE);
@@ -181,7 +198,26 @@ Writes node_functional_writes(Arena *arena, const Graph *g, NodeId id) {
     }
 }
 
-enum { SCANNED = 1, DRAWS = 2, HAS_EFFECT = 4 };
+// Whether a node of `g` may write one of its inputs, or a view of one.
+static bool writes_an_input(const Graph *g) {
+    Arena *scratch = arena_new(g->ctx->arena);
+    bool *in_input = NEW(scratch, bool, g->count), found = false;
+    for (NodeId id = 0; id < g->count && !found; id++) {
+        const Node *node = &g->nodes[id];
+        const Op *op = node->op;
+        bool passes_on = op_has(op, OP_IS_VIEW | OP_MAY_ALIAS | OP_MUTATES) ||
+                         !op_has(op, OP_KNOWN) || op->code == OP_GETITEM || op->code == OP_WAIT ||
+                         (op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER);
+        in_input[id] = id < g->n_inputs;
+        for (uint32_t slot = 0; passes_on && slot < node->n_inputs; slot++)
+            in_input[id] |= in_input[node->inputs[slot]];
+        Writes writes = node_writes(scratch, g, id);
+        for (uint32_t i = 0; i < writes.count; i++)
+            found |= in_input[node->inputs[writes.items[i].slot]];
+    }
+    arena_free(scratch);
+    return found;
+}
 
 // What the subgraphs among a node's operands do. The verifier bounds their nesting.
 static unsigned subgraph_behaviour(const Graph *g, const Node *node) {
@@ -189,7 +225,7 @@ static unsigned subgraph_behaviour(const Graph *g, const Node *node) {
     for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
         Graph *body = (Graph *)g->nodes[node->inputs[slot]].detail->subgraph;
         if (body && !body->behaviour) {
-            body->behaviour = SCANNED;
+            body->behaviour = SCANNED | (writes_an_input(body) ? WRITES_INPUT : 0);
             for (NodeId n = 0; n < body->count; n++)
                 body->behaviour |= (node_is_random(body, n) ? DRAWS : 0) |
                                    (node_has_effect(body, n) ? HAS_EFFECT : 0);

@@ -76,6 +76,7 @@ typedef enum OpFlag {
     OP_METADATA = 1 << 16,       // reads only sizes, strides or offsets: sym_size
     OP_DATA_DEPENDENT = 1 << 17, // its result's shape or value comes from elements: nonzero, item
     OP_RESHAPES_IN_PLACE = 1 << 18, // changes its operand's metadata: t_, set_, resize_
+    OP_KEEPS_STATISTICS = 1 << 19,  // writes running_mean and running_var, unknown to its schema
 } OpFlag;
 
 // Which formula counts an op's FLOPs.

@@ -39,6 +39,7 @@ const Type *type_intern(Context *ctx, const Type *type) {
     Arena *arena = ctx->arena;
     Type *made = NEW_COPY(arena, Type, type, 1);
     made->index = ctx->types.count;
+    made->measured = NULL;
     made->sizes = NEW_COPY(arena, Dim, type->sizes, type->rank);
     if (type->strides || (type_is_tensor(type) && type->rank == 0))
         made->strides = NEW_COPY(arena, Dim, type->strides, type->rank);
@@ -98,11 +99,19 @@ Dim type_nbytes(Context *ctx, const Type *type) {
                                 : DIM_UNKNOWN;
 }
 
-Dim type_span_bytes(Context *ctx, const Type *type) {
+static Dim measure_span(Context *ctx, const Type *type) {
     if (!type_is_tensor(type) || !type->strides)
         return type_nbytes(ctx, type);
     Dim span = strided_span(ctx, type->rank, type->sizes, type->strides);
     return span == DIM_UNKNOWN ? type_nbytes(ctx, type) : dim_mul(ctx, span, type->dtype->bytes);
+}
+
+Dim type_span_bytes(Context *ctx, const Type *type) {
+    if (type->measured != type) {
+        ((Type *)type)->span_bytes = measure_span(ctx, type);
+        ((Type *)type)->measured = type;
+    }
+    return type->span_bytes;
 }
 
 int64_t type_bytes_hint(const Context *ctx, const Type *type) {

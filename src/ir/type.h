@@ -45,6 +45,10 @@ typedef struct Type {
 
     Str label; // what an OPAQUE is
     Str extra; // JSON members that this version does not know
+
+    // A cache for type_span_bytes, good if `measured` is this very type and not one that it copies.
+    const struct Type *measured;
+    Dim span_bytes;
 } Type;
 
 // Copies the arrays. Fields that the kind does not use must be zero.
