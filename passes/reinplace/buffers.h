@@ -77,6 +77,8 @@ static inline Buffer *buffer_of(const Buffers *b, NodeId tensor) {
     return &b->of[b->of[b->map.of[tensor]].home];
 }
 
+// A tensor that the graph has just allocated has no two elements at one address, strides or not.
+bool buffers_is_fresh_owner(const Buffers *b, NodeId tensor);
 // Where the part that a scatter replaces lies, if its base lies at `base`.
 Layout buffers_target(Buffers *b, NodeId scatter, const Layout *base);
 // Whether two tensors are the same elements of one buffer, in the same order.

@@ -11,8 +11,9 @@ static NodeId host_of(const Buffers *b, const Tenant *t) {
     return b->g->nodes[t->node].inputs[t->slot];
 }
 
-// A tensor that the graph has just allocated has no two elements at one address, strides or not.
-static bool is_fresh_owner(const Buffers *b, NodeId tensor) {
+bool buffers_is_fresh_owner(const Buffers *b, NodeId tensor) {
+    if (b->map.of[tensor] == NO_STORAGE)
+        return false;
     const Storage *storage = &b->map.storages[b->map.of[tensor]];
     return storage->kind == STORAGE_FRESH && storage->owner == tensor;
 }
@@ -25,7 +26,7 @@ static Refusal check_host(const Buffers *b, const Tenant *t, NodeId host) {
         return refuse(REFUSE_OPAQUE, host);
     bool is_write = b->sites.of[t->node] && t->slots;
     if (!layout_known(&b->place[host]))
-        return refuse(is_write && is_fresh_owner(b, host) ? FITS : REFUSE_UNKNOWN, host);
+        return refuse(is_write && buffers_is_fresh_owner(b, host) ? FITS : REFUSE_UNKNOWN, host);
     if (is_write && !layout_is_injective(b->ctx, &b->place[host]))
         return refuse(REFUSE_SELF_OVERLAP, host);
     return refuse(FITS, NO_NODE);

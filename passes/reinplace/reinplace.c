@@ -172,6 +172,16 @@ static NodeId find_scattered_operand(const Planner *p, NodeId id, const Site *si
     return NO_NODE;
 }
 
+// Once one operand is written in place, the others' clones are spelled out, which takes strides.
+static bool has_uncopyable_operand(const Planner *p, NodeId id, const Site *site) {
+    for (uint32_t i = 0; site->writes.count > 1 && i < site->writes.count; i++) {
+        NodeId host = p->g->nodes[id].inputs[site->writes.items[i].slot];
+        if (!layout_known(&p->b.place[host]) && !buffers_is_fresh_owner(&p->b, host))
+            return true;
+    }
+    return false;
+}
+
 // Why no operand of the site can be written in place, whatever the rest of the graph does; or NULL.
 static const char *obstacle(const Planner *p, NodeId id, const Site *site) {
     const Node *node = &p->g->nodes[id];
@@ -182,6 +192,8 @@ static const char *obstacle(const Planner *p, NodeId id, const Site *site) {
     if (site->kind == SITE_TWIN && op_has(node_called_op(node), OP_COLLECTIVE) &&
         find_scattered_operand(p, id, site) != NO_NODE)
         return "an in-place collective needs contiguous tensors";
+    if (site->kind != SITE_TWIN && has_uncopyable_operand(p, id, site))
+        return "the layout of one of the tensors that it writes is not known well enough";
     return NULL;
 }
 

@@ -118,7 +118,7 @@ static const Contents *trace(Inquiry *q, Trail *trail, Print wanted, bool only_i
     const Contents *at = trail->contents;
     uint32_t tried = 0;
     while (at && at->patch && ++q->steps < STEPS_TO_TRACE) {
-        Meeting meeting = contents_meet(m->ctx, &read, at->patch->given_map, &onward);
+        Meeting meeting = contents_meet(&m->reader.bounds, &read, at->patch->given_map, &onward);
         if (meeting == MEETING_NONE) {
             at = at->patch->before;
             continue;
@@ -145,7 +145,7 @@ static const Contents *trace(Inquiry *q, Trail *trail, Print wanted, bool only_i
 static const Contents *trace_echo(Inquiry *q, const Trail *trail, Print wanted) {
     const Patch *echo = trail->contents ? trail->contents->echo : NULL;
     Trail source = {echo ? echo->source : NULL};
-    if (!echo || !mapping_through(q->m->ctx, &trail->read, echo->map, &source.read))
+    if (!echo || !mapping_through(&q->m->reader.bounds, &trail->read, echo->map, &source.read))
         return NULL;
     return trace(q, &source, wanted, true);
 }
@@ -346,7 +346,8 @@ static Status blame_origins(Inquiry *q, const Trail *want, const Trail *got) {
 // With symbolic sizes, a write that could not be told apart from a read may still miss it.
 static bool surely_hits(Machine *m, const Contents *write, const Trail *trail) {
     Mapping onward;
-    return !m->reader.inexact || mapping_through(m->ctx, &trail->read, write->patch->map, &onward);
+    return !m->reader.inexact ||
+           mapping_through(&m->reader.bounds, &trail->read, write->patch->map, &onward);
 }
 
 // Looks at two tensors that differ. STATUS_OK means that they are the results of two steps, which

@@ -99,12 +99,14 @@ static bool is_patched(const Contents *contents) {
     return contents && contents->patch;
 }
 
-Meeting contents_meet(Context *ctx, const Mapping *read, const Mapping *write, Mapping *onward) {
-    if (mapping_through(ctx, read, write, onward))
+Meeting contents_meet(const Bounds *bounds, const Mapping *read, const Mapping *write,
+                      Mapping *onward) {
+    Context *ctx = bounds->ctx;
+    if (mapping_through(bounds, read, write, onward))
         return MEETING_WITHIN;
     bool one_byte = read->rank == 0 || read->axes[0].from == 0;
     if (one_byte && mapping_is_static(read) && mapping_is_static(write) &&
-        mapping_is_nested(ctx, write))
+        mapping_is_nested(bounds, write))
         return MEETING_NONE;
     return mapping_apart(ctx, read, write) ? MEETING_NONE : MEETING_OTHER;
 }
@@ -116,17 +118,17 @@ static Meeting rewind_to_patch(Reader *r, const Contents **contents, const Mappi
     if (!is_patched(*contents))
         return MEETING_NONE;
     if (!(*contents)->patch->before &&
-        mapping_through(r->ctx, read, (*contents)->patch->map, onward))
+        mapping_through(&r->bounds, read, (*contents)->patch->map, onward))
         return --r->fuel >= 0 ? MEETING_WITHIN : MEETING_NONE;
     Footprint footprint = mapping_footprint(r->ctx, read);
     while (is_patched(*contents) && --r->fuel >= 0) {
         const Patch *patch = (*contents)->patch;
-        if (footprint_apart(r->ctx, &footprint, &patch->hull)) {
-            *contents = patch->jump;
+        if (patch->whole || footprint_apart(r->ctx, &footprint, &patch->hull)) {
+            *contents = patch->whole ? patch->whole : patch->jump;
             continue;
         }
         if (!footprint_apart(r->ctx, &footprint, &patch->footprint)) {
-            Meeting meeting = contents_meet(r->ctx, read, patch->map, onward);
+            Meeting meeting = contents_meet(&r->bounds, read, patch->map, onward);
             if (meeting != MEETING_NONE)
                 return meeting;
         }
@@ -181,14 +183,15 @@ static void reverse(Context *ctx, const Mapping *map, Mapping *reversed) {
 
 // Where a patch that lies inside a read appears in it: as a read of the bytes that it replaced,
 // and as a read of its source.
-static bool place_patch(Context *ctx, const Patch *patch, const Mapping *read, Mapping *replaced,
-                        Mapping *written) {
+static bool place_patch(const Bounds *bounds, const Patch *patch, const Mapping *read,
+                        Mapping *replaced, Mapping *written) {
+    Context *ctx = bounds->ctx;
     Mapping placed;
-    if (!mapping_through(ctx, patch->map, read, &placed))
+    if (!mapping_through(bounds, patch->map, read, &placed))
         return false;
     reverse(ctx, &placed, written);
     mapping_identity(patch->map, replaced);
-    if (!mapping_through(ctx, replaced, read, &placed))
+    if (!mapping_through(bounds, replaced, read, &placed))
         return false;
     reverse(ctx, &placed, replaced);
     return true;
@@ -203,7 +206,7 @@ static bool read_around(Reader *r, const Contents *contents, const Mapping *read
     uint64_t name = read_name(read);
     uint32_t base = r->chain.count;
     Mapping replaced, written;
-    while (place_patch(r->ctx, contents->patch, read, &replaced, &written)) {
+    while (place_patch(&r->bounds, contents->patch, read, &replaced, &written)) {
         VEC_PUSH(r->arena, r->chain, contents);
         contents = contents->patch->before;
         if (rewind_to_patch(r, &contents, read, &written) != MEETING_OTHER ||
@@ -216,7 +219,7 @@ static bool read_around(Reader *r, const Contents *contents, const Mapping *read
     while (r->chain.count > base && r->fuel >= 0) {
         contents = VEC_POP(r->chain);
         const Patch *patch = contents->patch;
-        place_patch(r->ctx, patch, read, &replaced, &written);
+        place_patch(&r->bounds, patch, read, &replaced, &written);
         *total = print_add(*total, read_fully(r, patch->source, &written, depth + 1));
         *total = print_sub(*total, read_fully(r, patch->before, &replaced, depth + 1));
         if (r->fuel >= 0)
@@ -241,7 +244,7 @@ static Print read_across(Reader *r, const Contents *contents, const Mapping *rea
     push_halves(r, read, patch->map);
     while (r->pieces.count > base && (r->fuel -= SPLIT_COST) >= 0) {
         Mapping piece = VEC_POP(r->pieces), onward;
-        Meeting meeting = contents_meet(r->ctx, &piece, patch->map, &onward);
+        Meeting meeting = contents_meet(&r->bounds, &piece, patch->map, &onward);
         if (meeting == MEETING_OTHER)
             push_halves(r, &piece, patch->map);
         else if (meeting == MEETING_WITHIN)
@@ -253,8 +256,8 @@ static Print read_across(Reader *r, const Contents *contents, const Mapping *rea
     return total;
 }
 
-static bool can_be_cut(Context *ctx, const Mapping *read, const Mapping *write) {
-    return mapping_is_static(read) && mapping_is_static(write) && mapping_is_nested(ctx, write);
+static bool can_be_cut(const Bounds *bounds, const Mapping *read, const Mapping *write) {
+    return mapping_is_static(read) && mapping_is_static(write) && mapping_is_nested(bounds, write);
 }
 
 // The result means nothing if the fuel runs out.
@@ -274,8 +277,8 @@ static Print read_fully(Reader *r, const Contents *contents, const Mapping *give
     uint64_t name = name_pair(read_name(&read), contents->print);
     if (recall(r, name, &total))
         return print_mul(factor, total);
-    if (!mapping_is_nested(r->ctx, &read) || !read_around(r, contents, &read, depth, &total)) {
-        total = can_be_cut(r->ctx, &read, contents->patch->map)
+    if (!mapping_is_nested(&r->bounds, &read) || !read_around(r, contents, &read, depth, &total)) {
+        total = can_be_cut(&r->bounds, &read, contents->patch->map)
                     ? read_across(r, contents, &read, depth)
                     : read_as_atom(r, contents, &read);
         if (r->fuel >= 0)
@@ -312,7 +315,7 @@ Print contents_read_named(Reader *r, const Contents *contents, const Mapping *re
     Print weight = 0;
     if (!recall(r, name, &weight)) {
         Mapping onward;
-        if (mapping_through(r->ctx, read, patch->map, &onward))
+        if (mapping_through(&r->bounds, read, patch->map, &onward))
             weight = contents_weight(r, &onward);
         remember(r, name, weight);
     }
@@ -394,25 +397,33 @@ const Contents *contents_write(Reader *r, const Contents *before, const Mapping 
     return after;
 }
 
+const Contents *contents_replaced(Arena *arena, const Contents *after, const Contents *whole) {
+    Patch *patch = NEW_COPY(arena, Patch, after->patch, 1);
+    patch->whole = whole;
+    Contents *contents = NEW_RAW(arena, Contents, 1);
+    *contents = (Contents){whole->print, patch, .site = after->site};
+    return contents;
+}
+
 Answer contents_overlap(Reader *r, const Mapping *a, const Mapping *b) {
     Footprint first = mapping_footprint(r->ctx, a), second = mapping_footprint(r->ctx, b);
     if (footprint_apart(r->ctx, &first, &second) || mapping_apart(r->ctx, a, b))
         return ANSWER_NO;
     if (a->from == b->from)
         return ANSWER_YES;
-    if (!can_be_cut(r->ctx, a, b)) {
+    if (!can_be_cut(&r->bounds, a, b)) {
         const Mapping *other = a;
         a = b;
         b = other;
     }
-    if (!can_be_cut(r->ctx, a, b))
+    if (!can_be_cut(&r->bounds, a, b))
         return ANSWER_UNSURE;
     Mapping piece, onward;
     mapping_copy(&piece, a);
     uint32_t base = r->pieces.count;
     Answer answer = ANSWER_UNSURE;
     for (uint32_t tried = 0; tried < OVERLAP_PIECES; tried++) {
-        Meeting meeting = contents_meet(r->ctx, &piece, b, &onward);
+        Meeting meeting = contents_meet(&r->bounds, &piece, b, &onward);
         if (meeting == MEETING_OTHER)
             push_halves(r, &piece, b);
         if (meeting == MEETING_WITHIN || r->pieces.count == base) {

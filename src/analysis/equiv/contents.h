@@ -31,6 +31,9 @@ typedef struct Patch {
     const Contents *source;
     uint64_t rearranges; // names `map`, if this is all there is and `source` is an atom; else 0
     bool in_place;       // it overwrote a tensor, and did not fill a new one
+    // Set if the write replaced everything: what a new storage would hold after it. Reads go on
+    // from there, which spares proving that they lie within a symbolic extent.
+    const Contents *whole;
     // The same write before it was traced through earlier copies, for explanations.
     const Mapping *given_map;
     const Contents *given_source;
@@ -56,6 +59,7 @@ typedef struct Reader {
     VEC(Print) prints;
     VEC(const Contents *) chain;
     VEC(Mapping) pieces;
+    Bounds bounds;
 } Reader;
 
 const Contents *contents_atom(Arena *arena, uint64_t name, const struct Step *step, Site site);
@@ -74,6 +78,9 @@ const Contents *contents_rearrange(Arena *arena, const Contents *model, const Co
 const Contents *contents_write(Reader *reader, const Contents *before, const Mapping *map,
                                const Contents *source, Site site, bool in_place);
 
+// `after`, whose latest write left the storage holding just `whole`.
+const Contents *contents_replaced(Arena *arena, const Contents *after, const Contents *whole);
+
 typedef enum Meeting {
     MEETING_NONE,
     MEETING_WITHIN, // the read lies in the write
@@ -81,7 +88,8 @@ typedef enum Meeting {
 } Meeting;
 
 // For MEETING_WITHIN, *onward is the read in terms of the write's source.
-Meeting contents_meet(Context *ctx, const Mapping *read, const Mapping *write, Mapping *onward);
+Meeting contents_meet(const Bounds *bounds, const Mapping *read, const Mapping *write,
+                      Mapping *onward);
 
 typedef enum Answer { ANSWER_NO, ANSWER_YES, ANSWER_UNSURE } Answer;
 

@@ -244,6 +244,7 @@ static Status compare(Check *c) {
     signatures_learn(m, c->after);
     if (c->backward)
         signatures_learn(m, c->backward);
+    views_learn_sizes(m, c->before);
     run_original(c);
     m->program = &m->programs[1];
     c->got = outcome_new(m, c->before, machine_inputs(m, c->before), output_site(last));
@@ -271,6 +272,7 @@ static Status attempt(Check *c, bool thorough, bool *worth_more) {
     uint32_t nodes = c->before->count + c->after->count + (c->backward ? c->backward->count : 0);
     uint32_t diagnostics = ctx->diags.list.count;
     machine_init(m, ctx, arena, nodes, thorough);
+    m->reader.bounds = bounds_learn(arena, c->before);
     Status status = stated_writes_parse(arena, ctx, &m->stated);
     if (status == STATUS_OK)
         status = compare(c);

@@ -75,7 +75,7 @@ static void describe_addresses(Machine *m, Grid *grid) {
     grid->read = mapping_save(m->arena, &map);
     grid->weight = grid->empty ? 0 : contents_weight(&m->reader, &map);
     grid->packed = is_one_run(&map);
-    grid->nested = grid->empty || grid->packed || mapping_is_nested(m->ctx, &map);
+    grid->nested = grid->empty || grid->packed || mapping_is_nested(&m->reader.bounds, &map);
     mapping_identity(&map, &map);
     mapping_tidy(m->ctx, &map);
     grid->dense = is_one_run(&map);

@@ -97,6 +97,7 @@ static Tensor given_tensor(Machine *m, const Node *node, uint64_t name, Map *sha
         tensor.buffer = m->items.items[index].tensor.buffer;
     } else {
         tensor.buffer = buffer_new(m, contents_atom(m->arena, name, NULL, m->site), NULL);
+        tensor.buffer->extent = storage ? NULL : tensor.grid;
         tensor.buffer->path = tensor.real || storage ? 0 : name;
     }
     if (storage && index == MAP_NONE) {

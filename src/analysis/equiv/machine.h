@@ -38,6 +38,7 @@ typedef struct Buffer {
     struct Buffer *root;        // itself, unless `derived`
     struct Derivation *derived; // set if it stands for a view whose addresses are unknown
     const Grid *allocated;      // what it was made to hold; NULL if its size is unknown
+    const Grid *extent;         // the same, or the one input that lies in it
     uint64_t path;              // 0 if its addresses are real; else names how it came about
     uint32_t version;           // of a root: counts its writes
     uint32_t mark;              // scratch for one loop; 0 outside it
@@ -291,6 +292,8 @@ Tensor tensor_derive(Machine *m, const Tensor *parent, Tensor outline, Derive ho
                      bool maybe);
 
 // views.c
+// Learns how the original spells the sizes of its slices, before a view without a type needs one.
+void views_learn_sizes(Machine *m, const Graph *g);
 Datum run_view(Machine *m);
 Datum run_part(Machine *m);     // a getitem of split, chunk or unbind
 Datum run_indexing(Machine *m); // a getitem of a tensor

@@ -91,10 +91,11 @@ static Dim axis_reach(Context *ctx, Dim size, Dim stride) {
     return dim_mul(ctx, dim_sub(ctx, size, 1), stride);
 }
 
-bool mapping_is_nested(Context *ctx, const Mapping *map) {
+bool mapping_is_nested(const Bounds *bounds, const Mapping *map) {
+    Context *ctx = bounds->ctx;
     Dim reach = 0;
     for (uint32_t d = map->rank; d-- > 0;) {
-        if (!dim_lt(ctx, reach, map->axes[d].from))
+        if (!bounds_lt(bounds, reach, map->axes[d].from))
             return false;
         reach = dim_add(ctx, reach, axis_reach(ctx, map->axes[d].size, map->axes[d].from));
     }
@@ -146,7 +147,8 @@ static Dim exact_quotient(Context *ctx, Dim a, Dim b) {
 }
 
 // Writes a distance as a number of steps, none negative, along each axis.
-static bool find_steps(Context *ctx, Dim distance, const Mapping *outer, Dim *steps) {
+static bool find_steps(const Bounds *bounds, Dim distance, const Mapping *outer, Dim *steps) {
+    Context *ctx = bounds->ctx;
     for (uint32_t d = 0; d < outer->rank; d++) {
         steps[d] = 0;
         if (distance == 0)
@@ -158,7 +160,7 @@ static bool find_steps(Context *ctx, Dim distance, const Mapping *outer, Dim *st
             steps[d] = dim_sub(ctx, steps[d], 1);
             distance = dim_add(ctx, distance, stride);
         }
-        if (!dim_le(ctx, 0, steps[d]))
+        if (!bounds_le(bounds, 0, steps[d]))
             return false;
     }
     return distance == 0;
@@ -207,16 +209,17 @@ static bool through_same_axes(const Mapping *inner, const Mapping *outer, Mappin
     return true;
 }
 
-static bool through_any_axes(Context *ctx, const Mapping *inner, const Mapping *outer,
+static bool through_any_axes(const Bounds *bounds, const Mapping *inner, const Mapping *outer,
                              Mapping *result) {
+    Context *ctx = bounds->ctx;
     Dim last[MAPPING_RANK], steps[MAPPING_RANK]; // `last` is the highest index along each axis
-    if (!find_steps(ctx, dim_sub(ctx, inner->from, outer->from), outer, last))
+    if (!find_steps(bounds, dim_sub(ctx, inner->from, outer->from), outer, last))
         return false;
     result->from = dim_add(ctx, outer->to, steps_to(ctx, outer, last));
     result->rank = 0;
     for (uint32_t i = 0; i < inner->rank; i++)
         for (Axis axis = inner->axes[i], rest; axis.size != 1; axis = rest) {
-            if (result->rank == MAPPING_RANK || !find_steps(ctx, axis.from, outer, steps))
+            if (result->rank == MAPPING_RANK || !find_steps(bounds, axis.from, outer, steps))
                 return false;
             rest = peel_runs(ctx, &axis, outer, steps);
             for (uint32_t d = 0; d < outer->rank; d++)
@@ -228,15 +231,16 @@ static bool through_any_axes(Context *ctx, const Mapping *inner, const Mapping *
             result->axes[result->rank++] = axis;
         }
     for (uint32_t d = 0; d < outer->rank; d++)
-        if (!dim_lt(ctx, last[d], outer->axes[d].size))
+        if (!bounds_lt(bounds, last[d], outer->axes[d].size))
             return false;
     return result->from != DIM_UNKNOWN;
 }
 
-bool mapping_through(Context *ctx, const Mapping *inner, const Mapping *outer, Mapping *result) {
-    if (!through_same_axes(inner, outer, result) && !through_any_axes(ctx, inner, outer, result))
+bool mapping_through(const Bounds *bounds, const Mapping *inner, const Mapping *outer,
+                     Mapping *result) {
+    if (!through_same_axes(inner, outer, result) && !through_any_axes(bounds, inner, outer, result))
         return false;
     result->to = inner->to;
-    mapping_tidy(ctx, result);
+    mapping_tidy(bounds->ctx, result);
     return true;
 }

@@ -4,6 +4,7 @@
 // written bytes came from). Every claim holds for all values of the symbols.
 #pragma once
 
+#include "analysis/equiv/bounds.h"
 #include "analysis/layout.h"
 
 enum { MAPPING_RANK = 18 };
@@ -30,11 +31,12 @@ void mapping_identity(const Mapping *map, Mapping *identity);
 uint64_t mapping_axes_name(const Mapping *map);
 bool mapping_is_static(const Mapping *map);
 // Each `from` stride steps over all the axes after it, so no address occurs twice.
-bool mapping_is_nested(Context *ctx, const Mapping *map);
+bool mapping_is_nested(const Bounds *bounds, const Mapping *map);
 
 // Sends the `from` side of `inner` through `outer`, whose `from` addresses must be distinct. False
 // unless all of them lie in `outer` and the result is strided.
-bool mapping_through(Context *ctx, const Mapping *inner, const Mapping *outer, Mapping *result);
+bool mapping_through(const Bounds *bounds, const Mapping *inner, const Mapping *outer,
+                     Mapping *result);
 
 // Bounds on `from` addresses: they lie in [low, high), and modulo `period` in [first, last).
 typedef struct Footprint {

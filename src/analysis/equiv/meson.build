@@ -1,6 +1,7 @@
 library_sources += files(
   'arguments.c',
   'blame.c',
+  'bounds.c',
   'calls.c',
   'contents.c',
   'copies.c',

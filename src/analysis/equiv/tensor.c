@@ -30,7 +30,11 @@ Tensor tensor_outline(Machine *m, const Type *type, uint64_t shape_origin, uint6
 
 Buffer *buffer_new(Machine *m, const Contents *contents, const Grid *allocated) {
     Buffer *buffer = NEW_RAW(m->arena, Buffer, 1);
-    *buffer = (Buffer){.now = contents, .early = contents, .root = buffer, .allocated = allocated};
+    *buffer = (Buffer){.now = contents,
+                       .early = contents,
+                       .root = buffer,
+                       .allocated = allocated,
+                       .extent = allocated};
     return buffer;
 }
 
@@ -192,14 +196,27 @@ Tensor tensor_derive(Machine *m, const Tensor *parent, Tensor outline, Derive ho
 Tensor tensor_duplicate(Machine *m, const Tensor *tensor) {
     Tensor copy = *tensor;
     copy.buffer = buffer_new(m, tensor_held(m, tensor).contents, tensor->buffer->allocated);
+    copy.buffer->extent = tensor->buffer->extent;
     copy.buffer->path = tensor->buffer->path;
     return copy;
 }
 
+static bool is_symbolic_whole(Machine *m, const Tensor *tensor) {
+    const Grid *grid = tensor->grid, *extent = tensor->buffer->extent;
+    return extent && grid->dense && extent->dense && !mapping_is_static(grid->read) &&
+           dim_same(mapping_footprint(m->ctx, grid->read).high,
+                    mapping_footprint(m->ctx, extent->read).high);
+}
+
 static const Contents *written(Machine *m, const Contents *before, const Tensor *tensor, Held value,
                                bool in_place) {
-    if (tensor->distinct)
-        return overwrite(m, before, tensor->grid, value, in_place);
+    if (tensor->distinct) {
+        const Contents *after = overwrite(m, before, tensor->grid, value, in_place);
+        bool changed = after && after->print != (before ? before->print : 0);
+        const Contents *whole =
+            changed && is_symbolic_whole(m, tensor) ? fill(m, tensor, value) : NULL;
+        return whole ? contents_replaced(m->arena, after, whole) : after;
+    }
     if (held_name(m, value) == held_name(m, (Held){before, tensor->grid}))
         return before;
     return smear(m, before, tensor->grid, value);

@@ -76,6 +76,21 @@ static void respell_sizes(Machine *m, const Type *type, Layout *layout, Dim *siz
     layout->sizes = sizes;
 }
 
+void views_learn_sizes(Machine *m, const Graph *g) {
+    for (NodeId id = g->n_inputs; symbols_all(m->ctx).count && id < g->count; id++) {
+        const Node *node = &g->nodes[id];
+        bool scatters = node->op->code == OP_SLICE_SCATTER;
+        NodeId base = node_operand_at(node, 0), part = scatters ? node_operand_at(node, 1) : id;
+        if ((!scatters && node->op->code != OP_SLICE) || base == NO_NODE || part == NO_NODE)
+            continue;
+        Layout layout = layout_of_type(g->nodes[base].type, 0);
+        layout = (scatters ? layout_of_scatter : layout_of_view)(m->arena, g, id, &layout);
+        Dim sizes[GRID_RANK];
+        if (layout_known(&layout) && layout.rank <= GRID_RANK)
+            respell_sizes(m, g->nodes[part].type, &layout, sizes);
+    }
+}
+
 static const Grid *work_out_grid(Machine *m, const View *view, const Grid *base) {
     const Graph *g = m->site.graph;
     NodeId id = m->site.node;

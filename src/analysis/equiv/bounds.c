@@ -1,0 +1,148 @@
+#include "analysis/equiv/bounds.h"
+
+enum { MOST_BOUNDS = 32 }; // of each kind; every comparison that fails tries them all
+
+static bool mentions(Arena *arena, const Context *ctx, Dim d, const Symbol *symbol) {
+    SymbolVec symbols = {0};
+    dim_collect_symbols(ctx, d, arena, &symbols);
+    for (uint32_t i = 0; i < symbols.count; i++)
+        if (symbols.items[i] == symbol)
+            return true;
+    return false;
+}
+
+static void add_bound(Arena *arena, Bounds *b, const Symbol *symbol, Dim least) {
+    bool constant = dim_is_constant(least);
+    Bound *known = constant ? b->constant.items : b->symbolic.items;
+    uint32_t count = constant ? b->constant.count : b->symbolic.count;
+    for (uint32_t i = 0; i < count; i++) {
+        if (known[i].symbol != symbol)
+            continue;
+        if (dim_le(b->ctx, known[i].least, least))
+            known[i].least = least;
+        if (dim_le(b->ctx, least, known[i].least))
+            return;
+    }
+    if (count < MOST_BOUNDS && constant)
+        VEC_PUSH(arena, b->constant, (Bound){symbol, least});
+    else if (count < MOST_BOUNDS && !mentions(arena, b->ctx, least, symbol))
+        VEC_PUSH(arena, b->symbolic, (Bound){symbol, least});
+}
+
+// Notes that `small` <= `large`, if that bounds a size symbol from below.
+static void learn(Arena *arena, Bounds *b, Dim small, Dim large) {
+    Context *ctx = b->ctx;
+    Dim slack = dim_sub(ctx, large, small);
+    if (!dim_is_symbolic(slack) || dim_le(ctx, 0, slack))
+        return;
+    uint32_t count;
+    const DimTerm *terms = dim_terms(ctx, slack, &count);
+    for (uint32_t i = 0; i < count; i++) {
+        const Symbol *symbol = terms[i].count == 1 ? terms[i].atoms[0]->symbol : NULL;
+        Dim whole = symbol ? dim_symbol(ctx, symbol->name) : DIM_UNKNOWN;
+        Dim least = dim_sub(ctx, whole, slack);
+        if (terms[i].coefficient == 1 && least != DIM_UNKNOWN && dim_le(ctx, 1, whole))
+            add_bound(arena, b, symbol, least);
+    }
+}
+
+static Dim size_at(const Type *type, int64_t dim) {
+    dim += dim < 0 ? type->rank : 0;
+    return type_is_tensor(type) && dim >= 0 && dim < type->rank ? type->sizes[dim] : DIM_UNKNOWN;
+}
+
+static void learn_from_view(Arena *arena, Bounds *b, const Graph *g, const Node *node) {
+    Context *ctx = b->ctx;
+    uint32_t first = op_is_scatter(node->op) ? 2 : 1;
+    NodeId base = node_operand_at(node, 0), source = node_operand_at(node, 1);
+    int64_t dim = value_int(node_param(node, first), INT32_MAX);
+    Dim size = base == NO_NODE ? DIM_UNKNOWN : size_at(g->nodes[base].type, dim);
+    if (size == DIM_UNKNOWN || (first == 2 && source == NO_NODE))
+        return;
+    const Value *given = node_param(node, first + 1);
+    Dim start = !given || given->kind == VALUE_NONE ? 0 : node_dim(g, node, given);
+    if (node->op->code == OP_SELECT || node->op->code == OP_SELECT_SCATTER) {
+        learn(arena, b, dim_add(ctx, start, 1), size);
+        learn(arena, b, dim_sub(ctx, 0, start), size);
+        return;
+    }
+    Dim length = size_at(first == 2 ? g->nodes[source].type : node->type, dim);
+    learn(arena, b, length, size);
+    if (dim_le(ctx, 0, start) && dim_le(ctx, 1, length)) {
+        Dim step = node->op->code == OP_NARROW ? 1 : node_dim(g, node, node_param(node, first + 3));
+        Dim last = dim_add(ctx, start, dim_mul(ctx, dim_sub(ctx, length, 1), step));
+        learn(arena, b, dim_add(ctx, last, 1), size);
+    }
+}
+
+Bounds bounds_learn(Arena *arena, const Graph *g) {
+    Bounds b = {g->ctx};
+    for (NodeId id = g->n_inputs; symbols_all(g->ctx).count && id < g->count; id++) {
+        OpCode code = g->nodes[id].op->code;
+        if (code == OP_SELECT || code == OP_SELECT_SCATTER || code == OP_SLICE ||
+            code == OP_SLICE_SCATTER || code == OP_NARROW)
+            learn_from_view(arena, &b, g, &g->nodes[id]);
+    }
+    return b;
+}
+
+// A size symbol is at least 1, so `s + least - 1` takes every value that a bounded `s` can. The
+// depth of an expression is limited where it is made.
+static Dim shift_symbols(Context *ctx, Dim d, const Bound *bounds, uint32_t n_bounds);
+
+static Dim shift_atom(Context *ctx, const DimAtom *atom, const Bound *bounds, uint32_t n_bounds) {
+    enum { MOST_ARGUMENTS = 4 };
+    if (atom->symbol) {
+        Dim symbol = dim_symbol(ctx, atom->symbol->name);
+        for (uint32_t i = 0; i < n_bounds; i++)
+            if (bounds[i].symbol == atom->symbol)
+                return dim_add(ctx, symbol, dim_sub(ctx, bounds[i].least, 1));
+        return symbol;
+    }
+    if (atom->count > MOST_ARGUMENTS)
+        return DIM_UNKNOWN;
+    Dim args[MOST_ARGUMENTS];
+    for (uint32_t i = 0; i < atom->count; i++)
+        args[i] = shift_symbols(ctx, atom->args[i], bounds, n_bounds);
+    return dim_apply(ctx, atom->function, args, atom->count);
+}
+
+static Dim shift_symbols(Context *ctx, Dim d, const Bound *bounds, uint32_t n_bounds) {
+    if (!dim_is_symbolic(d))
+        return d;
+    uint32_t count;
+    const DimTerm *terms = dim_terms(ctx, d, &count);
+    Dim total = 0;
+    for (uint32_t t = 0; t < count; t++) {
+        Dim product = dim_from_int(terms[t].coefficient);
+        for (uint32_t a = 0; a < terms[t].count; a++)
+            product = dim_mul(ctx, product, shift_atom(ctx, terms[t].atoms[a], bounds, n_bounds));
+        total = dim_add(ctx, total, product);
+    }
+    return total;
+}
+
+static bool holds_with_constants(const Bounds *b, Dim slack) {
+    return dim_le(b->ctx, 0, shift_symbols(b->ctx, slack, b->constant.items, b->constant.count));
+}
+
+bool bounds_le(const Bounds *bounds, Dim a, Dim b) {
+    Context *ctx = bounds->ctx;
+    if (dim_le(ctx, a, b))
+        return true;
+    Dim slack = dim_sub(ctx, b, a);
+    if (!dim_is_symbolic(slack))
+        return false;
+    if (bounds->constant.count && holds_with_constants(bounds, slack))
+        return true;
+    for (uint32_t i = 0; i < bounds->symbolic.count; i++)
+        if (dim_le(ctx, 0, shift_symbols(ctx, slack, &bounds->symbolic.items[i], 1)))
+            return true;
+    return false;
+}
+
+bool bounds_lt(const Bounds *bounds, Dim a, Dim b) {
+    if (dim_is_constant(a) && dim_is_constant(b))
+        return a < b;
+    return bounds_le(bounds, dim_add(bounds->ctx, a, 1), b);
+}
