@@ -14,11 +14,19 @@ import graphopt
 
 from . import ROOT, calls, execute
 from .breakage import break_rewrite
+from .halves import make_joint, run_halves
 from .program import Program, generate
 from .trace import trace
 
 PIPELINES = ["remove-clones,reinplace"] * 4 + ["reinplace,remove-clones", "reinplace"]
 PIPELINES += ["remove-clones"]
+SPLITS = ["remove-clones,reinplace,partition", "partition,remove-clones,reinplace"]
+BREAKS_PER_PROGRAM = 2
+VERDICTS: dict[int, str] = {
+    graphopt.Status.OK: "accepted",
+    graphopt.Status.FINDING: "refuted",
+    graphopt.Status.UNDECIDED: "undecided",
+}
 
 
 @dataclass
@@ -84,16 +92,19 @@ class Checker:
     def fail(self, case: Case, kind: str, detail: str, **files: str) -> None:
         self.counts[kind] += 1
         self.failures.append(f"seed {case.program.seed}: {kind}: {detail}")
+        self.keep(case, **files)
+
+    def keep(self, case: Case, **files: str) -> None:
         files |= {"program.py": case.program.source, "before.json": case.graph}
         for name, text in files.items():
             (self.scratch / f"{case.program.seed}-{name}").write_text(text)
 
-    def equiv(self, before: str, after: str) -> int:
-        paths = [self.scratch / "before.json", self.scratch / "after.json"]
+    def equiv(self, before: str, after: str, *options: str) -> int:
+        paths = [self.scratch / "before", self.scratch / "after"]
         for path, text in zip(paths, (before, after), strict=True):
             path.write_text(text)
         command = os.environ.get("GRAPHOPT", str(ROOT / "build" / "graphopt"))
-        return subprocess.run([command, "equiv", *paths], capture_output=True).returncode
+        return subprocess.run([command, "equiv", *options, *paths], capture_output=True).returncode
 
     def check_rewrite(self, case: Case, rng: random.Random) -> str | None:
         """Returns the rewritten graph."""
@@ -116,6 +127,30 @@ class Checker:
             kind = "undecided" if verdict.status == graphopt.Status.UNDECIDED else "falsely refuted"
             self.fail(case, kind, f"{label}: {verdict}", **{"after.json": graph})
         return graph
+
+    def check_halves(self, case: Case, rng: random.Random) -> None:
+        joint = make_joint(case.graph) if case.functional else None
+        if not joint:
+            return
+        self.counts["programs also partitioned"] += 1
+        passes = rng.choice(SPLITS)
+        options = {
+            "overwrite_saved": rng.choice(["program", "always"]),
+            "memory_budget": rng.choice(["0", "1"]),
+        }
+        label, files = f"{passes} {options}", {"joint.json": joint.graph}
+        try:
+            with graphopt.Module(options) as module:
+                module.read(joint.graph, "joint.json")
+                module.run(passes)
+                texts = module.emit("fx")
+            halves = texts["forward.py"], texts["backward.py"]
+            got = run_halves(joint, *halves, case.program.make_inputs())
+        except (graphopt.Error, RuntimeError) as error:
+            self.fail(case, "halves failed", f"{label}: {error}", **files)
+            return
+        if difference := execute.difference(case.results, got):
+            self.fail(case, "halves differ", f"{label}: {difference}", **files)
 
     def check_broken(self, case: Case, graph: str, rng: random.Random) -> None:
         broken = break_rewrite(graph, rng)
@@ -141,8 +176,24 @@ class Checker:
         self.counts["programs"] += 1
         self.counts["programs that tracing got wrong or refused"] += case.attempts - 1
         if graph := self.check_rewrite(case, rng):
-            self.check_broken(case, graph, rng)
+            for _ in range(BREAKS_PER_PROGRAM):
+                self.check_broken(case, graph, rng)
+        self.check_halves(case, rng)
         return case
+
+    def judge_inductor(self, case: Case, before: str, after: str, wrong: str | None) -> None:
+        """`equiv` on two dumps, which can hold neither the offsets nor the overlaps of inputs."""
+        inputs = case.program.inputs
+        if any(i.offset for i in inputs) or len({i.storage for i in inputs}) < len(inputs):
+            return
+        status = self.equiv(before, after, *(f"--schema={schema}" for schema in calls.SCHEMAS))
+        verdict = VERDICTS.get(status, "failed")
+        self.counts[f"inductor: {'wrong' if wrong else 'right'} and {verdict}"] += 1
+        files = {"traced.py": before, "inductor.py": after}
+        if verdict == "failed" or (wrong and verdict == "accepted"):
+            self.fail(case, "inductor misjudged", f"{wrong}; equiv gave {status}", **files)
+        elif not wrong and verdict != "accepted":
+            self.keep(case, **files)
 
     def compare_with_inductor(self, case: Case) -> None:
         from . import inductor  # takes seconds to import
@@ -150,11 +201,13 @@ class Checker:
         before = transform(case.graph, "dce")[1]
         self.counts["inductor: programs"] += 1
         try:
-            theirs = inductor.rewrite(before, case.program.make_inputs())
+            traced, theirs = inductor.rewrite(before, case.program.make_inputs())
         except Exception:
             self.counts["inductor: raised"] += 1
             return
-        if observe(case, theirs):
+        wrong = observe(case, theirs)
+        self.judge_inductor(case, traced, theirs, wrong)
+        if wrong:
             self.counts["inductor: differs"] += 1
             return
         ours = transform(case.graph, "dce,remove-clones,reinplace")[1]
@@ -166,5 +219,4 @@ class Checker:
         gain = copied["inductor"] - copied["graphopt"]
         self.counts[f"graphopt copies {'less' if gain > 0 else 'more' if gain else 'as much'}"] += 1
         if gain < 0:
-            (self.scratch / f"{case.program.seed}-inductor.py").write_text(theirs)
-            (self.scratch / f"{case.program.seed}-before.json").write_text(case.graph)
+            self.keep(case, **{"inductor-copies-less.py": theirs})

@@ -20,11 +20,20 @@ from .execute import forward_of
 _KERNEL = mock.Mock(spec=JITFunction, fn=forward_of)
 
 
-def rewrite(text: str, inputs: list[Tensor]) -> str:
-    """The FX text of a functional graph after those passes."""
+def trace(text: str, inputs: list[Tensor], mode: str = "fake") -> torch.fx.GraphModule:
     forward = functools.partial(forward_of(text, stand_ins=False), None)
     with torch._dispatch.python.enable_python_dispatcher():
-        module = make_fx(lambda *args: forward(*args), tracing_mode="fake")(*inputs)
+        return make_fx(lambda *args: forward(*args), tracing_mode=mode)(*inputs)
+
+
+def dump(module: torch.fx.GraphModule) -> str:
+    return str(module.print_readable(print_output=False, include_stride=True, include_device=True))
+
+
+def rewrite(text: str, inputs: list[Tensor]) -> tuple[str, str]:
+    """Dumps of a functional graph before and after those passes."""
+    module = trace(text, inputs)
+    before = dump(module)
     graph = module.graph
     fake_mode = detect_fake_mode([node.meta["val"] for node in graph.find_nodes(op="placeholder")])
     with (
@@ -39,4 +48,4 @@ def rewrite(text: str, inputs: list[Tensor]) -> str:
         post_grad.fix_auto_functionalized_dtype_views(graph)
         post_grad.decompose_user_kernel_wrapper_functional(graph)
         post_grad.decompose_auto_functionalized(graph)
-    return str(module.recompile().src)
+    return before, dump(module)

@@ -32,6 +32,8 @@ class Program:
     source: str
 
     def make_inputs(self) -> list[Tensor]:
+        """Also resets the generator that the program draws from."""
+        torch.default_generator.manual_seed(self.seed)
         return make_inputs(self.seed, self.inputs)
 
     def function(self) -> Callable[..., list[Tensor]]:
@@ -208,6 +210,9 @@ class Writer:
             (4, lambda: f"{t} + {self.partner(t)}"),
             (1, lambda: f"{t} * {self.partner(t)}"),
             (1, lambda: f"{t}.sum(0)"),
+            (1, lambda: f"{t} + torch.randint(1000, {self.shape(t)}, dtype={self.value(t).dtype})"),
+            (0.5, lambda: f"{t} + torch.randint_like({t}, 1000)"),
+            (0.5, lambda: f"torch.full_like({t}, {self.rng.randrange(3)})"),
             (1, lambda: f"torch.mm({t}, {t}.t())"),
         ]
         self.let(self.choose(forms)())
@@ -364,6 +369,7 @@ class Writer:
 
 def generate(seed: int, attempt: int = 0) -> Program:
     rng = random.Random(f"{seed}/{attempt}")
+    torch.default_generator.manual_seed(seed)
     writer = Writer(seed, rng)
     wanted = rng.randint(2, 9)
     while wanted:

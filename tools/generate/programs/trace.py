@@ -93,20 +93,21 @@ class Recorder(TorchDispatchMode):
                 self.add("getitem", item, [name], op="operator.getitem", args=["%" + name, key])
         return name
 
-    def record(self, op: str, args: Any, kwargs: Json, result: Any, writes: bool = False) -> None:
+    def record(self, op: str, args: Any, kwargs: Json, result: Any, stays: bool = False) -> None:
         uses: list[str] = []
         members = {
             "args": self.encode(list(args), uses),
             "kwargs": {key: self.encode(value, uses) for key, value in kwargs.items()},
         }
         name = self.add(op.split(".")[1], result, uses, op=op, **members)
-        if writes:
+        if stays:
             self.roots.append(name)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
         if not self.paused:
-            self.record(str(op), args, kwargs or {}, result, op._schema.is_mutable)
+            stays = op._schema.is_mutable or torch.Tag.nondeterministic_seeded in op.tags
+            self.record(str(op), args, kwargs or {}, result, stays)
         return result
 
     @contextlib.contextmanager
