@@ -28,11 +28,11 @@ static const struct {
 static const char *const escapes[] = {"\x1b[",    "^[[",           "\\x1b[",        "\\033[",
                                       "\\u001b[", "\xE2\x90\x9B[", "\xEF\xBF\xBD[", "#033["};
 
+// The first bytes of all the above, and a NUL.
+static const char marks[] = "\x1b\xC2\xE2\xE3\xEF^\\&#";
+
 static bool may_start_debris(char c) {
-    static const bool marks[256] = {
-        [0] = true,    [0x1B] = true, [0xC2] = true, [0xE2] = true, [0xE3] = true,
-        [0xEF] = true, ['^'] = true,  ['\\'] = true, ['&'] = true,  ['#'] = true};
-    return marks[(unsigned char)c];
+    return !is_letter(c) && !is_digit(c) && c != ' ' && memchr(marks, c, sizeof marks);
 }
 
 // Every spelling has two bytes or more, and those rule out most.
@@ -84,24 +84,36 @@ static size_t clean_step(Line rest, char *c) {
     return 1;
 }
 
-static bool may_hold_debris(Bytes raw) {
-    static const char marks[] = "\x1b\xC2\xE2\xE3\xEF^\\&"; // and its NUL
-    for (size_t i = 0; i < sizeof marks; i++)
-        if (memchr(raw.data, marks[i], raw.size))
-            return true;
-    const char *end = raw.data + raw.size;
-    for (const char *at = raw.data; (at = memchr(at, '#', (size_t)(end - at))); at++)
-        if (at[1] == '0')
-            return true;
-    return false;
+// Where each byte that may start debris next does so. Most files have none, and most lines of the
+// others, so this is far quicker than looking at every byte.
+typedef struct Lookout {
+    const char *next[sizeof marks], *nearest;
+} Lookout;
+
+static const char *find_debris(Line rest, char mark) {
+    for (; (rest.text = memchr(rest.text, mark, line_length(rest))); rest.text++) {
+        char c;
+        if (clean_step(rest, &c) > 1 || !c)
+            return rest.text;
+    }
+    return rest.end;
+}
+
+// Call it with ever later starts.
+static const char *next_debris(Lookout *lookout, Line rest) {
+    if (lookout->nearest && lookout->nearest >= rest.text)
+        return lookout->nearest;
+    lookout->nearest = rest.end;
+    for (size_t i = 0; i < sizeof marks; i++) {
+        if (!lookout->next[i] || lookout->next[i] < rest.text)
+            lookout->next[i] = find_debris(rest, marks[i]);
+        lookout->nearest =
+            lookout->next[i] < lookout->nearest ? lookout->next[i] : lookout->nearest;
+    }
+    return lookout->nearest;
 }
 
 static Line clean_line(Arena *arena, Line line) {
-    const char *at = line.text;
-    while (at < line.end && !may_start_debris(*at))
-        at++;
-    if (at == line.end)
-        return line;
     char *text = NEW_RAW(arena, char, line_length(line)), *to = text;
     while (line.text < line.end) {
         line.text += clean_step(line, to);
@@ -138,7 +150,10 @@ Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw) {
                        "a text may have %d lines; cut out the part with the graph", MOST_LINES);
         return NULL;
     }
-    uint32_t *starts = may_hold_debris(raw) ? NEW_RAW(arena, uint32_t, count) : NULL;
+    Lookout lookout = {0};
+    const char *end = raw.data + raw.size;
+    bool dirty = next_debris(&lookout, (Line){raw.data, end}) < end;
+    uint32_t *starts = dirty ? NEW_RAW(arena, uint32_t, count) : NULL;
     doc->starts = starts;
     doc->lines.items = NEW_RAW(arena, Line, count);
     doc->lines.count = count;
@@ -148,7 +163,8 @@ Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw) {
         at = line.end + 1;
         if (starts) {
             starts[i] = (uint32_t)(line.text - raw.data);
-            line = clean_line(arena, line);
+            if (next_debris(&lookout, (Line){line.text, end}) < line.end)
+                line = clean_line(arena, line);
         }
         while (line.end > line.text && (unsigned char)line.end[-1] <= ' ')
             line.end--;

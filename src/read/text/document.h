@@ -57,7 +57,9 @@ static inline bool is_name_start(char c) {
 }
 
 static inline bool is_name_char(char c) {
-    return is_name_start(c) || is_digit(c);
+    static const uint64_t members[] = {0x03FF000000000000, 0x07FFFFFE87FFFFFE, UINT64_MAX,
+                                       UINT64_MAX};
+    return members[(unsigned char)c >> 6] >> (c & 63) & 1; // those, and the digits
 }
 
 static inline bool is_blank(char c) {
@@ -84,7 +86,9 @@ static inline bool line_is(Line line, const char *word) {
 }
 
 static inline const char *line_find(Line line, const char *word) {
-    return memmem(line.text, line_length(line), word, strlen(word));
+    // memmem builds a table first, and most lines do not even hold the word's first byte.
+    const char *first = memchr(line.text, *word, line_length(line));
+    return first ? memmem(first, (size_t)(line.end - first), word, strlen(word)) : NULL;
 }
 
 // What follows the first `word`; `text` is NULL if there is none.

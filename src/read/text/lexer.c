@@ -119,9 +119,9 @@ Line scan_line(Parser *p) {
 
 // The closing quote, or the end of the line.
 static const char *closing_quote(const char *open) {
-    const char *at = open + 1;
-    for (; *at != *open && *at != '\n' && *at; at++)
-        at += *at == '\\' && at[1] != '\n';
+    const char *at = open + 1, *stops = *open == '"' ? "\"\\\n" : "'\\\n";
+    while (*(at += strcspn(at, stops)) == '\\')
+        at += 1 + (at[1] != '\n');
     return at;
 }
 
