@@ -63,12 +63,18 @@ static bool pair(Matcher *m, NodeId a, NodeId b) {
     return true;
 }
 
+static bool run_elsewhere(const Graph *a, const Graph *b) {
+    Str here = main_device(a), there = main_device(b);
+    return here && there && here != there;
+}
+
 static Side side_new(Arena *arena, const Graph *g, const Graph *other) {
     Side side = {g, NEW_RAW(arena, uint64_t, g->count), NEW_RAW(arena, uint64_t, g->count),
                  arena_raw(arena, g->count, sizeof *side.type), node_table(arena, g->count)};
     Labeller labeller = {
         arena, g->ctx, .by_kernel_table = g->module->kernels.count && other->module->kernels.count,
-        .by_bodies = g->module->subgraphs.count && other->module->subgraphs.count};
+        .by_bodies = g->module->subgraphs.count && other->module->subgraphs.count,
+        .by_devices = !run_elsewhere(g, other)};
     for (NodeId n = 0; n < g->count; n++) {
         label_type(&labeller, g->nodes[n].type, side.type[n]);
         side.call[n] = label_call(&labeller, &g->nodes[n]);
@@ -378,8 +384,11 @@ static GraphDiff compare(Arena *arena, const Graph *a, const Graph *b, bool by_n
 // Where nodes repeat one computation, names are a good guide to which is which, or else a bad one.
 GraphDiff graph_diff(Arena *arena, const Graph *a, const Graph *b) {
     GraphDiff plain = compare(arena, a, b, false);
-    if (!diff_found(&plain))
-        return plain;
-    GraphDiff named = compare(arena, a, b, true);
-    return named.same > plain.same ? named : plain;
+    GraphDiff named = diff_found(&plain) ? compare(arena, a, b, true) : plain;
+    GraphDiff best = named.same > plain.same ? named : plain;
+    if (run_elsewhere(a, b)) {
+        best.devices[0] = main_device(a);
+        best.devices[1] = main_device(b);
+    }
+    return best;
 }

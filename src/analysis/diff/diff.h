@@ -15,6 +15,8 @@ typedef struct GraphDiff {
     const Graph *graphs[2];
     NodeId *partner[2]; // by side and node: its counterpart, or NO_NODE
     uint8_t *change[2]; // a Change, by side and node
+    // Where the graphs run, if that differs: then it is one change, and not one in each node.
+    Str devices[2];
     uint32_t added, removed, edited, moved, same;
 } GraphDiff;
 
@@ -22,5 +24,5 @@ typedef struct GraphDiff {
 GraphDiff graph_diff(Arena *arena, const Graph *a, const Graph *b);
 
 static inline bool diff_found(const GraphDiff *diff) {
-    return diff->added || diff->removed || diff->edited || diff->moved;
+    return diff->devices[0] || diff->added || diff->removed || diff->edited || diff->moved;
 }

@@ -33,8 +33,15 @@ static uint64_t label_dim(Labeller *l, Dim d) {
 }
 
 // Without its index, since each rank of a job has a device of its own.
-static uint64_t label_device(Str device) {
-    return hash_bytes(device, strcspn(device, ":"));
+static uint64_t label_device(const Labeller *l, Str device) {
+    return l->by_devices ? hash_bytes(device, strcspn(device, ":")) : 0;
+}
+
+Str main_device(const Graph *g) {
+    Str found = NULL;
+    for (NodeId n = 0; n < g->count && (!found || text_is(found, "cpu")); n++)
+        found = g->nodes[n].type->device ? g->nodes[n].type->device : found;
+    return found ? intern_n(g->ctx, found, strcspn(found, ":")) : NULL;
 }
 
 static uint64_t label_value(Labeller *l, const Value *v) {
@@ -43,7 +50,7 @@ static uint64_t label_value(Labeller *l, const Value *v) {
     if (v->kind == VALUE_OPERAND)
         return VALUE_OPERAND;
     if (v->kind == VALUE_DEVICE)
-        return label_device(v->text);
+        return label_device(l, v->text);
     if (v->kind < VALUE_LIST)
         return value_hash(0, v);
     uint64_t label = hash_mix(value_is_sequence(v) ? VALUE_LIST : v->kind, v->count);
@@ -98,5 +105,5 @@ void label_type(Labeller *l, const Type *type, uint64_t labels[TYPE_LABELS]) {
         if (type->sizes[d] != 1)
             labels[1] = hash_mix(labels[1], label_dim(l, type->strides[d]));
     if (type->device)
-        labels[2] = label_device(type->device);
+        labels[2] = label_device(l, type->device);
 }

@@ -8,10 +8,15 @@ typedef struct Labeller {
     const Context *ctx;
     bool by_kernel_table; // else kernels go by their index
     bool by_bodies;       // subgraphs count; false if one dump leaves them out
-    Map symbols;          // numbered as they are met
-    Map subgraphs;        // to indices in `subgraph_labels`
+    bool by_devices;
+    Map symbols;   // numbered as they are met
+    Map subgraphs; // to indices in `subgraph_labels`
     VEC(uint64_t) subgraph_labels;
 } Labeller;
+
+// The accelerator that its tensors are on, or else "cpu", without an index. NULL if it does not
+// say.
+Str main_device(const Graph *g);
 
 // Call these in the order of the nodes, so that two graphs number their symbols alike.
 uint64_t label_call(Labeller *l, const Node *node); // the op and its constants

@@ -33,6 +33,7 @@ typedef struct Comparison {
     Cli *cli;
     uint32_t context;
     GraphDiff total;
+    bool differs;
     VEC(GraphPair) queue;
     Map queued;
 } Comparison;
@@ -196,6 +197,14 @@ static void write_title(Buf *out, const char *signs, const Graph *g, const char 
     buf_putc(out, '\n');
 }
 
+static void write_devices(Buf *out, const GraphDiff *diff) {
+    for (uint32_t side = 0; side < 2 && diff->devices[0]; side++) {
+        buf_puts(out, side ? "+ on device " : "@@ everywhere @@\n- on device ");
+        buf_printable(out, diff->devices[side]);
+        buf_putc(out, '\n');
+    }
+}
+
 static void compare(Comparison *c, const Graph *a, const Graph *b) {
     Cli *cli = c->cli;
     Arena *arena = arena_new(cli->ctx->arena);
@@ -206,10 +215,12 @@ static void compare(Comparison *c, const Graph *a, const Graph *b) {
     c->total.moved += diff.moved;
     c->total.same += diff.same;
     if (diff_found(&diff)) {
+        c->differs = true;
         Table table = {arena, &diff, {diff.graphs[0], with_partners_names(arena, &diff)}};
         add_rows(&table);
         write_title(&cli->out, "---", a, cli->operands.items[0]);
         write_title(&cli->out, "+++", b, cli->operands.items[1]);
+        write_devices(&cli->out, &diff);
         write_hunks(&cli->out, &table, c->context);
     }
     for (NodeId n = 0; n < diff.graphs[1]->count; n++) {
@@ -271,7 +282,7 @@ static Status run(Cli *cli) {
     for (uint32_t i = 0; i < c.queue.count; i++)
         compare(&c, c.queue.items[i].a, c.queue.items[i].b);
     report_totals(cli, &c.total);
-    return diff_found(&c.total) ? STATUS_FINDING : STATUS_OK;
+    return c.differs ? STATUS_FINDING : STATUS_OK;
 }
 
 static const OptionSpec options[] = {
