@@ -11,7 +11,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -149,16 +148,33 @@ static void read_command_output(const Failure *f, Arena *arena, int log, Symptom
         snprintf(symptom->words + used, sizeof symptom->words - used, ": %s", last);
 }
 
-// Waits for the child, which leads a process group, and ends the group if time runs out.
-static Symptom await(pid_t pid, uint32_t timeout) {
-    sigset_t signals, old;
+static sigset_t awaited_signals(void) {
+    sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
-    sigprocmask(SIG_BLOCK, &signals, &old);
+    return signals;
+}
+
+static void restore_signals(void *mask) {
+    sigprocmask(SIG_SETMASK, mask, NULL);
+}
+
+// Between trials too, so that Ctrl-C at any moment keeps what has been reached.
+static const sigset_t *hold_signals(Arena *arena) {
+    sigset_t signals = awaited_signals(), *old = NEW(arena, sigset_t, 1);
+    signal(SIGCHLD, SIG_DFL); // if it were ignored, there would be no status to wait for
+    sigprocmask(SIG_BLOCK, &signals, old);
+    arena_defer(arena, restore_signals, old);
+    return old;
+}
+
+// Waits for the child, which leads a process group, and ends the group if time runs out.
+static Symptom await(pid_t pid, uint32_t timeout) {
+    sigset_t signals = awaited_signals();
     double deadline = clock_seconds() + timeout;
-    int status = 0, received = 0;
+    int status = 0, received = sigtimedwait(&signals, NULL, &(struct timespec){0});
     bool late = false;
     while (waitpid(pid, &status, WNOHANG) == 0) {
         late = timeout && clock_seconds() > deadline;
@@ -169,7 +185,6 @@ static Symptom await(pid_t pid, uint32_t timeout) {
         }
         received = sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = 100000000});
     }
-    sigprocmask(SIG_SETMASK, &old, NULL);
     Symptom symptom = {SYMPTOM_TIMEOUT, .words = "it does not end in time"};
     if (received == SIGINT || received == SIGTERM)
         return (Symptom){SYMPTOM_INTERRUPTED};
@@ -188,6 +203,7 @@ static Symptom try_graph(Failure *f, const Graph *g) {
     pid_t pid = file ? fork() : -1;
     if (pid == 0) {
         setpgid(0, 0);
+        sigprocmask(SIG_SETMASK, f->old_mask, NULL);
         int nothing = open("/dev/null", O_RDWR);
         dup2(nothing, STDIN_FILENO);
         dup2(nothing, STDERR_FILENO);
@@ -275,6 +291,7 @@ Status failure_begin(Failure *f, Cli *cli, const Module *module, bool as_script,
     Status status = prepare(f, arena);
     if (status != STATUS_OK)
         return status;
+    f->old_mask = hold_signals(arena);
     double start = clock_seconds();
     f->wanted = try_graph(f, module->main);
     if (!option_given(options, "timeout") && f->wanted.kind != SYMPTOM_TIMEOUT)

@@ -5,6 +5,7 @@
 #include "tools/graphopt/command.h"
 
 #include <regex.h>
+#include <signal.h>
 
 typedef enum SymptomKind {
     SYMPTOM_NONE,
@@ -33,6 +34,7 @@ typedef struct Failure {
     uint32_t timeout;
     const char *folder, *file; // where the command finds the graph
     Map names;                 // of the original's nodes
+    const sigset_t *old_mask;  // of signals, from before the reduction
     Symptom wanted;
     uint32_t trials;
     bool interrupted; // by Ctrl-C: keep what has been reached

@@ -2,6 +2,9 @@
 
 #include "write/fx/fx.h"
 
+// For a symbolic size with no hint. The one that bytes are counted at would not fit in memory.
+enum { EXAMPLE_SIZE = 16 };
+
 static const char helper[] =
     "\n\ndef example(dtype, sizes, strides, where):\n"
     "    strides = strides or torch.empty(sizes, device=\"meta\").stride()\n"
@@ -44,6 +47,22 @@ static void write_input(Buf *out, const Context *ctx, const Node *input) {
                type->kind == TYPE_UNKNOWN ? ": the dump does not give its type" : "");
 }
 
+static void write_inputs(Buf *out, const Graph *g) {
+    SymbolVec symbols = symbols_all(g->ctx), lent = {0};
+    for (uint32_t i = 0; i < symbols.count; i++)
+        if (!symbols.items[i]->has_hint) {
+            VEC_PUSH(out->arena, lent, symbols.items[i]);
+            symbols.items[i]->has_hint = true;
+            symbols.items[i]->hint = EXAMPLE_SIZE;
+        }
+    for (NodeId n = 0; n < g->n_inputs; n++)
+        write_input(out, g->ctx, &g->nodes[n]);
+    for (uint32_t i = 0; i < lent.count; i++) {
+        lent.items[i]->has_hint = false;
+        lent.items[i]->hint = DIM_DEFAULT_HINT;
+    }
+}
+
 void script_write(Buf *out, const Graph *g) {
     size_t start = out->size;
     fx_write_file(out, g);
@@ -55,7 +74,6 @@ void script_write(Buf *out, const Graph *g) {
     if (out->data[out->size - 1] != '\n')
         buf_putc(out, '\n');
     buf_puts(out, helper);
-    for (NodeId n = 0; n < g->n_inputs; n++)
-        write_input(out, g->ctx, &g->nodes[n]);
+    write_inputs(out, g);
     buf_printf(out, "    ]\n    print(%s()(*inputs))\n", name);
 }
