@@ -32,11 +32,14 @@ static bool name_starts(const Line *line, const char *prefix) {
     return line->name_length >= strlen(prefix) && memcmp(line->name, prefix, strlen(prefix)) == 0;
 }
 
+// A plural counts, so that the slip is reported and not taken for a comment.
 static bool is_directive(const Line *line) {
     static const char *const names[] = {"RUN",     "INPUT", "STATUS", "ERROR",
                                         "WARNING", "NOTE",  "BOUND",  "OUTPUT"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (name_is(line, names[i]))
+        if (name_is(line, names[i]) ||
+            (name_starts(line, names[i]) && line->name_length == strlen(names[i]) + 1 &&
+             line->name[line->name_length - 1] == 'S' && !name_is(line, "NOTES")))
             return true;
     return name_starts(line, "CHECK");
 }
@@ -99,8 +102,8 @@ static Status parse_run(Parser *p, const char *text) {
 }
 
 static Status parse_check(Parser *p, const Line *line, const char *pattern) {
-    static const char *const names[] = {"CHECK", "CHECK-NEXT", "CHECK-SAME", "CHECK-NOT",
-                                        "CHECK-DAG"};
+    static const char *const names[] = {"CHECK",     "CHECK-NEXT", "CHECK-SAME",
+                                        "CHECK-NOT", "CHECK-DAG",  "CHECK-LABEL"};
     static const char counted[] = "CHECK-COUNT-";
     Check check = {CHECK_LATER, p->line, 0, pattern};
     for (size_t i = 0; i < COUNT_OF(names); i++)
@@ -112,8 +115,8 @@ static Status parse_check(Parser *p, const Line *line, const char *pattern) {
         count > 0 && count <= MOST_REPEATS)
         check.count = (uint32_t)count;
     if (!check.count)
-        return malformed(p, "expected CHECK, CHECK-NEXT, CHECK-SAME, CHECK-NOT, CHECK-DAG or "
-                            "CHECK-COUNT-N");
+        return malformed(p, "expected CHECK, CHECK-NEXT, CHECK-SAME, CHECK-NOT, CHECK-DAG, "
+                            "CHECK-LABEL or CHECK-COUNT-N");
     if (!*pattern)
         return malformed(p, "the pattern is empty");
     if ((check.kind == CHECK_NEXT || check.kind == CHECK_SAME) && !p->anchored)
@@ -222,6 +225,8 @@ static Status parse_directive(Parser *p, const Line *line) {
         return parse_status(p, text);
     if (name_is(line, "OUTPUT"))
         return parse_output(p, line);
+    if (line->name[line->name_length - 1] == 'S')
+        return malformed(p, "a directive's name is singular");
     if (!name_is(line, "INPUT"))
         return parse_diagnostic(p,
                                 name_is(line, "ERROR")     ? SEVERITY_ERROR
@@ -242,7 +247,8 @@ static bool is_comment(const Line *line) {
     const char *c = line->start;
     while (c < line->end && is_blank(*c))
         c++;
-    return c == line->end || *c == '#';
+    // The reader takes the graph's kind from a comment of its own.
+    return c == line->end || (*c == '#' && !text_starts(c, "# graphopt: kind="));
 }
 
 Status case_parse(Arena *arena, Diags *diags, const char *path, Bytes text, Case *result) {

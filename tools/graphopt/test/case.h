@@ -4,7 +4,14 @@
 #include "ir/value.h"
 #include "support/file.h"
 
-typedef enum CheckKind { CHECK_LATER, CHECK_NEXT, CHECK_SAME, CHECK_NOT, CHECK_DAG } CheckKind;
+typedef enum CheckKind {
+    CHECK_LATER,
+    CHECK_NEXT,
+    CHECK_SAME,
+    CHECK_NOT,
+    CHECK_DAG,
+    CHECK_LABEL
+} CheckKind;
 
 typedef struct Check {
     CheckKind kind;

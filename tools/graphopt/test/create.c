@@ -1,5 +1,4 @@
 // `graphopt test --new`: turns a dump into a case that expects what graphopt does with it today.
-#include "analysis/identity/identity.h"
 #include "tools/graphopt/test/suite.h"
 #include "write/fx/fx.h"
 #include "write/json.h"
@@ -26,38 +25,71 @@ static void write_run(Buf *out, const Context *ctx) {
     buf_putc(out, '\n');
 }
 
-static bool has_tags(const Graph *g) {
-    for (const Node *node = g->nodes; node < g->nodes + g->count; node++)
-        if (node->tag || node->policy || (node->flags & ~NODE_INFERRED) || node->detail->storage)
+// What FX text has no place for, and a pass may act on.
+static bool needs_json(const Module *module) {
+    const Graph *g = module->main;
+    if (module->forward || module->kernels.count || graph_has_marks(g))
+        return true;
+    for (const Node *node = g->nodes; node < g->nodes + g->count; node++) {
+        bool starts_late = node->op->code == OP_INPUT && type_is_tensor(node->type) &&
+                           node->type->offset != 0 && node->type->offset != DIM_UNKNOWN;
+        if (node->tag || node->policy || (node->flags & ~(NODE_INFERRED | NODE_TOKEN)) ||
+            node->detail->storage || node->detail->data || starts_late)
             return true;
+    }
     return false;
 }
 
-// Whether FX text, which is easier to read and edit, says all that the module does.
-static bool survives_as_text(Cli *cli, const Module *module, Buf *text) {
-    if (module->forward || module->kernels.count || graph_has_marks(module->main) ||
-        (module->torch && has_tags(module->main)))
-        return false;
-    Diags *diags = &cli->ctx->diags;
-    uint32_t count = diags->list.count;
-    Input input;
-    Module *copy;
-    bool read =
-        input_open(cli->ctx, "case", (Bytes){buf_text(text), text->size}, &input) == STATUS_OK &&
-        input.graphs.count == 1 && input_load(&input, 0, &copy) == STATUS_OK;
-    diags->list.count = count;
-    if (!read)
-        return false;
-    Digest before = module_identity(module), after = module_identity(copy);
-    return before.high == after.high && before.low == after.low;
+// A graph, and what the options do to it.
+typedef struct Draft {
+    Buf graph;
+    Result result;
+} Draft;
+
+static Status run_draft(Context *ctx, const char *path, Draft *draft) {
+    Buf text = {.arena = ctx->arena};
+    write_run(&text, ctx);
+    buf_add(&text, draft->graph.data, draft->graph.size);
+    Case c;
+    if (case_parse(ctx->arena, &ctx->diags, path, (Bytes){buf_text(&text), text.size}, &c))
+        return STATUS_BAD_INPUT;
+    if (!case_run(ctx->arena, &c, &c.runs.items[0], &draft->result))
+        return diag_bad_input(&ctx->diags, (Place){path}, "cannot-write",
+                              "cannot make a temporary file");
+    return STATUS_OK;
 }
 
-static void write_graph(Cli *cli, Buf *out, const Module *module) {
-    fx_write_listing(out, module->main);
-    if (survives_as_text(cli, module, out))
-        return;
-    out->size = 0;
-    json_write_module(out, module, false);
+// Those above notes. Text has no source lines, which they may quote, so only their codes count.
+static const char *diagnostic_codes(Arena *arena, const Result *result) {
+    const Diags *diags = &result->cli->ctx->diags;
+    Buf codes = {.arena = arena};
+    for (uint32_t i = 0; i < diags->list.count; i++)
+        if (diags->list.items[i].code && diags->list.items[i].severity != SEVERITY_NOTE)
+            buf_printf(&codes, "%s ", diags->list.items[i].code);
+    return buf_text(&codes);
+}
+
+// FX text, which is easier to read and edit, if it is treated just as the JSON is.
+static Status choose_draft(Context *ctx, const char *path, const Module *module, Draft *chosen) {
+    Draft text = {.graph.arena = ctx->arena};
+    *chosen = text;
+    json_write_module(&chosen->graph, module, false);
+    Status status = run_draft(ctx, path, chosen);
+    if (status != STATUS_OK || needs_json(module))
+        return status;
+    const Graph *g = module->main;
+    buf_printf(&text.graph, "# graphopt: kind=%s", graph_kind_name(g->kind));
+    if (g->kind == GRAPH_JOINT || g->kind == GRAPH_FORWARD)
+        buf_printf(&text.graph, " num_fwd_outputs=%u", g->num_fwd_outputs);
+    buf_putc(&text.graph, '\n');
+    fx_write_listing(&text.graph, g);
+    status = run_draft(ctx, path, &text);
+    if (status == STATUS_OK && text.result.status == chosen->result.status &&
+        text_is(text.result.output, chosen->result.output) &&
+        text_is(diagnostic_codes(ctx->arena, &text.result),
+                diagnostic_codes(ctx->arena, &chosen->result)))
+        *chosen = text;
+    return status;
 }
 
 static void write_diagnostics(Buf *out, const Result *result) {
@@ -104,19 +136,10 @@ Status case_create(Cli *cli, const char *operand, const char *path) {
     Status status = cli_load(cli, operand, &module);
     if (status != STATUS_OK)
         return status;
-    Buf graph = {.arena = ctx->arena}, draft = {.arena = ctx->arena};
-    write_graph(cli, &graph, module);
-    write_run(&draft, ctx);
-    buf_add(&draft, graph.data, graph.size);
-    Case c;
-    Result result;
-    if (case_parse(ctx->arena, &ctx->diags, path, (Bytes){buf_text(&draft), draft.size}, &c) !=
-        STATUS_OK)
-        return STATUS_BAD_INPUT;
-    if (!case_run(ctx->arena, &c, &c.runs.items[0], &result))
-        return diag_bad_input(&ctx->diags, (Place){path}, "cannot-write",
-                              "cannot make a temporary file");
-
+    Draft draft;
+    if ((status = choose_draft(ctx, path, module, &draft)) != STATUS_OK)
+        return status;
+    Result result = draft.result;
     const char *slash = strrchr(path, '/');
     OutputFiles files = {.arena = ctx->arena};
     Buf *out = files_add(&files, slash ? slash + 1 : path);
@@ -125,7 +148,7 @@ Status case_create(Cli *cli, const char *operand, const char *path) {
     write_diagnostics(out, &result);
     if (!is_short)
         write_bounds(out, &result);
-    buf_add(out, graph.data, graph.size);
+    buf_add(out, draft.graph.data, draft.graph.size);
     if (is_short && *result.output) {
         buf_putc(out, '\n');
         case_write_output(out, result.output);

@@ -1,6 +1,7 @@
 #include "tools/graphopt/test/judge.h"
 
 #include "analysis/lower/lower.h"
+#include "read/decode.h"
 #include "support/linediff.h"
 #include "support/units.h"
 #include "tools/graphopt/test/patterns.h"
@@ -276,6 +277,7 @@ CaseVerdict case_judge(Arena *arena, const char *path, bool update, Buf *report)
     Bytes text;
     Case c;
     if (file_read(arena, &diags, path, &text) != STATUS_OK ||
+        decode(arena, &diags, path, &text) != STATUS_OK ||
         case_parse(arena, &diags, path, text, &c) != STATUS_OK)
         return report_malformed(&diags, report);
     bool stale = false;

@@ -2,18 +2,27 @@
 
 #include <regex.h>
 
-enum { LINES_BEFORE = 3, LINES_AFTER = 12, WIDEST_LINE = 200 };
+enum { LINES_BEFORE = 3, LINES_AFTER = 12, WIDEST_LINE = 200, LAST_BACK_REFERENCE = 9 };
 
 typedef struct Span {
     size_t start, end;
 } Span;
+
+// [[NAME:regex]] sets one, and [[NAME]] stands for what that matched.
+typedef struct Variable {
+    const char *name, *text;
+    size_t group; // in a pattern that sets it
+} Variable;
+
+typedef VEC(Variable) Variables;
 
 typedef struct Matcher {
     Arena *arena;
     const Case *c;
     const char *output; // as it was given
     const char *text;   // the same lines, with each run of blanks as one space
-    size_t size;
+    size_t size;        // up to the end of the next label's match
+    Variables variables;
     size_t position; // where the last match ended
     Buf *failure;
     bool broken; // a regular expression did not compile
@@ -22,6 +31,7 @@ typedef struct Matcher {
 typedef struct Pattern {
     const char *literal; // or NULL, and then:
     regex_t *regex;
+    Variables sets;
 } Pattern;
 
 static const char *squeeze(Arena *arena, const char *text) {
@@ -34,21 +44,79 @@ static const char *squeeze(Arena *arena, const char *text) {
     return buf_text(&out);
 }
 
-static const char *as_regex(Arena *arena, const char *pattern) {
-    Buf out = {.arena = arena};
+static void put_literal(Buf *out, const char *text, size_t length) {
+    for (size_t i = 0; i < length; i++) {
+        if (strchr("\\^$.[|()*+?{", text[i]))
+            buf_putc(out, '\\');
+        buf_putc(out, text[i]);
+    }
+}
+
+// The length of the name in [[NAME]] or [[NAME:. Capitals tell it from a nested list of nodes.
+static size_t variable_at(const char *text) {
+    if (!text_starts(text, "[[") || text[2] < 'A' || text[2] > 'Z')
+        return 0;
+    size_t length = strspn(text + 2, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    const char *next = text + 2 + length;
+    return text_starts(next, "]]") || (*next == ':' && strstr(next, "]]")) ? length : 0;
+}
+
+static const Variable *find_variable(const Variables *variables, const char *name) {
+    for (uint32_t i = variables->count; i-- > 0;)
+        if (text_is(variables->items[i].name, name))
+            return &variables->items[i];
+    return NULL;
+}
+
+// The number that the next group will have: one more than the groups of a regular expression.
+static size_t next_group(Buf *source) {
+    regex_t regex;
+    if (regcomp(&regex, buf_text(source), REG_EXTENDED))
+        return 1;
+    size_t count = regex.re_nsub;
+    regfree(&regex);
+    return count + 1;
+}
+
+// Translates the variable at `text`, and returns what follows it.
+static const char *put_variable(Matcher *m, const Check *check, const char *text, Buf *out,
+                                Variables *sets) {
+    size_t length = variable_at(text);
+    const char *name = arena_strndup(m->arena, text + 2, length), *rest = text + 2 + length;
+    const char *close = strstr(rest, "]]");
+    const Variable *own = find_variable(sets, name), *known = find_variable(&m->variables, name);
+    if (*rest == ':') {
+        if (close[2] == ']' && memchr(rest, '[', (size_t)(close - rest)))
+            close++; // [[N:[0-9]]]
+        VEC_PUSH(m->arena, *sets, (Variable){name, .group = next_group(out)});
+        buf_printf(out, "(%.*s)", (int)(close - rest - 1), rest + 1);
+    } else if (own && own->group <= LAST_BACK_REFERENCE) {
+        buf_printf(out, "\\%zu", own->group);
+    } else if (known && !own) {
+        put_literal(out, known->text, strlen(known->text));
+    } else {
+        buf_printf(m->failure, "%s:%u: no earlier line sets the variable %s\n", m->c->path,
+                   check->line, name);
+        m->broken = true;
+    }
+    return close + 2;
+}
+
+static const char *as_regex(Matcher *m, const Check *check, const char *pattern, Variables *sets) {
+    Buf out = {.arena = m->arena};
     while (*pattern) {
         const char *close = text_starts(pattern, "{{") ? strstr(pattern + 2, "}}") : NULL;
-        if (!close) {
-            if (strchr("\\^$.[|()*+?{", *pattern))
-                buf_putc(&out, '\\');
-            buf_putc(&out, *pattern++);
-            continue;
+        if (close) {
+            const char *open = pattern + 2;
+            if (close[2] == '}' && memchr(open, '{', (size_t)(close - open)))
+                close++; // {{a{2}}}
+            buf_printf(&out, "(%.*s)", (int)(close - open), open);
+            pattern = close + 2;
+        } else if (variable_at(pattern)) {
+            pattern = put_variable(m, check, pattern, &out, sets);
+        } else {
+            put_literal(&out, pattern++, 1);
         }
-        const char *open = pattern + 2;
-        if (close[2] == '}' && memchr(open, '{', (size_t)(close - open)))
-            close++; // {{a{2}}}
-        buf_printf(&out, "(%.*s)", (int)(close - open), open);
-        pattern = close + 2;
     }
     return buf_text(&out);
 }
@@ -59,13 +127,17 @@ static void release_regex(void *regex) {
 
 static Pattern compile(Matcher *m, const Check *check) {
     const char *pattern = squeeze(m->arena, check->pattern);
-    if (!strstr(pattern, "{{"))
+    if (!strstr(pattern, "{{") && !strstr(pattern, "[["))
         return (Pattern){pattern};
+    Variables sets = {0};
+    const char *source = as_regex(m, check, pattern, &sets);
+    if (m->broken)
+        return (Pattern){0};
     regex_t *regex = NEW(m->arena, regex_t, 1);
-    int error = regcomp(regex, as_regex(m->arena, pattern), REG_EXTENDED | REG_NEWLINE);
+    int error = regcomp(regex, source, REG_EXTENDED | REG_NEWLINE);
     if (!error) {
         arena_defer(m->arena, release_regex, regex);
-        return (Pattern){NULL, regex};
+        return (Pattern){NULL, regex, sets};
     }
     char reason[128];
     regerror(error, regex, reason, sizeof reason);
@@ -74,7 +146,7 @@ static Pattern compile(Matcher *m, const Check *check) {
     return (Pattern){0};
 }
 
-static bool search(const Matcher *m, const Pattern *pattern, Span within, Span *found) {
+static bool search(Matcher *m, const Pattern *pattern, Span within, Span *found) {
     if (pattern->literal) {
         size_t length = strlen(pattern->literal);
         const char *at =
@@ -82,17 +154,28 @@ static bool search(const Matcher *m, const Pattern *pattern, Span within, Span *
         *found = at ? (Span){(size_t)(at - m->text), (size_t)(at - m->text) + length} : within;
         return at != NULL;
     }
-    regmatch_t match = {(regoff_t)within.start, (regoff_t)within.end};
-    bool mid_line = within.end < m->size && m->text[within.end] != '\n';
+    size_t count = pattern->sets.count ? VEC_LAST(pattern->sets).group + 1 : 1;
+    regmatch_t *groups = NEW(m->arena, regmatch_t, count);
+    groups[0] = (regmatch_t){(regoff_t)within.start, (regoff_t)within.end};
+    bool mid_line = m->text[within.end] && m->text[within.end] != '\n';
     if (!pattern->regex ||
-        regexec(pattern->regex, m->text, 1, &match, REG_STARTEND | (mid_line ? REG_NOTEOL : 0)))
+        regexec(pattern->regex, m->text, count, groups, REG_STARTEND | (mid_line ? REG_NOTEOL : 0)))
         return false;
-    *found = (Span){(size_t)match.rm_so, (size_t)match.rm_eo};
+    *found = (Span){(size_t)groups[0].rm_so, (size_t)groups[0].rm_eo};
+    for (uint32_t i = 0; i < pattern->sets.count; i++) {
+        Variable set = pattern->sets.items[i];
+        regmatch_t group = set.group < count ? groups[set.group] : (regmatch_t){-1, -1};
+        set.text = group.rm_so < 0 ? ""
+                                   : arena_strndup(m->arena, m->text + group.rm_so,
+                                                   (size_t)(group.rm_eo - group.rm_so));
+        VEC_PUSH(m->arena, m->variables, set);
+    }
     return true;
 }
 
 static size_t line_end(const Matcher *m, size_t position) {
-    return position + strcspn(m->text + position, "\n");
+    size_t end = position + strcspn(m->text + position, "\n");
+    return end < m->size ? end : m->size;
 }
 
 static uint32_t line_number(const Matcher *m, size_t position) {
@@ -147,7 +230,7 @@ static bool match_ordered(Matcher *m, const Check *check, Span *matched) {
     Span within = {m->position, m->size}, found;
     if (check->kind == CHECK_NEXT)
         within.start = line_end(m, m->position) + (line_end(m, m->position) < m->size);
-    if (check->kind != CHECK_LATER)
+    if (check->kind == CHECK_NEXT || check->kind == CHECK_SAME)
         within.end = line_end(m, within.start);
     for (uint32_t i = 0; i < check->count; i++) {
         if (search(m, &pattern, within, &found)) {
@@ -188,12 +271,7 @@ static bool match_unordered(Matcher *m, const Check *first, const Check *end, Sp
     return true;
 }
 
-bool patterns_match(Arena *arena, const Case *c, const char *output, Buf *failure) {
-    Matcher m = {arena, c, output, squeeze(arena, output), .failure = failure};
-    m.size = strlen(m.text);
-    if (!c->checks.count)
-        return true;
-    const Check *end = c->checks.items + c->checks.count, *negatives = c->checks.items;
+static bool match_section(Matcher *m, const Check *negatives, const Check *end) {
     for (const Check *check = negatives; check < end;) {
         if (check->kind == CHECK_NOT) {
             check++;
@@ -203,12 +281,34 @@ bool patterns_match(Arena *arena, const Case *c, const char *output, Buf *failur
         while (check->kind == CHECK_DAG && next < end && next->kind == CHECK_DAG)
             next++;
         Span matched = {0};
-        bool found = check->kind == CHECK_DAG ? match_unordered(&m, check, next, &matched)
-                                              : match_ordered(&m, check, &matched);
-        if (!found || !exclude(&m, negatives, check, (Span){m.position, matched.start}))
+        bool found = check->kind == CHECK_DAG ? match_unordered(m, check, next, &matched)
+                                              : match_ordered(m, check, &matched);
+        if (!found || !exclude(m, negatives, check, (Span){m->position, matched.start}))
             return false;
-        m.position = matched.end;
+        m->position = matched.end;
         check = negatives = next;
     }
-    return exclude(&m, negatives, end, (Span){m.position, m.size});
+    return exclude(m, negatives, end, (Span){m->position, m->size});
+}
+
+// The labels are found first, and the other patterns must match between theirs.
+bool patterns_match(Arena *arena, const Case *c, const char *output, Buf *failure) {
+    Matcher m = {arena, c, output, squeeze(arena, output), .failure = failure};
+    size_t size = strlen(m.text), label_end = 0;
+    for (uint32_t first = 0, last = 0; first < c->checks.count; first = ++last) {
+        while (last + 1 < c->checks.count && c->checks.items[last].kind != CHECK_LABEL)
+            last++;
+        const Check *label = &c->checks.items[last];
+        m.size = size;
+        if (label->kind == CHECK_LABEL) {
+            Pattern pattern = compile(&m, label);
+            Span found;
+            if (!search(&m, &pattern, (Span){label_end, size}, &found))
+                return fail(&m, label, "CHECK-LABEL has no match from line", label_end);
+            m.size = label_end = found.end;
+        }
+        if (!match_section(&m, &c->checks.items[first], label + 1))
+            return false;
+    }
+    return true;
 }
