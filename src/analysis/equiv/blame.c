@@ -436,6 +436,8 @@ static Status compare_steps(Inquiry *q, const Step *steps[2]) {
 }
 
 Status blame_value(Machine *m, Seen want, Seen got, Site place, const char *subject) {
+    if (!m->explains)
+        return STATUS_FINDING;
     Inquiry q = {m, subject, place};
     const Step *steps[2];
     Status status = look_at(&q, want, got, steps);
@@ -443,6 +445,8 @@ Status blame_value(Machine *m, Seen want, Seen got, Site place, const char *subj
 }
 
 Status blame_step(Machine *m, const Step *want, const Step *got, const char *subject) {
+    if (!m->explains)
+        return STATUS_FINDING;
     Inquiry q = {m, subject, got->site};
     return compare_steps(&q, (const Step *[]){want, got});
 }

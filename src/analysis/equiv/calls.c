@@ -200,8 +200,12 @@ static void note_kin(Machine *m, Step *step) {
 Step *call_run(Machine *m, uint64_t generator, bool has_effect) {
     const Invocation *call = &m->call;
     OpFacts facts = op_facts(m, call->op);
-    Reading *readings = NEW_RAW(m->arena, Reading, call->operands.count);
-    Step *step = NEW_RAW(m->arena, Step, 1);
+    bool lasts = m->explains || generator || has_effect || op_has(call->op, OP_COLLECTIVE);
+    while (!lasts && m->passing_readings.count < call->operands.count)
+        VEC_PUSH(m->arena, m->passing_readings, (Reading){0});
+    Reading *readings =
+        lasts ? NEW_RAW(m->arena, Reading, call->operands.count) : m->passing_readings.items;
+    Step *step = lasts ? NEW_RAW(m->arena, Step, 1) : &m->passing;
     *step = (Step){.site = m->site,
                    .op = call->op,
                    .op_name = facts.name,
@@ -223,7 +227,7 @@ Step *call_run(Machine *m, uint64_t generator, bool has_effect) {
     if (has_effect)
         note_effect(m, step, &facts);
     if (machine_is_first(m))
-        VEC_PUSH(m->arena, m->steps, step);
+        VEC_PUSH(m->arena, m->steps, step->key);
     if (facts.filling)
         step->filling = filling_name(m, facts.filling);
     if (op_has(call->op, OP_COLLECTIVE))
@@ -232,6 +236,14 @@ Step *call_run(Machine *m, uint64_t generator, bool has_effect) {
     if (step->writes)
         write_operands(m, step);
     return step;
+}
+
+const Step *step_keep(Machine *m, const Step *step) {
+    if (step != &m->passing)
+        return step;
+    Step *kept = NEW_COPY(m->arena, Step, step, 1);
+    kept->readings = NEW_COPY(m->arena, Reading, step->readings, step->count);
+    return kept;
 }
 
 void call_mark_writes(Machine *m) {

@@ -264,31 +264,39 @@ static Status compare(Check *c) {
     return blame_verdict(m, STATUS_UNDECIDED, m->fault.site, "%s", m->fault.message);
 }
 
-// Sets *worth_more if a thorough attempt might come out otherwise.
-static Status attempt(Check *c, bool thorough, bool *worth_more) {
+// Raises *effort if that might change the verdict, or explain it.
+static Status attempt(Check *c, Effort *effort) {
     Context *ctx = c->before->ctx;
     Arena *arena = arena_new(ctx->arena);
     Machine *m = &c->machine;
     uint32_t nodes = c->before->count + c->after->count + (c->backward ? c->backward->count : 0);
     uint32_t diagnostics = ctx->diags.list.count;
-    machine_init(m, ctx, arena, nodes, thorough);
+    machine_init(m, ctx, arena, nodes, *effort);
     m->reader.bounds = bounds_learn(arena, c->before);
     Status status = stated_writes_parse(arena, ctx, &m->stated);
     if (status == STATUS_OK)
         status = compare(c);
-    *worth_more = (status == STATUS_FINDING || status == STATUS_UNDECIDED) && m->reader.ran_out;
-    if (*worth_more)
+    bool open = (status == STATUS_FINDING || status == STATUS_UNDECIDED) &&
+                (m->reader.ran_out || !m->explains);
+    if (open)
         ctx->diags.list.count = diagnostics;
-    if (*worth_more && thorough)
+    if (open && *effort == EFFORT_THOROUGH)
         status = blame_verdict(m, STATUS_UNDECIDED, c->got.end,
                                "the writes overlap in too many ways to be traced");
-    for (uint32_t i = 0; i < m->assumptions.count && !*worth_more; i++) {
+    if (open)
+        *effort = m->reader.ran_out ? EFFORT_THOROUGH : EFFORT_EXPLAIN;
+    for (uint32_t i = 0; i < m->assumptions.count && !open; i++) {
         const Fault *assumption = &m->assumptions.items[i];
         node_diag(assumption->site.graph, assumption->site.node, SEVERITY_NOTE, "assumed-schema",
                   "%s", assumption->message);
     }
     arena_free(arena);
     return status;
+}
+
+static void free_lowered(const Graph *lowered, const Graph *given) {
+    if (lowered != given)
+        graph_free((Graph *)lowered);
 }
 
 Status equiv_check(const Graph *before, const Graph *after, const Graph *after_backward) {
@@ -300,7 +308,14 @@ Status equiv_check(const Graph *before, const Graph *after, const Graph *after_b
     Check c = {.before = graph_lower(before),
                .after = graph_lower(after),
                .backward = after_backward ? graph_lower(after_backward) : NULL};
-    bool worth_more;
-    Status status = attempt(&c, false, &worth_more);
-    return worth_more ? attempt(&c, true, &worth_more) : status;
+    Effort effort = EFFORT_PROVE, tried;
+    Status status;
+    do {
+        tried = effort;
+        status = attempt(&c, &effort);
+    } while (effort != tried);
+    free_lowered(c.before, before);
+    free_lowered(c.after, after);
+    free_lowered(c.backward, after_backward);
+    return status;
 }

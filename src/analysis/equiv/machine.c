@@ -3,11 +3,12 @@
 
 enum { STEPS_PER_NODE = 64, SPARE_STEPS = 1 << 23 };
 
-void machine_init(Machine *m, Context *ctx, Arena *arena, uint32_t nodes, bool thorough) {
+void machine_init(Machine *m, Context *ctx, Arena *arena, uint32_t nodes, Effort effort) {
     int64_t budget = SPARE_STEPS + (int64_t)nodes * STEPS_PER_NODE;
     *m = (Machine){.ctx = ctx,
                    .arena = arena,
-                   .reader = {ctx, arena, thorough, budget},
+                   .reader = {ctx, arena, effort == EFFORT_THOROUGH, budget},
+                   .explains = effort != EFFORT_PROVE,
                    .programs = {{.generator = SALT_GENERATOR}, {.generator = SALT_GENERATOR}},
                    .type_grids = NEW(arena, const Grid *, ctx->types.count),
                    .n_types = ctx->types.count,
@@ -24,7 +25,7 @@ bool machine_precedent(Machine *m, uint64_t name) {
 
 bool machine_ran(Machine *m, uint64_t key) {
     for (; m->n_indexed < m->steps.count; m->n_indexed++)
-        map_put(m->arena, &m->step_keys, m->steps.items[m->n_indexed]->key, m->n_indexed);
+        map_put(m->arena, &m->step_keys, m->steps.items[m->n_indexed], m->n_indexed);
     return map_get(&m->step_keys, key) != MAP_NONE;
 }
 
@@ -214,8 +215,8 @@ bool input_is_late(const Node *input) {
 }
 
 // By node: whether it cannot run before the backward.
-static bool *find_late(Machine *m, const Graph *g) {
-    bool *late = NEW(m->arena, bool, g->count);
+static bool *find_late(const Machine *m, Arena *arena, const Graph *g) {
+    bool *late = NEW(arena, bool, g->count);
     for (NodeId id = 0; g->kind == GRAPH_JOINT && machine_is_first(m) && id < g->count; id++) {
         const Node *node = &g->nodes[id];
         late[id] = id < g->n_inputs ? input_is_late(node) : node->tag == TAG_MUST_BE_BACKWARD;
@@ -241,9 +242,10 @@ static void escape_within(Machine *m, const Node *output, const Value *v) {
 }
 
 Datum *machine_run(Machine *m, const Graph *g, const Datum *inputs) {
-    m->frame.data = NEW_RAW(m->arena, Datum, g->count);
-    m->frame.indexed = NEW(m->arena, bool, g->count);
-    const bool *late = find_late(m, g), all_late = m->frame.late;
+    Arena *scratch = arena_new(m->arena);
+    m->frame.data = NEW_RAW(scratch, Datum, g->count);
+    m->frame.indexed = NEW(scratch, bool, g->count);
+    const bool *late = find_late(m, scratch, g), all_late = m->frame.late;
     for (NodeId id = 0; id < g->count; id++)
         if (id < g->n_inputs)
             m->frame.data[id] = inputs[id];
@@ -265,5 +267,6 @@ Datum *machine_run(Machine *m, const Graph *g, const Datum *inputs) {
         outputs[i] = machine_argument(m, output, &output->call->args.items[i]);
         escape_within(m, output, &output->call->args.items[i]);
     }
+    arena_free(scratch);
     return outputs;
 }

@@ -177,6 +177,10 @@ typedef struct Machine {
     Arena *arena;
     Reader reader;
     StatedWrites stated;
+    // Without it, most steps are made in `passing` and forgotten, and no difference is explained.
+    bool explains;
+    Step passing;
+    VEC(Reading) passing_readings;
     bool by_kernel_table; // both programs have one; otherwise kernels go by index
 
     Program programs[2];
@@ -203,8 +207,8 @@ typedef struct Machine {
     // What the first program did, for the second to be measured against.
     Map result_keys; // to indices in `results`
     VEC(FirstResult) results;
-    VEC(const Step *) steps;
-    Map step_keys; // of the first `n_indexed` steps
+    VEC(uint64_t) steps; // their keys
+    Map step_keys;       // of the first `n_indexed` steps
     uint32_t n_indexed;
     Map precedents;
     Map signature_keys; // of ops without a schema and of kernels, to indices in `signatures`
@@ -328,6 +332,8 @@ uint64_t attr_name(Machine *m, const Node *attr);
 // calls.c
 // Runs m->call: reads its operands and writes those marked. `generator` is 0 unless it draws.
 Step *call_run(Machine *m, uint64_t generator, bool has_effect);
+// A step that outlasts the next call.
+const Step *step_keep(Machine *m, const Step *step);
 void call_mark_writes(Machine *m); // those of the running node
 uint64_t call_key(Machine *m);     // what call_run would name it, overlaps and draws aside
 // The generator's state if the running node draws, else 0.
@@ -385,7 +391,13 @@ typedef VEC(V2Argument) V2Arguments;
 V2Arguments v2_arguments(Machine *m, const Node *node);
 
 // machine.c
-void machine_init(Machine *m, Context *ctx, Arena *arena, uint32_t nodes, bool thorough);
+typedef enum Effort {
+    EFFORT_PROVE,    // which is all that a right rewrite takes
+    EFFORT_EXPLAIN,  // also keep what it takes to trace a difference
+    EFFORT_THOROUGH, // also work out the reads that take many steps
+} Effort;
+
+void machine_init(Machine *m, Context *ctx, Arena *arena, uint32_t nodes, Effort effort);
 // Runs a graph on these inputs. Returns its outputs, or NULL if the machine's patience ran out.
 Datum *machine_run(Machine *m, const Graph *g, const Datum *inputs);
 Datum *machine_inputs(Machine *m, const Graph *g);

@@ -6,7 +6,8 @@ uint64_t item_name(Machine *m, uint64_t tuple, const Value *key) {
 }
 
 Datum tuple_new(Machine *m, const Step *step, uint32_t first, bool whole) {
-    return (Datum){DATUM_TUPLE, step->key, step, .tuple = {m->n_tuples++, first, whole}};
+    return (Datum){DATUM_TUPLE, step->key, step_keep(m, step),
+                   .tuple = {m->n_tuples++, first, whole}};
 }
 
 void tuple_set(Machine *m, const Datum *tuple, const Value *key, Datum item) {
@@ -65,7 +66,7 @@ static Datum scalar_result(Machine *m, const Step *step, const Type *type, uint6
                     type->value != DIM_UNKNOWN && !strstr(step->op->name, "offset") &&
                     !strstr(step->op->name, "stride");
     if (!by_value)
-        return (Datum){DATUM_SCALAR, name, step};
+        return (Datum){DATUM_SCALAR, name, step_keep(m, step)};
     vouch_for_size(m, name, type->value);
     return (Datum){DATUM_SCALAR, scalar_name(type->value)};
 }

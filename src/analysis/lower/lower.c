@@ -2,6 +2,8 @@
 
 #include "analysis/lower/build.h"
 
+enum { GLANCE_DEPTH = 16 };
+
 static const char *view_of_scatter(OpCode code) {
     switch (code) {
     case OP_SLICE_SCATTER:
@@ -127,9 +129,32 @@ static bool is_self_copy(const StorageMap *map, NodeId id) {
                           layout_same(&map->layout[from], &map->layout[to]));
 }
 
+// The node that allocates what `id` views, or NO_NODE if a glance does not tell.
+static NodeId plain_allocator(const Graph *g, NodeId id) {
+    for (int depth = 0; depth < GLANCE_DEPTH && id != NO_NODE; depth++) {
+        const Op *op = g->nodes[id].op;
+        if (op_has(op, OP_IS_VIEW))
+            id = node_operand_at(&g->nodes[id], 0);
+        else if (op_has(op, OP_POINTWISE | OP_FACTORY | OP_REDUCTION) || op->code == OP_CLONE)
+            return op_has(op, OP_MUTATES | OP_MAY_ALIAS | OP_CUSTOM) ? NO_NODE : id;
+        else
+            return op->code == OP_INPUT && !g->nodes[id].detail->storage ? id : NO_NODE;
+    }
+    return NO_NODE;
+}
+
+// Spares most graphs the storage analysis.
+static bool may_be_self_copy(const Graph *g, const Node *node) {
+    if (node->op->code != OP_COPY_)
+        return false;
+    NodeId to = plain_allocator(g, node_operand_at(node, 0));
+    NodeId from = plain_allocator(g, node_copy_source(node));
+    return to == from || to == NO_NODE || from == NO_NODE;
+}
+
 static Graph *drop_self_copies(Arena *arena, Graph *g) {
     NodeId first = 0;
-    while (first < g->count && g->nodes[first].op->code != OP_COPY_)
+    while (first < g->count && !may_be_self_copy(g, &g->nodes[first]))
         first++;
     if (first == g->count)
         return g;
