@@ -2,14 +2,17 @@
 
     python tools/bench/limits.py DIR [--graphopt build/graphopt]
 
-DIR holds joint graphs, NAME.joint.* in any format that graphopt reads, each beside a
-NAME.pytorch.json with the figures of PyTorch's partitioner:
+DIR holds joint graphs, NAME.joint.* or NAME.json, in any format that graphopt reads. The figures
+of PyTorch's partitioner come from a NAME.pytorch.json beside each:
 
     {"default": ROW, "budget": {"0.2": ROW, ...}}
 
 A ROW has saved_bytes, peak_bytes, recomputed_nodes, recomputed_flops and forward_flops. Graphs
-without peak_bytes are left out. The tables go to stdout and depend on no clock. The exit status is
-1 if a target is missed, and stderr says which.
+without peak_bytes are left out. Where there is no such file, PyTorch partitions the graph now,
+which needs static shapes, and `graphopt explain` measures its halves.
+
+The tables go to stdout and depend on no clock. The exit status is 1 if a target is missed, and
+stderr says which.
 """
 
 import argparse
@@ -25,6 +28,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PASSES, BY_FLOPS = "--passes=reinplace,partition", "--objective=flops"
+BUDGETS = ("0.2", "0.5", "0.8")
 LADDER = 8  # limits between the default peak and the lowest
 
 Figures = dict[str, Any]
@@ -41,14 +45,9 @@ class Model:
         return f"{flops / self.default['forward_flops']:.1%}"
 
 
-def find_models(folder: Path) -> list[Model]:
-    models = []
-    for path in sorted(folder.glob("*.pytorch.json")):
-        name, figures = path.name.removesuffix(".pytorch.json"), json.loads(path.read_text())
-        graph = min(folder.glob(f"{name}.joint.*"), default=None)
-        if graph and "peak_bytes" in figures["default"]:
-            models.append(Model(name, graph, figures["default"], figures.get("budget", {})))
-    return models
+def find_graphs(folder: Path) -> list[Path]:
+    plain = [path for path in folder.glob("*.json") if path.suffixes == [".json"]]
+    return sorted([*folder.glob("*.joint.*"), *plain])
 
 
 def mib(size: int) -> str:
@@ -67,7 +66,7 @@ def header(title: str, *cells: str) -> None:
 
 class Bench:
     def __init__(self, graphopt: Path, scratch: Path) -> None:
-        self.graphopt, self.report = graphopt, scratch / "report.json"
+        self.graphopt, self.scratch, self.report = graphopt, scratch, scratch / "report.json"
         self.misses: list[str] = []
 
     def expect(self, holds: bool, miss: str) -> None:
@@ -84,6 +83,22 @@ class Bench:
         self.run(PASSES, "--quiet", f"--report={self.report}", *options, model.graph)
         figures: Figures = json.loads(self.report.read_text())["partition"]
         return figures
+
+    def ask_pytorch(self, graph: Path) -> Figures:
+        from limits_pytorch import write_halves  # noqa: PLC0415  (PyTorch may not be installed)
+
+        forward, backward = self.scratch / "forward.py", self.scratch / "backward.py"
+        rows = {}
+        for budget in write_halves(json.loads(self.run(graph)), ("1", *BUDGETS), self.scratch):
+            self.run("explain", forward, f"--backward={backward}", f"--report={self.report}")
+            rows[budget] = json.loads(self.report.read_text())["explain"]["given"]
+        return {"default": rows.pop("1"), "budget": rows}
+
+    def load(self, graph: Path) -> Model:
+        name = graph.name.split(".")[0]
+        known = graph.with_name(f"{name}.pytorch.json")
+        figures = json.loads(known.read_text()) if known.exists() else self.ask_pytorch(graph)
+        return Model(name, graph, figures["default"], figures.get("budget", {}))
 
     def default_table(self, models: list[Model]) -> None:
         columns = ("Saved, MiB", "PyTorch's", "Peak, MiB", "PyTorch's", "Recomputed nodes")
@@ -150,11 +165,12 @@ def main() -> int:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("--graphopt", type=Path, default=ROOT / "build" / "graphopt")
     args = parser.parse_args()
-    models = find_models(args.folder)
-    if not models:
-        parser.error(f"{args.folder} has no NAME.joint.* beside a NAME.pytorch.json with a peak")
+    graphs = find_graphs(args.folder)
+    if not graphs:
+        parser.error(f"{args.folder} has no NAME.joint.* or NAME.json")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args.graphopt, Path(scratch))
+        models = [model for model in map(bench.load, graphs) if "peak_bytes" in model.default]
         bench.default_table(models)
         budgeted = [model for model in models if model.budgets]
         bench.saved_table(budgeted)
