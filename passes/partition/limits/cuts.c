@@ -1,5 +1,6 @@
 #include "passes/partition/limits/cuts.h"
 
+#include "passes/partition/limits/knapsack.h"
 #include "passes/partition/limits/network.h"
 #include "support/arith.h"
 
@@ -18,6 +19,7 @@ typedef struct Finder {
     const Tasks *tasks;
     SweepInput input;
     double total_cost; // in the unit of input.costs
+    bool mixes;        // whether to solve a knapsack over this sweep's groups
     Cuts found;
 } Finder;
 
@@ -85,6 +87,14 @@ static int compare_entries(const void *left, const void *right) {
     return (a->task < b->task) - (a->task > b->task);
 }
 
+void cut_add_task(Cut *cut, const Task *task) {
+    if (!task->required)
+        return;
+    cut->cost += task->cost;
+    cut->flops = sat_add(cut->flops, task->flops);
+    cut->seconds += task->seconds;
+}
+
 // The bytes that are saved, as tasks join and leave the recomputed set.
 typedef struct Tally {
     const Tasks *tasks;
@@ -123,11 +133,8 @@ static bool tally_task(Tally *tally, TaskId t, int sign) {
         tally_buffer(tally, b, 1);
         is_read |= tally->readers[b] > 0;
     }
-    if (sign > 0 && task->required) {
-        tally->cut.cost += task->cost;
-        tally->cut.flops = sat_add(tally->cut.flops, task->flops);
-        tally->cut.seconds += task->seconds;
-    }
+    if (sign > 0)
+        cut_add_task(&tally->cut, task);
     return is_read;
 }
 
@@ -168,8 +175,19 @@ static void link_groups(Entry *entries, uint32_t count) {
     }
 }
 
-// Records each prefix of the order that saves less than the shorter ones.
-static void walk_order(Finder *f, Entry *entries, uint32_t count) {
+static void mix_groups(Finder *f, const Tally *empty, const Entry *entries, uint32_t count) {
+    uint32_t *group_at = NEW(f->arena, uint32_t, count);
+    for (uint32_t i = 1; i < count; i++)
+        group_at[i] = group_at[i - 1] + (entries[i].group != entries[i - 1].group);
+    Items items = {f->tasks, f->input.costs, empty->cut, empty->unsavable, group_at, count};
+    Cuts cuts = knapsack_cuts(f->arena, &items);
+    for (uint32_t i = 0; i < cuts.count; i++)
+        VEC_PUSH(f->scratch, f->found, cuts.items[i]);
+}
+
+// Records each prefix of the order that saves less than the shorter ones, and if `mix` is set,
+// other choices among its groups.
+static void walk_order(Finder *f, Entry *entries, uint32_t count, bool mix) {
     const Tasks *tasks = f->tasks;
     TaskId *order = NEW_RAW(f->arena, TaskId, count);
     for (uint32_t i = 0; i < count; i++)
@@ -180,6 +198,8 @@ static void walk_order(Finder *f, Entry *entries, uint32_t count) {
                    NEW(scratch, bool, tasks->n_buffers), .cut = {order}};
     for (TaskId t = tasks->boundary; t < tasks->count; t++)
         tally_task(&tally, t, 1);
+    if (mix)
+        mix_groups(f, &tally, entries, count);
     for (int64_t least = INT64_MAX;; tally.cut.length++) {
         uint32_t i = tally.cut.length;
         if (!tally.unsavable && tally.cut.saved_bytes < least) {
@@ -206,12 +226,13 @@ static void walk_hull(Finder *f) {
         for (uint32_t i = 0; i < count; i++)
             entries[i].key = directions[d] * entries[i].group_cost;
         qsort(entries, count, sizeof *entries, compare_entries);
-        walk_order(f, entries, count);
+        walk_order(f, entries, count, f->mixes && d == 0);
     }
 }
 
 static void walk_hulls(Finder *f, bool break_ties) {
     f->input = sweep_input(f->scratch, f->tasks, break_ties);
+    f->mixes = !break_ties || f->tasks->pricing->objective != OBJECTIVE_FLOPS;
     double *costs = f->input.costs;
     TaskId dearest = NO_TASK;
     f->total_cost = 0;
@@ -282,7 +303,7 @@ const Cut *cuts_within(const Cuts *cuts, int64_t bytes) {
 bool *cut_recomputes(Arena *arena, const Tasks *tasks, const Cut *cut) {
     bool *recomputed = NEW(arena, bool, tasks->count);
     for (uint32_t i = 0; i < cut->length; i++)
-        recomputed[cut->order[i]] = true;
+        recomputed[cut->order[i]] = !cut->groups || set_has_group(cut->groups, cut->group_at[i]);
     for (uint32_t i = 0; i < cut->n_ahead; i++)
         recomputed[cut->order[cut->ahead + i]] = true;
     return recomputed;

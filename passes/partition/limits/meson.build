@@ -4,6 +4,7 @@ library_sources += files(
   'emit.c',
   'frontier.c',
   'in_place.c',
+  'knapsack.c',
   'limits.c',
   'moves.c',
   'network.c',
