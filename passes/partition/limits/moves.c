@@ -41,6 +41,7 @@ struct Mover {
     VEC(Ranked) candidates;
     uint32_t *seen; // by buffer: the number of the last chain that dealt with it
     uint32_t chain_number;
+    bool spares_flops;
 };
 
 static int lowest_key_first(const void *left, const void *right) {
@@ -132,7 +133,8 @@ static bool can_rerun(const Schedule *s, const Chain *chain, TaskId t) {
 // Adds a task to the chain, which then no longer holds the task's outputs.
 static bool chain_extend(Mover *m, Schedule *s, Chain *chain, TaskId t) {
     const Task *task = &m->tasks->of[t];
-    if (chain->length == LONGEST_CHAIN || !can_rerun(s, chain, t))
+    if (chain->length == LONGEST_CHAIN || (m->spares_flops && task->flops) ||
+        !can_rerun(s, chain, t))
         return false;
     chain->runs[chain->length++] = run_of(chain->slot, t);
     chain->cost += task->cost;
@@ -263,6 +265,12 @@ bool mover_lower(Mover *m, Schedule *s, int64_t limit, uint64_t deadline) {
         if (s->work > deadline || !lower_once(m, s, limit))
             return false;
     return true;
+}
+
+void mover_lower_without_flops(Mover *m, Schedule *s, uint64_t deadline) {
+    m->spares_flops = true;
+    mover_lower(m, s, 0, deadline);
+    m->spares_flops = false;
 }
 
 // Whether every reader of the run could use an earlier copy instead.

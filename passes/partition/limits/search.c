@@ -1,6 +1,7 @@
 // Walks one schedule down a ladder of limits. At each rung it lowers the peak to the limit, then
 // takes back the reruns that have become needless. Its moves are local, so every few rungs a
 // minimum cut that saves as much is fitted to the same limit, and takes over if it is cheaper.
+// Then a sample of the cuts is tried, and the ladder is climbed again from the bottom.
 #include "passes/partition/limits/search.h"
 
 #include "passes/partition/limits/moves.h"
@@ -15,6 +16,11 @@
 enum {
     BASE_WORK = 24000000,
     WORK_PER_TASK = 400,
+    CUTS_WORK = 10000000,
+    WORK_PER_CUT_TASK = 100,
+    ASCENT_WORK = 6000000,
+    MOST_CUTS_TRIED = 64,
+    MOST_BEHIND = 4,
     RUNGS_PER_RESTART = 8,
     RESCUES = 4, // the restarts that are tried when the walk is stuck
 };
@@ -166,6 +172,59 @@ void points_keep_best(Points *points) {
     points->count = kept;
 }
 
+// The walk's moves may pass over a cut that has a low peak as it stands. Under --objective=flops,
+// each is first lowered by the moves that cost no FLOPs.
+static void try_cut(Search *search, const Cut *cut, uint64_t allowance) {
+    Schedule *s = search->rival;
+    load_cut(search, s, cut);
+    if (cut == &VEC_LAST(*search->cuts))
+        mover_lower(search->mover, s, 0, s->work + allowance);
+    else if (search->tasks->pricing->objective == OBJECTIVE_FLOPS)
+        mover_lower_without_flops(search->mover, s, s->work + allowance);
+    fit(search, s, profile_peak(&s->profile), allowance);
+}
+
+// The last cut, and others that are evenly spread in cost.
+static void try_cuts(Search *search) {
+    const Cuts *cuts = search->cuts;
+    bool by_flops = search->tasks->pricing->objective == OBJECTIVE_FLOPS;
+    uint64_t allowance = WORK_PER_CUT_TASK * (uint64_t)search->tasks->count;
+    try_cut(search, &VEC_LAST(*cuts), 4 * allowance);
+    int64_t tries = min_i64(MOST_CUTS_TRIED, 1 + (int64_t)(work_left(search) / allowance));
+    int64_t next = 0, gap = VEC_LAST(*cuts).cost / tries;
+    for (uint32_t i = 0; i + 1 < cuts->count && work_left(search); i++) {
+        const Cut *cut = &cuts->items[i];
+        if (cut->cost < next || (by_flops && cut[1].flops == cut->flops))
+            continue;
+        next = cut->cost + gap;
+        try_cut(search, cut, allowance);
+    }
+}
+
+// Walks back up through the best points so far, taking back reruns as each makes room. It starts
+// afresh from a point when it has fallen behind for some rungs.
+static void ascend(Search *search) {
+    points_keep_best(&search->points);
+    Schedule *s = search->best;
+    int behind = MOST_BEHIND;
+    for (uint32_t i = search->points.count; i-- > 0 && work_left(search);) {
+        Point point = search->points.items[i];
+        if (behind < MOST_BEHIND) {
+            mover_relax(search->mover, s, point.peak_bytes, s->work + work_left(search) / 4);
+            record(search, s);
+            behind = s->cost <= point.cost ? 0 : behind + 1;
+        }
+        if (behind == MOST_BEHIND) {
+            schedule_load(s, &point.reruns);
+            behind = 0;
+        }
+    }
+}
+
+static void grant_work(Search *search, uint64_t work) {
+    search->budget = search->best->work + search->rival->work + work;
+}
+
 Points search_peaks(Arena *arena, const Tasks *tasks, const Cuts *cuts, int64_t ceiling) {
     if (!cuts->count)
         return (Points){0};
@@ -181,6 +240,10 @@ Points search_peaks(Arena *arena, const Tasks *tasks, const Cuts *cuts, int64_t 
     load_cut(&search, search.best, cuts_within(cuts, ceiling));
     descend(&search,
             min_i64(ceiling - 1, tasks->total_bytes + profile_peak(&search.best->profile)));
+    grant_work(&search, CUTS_WORK);
+    try_cuts(&search);
+    grant_work(&search, ASCENT_WORK);
+    ascend(&search);
     arena_free(scratch);
     points_keep_best(&search.points);
     return search.points;
