@@ -142,7 +142,7 @@ static void add_storages(Buffers *b) {
 }
 
 Buffers buffers_begin(Arena *arena, const Graph *g) {
-    Buffers b = {.arena = arena, .ctx = g->ctx, .g = g};
+    Buffers b = {.arena = arena, .ctx = g->ctx, .g = g, .bounds = bounds_learn(arena, g)};
     if (g->kind == GRAPH_JOINT) {
         Sides sides = sides_analyse(arena, g, g->num_fwd_outputs);
         b.sides = NEW_COPY(arena, Sides, &sides, 1);
@@ -202,7 +202,7 @@ Layout buffers_target(Buffers *b, NodeId scatter, const Layout *base) {
     if (!layout_known(own) || !layout_known(base))
         return UNKNOWN_LAYOUT;
     if (!b->target[scatter]) {
-        Layout target = layout_of_scatter(b->arena, b->g, scatter, own);
+        Layout target = layout_of_scattered(b->arena, b->g, scatter, own);
         b->target[scatter] = NEW_COPY(b->arena, Layout, &target, 1);
     }
     return layout_shifted(b->ctx, b->target[scatter], dim_sub(b->ctx, base->offset, own->offset));

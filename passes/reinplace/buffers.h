@@ -6,6 +6,7 @@
 // the graph is right with the moves so far and no others, so a later refusal undoes nothing.
 #pragma once
 
+#include "analysis/bounds.h"
 #include "analysis/lower/needs.h"
 #include "analysis/sides/sides.h"
 
@@ -57,6 +58,7 @@ typedef struct Buffers {
     const Graph *g;
     StorageMap map;
     const Sides *sides; // of a joint; else NULL
+    Bounds bounds;
     Sites sites;
     const Needs *needs;
     Buffer *of;

@@ -27,7 +27,7 @@ static Refusal check_host(const Buffers *b, const Tenant *t, NodeId host) {
     bool is_write = b->sites.of[t->node] && t->slots;
     if (!layout_known(&b->place[host]))
         return refuse(is_write && buffers_is_fresh_owner(b, host) ? FITS : REFUSE_UNKNOWN, host);
-    if (is_write && !layout_is_injective(b->ctx, &b->place[host]))
+    if (is_write && !bounds_injective(&b->bounds, &b->place[host]))
         return refuse(REFUSE_SELF_OVERLAP, host);
     return refuse(FITS, NO_NODE);
 }

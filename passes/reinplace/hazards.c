@@ -13,12 +13,12 @@ typedef struct Search {
     Refusal refusal;
 } Search;
 
-static bool may_overlap(Context *ctx, const Layout *a, const Layout *b) {
-    return !layout_known(a) || !layout_known(b) || !layout_disjoint(ctx, a, b);
+static bool may_overlap(const Bounds *bounds, const Layout *a, const Layout *b) {
+    return !layout_known(a) || !layout_known(b) || !bounds_disjoint(bounds, a, b);
 }
 
-static bool covers(Context *ctx, const Layout *outer, const Layout *inner) {
-    return layout_known(outer) && layout_known(inner) && layout_covers(ctx, outer, inner);
+static bool covers(const Bounds *bounds, const Layout *outer, const Layout *inner) {
+    return layout_known(outer) && layout_known(inner) && bounds_cover(bounds, outer, inner);
 }
 
 static bool refuse(Search *s, RefusalKind kind, NodeId other, NodeId subject) {
@@ -33,12 +33,12 @@ static bool depends_on(Search *s, const Access *read, const Layout *place, const
     Buffers *b = s->b;
     if (--s->budget < 0 || read->whole)
         return true;
-    if (!may_overlap(b->ctx, place, part))
+    if (!may_overlap(&b->bounds, place, part))
         return false;
     if (read->slot != 0 || !op_is_scatter(b->g->nodes[read->by].op) || !layout_known(place))
         return true;
     Layout target = buffers_target(b, read->by, place);
-    if (covers(b->ctx, &target, part))
+    if (covers(&b->bounds, &target, part))
         return false;
     StorageId result = b->map.of[read->by];
     const Layout *own = &b->map.layout[read->by];
@@ -63,6 +63,17 @@ static bool same_half(const Buffers *b, NodeId x, NodeId y) {
     return !b->sides || side_of(b->sides, x) == side_of(b->sides, y);
 }
 
+// Whether a tensor is all that its buffer's views can reach, whatever their symbolic bounds are.
+static bool is_all_in_reach(const Search *s, NodeId tensor, const Layout *part) {
+    const Buffers *b = s->b;
+    StorageId home = s->home->home;
+    NodeId owner = b->map.storages[home].owner;
+    return layout_known(part) && !b->g->nodes[owner].detail->storage &&
+           layout_same(&b->place[tensor], &b->place[owner]) &&
+           b->needs[home].by[NEED_ADDRESS] == NO_NODE &&
+           b->needs[b->map.of[s->host]].by[NEED_ADDRESS] == NO_NODE;
+}
+
 // The first copy_ from node `from` on that replaces all of `part`, or NULL. Whatever its
 // destination's storage held there before no longer matters.
 static const Access *find_cover(Search *s, const Layout *part, NodeId from) {
@@ -72,7 +83,7 @@ static const Access *find_cover(Search *s, const Layout *part, NodeId from) {
     for (const Access *w; s->budget-- > 0 && (w = cursor_next(b, &cursor));)
         if (w->by > from && b->g->nodes[w->by].op->code == OP_COPY_ &&
             (!first || w->by < first->by) && same_half(b, w->by, s->t->node) &&
-            covers(b->ctx, &b->place[w->tensor], part))
+            (covers(&b->bounds, &b->place[w->tensor], part) || is_all_in_reach(s, w->tensor, part)))
             first = w;
     return first;
 }
@@ -85,7 +96,7 @@ static bool own_operand_is_safe(Search *s, const Access *read, const Layout *par
     if (use == SLOT_IGNORED ||
         (use == SLOT_READ && t->elementwise && buffers_same_place(b, read->tensor, s->host, host)))
         return true;
-    return !may_overlap(b->ctx, place, use == SLOT_READ ? part : host) ||
+    return !may_overlap(&b->bounds, place, use == SLOT_READ ? part : host) ||
            refuse(s, REFUSE_OWN_OPERAND, read->tensor, s->host);
 }
 
@@ -151,7 +162,7 @@ static bool tenant_is_used(Search *s, const Access *write) {
         for (uint32_t i = chains[c]->first; i != NO_ACCESS; i = b->accesses.items[i].next) {
             const Access *use = &b->accesses.items[i];
             if (s->budget-- < 0 || (use->until >= write->by &&
-                                    (use->whole || may_overlap(b->ctx, &b->place[use->tensor],
+                                    (use->whole || may_overlap(&b->bounds, &b->place[use->tensor],
                                                                &b->place[write->tensor]))))
                 return true;
         }

@@ -40,7 +40,7 @@ static uint32_t slot_of_scatter(Arena *arena, const StorageMap *map, NodeId id) 
     NodeId base = node->inputs[0], source = node_operand_at(node, 1);
     if (source == NO_NODE || !layout_known(&map->layout[base]))
         return NO_SLOT;
-    Layout target = layout_of_scatter(arena, map->graph, id, &map->layout[base]);
+    Layout target = layout_of_scattered(arena, map->graph, id, &map->layout[base]);
     if (map->of[source] == map->of[base] && layout_same(&target, &map->layout[source]) &&
         map->graph->nodes[source].type->dtype == map->graph->nodes[base].type->dtype)
         return 0;

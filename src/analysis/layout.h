@@ -26,6 +26,8 @@ Layout layout_of_type(const Type *type, Dim offset);
 Layout layout_of_view(Arena *arena, const Graph *g, NodeId id, const Layout *base);
 // The part of `base` that a slice_, select_, diagonal_ or as_strided_scatter replaces.
 Layout layout_of_scatter(Arena *arena, const Graph *g, NodeId id, const Layout *base);
+// The same with its source's sizes, which the tracer's guards may have simplified.
+Layout layout_of_scattered(Arena *arena, const Graph *g, NodeId id, const Layout *base);
 // The view of `base` that auto_functionalized_v2 passes for an argument. `prefix` is how its
 // keywords begin: "_x", or "_xs_0" in a list.
 Layout layout_of_v2_argument(Arena *arena, const Graph *g, NodeId id, const char *prefix,

@@ -418,6 +418,20 @@ Layout layout_of_scatter(Arena *arena, const Graph *g, NodeId id, const Layout *
                          apply_window(&s, r, 2));
 }
 
+Layout layout_of_scattered(Arena *arena, const Graph *g, NodeId id, const Layout *base) {
+    Layout layout = layout_of_scatter(arena, g, id, base);
+    NodeId source = node_operand_at(&g->nodes[id], 1);
+    const Type *type = source == NO_NODE ? NULL : g->nodes[source].type;
+    if (!layout_known(&layout) || !type || !type_is_tensor(type) || type->rank != layout.rank)
+        return layout;
+    for (uint32_t d = 0; d < layout.rank; d++)
+        if (type->sizes[d] != layout.sizes[d] &&
+            (type->sizes[d] == DIM_UNKNOWN || !dim_is_symbolic(layout.sizes[d])))
+            return layout;
+    layout.sizes = type->sizes;
+    return layout;
+}
+
 static const Value *v2_keyword(const Node *node, const char *prefix, const char *suffix) {
     char name[256];
     snprintf(name, sizeof name, "%s_%s", prefix, suffix);

@@ -101,14 +101,13 @@ static bool is_patched(const Contents *contents) {
 
 Meeting contents_meet(const Bounds *bounds, const Mapping *read, const Mapping *write,
                       Mapping *onward) {
-    Context *ctx = bounds->ctx;
     if (mapping_through(bounds, read, write, onward))
         return MEETING_WITHIN;
     bool one_byte = read->rank == 0 || read->axes[0].from == 0;
     if (one_byte && mapping_is_static(read) && mapping_is_static(write) &&
         mapping_is_nested(bounds, write))
         return MEETING_NONE;
-    return mapping_apart(ctx, read, write) ? MEETING_NONE : MEETING_OTHER;
+    return mapping_apart(bounds, read, write) ? MEETING_NONE : MEETING_OTHER;
 }
 
 // Moves *contents back to the latest patch that the read may meet. MEETING_NONE means that it
@@ -407,7 +406,7 @@ const Contents *contents_replaced(Arena *arena, const Contents *after, const Con
 
 Answer contents_overlap(Reader *r, const Mapping *a, const Mapping *b) {
     Footprint first = mapping_footprint(r->ctx, a), second = mapping_footprint(r->ctx, b);
-    if (footprint_apart(r->ctx, &first, &second) || mapping_apart(r->ctx, a, b))
+    if (footprint_apart(r->ctx, &first, &second) || mapping_apart(&r->bounds, a, b))
         return ANSWER_NO;
     if (a->from == b->from)
         return ANSWER_YES;

@@ -4,7 +4,7 @@
 // written bytes came from). Every claim holds for all values of the symbols.
 #pragma once
 
-#include "analysis/equiv/bounds.h"
+#include "analysis/bounds.h"
 #include "analysis/layout.h"
 
 enum { MAPPING_RANK = 18 };
@@ -47,7 +47,7 @@ typedef struct Footprint {
 Footprint mapping_footprint(Context *ctx, const Mapping *map);
 Footprint footprint_union(Context *ctx, const Footprint *a, const Footprint *b);
 bool footprint_apart(Context *ctx, const Footprint *a, const Footprint *b);
-bool mapping_apart(Context *ctx, const Mapping *a, const Mapping *b);
+bool mapping_apart(const Bounds *bounds, const Mapping *a, const Mapping *b);
 
 // Cuts a static mapping of more than one byte in two, along an edge of `other` if it finds one.
 void mapping_split(Context *ctx, const Mapping *map, const Mapping *other, Mapping halves[2]);

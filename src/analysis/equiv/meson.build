@@ -1,7 +1,6 @@
 library_sources += files(
   'arguments.c',
   'blame.c',
-  'bounds.c',
   'calls.c',
   'contents.c',
   'copies.c',

@@ -71,11 +71,12 @@ static Layout byte_layout(Context *ctx, const Mapping *map, Dim *sizes, Dim *str
     return (Layout){rank, 1, sizes, strides, map->from};
 }
 
-bool mapping_apart(Context *ctx, const Mapping *a, const Mapping *b) {
+bool mapping_apart(const Bounds *bounds, const Mapping *a, const Mapping *b) {
+    Context *ctx = bounds->ctx;
     Dim dims[4][MAPPING_RANK];
     Layout first = byte_layout(ctx, a, dims[0], dims[1]);
     Layout second = byte_layout(ctx, b, dims[2], dims[3]);
-    return layout_disjoint(ctx, &first, &second);
+    return bounds_disjoint(bounds, &first, &second);
 }
 
 // Indices `start` to `end` of one axis. The result is not tidy.
@@ -116,7 +117,7 @@ static int64_t clear_margin(Context *ctx, const Mapping *map, uint32_t d, const 
         Mapping part;
         take(map, d, at_end ? size - trial : 0, at_end ? size : trial, &part);
         mapping_tidy(ctx, &part);
-        if (mapping_apart(ctx, &part, other))
+        if (mapping_apart(&(Bounds){ctx}, &part, other))
             clear = trial;
         else
             met = trial;

@@ -272,7 +272,7 @@ Answer tensor_overlap(Machine *m, const Tensor *a, const Tensor *b) {
         return ANSWER_NO;
     if (a->buffer != b->buffer)
         return ANSWER_UNSURE;
-    if (layout_disjoint(m->ctx, &a->grid->layout, &b->grid->layout))
+    if (bounds_disjoint(&m->reader.bounds, &a->grid->layout, &b->grid->layout))
         return ANSWER_NO;
     return contents_overlap(&m->reader, a->grid->read, b->grid->read);
 }

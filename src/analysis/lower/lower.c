@@ -17,6 +17,19 @@ static const char *view_of_scatter(OpCode code) {
     }
 }
 
+// Gives the view of a scatter the sizes of its source, so that the two can be seen to coincide.
+static void respell_part(Lowering *l, NodeId scatter, NodeId view) {
+    Node *node = &l->r.to->nodes[view];
+    if (!symbols_all(l->ctx).count || !type_is_tensor(node->type))
+        return;
+    Layout base = layout_of_type(l->r.to->nodes[node->inputs[0]].type, 0);
+    Layout part = layout_of_scattered(l->arena, l->g, scatter, &base);
+    Type respelled = *node->type;
+    respelled.sizes = part.sizes;
+    if (layout_known(&part) && part.rank == respelled.rank)
+        node->type = type_intern(l->ctx, &respelled);
+}
+
 // A scatter's arguments are those of its view, with the source put in second place.
 static bool lower_scatter(Lowering *l, NodeId id) {
     const Node *node = &l->g->nodes[id];
@@ -30,6 +43,7 @@ static bool lower_scatter(Lowering *l, NodeId id) {
     NodeId view = lower_add_view(l, id, view_of_scatter(node->op->code),
                                  ITEMS_VALUE(VALUE_LIST, items, args.count - 1),
                                  lower_expand(l, id, &node->call->kwargs));
+    respell_part(l, id, view);
     lower_replace(l, id, op_get(l->ctx, "aten.copy_.default"), l->r.to->nodes[view].type,
                   LIST_OF(NODE_VALUE(view), args.items[1]), EMPTY_DICT);
     l->r.map[id] = args.items[0].node;

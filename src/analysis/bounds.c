@@ -1,4 +1,6 @@
-#include "analysis/equiv/bounds.h"
+#include "analysis/bounds.h"
+
+#include "support/limits.h"
 
 enum { MOST_BOUNDS = 32 }; // of each kind; every comparison that fails tries them all
 
@@ -122,27 +124,76 @@ static Dim shift_symbols(Context *ctx, Dim d, const Bound *bounds, uint32_t n_bo
     return total;
 }
 
-static bool holds_with_constants(const Bounds *b, Dim slack) {
-    return dim_le(b->ctx, 0, shift_symbols(b->ctx, slack, b->constant.items, b->constant.count));
+// A proof may use all the constant bounds and one symbolic bound: these are its choices.
+static uint32_t count_choices(const Bounds *b) {
+    return b->constant.count || b->symbolic.count ? b->symbolic.count + 1 : 0;
+}
+
+static Dim shift(const Bounds *b, uint32_t choice, Dim d) {
+    if (!dim_is_symbolic(d))
+        return d;
+    const Bound *chosen = choice ? &b->symbolic.items[choice - 1] : NULL;
+    Bound others[MOST_BOUNDS];
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < b->constant.count; i++)
+        if (!chosen || b->constant.items[i].symbol != chosen->symbol)
+            others[count++] = b->constant.items[i];
+    return shift_symbols(b->ctx, chosen ? shift_symbols(b->ctx, d, chosen, 1) : d, others, count);
 }
 
 bool bounds_le(const Bounds *bounds, Dim a, Dim b) {
     Context *ctx = bounds->ctx;
-    if (dim_le(ctx, a, b))
-        return true;
-    Dim slack = dim_sub(ctx, b, a);
-    if (!dim_is_symbolic(slack))
-        return false;
-    if (bounds->constant.count && holds_with_constants(bounds, slack))
-        return true;
-    for (uint32_t i = 0; i < bounds->symbolic.count; i++)
-        if (dim_le(ctx, 0, shift_symbols(ctx, slack, &bounds->symbolic.items[i], 1)))
-            return true;
-    return false;
+    bool holds = dim_le(ctx, a, b);
+    for (uint32_t choice = 0; !holds && choice < count_choices(bounds); choice++)
+        holds = dim_le(ctx, 0, shift(bounds, choice, dim_sub(ctx, b, a)));
+    return holds;
 }
 
 bool bounds_lt(const Bounds *bounds, Dim a, Dim b) {
     if (dim_is_constant(a) && dim_is_constant(b))
         return a < b;
     return bounds_le(bounds, dim_add(bounds->ctx, a, 1), b);
+}
+
+typedef struct Shifted {
+    Layout layout;
+    Dim sizes[LIMIT_RANK], strides[LIMIT_RANK];
+} Shifted;
+
+static const Layout *shift_layout(const Bounds *b, uint32_t choice, const Layout *layout,
+                                  Shifted *into) {
+    for (uint32_t d = 0; d < layout->rank; d++) {
+        into->sizes[d] = shift(b, choice, layout->sizes[d]);
+        into->strides[d] = shift(b, choice, layout->strides[d]);
+    }
+    into->layout = (Layout){layout->rank, layout->width, into->sizes, into->strides,
+                            shift(b, choice, layout->offset)};
+    return &into->layout;
+}
+
+static bool prove(const Bounds *bounds, bool (*claim)(Context *, const Layout *, const Layout *),
+                  const Layout *a, const Layout *b) {
+    bool holds = claim(bounds->ctx, a, b);
+    Shifted shifted[2];
+    for (uint32_t choice = 0; !holds && choice < count_choices(bounds); choice++)
+        holds = claim(bounds->ctx, shift_layout(bounds, choice, a, &shifted[0]),
+                      shift_layout(bounds, choice, b, &shifted[1]));
+    return holds;
+}
+
+bool bounds_cover(const Bounds *bounds, const Layout *outer, const Layout *inner) {
+    return prove(bounds, layout_covers, outer, inner);
+}
+
+bool bounds_disjoint(const Bounds *bounds, const Layout *a, const Layout *b) {
+    return prove(bounds, layout_disjoint, a, b);
+}
+
+static bool first_is_injective(Context *ctx, const Layout *layout, const Layout *unused) {
+    (void)unused;
+    return layout_is_injective(ctx, layout);
+}
+
+bool bounds_injective(const Bounds *bounds, const Layout *layout) {
+    return prove(bounds, first_is_injective, layout, &UNKNOWN_LAYOUT);
 }
