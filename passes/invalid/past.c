@@ -131,6 +131,9 @@ static void trace_scatter(Tracer *t, NodeId id) {
         set_write(t, id, node->inputs[0], id, NULL);
         if (!t->tagged)
             t->pasts[id].assumed = id;
+    } else if (t->tagged && runs_in_backward(t, id)) {
+        // Nothing shows that this is a write, but the way back from a later one leads through it.
+        set_step(t, id, STEP_WRITE, node->inputs[0]);
     }
 }
 

@@ -92,11 +92,24 @@ WRITES = {
     "row": lambda y, g: y[1].copy_(g[0]),
     "nested_slices": lambda y, g: y[1:, ::2][0].add_(g[0, :2]),
     "custom_op_on_a_view": lambda y, g: scale_by_(y[:, 1], g[:, 1]),
+    "changes_strides": lambda y, g: y[:, :3].t().addmm_(g[:, :3], g[:, 1:]),
+    "wider_operand": lambda y, g: y.add_(g.double()),
+    "foreach": lambda y, g: torch._foreach_add_([y], [g]),
+}
+# Inductor's decompositions and passes leave these no op whose first operand is the old value.
+DECOMPOSED = {
+    "masked": lambda y, g: y.masked_fill_(y > 0, 2.0),
+    "zero": lambda y, g: y.t()[:2].zero_(),
+    "fill": lambda y, g: y.t().fill_(3),
+    "copy": lambda y, g: y.copy_(g * 2),
 }
 
 
-@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
-def test_a_repaired_forward_returns_what_eager_does(graphopt, write, tmp_path):
+@pytest.mark.parametrize("name", [*WRITES, *DECOMPOSED])
+def test_a_repaired_forward_returns_what_eager_does(graphopt, name, tmp_path):
+    write = (WRITES | DECOMPOSED)[name]
+    backend = "inductor" if name in DECOMPOSED else "aot_eager"
+
     class Sine(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x):
@@ -118,7 +131,7 @@ def test_a_repaired_forward_returns_what_eager_does(graphopt, write, tmp_path):
         capturing(tmp_path, codegen=False) as recorder,
         contextlib.suppress(torch._dynamo.exc.BackendCompilerFailed),
     ):
-        torch.compile(lambda x: Sine.apply(x), backend="aot_eager", fullgraph=True)(x)
+        torch.compile(lambda x: Sine.apply(x), backend=backend, fullgraph=True)(x)
     (joint,) = recorder.paths
 
     assert "[invalid-output-written]" in graphopt("--passes=check-invalid", joint, status=1).stderr
