@@ -11,7 +11,7 @@ static Status check_invalid(Module *module, Arena *scratch) {
     if (!dict_get(&module->figures, "invalid_outputs"))
         dict_put(module->ctx, &module->figures, "invalid_outputs", EMPTY_LIST);
     if (g->kind != GRAPH_JOINT) {
-        buf_puts(&module->summary, "  no invalid outputs: only a joint graph can have any\n");
+        buf_puts(&module->summary, "no invalid outputs: only a joint graph can have any\n");
         return STATUS_OK;
     }
     Findings findings = may_be_invalid(scratch, g) ? find_invalid(scratch, g) : (Findings){0};
@@ -21,7 +21,7 @@ static Status check_invalid(Module *module, Arena *scratch) {
     if (findings.list.count)
         return STATUS_FINDING;
     report_doubtful_count(scratch, g);
-    buf_puts(&module->summary, "  no invalid outputs\n");
+    buf_puts(&module->summary, "no invalid outputs\n");
     return STATUS_OK;
 }
 

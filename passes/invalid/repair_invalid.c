@@ -35,11 +35,11 @@ static bool rearranges(const Op *op) {
 }
 
 // A node of the new graph that already is `view` of `base`, or NO_NODE.
-static NodeId existing_view(const Repairer *p, const Node *view, NodeId base) {
+static NodeId existing_view(const Repairer *p, const Node *view, const Type *type, NodeId base) {
     const Node *nodes = p->r.to->nodes;
     NodeId at = base;
     for (int undone = 0; rearranges(view->op) && undone < MOST_VIEWS_UNDONE; undone++) {
-        if (type_same_layout(nodes[at].type, view->type))
+        if (type_same_layout(nodes[at].type, type))
             return at;
         if (!rearranges(nodes[at].op))
             break;
@@ -74,15 +74,37 @@ static Node stand_in(const Repairer *p, NodeId id, const char *suffix) {
     return node;
 }
 
+// The type of old view `id` when taken of new node `base`. A functional write may give its result
+// other strides than the tensor had.
+static const Type *replayed_type(const Repairer *p, NodeId id, NodeId base) {
+    const Graph *g = p->r.from;
+    const Node *view = &g->nodes[id], *nodes = p->r.to->nodes;
+    const Type *old = g->nodes[view->inputs[0]].type, *viewed = nodes[base].type;
+    if (old == viewed || type_same_layout(old, viewed))
+        return view->type;
+    if (!type_is_tensor(view->type))
+        return type_of_kind(g->ctx, TYPE_UNKNOWN);
+    if (view->op->code == OP_GETITEM)
+        viewed = nodes[nodes[base].inputs[0]].type;
+    Layout from = layout_of_type(viewed, viewed->offset);
+    Layout layout = layout_of_view(p->f->arena, g, id, &from);
+    bool known = layout_known(&layout) && layout.rank == view->type->rank;
+    return type_tensor(g->ctx, view->type->dtype, view->type->rank, view->type->sizes,
+                       known ? layout.strides : NULL, known ? layout.offset : DIM_UNKNOWN,
+                       view->type->device);
+}
+
 static NodeId replay_view(Repairer *p, NodeId id, NodeId base) {
     const Node *view = &p->r.from->nodes[id];
-    NodeId made = existing_view(p, view, base);
+    const Type *type = replayed_type(p, id, base);
+    NodeId made = existing_view(p, view, type, base);
     if (made != NO_NODE)
         return made;
     NodeId *inputs = NEW_RAW(p->f->arena, NodeId, view->n_inputs);
     for (uint32_t slot = 0; slot < view->n_inputs; slot++)
         inputs[slot] = slot == 0 ? base : p->r.map[view->inputs[slot]];
     Node node = stand_in(p, id, "before");
+    node.type = type;
     made = graph_add_like(p->r.to, &node, inputs);
     index_view(p, made);
     return made;
@@ -166,7 +188,7 @@ Status invalid_repair_for_partition(const Graph *g, Arena *scratch, const Graph 
     if (findings.list.count == 0)
         return STATUS_OK;
     *result = rebuild(&findings);
-    buf_printf(&g->module->summary, "  invalid outputs repaired: %u\n", findings.list.count);
+    buf_printf(&g->module->summary, "invalid outputs repaired: %u\n", findings.list.count);
     Findings left = find_invalid(scratch, *result);
     return report_errors(&left, true) ? STATUS_FINDING : STATUS_OK;
 }

@@ -133,6 +133,12 @@ static void note_path(const Findings *f, NodeId id) {
     note(f, id, "shortest path: %s", buf_text(&path));
 }
 
+static bool is_uninitialised(const Graph *g, NodeId id) {
+    while (op_has(g->nodes[id].op, OP_IS_VIEW) && g->nodes[id].n_inputs)
+        id = g->nodes[id].inputs[0];
+    return op_has(g->nodes[id].op, OP_UNINITIALIZED);
+}
+
 // A guess at the --writes of a kernel that only reads `read`: its fresh buffers, or all the rest.
 static const char *suggest_writes(const Findings *f, NodeId launch, Str read) {
     const Graph *g = f->graph;
@@ -143,7 +149,7 @@ static const char *suggest_writes(const Findings *f, NodeId launch, Str read) {
         if (!name || name == read)
             continue;
         buf_printf(&rest, "%s%s", rest.size ? "," : "", name);
-        if (op_has(g->nodes[g->nodes[launch].inputs[writes.items[i].slot]].op, OP_UNINITIALIZED))
+        if (is_uninitialised(g, g->nodes[launch].inputs[writes.items[i].slot]))
             buf_printf(&fresh, "%s%s", fresh.size ? "," : "", name);
     }
     return arena_printf(f->arena, "--writes=%lld:%s", (long long)launch_index(&g->nodes[launch]),
