@@ -446,3 +446,9 @@ def pointer_table(x, out, table):
 def pointer_through_memory(x, out, slot):
     tl.store(slot, out.to(tl.int64))
     tl.store(tl.load(slot).to(tl.pointer_type(tl.float32)), tl.load(x))
+
+
+@sample(table=lambda arguments: torch.tensor([arguments["out"].data_ptr()]))
+@triton.jit
+def base_cancelled(x, out, table):
+    tl.store(x + (tl.load(table) - x.to(tl.int64)) // 4, 0.0)

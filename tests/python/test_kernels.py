@@ -93,4 +93,9 @@ def test_write_sets_hold_every_write_that_is_seen(rows):
 
 def test_write_sets_are_exact_where_addresses_can_be_followed(rows):
     inexact = {row.name for row in rows if row.graphopt != row.seen}
-    assert inexact == {"pointer_difference", "pointer_table", "pointer_through_memory"}
+    assert inexact == {
+        "base_cancelled",
+        "pointer_difference",
+        "pointer_table",
+        "pointer_through_memory",
+    }

@@ -180,13 +180,15 @@ static Fact compute(Frame *f, const TtirOp *op) {
 static void run_access(Frame *f, const TtirOp *op) {
     Analysis *a = f->analysis;
     Fact address = operand(f, op, 0);
+    // An offset that is made from an address can cancel the base, and so lead anywhere.
+    bool strays = !same_origins(address.mixed, no_origin);
     if (op->kind != TTIR_STORE)
-        a->read = unite(a->read, address.loose ? every_origin : origins(address));
+        a->read = unite(a->read, address.loose || strays ? every_origin : address.base);
     if (op->kind != TTIR_LOAD) {
         if (address.loose)
             assume(a, every_origin, "it stores at an address that no argument surely gives");
-        else if (!same_origins(address.mixed, no_origin))
-            assume(a, origins(address), "it stores at an address that is made from several");
+        else if (strays)
+            assume(a, every_origin, "it stores at an offset that is made from an address");
         else
             a->written = unite(a->written, address.base);
         assume(a, operand_origins(f, op, 1), "it stores an address in memory");
