@@ -5,7 +5,8 @@
 //     return r['y']
 //
 // What a kernel writes comes from its TTIR, or from --writes. A write that the launch does not
-// declare is an error. It leaves alone what the analysis cannot follow, and launches in subgraphs.
+// declare is an error. It leaves alone what the analysis cannot follow. Launches in subgraphs are
+// only checked.
 #include "analysis/equiv/equiv.h"
 #include "analysis/ttir/launch.h"
 #include "analysis/ttir/stated.h"
@@ -121,7 +122,8 @@ static void add_figures(Narrower *n, const Launch *launch) {
     value_push(ctx, &n->figures, row);
 }
 
-static void decide_launch(Narrower *n, NodeId id) {
+// Reports the launch's missed writes. If `may_narrow`, also notes its false ones.
+static void decide_launch(Narrower *n, NodeId id, bool may_narrow) {
     const Node *node = &n->g->nodes[id];
     Launch launch = {id, node, launch_access(&n->cache, n->g, id),
                      stated_writes_cover(&n->stated, node)};
@@ -143,6 +145,8 @@ static void decide_launch(Narrower *n, NodeId id) {
     }
     if (launch.assumed.count)
         report_assumed(n, &launch);
+    if (!may_narrow)
+        launch.removed = EMPTY_LIST;
     add_figures(n, &launch);
     if (launch.removed.count == 0 || !rewrite_allowed(n->g, id, "narrow the writes of"))
         return;
@@ -166,6 +170,15 @@ static bool *used_whole(Arena *arena, const Graph *g) {
         for (uint32_t slot = 0; slot < g->nodes[id].n_inputs; slot++)
             whole[g->nodes[id].inputs[slot]] |= g->nodes[id].op->code != OP_GETITEM;
     return whole;
+}
+
+static void decide_launches(Narrower *n, const Graph *g, bool only_stated, bool may_narrow) {
+    const bool *whole = used_whole(n->arena, g);
+    n->g = g;
+    for (NodeId id = 0; id < g->count; id++)
+        if (node_is_launch(&g->nodes[id]) &&
+            (!only_stated || stated_writes_cover(&n->stated, &g->nodes[id])))
+            decide_launch(n, id, may_narrow && !whole[id]);
 }
 
 static void remark_outcomes(Narrower *n, const Outcome *outcomes) {
@@ -210,7 +223,7 @@ static void publish(const Narrower *n) {
     dict_put(ctx, &figures, "launches", launches);
     dict_put(ctx, &module->figures, "narrow_writes", figures);
     if (n->false_writes)
-        buf_printf(&module->summary, "  false kernel writes removed: %lld; write-backs: %lld\n",
+        buf_printf(&module->summary, "false kernel writes removed: %lld; write-backs: %lld\n",
                    (long long)n->false_writes, (long long)n->write_backs);
 }
 
@@ -247,11 +260,12 @@ static Status narrow(const Graph *g, Arena *scratch, bool only_stated, const Gra
     if (status != STATUS_OK || (only_stated && n.stated.list.count == 0))
         return status;
     n.launches = NEW(scratch, FalseWrites *, g->count);
-    const bool *whole = used_whole(scratch, g);
-    for (NodeId id = 0; id < g->count; id++)
-        if (node_is_launch(&g->nodes[id]) && !whole[id] &&
-            (!only_stated || stated_writes_cover(&n.stated, &g->nodes[id])))
-            decide_launch(&n, id);
+    decide_launches(&n, g, only_stated, true);
+    const Module *module = g->module;
+    bool first = !module->forward || g->kind != GRAPH_BACKWARD;
+    for (uint32_t i = 0; first && i < module->subgraphs.count; i++)
+        decide_launches(&n, module->subgraphs.items[i], only_stated, false);
+    n.g = g;
     if (n.status == STATUS_OK && n.false_writes) {
         const Outcome *outcomes = narrow_outcomes(scratch, g, n.launches);
         remark_outcomes(&n, outcomes);
