@@ -1,7 +1,10 @@
 #!/bin/sh
-# Captures NAME.json from each script here that compiles a function. $PYTHON must have PyTorch.
+# Captures NAME.json from each script here that compiles a function. $PYTHON must have PyTorch,
+# and libgraphopt.so must be built: it adds the kernels' keys.
 set -eu
 cd "$(dirname "$0")"
+export GRAPHOPT_LIBRARY="${GRAPHOPT_LIBRARY:-$PWD/../../build/libgraphopt.so}"
+test -e "$GRAPHOPT_LIBRARY"
 graphs=$(mktemp -d)
 trap 'rm -r "$graphs"' EXIT
 for name in softmax gated_mlp overwrite; do
