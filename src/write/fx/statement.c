@@ -145,7 +145,12 @@ static void write_annotation(FxWriter *w, const Context *ctx, const Type *type) 
     }
     size_t start = out->size;
     Buf text = {.arena = w->arena};
+    bool wrapped = type->special && !text_is(type->special, "pinned") &&
+                   python_is_identifier(type->special, str_length(type->special));
+    if (wrapped) // as print_readable shows a tensor subclass
+        buf_printf(&text, "%s(", type->special);
     type_print(&text, ctx, type);
+    buf_puts(&text, wrapped ? ")" : "");
     buf_puts(out, ": ");
     python_string(out, buf_text(&text), text.size, '"');
     *known = w->spans.count;
