@@ -74,7 +74,7 @@ def run_c(folder, body):
         f" float *p = memory; CHECK(!graph_load(&ctx)); stand_in_log[0] = 0;\n{body}\n"
         " graph_unload(&ctx); (void)p; return 0;\n}\n"
     )
-    stubs.call(stubs.build(folder, "main", [source, simulate.STAND_IN], []))
+    stubs.call(stubs.build(folder, "main", [source, simulate.stand_in()], []))
 
 
 def test_softmax_is_two_launches_at_any_batch_size(built):
@@ -257,7 +257,7 @@ def test_two_graphs_share_a_program(built, graphopt, tmp_path):
         "int main(void) { softmax_context a; moves_context b;"
         " return softmax_load(&a) || moves_load(&b); }\n"
     )
-    stubs.call("cc", INCLUDE, *tmp_path.glob("*.c"), simulate.STAND_IN, "-o", tmp_path / "both")
+    stubs.call("cc", INCLUDE, *tmp_path.glob("*.c"), simulate.stand_in(), "-o", tmp_path / "both")
     assert stubs.call(tmp_path / "both") == ""
 
 

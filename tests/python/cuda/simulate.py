@@ -1,9 +1,12 @@
 """Runs stubs with no GPU: against stand_in.c, with Triton's interpreter for the kernels and PyTorch
 for the callbacks. Every argument goes through the stubs' own C."""
 
+import atexit
 import base64
 import ctypes as c
 import functools
+import shutil
+import tempfile
 import traceback
 from pathlib import Path
 
@@ -12,7 +15,6 @@ import torch
 
 from graphopt.kernels import decode_constant, interpreted, load_kernel
 
-STAND_IN = Path(__file__).with_name("stand_in.c")
 SCALARS = {"i32": c.c_int32, "i64": c.c_int64, "fp32": c.c_float, "u1": c.c_bool, "i1": c.c_bool}
 ELEMENTS = {"*fp32": torch.float32, "*fp16": torch.float16}
 DTYPES = {(0, 64): torch.int64, (0, 32): torch.int32, (2, 32): torch.float32, (6, 8): torch.bool}
@@ -65,10 +67,24 @@ def extent(tensor):
     return tensor.data_ptr(), tensor.data_ptr() + span * tensor.itemsize * bool(tensor.numel())
 
 
+@functools.cache
+def stand_in():
+    """The compiled stand-in."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    path, source = Path(folder) / "stand_in.o", Path(__file__).with_name("stand_in.c")
+    include = f"-isystem{stubs.toolkit()}/include"
+    stubs.call("cc", "-std=c11", *stubs.WARNINGS, include, "-fPIC", "-c", source, "-o", path)
+    return path
+
+
 class Simulator:
-    def __init__(self, folder, module):
+    def __init__(self, folder, module, launch_by_index=None, cublas=True):
+        """`launch_by_index` runs the launches that have no kernel in the module."""
+        self.launch_by_index = launch_by_index
         flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-DNO_REPLAY"]
-        path = stubs.build(folder, "driver.so", [stubs.HERE / "driver.c", STAND_IN], flags)
+        flags += [] if cublas else ["-UWITH_MM"]
+        path = stubs.build(folder, "driver.so", [stubs.HERE / "driver.c", stand_in()], flags)
         self.library = c.CDLL(str(path))
         self.library.stand_in_room.argtypes = [c.c_void_p]
         self.library.stand_in_room.restype = c.c_size_t
@@ -156,13 +172,19 @@ class Simulator:
         if arg.kind == 7:
             return arg.ints[: arg.count]
         if arg.kind == 8:
-            return [self.value(item) for item in arg.items[: arg.count]]
+            items = arg.items[: arg.count]
+            if items and items[0].name:
+                return {item.name.decode(): self.value(item) for item in items}
+            return [self.value(item) for item in items]
         return {0: None, 2: arg.integer, 3: bool(arg.integer), 4: arg.number}[arg.kind]
 
     def callback(self, pointer):
         call = pointer.contents
-        op = functools.reduce(getattr, call.op.decode().split("."), torch.ops)
         args = {arg.name.decode(): self.value(arg) for arg in call.args[: call.n_args]}
+        if call.op.startswith(b"triton."):
+            self.launch_by_index(**args)
+            return
+        op = functools.reduce(getattr, call.op.decode().split("."), torch.ops)
         results = [self.value(arg) for arg in call.results[: call.n_results]]
         assert list(args) == [param.name for param in op._schema.arguments]
         if not op._schema.is_mutable:
@@ -174,5 +196,5 @@ class Simulator:
         positional = [args.pop(p.name) for p in op._schema.arguments if not p.kwarg_only]
         made = op(*positional, **args)
         for result, value in zip(results, torch.utils._pytree.tree_leaves([made]), strict=False):
-            if result is not None:
+            if result is not None and value is not None:
                 result.copy_(value)

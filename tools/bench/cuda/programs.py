@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 sys.path.append(str(Path(__file__).resolve().parents[3] / "examples" / "cuda"))
 import gated_mlp
@@ -165,6 +166,61 @@ def hopper(x):
     return z
 
 
+@triton.jit
+def soften(x):
+    return libdevice.tanh(x)
+
+
+@triton.autotune([triton.Config({"ROWS": 4}), triton.Config({"ROWS": 1}, num_warps=2)], key=[])
+@triton.heuristics({"BLOCK": lambda args: triton.next_power_of_2(args["columns"])})
+@triton.jit
+def activate(
+    x_ptr,
+    scale_ptr,
+    y_ptr,
+    positive_ptr,
+    rows,
+    columns,
+    shift,
+    seed,
+    ACT: tl.constexpr,
+    WIDE: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    row, column = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, BLOCK)
+    at, inside = row * columns + column, (row < rows) & (column < columns)
+    x = tl.load(x_ptr + at, inside, 0.0).to(WIDE)
+    y = (soften(x + shift) if ACT == "tanh" else x) + tl.rand(seed, at.to(tl.int32))
+    if scale_ptr is not None:
+        y *= tl.load(scale_ptr + at, inside, 0.0)
+    tl.store(y_ptr + at, y, inside)
+    tl.atomic_add(positive_ptr + column, tl.sum((x > 0).to(tl.int32), 0), column < columns)
+
+
+def _activated(x, scale):
+    y, positive = torch.empty_like(x), x.new_zeros(x.size(1), dtype=torch.int32)
+    grid = lambda meta: (triton.cdiv(x.size(0), meta["ROWS"]),)  # noqa: E731
+    activate[grid](x, scale, y, positive, *x.shape, -0.25, 1 << 40, ACT="tanh", WIDE=tl.float32)
+    return y, positive
+
+
+class Activation(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return _activated(x, None)[0]
+
+    @staticmethod
+    def backward(ctx, dy):
+        return _activated(ctx.saved_tensors[0], dy)[0]
+
+
+def odd_arguments(x):
+    """Heuristics, libdevice, atomics, and every kind of constant, in bfloat16."""
+    return Activation.apply(Activation.apply(x))
+
+
 @dataclass(frozen=True)
 class Program:
     function: Callable[..., object]
@@ -198,5 +254,11 @@ PROGRAMS = {
     ),
     "large_tiles": Program(large_tiles, _product_inputs, (384,), 4e-3),
     "moves": Program(moves, _moves_inputs, (6, 33, 700_000)),
+    "odd_arguments": Program(
+        odd_arguments,
+        lambda batch: {"x": torch.randn(batch, 40).bfloat16().requires_grad_()},
+        (6, 35),
+        2e-2,
+    ),
     "hopper": Program(hopper, lambda batch: {"x": torch.randn(batch, 32)}, (128,)),
 }
