@@ -77,6 +77,19 @@ static void learn_from_view(Arena *arena, Bounds *b, const Graph *g, const Node 
     }
 }
 
+// Part `index` of a split into equal lengths begins after that many whole parts.
+static void learn_from_part(Arena *arena, Bounds *b, const Graph *g, const Node *node) {
+    const Node *split = &g->nodes[node->inputs[0]];
+    NodeId base = node_operand_at(split, 0);
+    int64_t index = value_int(value_at(&node->call->args, 1), -1);
+    if (split->op->code != OP_SPLIT || base == NO_NODE || index < 0)
+        return;
+    int64_t dim = value_int(node_param(split, 2), INT32_MAX);
+    Dim start = dim_mul(b->ctx, index, node_dim(g, split, node_param(split, 1)));
+    learn(arena, b, dim_add(b->ctx, start, size_at(node->type, dim)),
+          size_at(g->nodes[base].type, dim));
+}
+
 Bounds bounds_learn(Arena *arena, const Graph *g) {
     Bounds b = {g->ctx};
     for (NodeId id = g->n_inputs; symbols_all(g->ctx).count && id < g->count; id++) {
@@ -84,6 +97,8 @@ Bounds bounds_learn(Arena *arena, const Graph *g) {
         if (code == OP_SELECT || code == OP_SELECT_SCATTER || code == OP_SLICE ||
             code == OP_SLICE_SCATTER || code == OP_NARROW)
             learn_from_view(arena, &b, g, &g->nodes[id]);
+        else if (code == OP_GETITEM)
+            learn_from_part(arena, &b, g, &g->nodes[id]);
     }
     return b;
 }

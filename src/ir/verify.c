@@ -65,6 +65,13 @@ static bool check_operands(Verifier *v, NodeId id) {
     return true;
 }
 
+// "cpu", "cuda:0"
+static bool is_device(const char *text) {
+    size_t name = strspn(text, "abcdefghijklmnopqrstuvwxyz_0123456789");
+    size_t index = text[name] == ':' ? strspn(text + name + 1, "0123456789") : 0;
+    return name && !char_is_digit(text[0]) && !text[name + (index ? index + 1 : 0)];
+}
+
 static const char *type_fault(Context *ctx, const Type *type) {
     bool constant = true;
     for (uint32_t i = 0; i < type->rank; i++) {
@@ -77,6 +84,8 @@ static const char *type_fault(Context *ctx, const Type *type) {
     }
     if (!type_is_tensor(type))
         return NULL;
+    if (type->device && !is_device(type->device))
+        return "has a device that is not like cpu or cuda:0";
     if (dim_is_constant(type->offset) && (type->offset < 0 || type->offset > LIMIT_TENSOR_BYTES))
         return "has an impossible offset";
     Dim span = type->strides ? strided_span(ctx, type->rank, type->sizes, type->strides) : 0;

@@ -269,12 +269,10 @@ void call_advance(Machine *m, const Step *step) {
     VEC_PUSH(m->arena, m->program->draws, step);
 }
 
-static bool has_ordered_effect(const Machine *m, const Op *op) {
+static bool has_ordered_effect(Machine *m, const Op *op) {
     if (op_has(op, OP_EFFECT | OP_COLLECTIVE | OP_RESHAPES_IN_PLACE) || !op_has(op, OP_KNOWN))
         return true;
-    if (!op_has(op, OP_HIGHER_ORDER | OP_MUTATES))
-        return false;
-    return !op_has(op, OP_MUTATES) && node_has_effect(m->site.graph, m->site.node);
+    return op_has(op, OP_HIGHER_ORDER) && subgraphs_have_effect(m, site_node(m->site));
 }
 
 // After t_, set_ or resize_ the tensor may show any part of its storage, or of the other operand's.

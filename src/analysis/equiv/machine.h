@@ -361,7 +361,9 @@ void vouch_for_size(Machine *m, uint64_t call, Dim annotated);
 
 // subgraphs.c
 uint64_t subgraph_name(Machine *m, const Graph *g); // the same for two that behave alike
-Datum run_invocation(Machine *m);                   // invoke_subgraph
+// Whether the running node's subgraphs do more than compute, draw and write tensors.
+bool subgraphs_have_effect(Machine *m, const Node *node);
+Datum run_invocation(Machine *m); // invoke_subgraph
 
 // wrappers.c
 bool is_generator_wrapper(const Op *op);

@@ -23,7 +23,8 @@ static const Datum *run_nested(Machine *m, const Graph *g, const Datum **inputs)
 
 // Adds the values, strides and places of some data. `seen` numbers the storages as they come up.
 static uint64_t add_data(Machine *m, uint64_t name, const Datum *data, uint32_t count, Map *seen) {
-    for (const Datum *datum = data; datum < data + count; datum++) {
+    for (uint32_t i = 0; i < count; i++) {
+        const Datum *datum = &data[i];
         name = name_pair(name, datum_see(m, datum).name);
         if (datum->kind != DATUM_TENSOR)
             continue;
@@ -38,17 +39,23 @@ static uint64_t add_data(Machine *m, uint64_t name, const Datum *data, uint32_t 
     return name_pair(name, count);
 }
 
-static uint64_t add_history(Machine *m, uint64_t name, const Program *program) {
-    for (uint32_t i = 0; i < program->effects.count; i++)
-        name = name_pair(name, program->effects.items[i]->key);
-    uint64_t unordered = 0;
-    for (uint32_t i = 0; i < program->assertions.count; i++)
-        unordered += scramble(program->assertions.items[i]->key);
+// 0 if there are none.
+static uint64_t name_of_written_constants(Machine *m, const Program *program) {
+    uint64_t total = 0;
     for (uint32_t i = 0; i < program->constants.count; i++) {
         const Constant *constant = &program->constants.items[i];
         uint64_t now = datum_see(m, &constant->datum).name;
-        unordered += now == constant->initial.name ? 0 : name_pair(constant->name, now);
+        total += now == constant->initial.name ? 0 : name_pair(constant->name, now);
     }
+    return total;
+}
+
+static uint64_t add_history(Machine *m, uint64_t name, const Program *program) {
+    for (uint32_t i = 0; i < program->effects.count; i++)
+        name = name_pair(name, program->effects.items[i]->key);
+    uint64_t unordered = name_of_written_constants(m, program);
+    for (uint32_t i = 0; i < program->assertions.count; i++)
+        unordered += scramble(program->assertions.items[i]->key);
     return name_triple(name, unordered, program->generator);
 }
 
@@ -67,8 +74,22 @@ uint64_t subgraph_name(Machine *m, const Graph *g) {
         name = add_data(m, name, m->program->escaped.items, m->program->escaped.count, &seen);
         name = add_history(m, name, m->program);
     }
+    const Program *own = m->program;
+    machine_first(m, name_pair(SALT_SUBGRAPH, name),
+                  own->effects.count || own->assertions.count || own->escaped.count ||
+                      name_of_written_constants(m, own));
     *m->program = outer;
     return machine_first(m, key, name);
+}
+
+bool subgraphs_have_effect(Machine *m, const Node *node) {
+    uint64_t found = 0;
+    for (uint32_t slot = 0; slot < node->n_inputs && !found; slot++) {
+        const Graph *body = m->site.graph->nodes[node->inputs[slot]].detail->subgraph;
+        if (body)
+            machine_recall(m, name_pair(SALT_SUBGRAPH, subgraph_name(m, body)), &found);
+    }
+    return found;
 }
 
 // Without types inside, the annotations of the call's own results say more than running it would.

@@ -2,6 +2,8 @@
 // date from before a rewrite moved its base.
 #include "analysis/equiv/machine.h"
 
+#include "analysis/lower/moved.h"
+
 typedef enum ViewForm { VIEW_NODE, VIEW_OF_SCATTER, VIEW_OF_V2 } ViewForm;
 
 typedef struct View {
@@ -67,10 +69,9 @@ static void respell_sizes(Machine *m, const Type *type, Layout *layout, Dim *siz
     for (uint32_t d = 0; d < layout->rank; d++) {
         uint64_t size = layout->sizes[d], key = name_pair(SALT_SIZE, size);
         bool compound = dim_is_symbolic(layout->sizes[d]) && !dim_as_symbol(m->ctx, (Dim)size);
-        if (compound && annotated && type->sizes[d] != DIM_UNKNOWN)
-            size = machine_first(m, key, type->sizes[d]);
-        else if (compound)
-            machine_recall(m, key, &size);
+        bool respelled = annotated && type->sizes[d] != DIM_UNKNOWN;
+        if (compound)
+            size = machine_first(m, key, respelled ? (uint64_t)type->sizes[d] : size);
         sizes[d] = (Dim)size;
     }
     layout->sizes = sizes;
@@ -80,8 +81,10 @@ void views_learn_sizes(Machine *m, const Graph *g) {
     for (NodeId id = g->n_inputs; symbols_all(m->ctx).count && id < g->count; id++) {
         const Node *node = &g->nodes[id];
         bool scatters = node->op->code == OP_SLICE_SCATTER;
-        NodeId base = node_operand_at(node, 0), part = scatters ? node_operand_at(node, 1) : id;
-        if ((!scatters && node->op->code != OP_SLICE) || base == NO_NODE || part == NO_NODE)
+        bool cuts = node->op->code == OP_SLICE || node->op->code == OP_GETITEM;
+        NodeId base = scatters ? node_operand_at(node, 0) : cuts ? node_viewed(g, id) : NO_NODE;
+        NodeId part = scatters ? node_operand_at(node, 1) : id;
+        if (base == NO_NODE || part == NO_NODE || !type_is_tensor(g->nodes[part].type))
             continue;
         Layout layout = layout_of_type(g->nodes[base].type, 0);
         layout = (scatters ? layout_of_scatter : layout_of_view)(m->arena, g, id, &layout);

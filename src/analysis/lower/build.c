@@ -91,6 +91,13 @@ static NodeId add_copy(Lowering *l, NodeId id, NodeId operand) {
     NodeId from = l->r.map[operand];
     const Type *type = l->r.to->nodes[from].type;
     Layout layout = layout_of_type(type, 0);
+    const Type *result = l->g->nodes[id].type;
+    // ATen itself clones an operand that overlaps itself densely, and for some ops one with gaps.
+    if (l->sites.of[id]->results[0] == id && layout_known(&layout) && result->strides &&
+        type_same_sizes(result, type) && result->dtype == type->dtype &&
+        !type_same_layout(result, type) && !layout_is_dense(l->ctx, &layout))
+        return lower_add(l, id, "clone", "aten.clone.default", result, LIST_OF(NODE_VALUE(from)),
+                         EMPTY_DICT);
     Dim offset = offset_to_keep(l, operand), lead = offset == DIM_UNKNOWN ? 0 : offset;
     Dim span = layout_known(&layout) ? layout_span(l->ctx, &layout) : DIM_UNKNOWN;
     Dim length = dim_add(l->ctx, span, lead);

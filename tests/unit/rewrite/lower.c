@@ -32,6 +32,18 @@ Test(lower, all_makes_copies_that_keep_strides) {
     cr_assert_eq(equiv_check(g, lowered, NULL), STATUS_OK, "%s", test_diagnostics());
 }
 
+Test(lower, all_clones_an_expanded_base_densely) {
+    const Graph *g =
+        test_load(
+            "def forward(self, x: \"f32[2, 3][0, 1]cpu\", v: \"f32[3][1]cpu\"):\n"
+            "    y: \"f32[2, 3][3, 1]cpu\" = torch.ops.aten.select_scatter.default(x, v, 0, 1)\n"
+            "    return (y,)\n")
+            ->main;
+    const Graph *lowered = graph_lower_all(g);
+    assert_contains(test_listing(lowered), "[3, 1]cpu\" = torch.ops.aten.clone.default(x)");
+    cr_assert_eq(equiv_check(g, lowered, NULL), STATUS_OK, "%s", test_diagnostics());
+}
+
 Test(lower, new_nodes_name_their_origin_and_repeat_their_names) {
     const Graph *g = test_load(column)->main, *lowered = graph_lower_all(g);
     cr_assert_str_eq(lowered->nodes[test_node(lowered, "whole_view")].detail->origin, "whole");

@@ -44,6 +44,8 @@ static Status run(Cli *cli) {
                               "this is a forward and the original is a joint graph: give the "
                               "backward too");
     status = equiv_check(before->main, first, second);
+    if (status == STATUS_OK)
+        note_trusted_ops(before->main);
     if (status != STATUS_BAD_INPUT)
         report_verdict(cli, status);
     return status;
