@@ -172,6 +172,26 @@ def test_inductor_holds_no_dead_buffers_under_a_peak_limit():
         assert config.allow_buffer_reuse
 
 
+@pytest.mark.parametrize(
+    ("limit", "order"), [(None, ["mm_1", "mm", "mm_2"]), ("1GiB", ["mm", "mm_1", "mm_2"])]
+)
+def test_fusion_swaps_no_library_calls_under_a_peak_limit(limit, order):
+    class Scheduled(BaseException):
+        """Ends the compile before any C++."""
+
+    def stop(nodes):
+        raise Scheduled([node.node.origin_node.name for node in nodes if node.is_extern()])
+
+    def program(g, w):
+        first = g.sin() @ w
+        return first, (g * (w @ w)) @ w  # both pointwise ops read g, so they can share a kernel
+
+    settings = config.patch(_post_fusion_custom_pass=stop, reorder_for_locality=False)
+    with settings, running(codegen=True, max_peak=limit) as run, pytest.raises(Scheduled) as end:
+        run.compile(program)(randn(32, 32), randn(32, 32))
+    assert end.value.args[0] == order
+
+
 def test_reports_are_written(tmp_path):
     with running(report_dir=tmp_path) as run:
         assert_like_eager(run, mlp, *mlp_inputs(2))

@@ -27,6 +27,7 @@ import torch
 import torchvision
 import transformers
 from torch._inductor.compile_fx import compile_fx
+from torch._inductor.fx_passes import pad_mm
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from transformers import GPT2LMHeadModel, LlamaForCausalLM
 
@@ -92,23 +93,35 @@ def configure(row: Row, directory: Path) -> graphopt.torch.Session | None:
     return session
 
 
-def share_kernels(directory: Path) -> None:
-    """A kernel that several configurations generate is compiled and tuned once.
+def share_tuning(directory: Path) -> None:
+    """Inductor times a kernel's variants, and a matrix product with and without padding.
 
-    Tuning is noisy, and would otherwise put a few percent between identical programs.
+    That is noisy, and can put several percent of time, or a padded copy of the logits, between
+    identical programs. So each such question is settled once, for all configurations.
     """
     directory.mkdir(exist_ok=True)
     torch._inductor.config.triton.unique_kernel_names = False
-    tune = CachingAutotuner.benchmark_all_configs
+    tune, should_pad = CachingAutotuner.benchmark_all_configs, pad_mm.should_pad
 
-    def shared(tuner: Any, *args: Any, **kwargs: Any) -> dict[Any, float]:
-        key = repr((tuner.fn.src, [str(launcher.config) for launcher in tuner.launchers]))
-        path = directory / hashlib.sha256(key.encode()).hexdigest()
-        if not path.exists():
-            path.write_text(json.dumps(list(tune(tuner, *args, **kwargs).values())))
-        return dict(zip(tuner.launchers, json.loads(path.read_text()), strict=True))
+    def once(key: object, settle: Callable[[], Any]) -> Any:
+        path = directory / hashlib.sha256(repr(key).encode()).hexdigest()
+        with path.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not path.read_text():
+                file.write(json.dumps(settle()))
+                file.flush()
+        return json.loads(path.read_text())
 
-    CachingAutotuner.benchmark_all_configs = shared
+    def shared_tuning(tuner: Any, *args: Any, **kwargs: Any) -> dict[Any, float]:
+        key = (tuner.fn.src, [str(launcher.config) for launcher in tuner.launchers])
+        times = once(key, lambda: list(tune(tuner, *args, **kwargs).values()))
+        return dict(zip(tuner.launchers, times, strict=True))
+
+    def shared_padding(match: Any, left: Any, right: Any, op: Any, **bias: Any) -> Any:
+        key = (str(op), [(x.shape, x.stride(), x.dtype) for x in (left, right)])
+        return once(key, lambda: bool(should_pad(match, left, right, op, **bias)))
+
+    CachingAutotuner.benchmark_all_configs, pad_mm.should_pad = shared_tuning, shared_padding
 
 
 def measure(model: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Row:
@@ -176,7 +189,7 @@ def worker(row: Row, out: Path, pipe: Any) -> None:
     try:
         torch.set_num_threads(1)
         torch._functorch.config.force_non_lazy_backward_lowering = True
-        share_kernels(out / "tuning")
+        share_tuning(out / "tuning")
         code: list[str] = []
         torch._inductor.graph.GraphLowering.save_output_code = code.append
         session = configure(row, directory)
@@ -312,7 +325,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-o", dest="out", type=Path, required=True, help="for graphs and results")
     parser.add_argument("--models", default=",".join(TITLES))
-    parser.add_argument("--budgets", type=numbers, default="1,0.7,0.5,0.35,0.2,0", help="stock's")
+    parser.add_argument("--budgets", type=numbers, default="1,0.7,0.5,0.35,0.2,0.1,0", help="stock's")
     parser.add_argument(
         "--limits", type=numbers, default="1,0.5,0.2,0", help="1 is no limit, and 0 the least peak"
     )

@@ -1,8 +1,8 @@
 """Installs a session in torch.compile.
 
-Inductor's settings take the partitioner and the graph passes. Two things have no setting, and
-replace a function instead: reinplacing, and the entry to AOTAutograd, where the bridge learns
-which graph is a joint and which of a backward's inputs are donated.
+Inductor's settings take the partitioner and the graph passes. Three things have no setting, and
+replace a function instead: reinplacing, fusion under a peak limit, and the entry to AOTAutograd,
+where the bridge learns which graph is a joint and which of a backward's inputs are donated.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ from torch.fx import Graph, GraphModule
 from graphopt.fx import recording_writes
 from graphopt.fx.encode import DONATED
 from graphopt.torch import aliasing, passes
+from graphopt.torch.order import keeping_order
 from graphopt.torch.session import Session
 from graphopt.torch.steps import StepCounter
 
@@ -108,7 +109,7 @@ def _settings(session: Session) -> contextlib.AbstractContextManager[None]:
         settings["disabled_passes"] = f"{config.disabled_passes},REMOVE_NOOP_OPS".lstrip(",")
     if "max-peak" in session.options:
         # Inductor holds on to a dead buffer for later reuse whenever its own estimate of the peak
-        # allows, and that estimate is too high: on ResNet-50 the real peak rose by a fifth.
+        # allows, and that estimate can be too high.
         settings["allow_buffer_reuse"] = False
     return config.patch(settings)
 
@@ -126,6 +127,7 @@ def _compiling(session: Session) -> Iterator[None]:
         compile_lock,
         _settings(session),
         mock.patch.object(post_grad, "reinplace_inplaceable_ops", ours),
+        keeping_order() if "max-peak" in session.options else contextlib.nullcontext(),
     ):
         yield
 

@@ -1,0 +1,56 @@
+"""Makes Inductor keep to the order of a plan that was chosen for its peak.
+
+A kernel that fuses with a later one waits for that one's inputs, and so do its readers:
+
+    plan:   a = f(g); conv_backward(a); x = conv(...); b = f(g, x); conv_backward(b)
+    fused:  x = conv(...); a, b = f(g), f(g, x); conv_backward(a); conv_backward(b)
+
+Now `a`, `b` and `x` are alive together. So a fusion is refused if it would swap two library calls.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from torch._inductor.scheduler import Scheduler
+
+
+class _Windows:
+    """Numbers the library calls, and finds between which two each operation has to run."""
+
+    def __init__(self, nodes: list[Any]) -> None:
+        calls: list[Any] = []
+        self._after: dict[str, int] = {}
+        self._before: dict[str, int] = {}
+        for node in nodes:
+            earlier = reversed(range(len(calls)))
+            last = next((i for i in earlier if calls[i].get_name() in node.ancestors), -1)
+            self._after.update(dict.fromkeys(node.get_operation_names(), last))
+            if node.is_extern():
+                calls.append(node)
+        for number in reversed(range(len(calls))):
+            self._before.update(dict.fromkeys(calls[number].ancestors, number))
+        self._end = len(calls)
+
+    def overlap(self, first: Any, second: Any) -> bool:
+        names = [*first.get_operation_names(), *second.get_operation_names()]
+        after = max(self._after.get(name, -1) for name in names)
+        return after <= min(self._before.get(name, self._end) for name in names)
+
+
+@contextlib.contextmanager
+def keeping_order() -> Iterator[None]:
+    fuse_nodes = Scheduler.fuse_nodes
+
+    def fuse_in_order(scheduler: Any, nodes: list[Any]) -> Any:
+        windows, theirs = _Windows(nodes), scheduler.can_fusion_increase_peak_memory
+
+        def raises_peak(first: Any, second: Any) -> bool:
+            return not windows.overlap(first, second) or theirs(first, second)
+
+        with mock.patch.object(scheduler, "can_fusion_increase_peak_memory", raises_peak):
+            return fuse_nodes(scheduler, nodes)
+
+    with mock.patch.object(Scheduler, "fuse_nodes", fuse_in_order):
+        yield
