@@ -8,7 +8,12 @@ enum {
     MOST_ARGUMENTS = 1 << 22,   // in one statement, the items of lists included
     MOST_JSON_VALUES = 1 << 23, // in an exported program, each of which takes a cJSON node
 
-    // An archive may always inflate to this size, and beyond it by this factor. Dumps reach 30.
+    // A text may hold this many nodes, and one more for each so many bytes. Dumps take 150.
+    FREE_NODES = 1 << 18,
+    LEAST_NODE_BYTES = 32,
+
+    // An archive may always inflate to this size, and beyond it by this factor. Models' dumps
+    // reach 15.
     FREE_INFLATION = 1 << 25,
-    MOST_INFLATION = 200,
+    MOST_INFLATION = 50,
 };

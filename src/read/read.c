@@ -150,8 +150,13 @@ static Status open_text(Input *input) {
     if (!state->doc || scan_document(state->arena, state->doc, &dumps))
         return STATUS_BAD_INPUT;
     state->wrap_width = document_wrap_width(state->doc);
+    size_t nodes = 0;
     for (uint32_t i = 0; i < dumps.count; i++) {
         Entry entry = parse_quietly(input, dumps.items[i]);
+        if ((nodes += entry.clues.nodes) > document_most_nodes(state->doc))
+            return diag_bad_input(&input->ctx->diags, (Place){input->path, entry.dump->line, 0},
+                                  "input-too-large", "a text of this size may hold %zu nodes",
+                                  document_most_nodes(state->doc));
         if (is_graph(state->doc, &entry, dumps.count == 1))
             list_dump(input, entry);
     }

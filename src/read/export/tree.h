@@ -43,7 +43,7 @@ static inline const cJSON *export_member(const cJSON *object, const char *name) 
 }
 
 #define FOR_ITEMS(item, x, list)                                                                   \
-    for (const cJSON *item = (list) ? (list)->child : NULL; (item) && !(x)->failed;                \
+    for (const cJSON *(item) = (list) ? (list)->child : NULL; (item) && !(x)->failed;              \
          (item) = (item)->next)
 
 // values.c

@@ -95,6 +95,8 @@ static void add_inputs(Parser *p) {
 static bool make_room(Parser *p) {
     if (p->g->count + p->inputs.count >= LIMIT_NODES)
         fail_at(p, p->statement, "input-too-large", "a graph may have %d nodes", LIMIT_NODES);
+    if (++p->reader->nodes > document_most_nodes(p->reader->doc))
+        fail_at(p, p->statement, "input-too-large", "too many nodes for a text of this size");
     if (!p->failed && !p->inputs_added)
         add_inputs(p);
     return !p->failed;

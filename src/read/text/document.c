@@ -35,10 +35,18 @@ static bool may_start_debris(char c) {
     return !is_letter(c) && !is_digit(c) && c != ' ' && memchr(marks, c, sizeof marks);
 }
 
-// Every spelling has two bytes or more, and those rule out most.
+// No spelling starts with the same byte twice, which dismisses rules and padding at once.
+static bool may_be_debris(Line rest) {
+    return line_length(rest) >= 2 && rest.text[0] != rest.text[1] && may_start_debris(*rest.text);
+}
+
+// line_starts without its strlen, since nearly all spellings fail within two bytes.
 static bool is_spelled(Line rest, const char *spelling) {
-    return rest.text[0] == spelling[0] && rest.text[1] == spelling[1] &&
-           line_starts(rest, spelling);
+    while (*spelling && rest.text < rest.end && *rest.text == *spelling) {
+        rest.text++;
+        spelling++;
+    }
+    return !*spelling;
 }
 
 // A hyperlink, a title or a timestamp for the terminal: up to a bell, or an escape and a backslash.
@@ -69,7 +77,7 @@ static size_t colour_length(Line rest) {
 // Reads one character of a line as given. Sets `*c` to what it stands for, or to 0 for nothing.
 static size_t clean_step(Line rest, char *c) {
     *c = *rest.text;
-    if (!*c || !may_start_debris(*c) || line_length(rest) < 2)
+    if (!*c || !may_be_debris(rest))
         return 1;
     size_t colour = colour_length(rest);
     if (colour) {
@@ -171,6 +179,10 @@ Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw) {
         doc->lines.items[i] = line;
     }
     return doc;
+}
+
+size_t document_most_nodes(const Document *doc) {
+    return FREE_NODES + doc->raw.size / LEAST_NODE_BYTES;
 }
 
 uint32_t document_wrap_width(const Document *doc) {

@@ -24,6 +24,7 @@ typedef struct Reader {
     VEC(const Type *) types;     // by annotation
     VEC(Provenance) provenances; // by comment
     Map subgraph_names;
+    size_t nodes;  // made so far
     bool fragment; // --fragment
 } Reader;
 
@@ -35,6 +36,7 @@ typedef struct Clues {
     bool generated;         // it has marks that only FX's code generator leaves
     bool calls_operators;   // through torch.ops
     uint32_t skipped_lines;
+    size_t nodes;    // made, also by a parse that failed
     bool half_class; // its class has a name that PyTorch gives to halves, never to joints
 } Clues;
 

@@ -117,6 +117,7 @@ Status text_parse(const Document *doc, const Dump *dump, Module *module, Clues *
     if (g)
         script_read_types(&r, dump, g);
     module->main = g;
+    clues->nodes = r.nodes;
     arena_free(arena);
     return g ? STATUS_OK : STATUS_BAD_INPUT;
 }
