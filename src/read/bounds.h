@@ -4,6 +4,7 @@
 
 enum {
     MOST_LINES = 1 << 23,
+    MOST_STRAY_BYTES = 1 << 20, // that are not UTF-8
     MOST_FUNCTIONS = 1 << 16,   // graphs and subgraphs in a text
     MOST_ARGUMENTS = 1 << 22,   // in one statement, the items of lists included
     MOST_JSON_VALUES = 1 << 23, // in an exported program, each of which takes a cJSON node

@@ -2,6 +2,7 @@
 
 #include "read/bounds.h"
 #include "support/limits.h"
+#include "support/str.h"
 #include "support/units.h"
 
 #define ZLIB_CONST
@@ -135,6 +136,39 @@ static Bytes transcode(Arena *arena, Bytes bytes, Encoding encoding) {
         put_utf8(&out, c);
     }
     return (Bytes){buf_text(&out), out.size};
+}
+
+static size_t valid_length(const char *text, size_t size) {
+    size_t i = 0;
+    for (size_t step = 1; i < size && step; i += step) {
+        uint64_t word = 0x80;
+        if (size - i >= sizeof word)
+            memcpy(&word, text + i, sizeof word);
+        step = !(word & 0x8080808080808080) ? sizeof word
+               : !(text[i] & 0x80)          ? 1
+                                            : utf8_length(text + i, size - i);
+    }
+    return i;
+}
+
+bool mend_utf8(Arena *arena, Bytes *text) {
+    static const uint32_t quotes[] = {0x2018, 0x2019, 0x201C, 0x201D}; // the rest is as in Latin-1
+    if (valid_length(text->data, text->size) == text->size)
+        return true;
+    Buf out = {.arena = arena};
+    for (size_t i = 0, strays = 0; i < text->size;) {
+        size_t length = valid_length(text->data + i, text->size - i);
+        uint32_t stray = (unsigned char)text->data[i];
+        if (!length && ++strays > MOST_STRAY_BYTES)
+            return false;
+        if (length)
+            buf_add(&out, text->data + i, length);
+        else
+            put_utf8(&out, stray >= 0x91 && stray <= 0x94 ? quotes[stray - 0x91] : stray);
+        i += length ? length : 1;
+    }
+    *text = (Bytes){buf_text(&out), out.size};
+    return true;
 }
 
 static const char *foreign_format(Bytes bytes) {

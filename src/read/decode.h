@@ -9,6 +9,10 @@
 // archive that is the JSON of its model.
 Status decode(Arena *arena, Diags *diags, const char *path, Bytes *bytes);
 
+// Reads each byte that is not UTF-8 as a Western Windows editor would have meant it. Fails if
+// there are too many.
+bool mend_utf8(Arena *arena, Bytes *text);
+
 bool is_zip(Bytes bytes);
 Status zip_extract(Arena *arena, Diags *diags, const char *path, size_t limit, Bytes *bytes);
 Status refuse_inflation(Diags *diags, const char *path, size_t limit);

@@ -38,3 +38,10 @@ const Op *op_spelled(Context *ctx, const char *name) {
 const Type *subgraph_type(Context *ctx) {
     return type_intern(ctx, &(Type){.kind = TYPE_OPAQUE, .label = intern(ctx, "GraphModule")});
 }
+
+bool is_dotted_name(const char *text, size_t length) {
+    for (size_t i = 0; i < length; i++)
+        if (!char_is_name(text[i]) && (!i || (text[i] != '.' && text[i] != ':')))
+            return false;
+    return length > 0;
+}

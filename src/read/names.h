@@ -9,3 +9,5 @@ const Op *op_from_name(Context *ctx, Line name);
 const Op *op_spelled(Context *ctx, const char *name);
 // The type of an attr that holds a subgraph.
 const Type *subgraph_type(Context *ctx);
+// Whether it can be the name of a device, a layout or an op that is an argument: cuda:0, aten.mm.
+bool is_dotted_name(const char *text, size_t length);

@@ -248,6 +248,9 @@ Status input_open(Context *ctx, const char *path, Bytes bytes, Input *input) {
         unfence_json(state->arena, &state->text);
         state->format = detect_format(state->text);
     }
+    if (state->format != FORMAT_JSON && !mend_utf8(state->arena, &state->text))
+        return diag_bad_input(&ctx->diags, (Place){.file = input->path}, "unknown-format",
+                              "this file is not text: over a million of its bytes are not UTF-8");
     if (state->format != FORMAT_TEXT) {
         unbreak_json(state->arena, &state->text);
         open_json(input);

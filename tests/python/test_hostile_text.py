@@ -31,6 +31,7 @@ CASES = {
     "arguments": (lambda: HEAD + "a = f(" + "1," * 5 * MIB + ")\nreturn a", "4194304 arguments"),
     "rescanned": (lambda: NODE.format("(" * 60 + "1," * MIB + ")" * 60), "how deep it is nested"),
     "nodes": (lambda: HEAD + "torch.f()\n" * 500000, "of this size may hold"),
+    "binary": (lambda: b"\xe2" * 2 * MIB, "is not text"),
     "values": (lambda: '{"graph_module":[' + "0," * 9 * MIB + "0]}", "8388608 values"),
     "one line": (lambda: HEAD + "".join(f"a{i} = x;" for i in range(300000)), "cut short"),
     "broken graphs": (lambda: '\x1b[0mdef forward(self, x: "f32[4]"):\n' * 60000, "60000 graphs"),

@@ -41,10 +41,17 @@ static const Dtype *read_dtype(Export *x, const cJSON *item) {
     return dtype ? dtype : dtype_named("uint8");
 }
 
+static Str read_name(Export *x, const cJSON *item) {
+    Str name = export_string(x, item);
+    if (!is_dotted_name(name, str_length(name)))
+        export_fail(x, "bad-export", "\"%s\" is not the name of a device or an op", name);
+    return name;
+}
+
 static Str read_device(Export *x, const cJSON *device) {
-    Str type = export_string(x, export_member(device, "type"));
+    Str type = read_name(x, export_member(device, "type"));
     const cJSON *index = export_member(device, "index");
-    if (!cJSON_IsNumber(index))
+    if (!cJSON_IsNumber(index) || index->valuedouble < 0)
         return type;
     return intern(x->ctx, arena_printf(x->arena, "%s:%lld", type, (long long)export_int(x, index)));
 }
@@ -210,7 +217,7 @@ static Value read_form(Scope *s, const char *form, const cJSON *item, uint32_t d
     if (text_is(form, "as_device"))
         return text_value(x, VALUE_DEVICE, read_device(x, item));
     if (text_is(form, "as_operator"))
-        return (Value){.kind = VALUE_OP, .op = op_spelled(x->ctx, export_string(x, item))};
+        return (Value){.kind = VALUE_OP, .op = op_spelled(x->ctx, read_name(x, item))};
     if (text_is(form, "as_graph"))
         return NODE_VALUE(add_subgraph(s, item));
     if (text_is(form, "as_complex")) {

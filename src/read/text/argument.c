@@ -132,7 +132,7 @@ static bool torch_constant(Context *ctx, Line name, Value *value) {
 bool constant_from_name(Context *ctx, Line name, Value *value) {
     if (line_starts(name, "torch.ops.") || line_starts(name, "torch._ops.")) {
         *value = (Value){.kind = VALUE_OP, .op = op_from_name(ctx, name)};
-        return true;
+        return is_dotted_name(value->op->name, str_length(value->op->name));
     }
     if (line_starts(name, "torch.") || line_starts(name, "math.")) {
         name = line_after(name, ".");
@@ -217,7 +217,7 @@ static bool device_from_call(Parser *p, Value args, Value kwargs, Value *device)
     if (type && index >= 0)
         type = intern(p->ctx, arena_printf(p->arena, "%s:%lld", type, (long long)index));
     *device = (Value){.kind = VALUE_DEVICE, .text = type};
-    return type;
+    return type && is_dotted_name(type, str_length(type));
 }
 
 static Value complex_value(Parser *p, double real, double imaginary) {

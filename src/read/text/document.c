@@ -6,23 +6,23 @@
 static const struct {
     const char *text;
     char replacement;
-} substitutes[] =
-    {
-        {"\xC2\xA0", ' '},      {"\xE2\x80\xAF", ' '},
-        {"\xE2\x80\x89", ' '},  {"\xE2\x80\x82", ' '},
-        {"\xE2\x80\x83", ' '},  {"\xE2\x80\x87", ' '},
-        {"\xE3\x80\x80", ' '},  {"\xE2\x80\x8B", 0},
-        {"\xE2\x80\x8E", 0},    {"\xEF\xBB\xBF", 0},
-        {"\xE2\x80\x98", '\''}, {"\xE2\x80\x99", '\''},
-        {"\xE2\x80\x9C", '"'},  {"\xE2\x80\x9D", '"'},
-        {"\xE2\x88\x92", '-'},  {"&quot;", '"'},
-        {"&#34;", '"'},         {"&#39;", '\''},
-        {"&#x27;", '\''},       {"&lt;", '<'},
-        {"&gt;", '>'},          {"&amp;", '&'},
-        {"&nbsp;", ' '},        {"^M", 0},
-        {"\x1b(B", 0},          {"\xE2\x94\x82", ' '},
-        {"\xE2\x86\x92", ' '}, // a box's side, and an arrow after a line number
+} substitutes[] = {
+    {"&quot;", '"'}, {"&#34;", '"'}, {"&#39;", '\''}, {"&#x27;", '\''}, {"&lt;", '<'},
+    {"&gt;", '>'},   {"&amp;", '&'}, {"&nbsp;", ' '}, {"^M", 0},        {"\x1b(B", 0},
 };
+
+// The same beyond ASCII; -1 for a character that stays.
+static int substitute_for(uint32_t code) {
+    if (code == 0xA0 || (code >= 0x2000 && code <= 0x200A) || code == 0x202F || code == 0x3000)
+        return ' ';
+    if (code == 0x2502 || code == 0x2192) // a box's side, and an arrow after a line number
+        return ' ';
+    if (code == 0x200B || code == 0x200E || code == 0xFEFF)
+        return 0;
+    if (code == 0x2018 || code == 0x2019)
+        return '\'';
+    return code == 0x201C || code == 0x201D ? '"' : code == 0x2212 ? '-' : -1;
+}
 
 // The ways a terminal's escape character gets spelled.
 static const char *const escapes[] = {"\x1b[",    "^[[",           "\\x1b[",        "\\033[",
@@ -74,11 +74,27 @@ static size_t colour_length(Line rest) {
     return command_length(rest);
 }
 
+// The marks beyond ASCII start characters of two or three bytes, and the text is valid UTF-8.
+static size_t clean_wide_step(Line rest, char *c) {
+    const unsigned char *at = (const unsigned char *)rest.text;
+    size_t length = at[0] < 0xE0 ? 2 : 3;
+    uint32_t code =
+        length == 2 ? at[1] : (at[0] & 0xFU) << 12 | (at[1] & 0x3FU) << 6 | (at[2] & 0x3FU);
+    size_t colour = code == 0x241B || code == 0xFFFD ? colour_length(rest) : 0;
+    int replacement = colour ? 0 : substitute_for(code);
+    if (replacement < 0)
+        return 1;
+    *c = (char)replacement;
+    return colour ? colour : length;
+}
+
 // Reads one character of a line as given. Sets `*c` to what it stands for, or to 0 for nothing.
 static size_t clean_step(Line rest, char *c) {
     *c = *rest.text;
     if (!*c || !may_be_debris(rest))
         return 1;
+    if (*c & 0x80)
+        return clean_wide_step(rest, c);
     size_t colour = colour_length(rest);
     if (colour) {
         *c = 0;

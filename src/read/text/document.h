@@ -18,7 +18,7 @@ typedef struct Document {
     const uint32_t *starts; // of the lines in `raw`; NULL if cleaning has moved none
 } Document;
 
-// NULL, with a diagnostic, if it has too many lines.
+// `raw` is valid UTF-8. NULL, with a diagnostic, if it has too many lines.
 Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw);
 size_t document_most_nodes(const Document *doc); // in all its graphs together
 // The width of its longest lines if so many have it that they must have been wrapped or cut; or 0.

@@ -26,10 +26,11 @@ static Value classify(Parser *p, Line text, const char *type) {
         if (constant_from_name(p->ctx, text, &value) || number_from_text(text, &value) ||
             symbolic_from_text(p->ctx, text, &value))
             return value;
-        if (is_device(text) || (type && text_starts(type, "Device")))
+        bool is_name = is_dotted_name(text.text, line_length(text));
+        if (is_name && (is_device(text) || (type && text_starts(type, "Device"))))
             return (Value){.kind = VALUE_DEVICE, .text = intern_line(p->ctx, text)};
         const char *dot = line_find(text, ".");
-        if (dot && is_name_start(*text.text) && !line_find(text, " ") &&
+        if (is_name && dot && is_name_start(*text.text) &&
             line_find((Line){dot + 1, text.end}, "."))
             return (Value){.kind = VALUE_OP, .op = op_get_n(p->ctx, text.text, line_length(text))};
     }

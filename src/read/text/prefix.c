@@ -7,7 +7,12 @@
 enum { LOOKAHEAD_LINES = 256 };
 
 static Line prefix_part(Line line) {
-    return line_length(line) > PREFIX_BYTES ? (Line){line.text, line.text + PREFIX_BYTES} : line;
+    if (line_length(line) <= PREFIX_BYTES)
+        return line;
+    line.end = line.text + PREFIX_BYTES;
+    while ((*line.end & 0xC0) == 0x80)
+        line.end--;
+    return line;
 }
 
 size_t prefix_work(const Prefix *prefix, Line line) {
@@ -32,7 +37,7 @@ static bool is_hex_word(Line text) {
     return line_length(text) >= 4;
 }
 
-// A run of letters and digits, or one other byte. Empty at the end of the line.
+// A run of letters and digits, or one other character. Empty at the end of the line.
 static PrefixToken next_token(Line *rest) {
     *rest = line_trim(*rest);
     PrefixToken token = {.text = {rest->text, rest->text}};
@@ -43,7 +48,9 @@ static PrefixToken next_token(Line *rest) {
         token.is_field |= is_digit(*at);
     }
     if (at == rest->text && at < rest->end)
-        at++;
+        do
+            at++;
+        while (at < rest->end && (*at & 0xC0) == 0x80);
     rest->text = token.text.end = at;
     token.is_field = token.is_field || is_hex_word(token.text) || is_calendar_word(token.text);
     return token;

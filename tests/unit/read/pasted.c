@@ -150,6 +150,7 @@ Test(pasted, ranks_without_prefixes_are_an_error) {
 Test(pasted, editors_and_terminals) {
     assert_same_graph(replaced(clean(), "\n", "\r\n"));
     assert_same_graph(replaced(clean(), "\n", "\r"));
+    assert_same_graph(replaced(replaced(clean(), " ", "\xA0"), "\"", "\x94")); // Windows-1252
     assert_same_graph(replaced(clean(), "\n", "^M\n"));
     assert_same_graph(replaced(clean(), "\n", "  \n\n"));
     assert_same_graph(replaced(clean(), "    ", "\t"));
