@@ -148,16 +148,7 @@ def run_halves(directory, primals):
     return loss, gradients
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        ["--passes=reinplace,partition"],
-        ["--passes=partition,reinplace"],
-        ["--passes=partition", "--memory-budget=0"],
-    ],
-    ids=" ".join,
-)
-def test_halves_match_eager(traced, options, graphopt, tmp_path):
+def check_against_eager(traced, options, graphopt, tmp_path):
     _, model, x, joint, primals = traced
     eager, ours = copy.deepcopy(model), copy.deepcopy(model)
     torch.manual_seed(1)
@@ -175,6 +166,29 @@ def test_halves_match_eager(traced, options, graphopt, tmp_path):
         {name: p.grad for name, p in eager.named_parameters()},
     )
     torch.testing.assert_close(ours.state_dict(), eager.state_dict())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--passes=reinplace,partition"],
+        ["--passes=partition,reinplace"],
+        ["--passes=partition", "--memory-budget=0"],
+    ],
+    ids=" ".join,
+)
+def test_halves_match_eager(traced, options, graphopt, tmp_path):
+    check_against_eager(traced, options, graphopt, tmp_path)
+
+
+@pytest.mark.parametrize("limited", ["peak", "saved"])
+def test_halves_match_eager_along_the_frontier(traced, limited, graphopt, tmp_path):
+    passes, key, report = "--passes=reinplace,partition", f"{limited}_bytes", tmp_path / "r.json"
+    points = json.loads(graphopt("frontier", passes, "--emit=json", traced[3]).stdout)[limited]
+    for limit in {points[len(points) * part // 3][key] for part in (1, 2)} | {points[-1][key]}:
+        options = [passes, f"--max-{limited}={limit}", f"--report={report}"]
+        check_against_eager(traced, options, graphopt, tmp_path)
+        assert json.loads(report.read_text())["partition"][key] == limit
 
 
 def test_only_checkpointing_recomputes_matmuls(traced, graphopt, tmp_path):

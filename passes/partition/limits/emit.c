@@ -10,6 +10,13 @@ typedef struct Emitter {
     uint32_t *place; // by node: 1 plus the position of its latest run, or 0
 } Emitter;
 
+// Asking for a size in the backward would keep the whole tensor.
+static bool measures_forward_value(const Emitter *e, NodeId n) {
+    const Node *node = &e->nodes[n];
+    return op_has(node->op, OP_METADATA) && node->n_inputs &&
+           e->problem->of[node->inputs[0]].side == SIDE_FORWARD;
+}
+
 // Whether the backward has the node's value, or can be given it.
 static bool is_at_hand(const Emitter *e, NodeId n) {
     const Choice *choice = &e->problem->of[n];
@@ -18,7 +25,8 @@ static bool is_at_hand(const Emitter *e, NodeId n) {
     // A view of an earlier copy would keep that copy alive.
     if (e->place[n])
         return choice->side == SIDE_BACKWARD || e->place[n] >= e->place[choice->base];
-    return choice_can_save(choice) && (choice->form != FORM_SCALAR || choice->ban != BAN_NONE);
+    return choice_can_save(choice) &&
+           (choice->form != FORM_SCALAR || choice->ban != BAN_NONE || measures_forward_value(e, n));
 }
 
 static void append(Emitter *e, NodeId n) {

@@ -141,6 +141,42 @@ Test(limits, a_lower_limit_never_gives_a_higher_peak_or_less_work) {
     }
 }
 
+// Independent products of 3, 4 and 5 tensors' size, which cost 9, 16 and 25 units.
+static const char *products_of_three_sizes(void) {
+    Buf text = {.arena = test_context()->arena}, body = text;
+    buf_puts(&text, "def forward(self");
+    for (int i = 0; i < 9; i++) {
+        int n = 8 * (3 + i % 3);
+        const char *type = arena_printf(text.arena, "\"f32[256, %d][%d, 1]cpu\"", n, n);
+        buf_printf(&text, ", x%d: %s, w%d: \"f32[%d, %d][%d, 1]cpu\"", i, type, i, n, n, n);
+        buf_printf(&body, "    h%d: %s" ATEN "mm.default(x%d, w%d)\n", i, type, i, i);
+        buf_printf(&body, "    y%d: \"f32[][]cpu\"" ATEN "sum.default(h%d)\n", i, i);
+        buf_printf(&body, "    g%d: %s" ATEN "mul.Tensor(h%d, tangents_1)\n", i, type, i);
+    }
+    buf_printf(&text, ", tangents_1: \"f32[][]cpu\"):\n%s    return (", buf_text(&body));
+    for (int i = 0; i < 9; i++)
+        buf_printf(&text, "y%d, ", i);
+    for (int i = 0; i < 9; i++)
+        buf_printf(&text, "g%d, None, ", i);
+    buf_puts(&text, ")\n");
+    return buf_text(&text);
+}
+
+Test(limits, the_best_mix_of_unlike_layers_is_found) {
+    const char *text = products_of_three_sizes();
+    for (int64_t dropped = 1; dropped <= 36; dropped++) {
+        int64_t best = INT64_MAX;
+        for (int64_t mix = 0; mix < 64; mix++) {
+            int64_t a = mix & 3, b = mix >> 2 & 3, c = mix >> 4;
+            if (3 * a + 4 * b + 5 * c >= dropped && 9 * a + 16 * b + 25 * c < best)
+                best = 9 * a + 16 * b + 25 * c;
+        }
+        const Module *module = partition(text, "max-saved", (36 - dropped) * TENSOR);
+        cr_assert_eq(figure(module, "recomputed_flops"), best * PRODUCT, "%lld",
+                     (long long)dropped);
+    }
+}
+
 Test(limits, both_limits_hold_together) {
     test_option("max-saved", "24576");
     const Module *module = partition(stack_of(16), "max-peak", 11 * TENSOR);
@@ -190,6 +226,22 @@ Test(limits, what_the_searches_predict_is_what_the_halves_measure) {
         Tasks tasks = tasks_build(arena, &problem, &pricing);
         check_model(arena, &tasks, text);
         arena_free(arena);
+    }
+}
+
+// Op by op, the default's recomputation takes time, and saving more would take none.
+Test(frontier, its_points_rise_in_cost_whatever_the_default_costs) {
+    Module *module = test_load(stack_of(10));
+    cr_assert_eq(test_run(module, "partition{frontier=true}"), STATUS_OK);
+    const Value *frontier = dict_get(&module->figures, "frontier");
+    cr_assert_gt(value_number(dict_get(dict_get(frontier, "default"), "recomputed_seconds"), 0), 0);
+    static const char *const lists[] = {"peak", "saved"};
+    for (size_t k = 0; k < COUNT_OF(lists); k++) {
+        const Value *points = dict_get(frontier, lists[k]);
+        for (uint32_t i = 1; i < points->count; i++)
+            cr_assert_geq(value_number(dict_get(&points->items[i], "recomputed_seconds"), -1),
+                          value_number(dict_get(&points->items[i - 1], "recomputed_seconds"), 1) *
+                              0.999999);
     }
 }
 

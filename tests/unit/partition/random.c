@@ -136,7 +136,15 @@ static bool halves_behave_as(const Graph *joint, const Module *module) {
     return same;
 }
 
-static void check_random_joints(bool checkpointed) {
+static const char *at_lowest_peak(const char *text) {
+    Module *module = test_load(text);
+    cr_assert_eq(test_run(module, "partition{frontier=true}"), STATUS_OK, "%s", text);
+    const Value *points = dict_get(dict_get(&module->figures, "frontier"), "peak");
+    int64_t bytes = value_int(dict_get(&points->items[points->count - 1], "peak_bytes"), -1);
+    return arena_printf(module->ctx->arena, "partition{max-peak=%lld}", (long long)bytes);
+}
+
+static void check_random_joints(bool checkpointed, bool lowest_peak) {
     test_option("num-fwd-outputs", "1");
     test_option("check", "false"); // this file has an oracle of its own
     for (uint64_t seed = 1; seed <= PROGRAMS; seed++) {
@@ -148,7 +156,7 @@ static void check_random_joints(bool checkpointed) {
             if (hash_mix(seed, n) % 4)
                 joint->nodes[n].policy = POLICY_PREFER_RECOMPUTE;
         module->main = joint;
-        Status status = test_run(module, "partition");
+        Status status = test_run(module, lowest_peak ? at_lowest_peak(text) : "partition");
         cr_assert_eq(status, STATUS_OK, "%s\n%s", text, test_diagnostics());
         if (!halves_behave_as(joint, module))
             cr_assert_fail("%s\n%s\n%s", text, test_listing(module->forward),
@@ -157,19 +165,23 @@ static void check_random_joints(bool checkpointed) {
 }
 
 Test(random_joints, by_default) {
-    check_random_joints(false);
+    check_random_joints(false, false);
 }
 
 Test(random_joints, checkpointed) {
-    check_random_joints(true);
+    check_random_joints(true, false);
 }
 
 Test(random_joints, with_everything_recomputed) {
     test_option("recompute", "op:*");
-    check_random_joints(false);
+    check_random_joints(false, false);
 }
 
 Test(random_joints, at_budget_zero) {
     test_option("memory-budget", "0");
-    check_random_joints(false);
+    check_random_joints(false, false);
+}
+
+Test(random_joints, at_the_lowest_peak) {
+    check_random_joints(false, true);
 }
