@@ -140,12 +140,29 @@ static bool has_wide_operands(const Graph *g, const Node *node) {
     return type_is_tensor(type) && type->dtype && type->dtype->bytes > 2;
 }
 
+// A matrix unit takes eight channels at a time, so a network's first convolution does without.
+static bool is_thin_convolution(const Graph *g, const Node *node) {
+    if (node->op->cost != COST_CONVOLUTION || !node->n_inputs)
+        return false;
+    const Type *images = g->nodes[node->inputs[0]].type;
+    return type_is_tensor(images) && images->rank > 2 && dim_hint(g->ctx, images->sizes[1]) < 8;
+}
+
+// On an H100 in bfloat16, products ran at 600 TFLOP/s, attention at 120 to 250, and thin
+// convolutions at 33 or less.
+static double arithmetic_rate(const Device *device, const Graph *g, const Node *node) {
+    if (has_wide_operands(g, node) || is_thin_convolution(g, node))
+        return device->wide_flops;
+    bool attends = node->op->cost == COST_ATTENTION || text_is(node->op->brief, "flex_attention");
+    return attends ? fmax(device->flops / 3, device->wide_flops) : device->flops;
+}
+
 double cost_seconds(const CostModel *model, const Graph *g, NodeId id) {
     const Declared *declared = cost_declared(model, g, id);
     if (declared && declared->seconds >= 0)
         return declared->seconds;
     const Device *device = &model->device;
-    double rate = has_wide_operands(g, &g->nodes[id]) ? device->wide_flops : device->flops;
+    double rate = arithmetic_rate(device, g, &g->nodes[id]);
     double computing = (double)cost_flops(model, g, id) / rate;
     double moving = (double)node_traffic(g, id) / device->bandwidth;
     return computing > moving ? computing : moving;

@@ -54,6 +54,20 @@ Test(cost, time_is_the_longer_of_arithmetic_and_traffic) {
     cr_assert_float_eq(cost_seconds(&model, g, test_node(g, "add")), 0.5, 1e-9);
 }
 
+Test(cost, attention_and_thin_convolutions_are_slower_than_products) {
+    const Graph *g = test_load(kernels)->main;
+    const Graph *stem =
+        test_load("def forward(self, x: \"bf16[1, 3, 8, 8]\", w: \"bf16[8, 3, 1, 1]\"):\n"
+                  "    conv: \"bf16[1, 8, 8, 8]\" = torch.ops.aten.convolution.default(x, w, "
+                  "None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1)\n"
+                  "    return (conv,)\n")
+            ->main;
+    CostModel model = {.device = {.flops = 3072, .wide_flops = 96, .bandwidth = 1e9}};
+    cr_assert_float_eq(cost_seconds(&model, g, test_node(g, "mm")), 1.0 / 3, 1e-9);
+    cr_assert_float_eq(cost_seconds(&model, g, test_node(g, "attention")), 128, 1e-9);
+    cr_assert_float_eq(cost_seconds(&model, stem, test_node(stem, "conv")), 32, 1e-9);
+}
+
 Test(cost, a_declared_op_has_the_cost_it_was_given) {
     const Graph *g = test_load(kernels)->main;
     NodeId own = test_node(g, "own");
