@@ -59,15 +59,19 @@ static Rewriter begin_half(Builder *b, GraphKind kind) {
     return (Rewriter){b->joint, half, node_table(b->arena, b->joint->count)};
 }
 
-static const Type *rng_state_type(const Builder *b, NodeId draw) {
-    const Node *node = &b->joint->nodes[draw];
+int64_t rng_state_bytes(const Graph *joint, NodeId draw) {
+    const Node *node = &joint->nodes[draw];
     const Type *type = node->type;
     if (type->kind == TYPE_TUPLE && type->count)
         type = type->items[0];
     if (!type->device && node->n_inputs)
-        type = b->joint->nodes[node->inputs[0]].type;
+        type = joint->nodes[node->inputs[0]].type;
     bool cpu = !type->device || text_is(type->device, "cpu");
-    Dim size = cpu ? CPU_RNG_STATE_BYTES : DEVICE_RNG_STATE_BYTES, stride = 1;
+    return cpu ? CPU_RNG_STATE_BYTES : DEVICE_RNG_STATE_BYTES;
+}
+
+static const Type *rng_state_type(const Builder *b, NodeId draw) {
+    Dim size = rng_state_bytes(b->joint, draw), stride = 1;
     return type_tensor(b->ctx, dtype_named("uint8"), 1, &size, &stride, 0, intern(b->ctx, "cpu"));
 }
 

@@ -35,6 +35,9 @@ Plan plan_default(Arena *arena, const Problem *problem);
 // The bytes of the distinct storages that the plan saves, apart from inputs and constants.
 int64_t plan_saved_bytes(Arena *arena, const Problem *problem, const Plan *plan);
 
+// What the forward saves so that the backward can replay a draw.
+int64_t rng_state_bytes(const Graph *joint, NodeId draw);
+
 // Builds both halves with PyTorch's order of inputs and outputs. It leaves no remark and does not
 // touch the module, so trial plans may be built, measured and freed with graph_free. A node's first
 // run in the backward keeps its name; later ones get fresh names, with `origin` set.

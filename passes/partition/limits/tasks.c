@@ -1,6 +1,7 @@
 #include "passes/partition/limits/tasks.h"
 
 #include "analysis/memory/fusion.h"
+#include "ir/effects.h"
 #include "passes/partition/plan.h"
 #include "support/arith.h"
 
@@ -14,7 +15,7 @@ enum { MOST_RERUNS = 6, MOST_FUSED_RERUNS = 2, MOST_EXTERNAL_RERUNS = 1 };
 // some ten thousand times less than its worth in time.
 #define FLOPS_PER_BYTE (1.0 / 64)
 // What is left of the traffic between two fused ops: their arithmetic is not quite free.
-#define FUSED_SHARE 0.02
+#define FUSED_SHARE 0.005
 // What even the smallest kernel takes. It keeps small values from being recomputed for little gain.
 #define LAUNCH_SECONDS 2e-6
 
@@ -135,6 +136,20 @@ static void end_task(Builder *b, Task *task) {
     VEC_PUSH(b->arena, b->list, *task);
 }
 
+// A draw that may be replayed reads the state that the generator had before it.
+static BufferId add_generator_state(Builder *b, NodeId n) {
+    const Problem *problem = b->problem;
+    if (problem->of[n].side != SIDE_FORWARD || !problem->sides.of[n].ordered ||
+        !node_is_random(b->g, n) || !reruns_allowed(b, n))
+        return NO_BUFFER;
+    Task task = begin_task(b, NO_NODE);
+    task.n_outputs = 1;
+    VEC_PUSH(b->arena, b->buffers,
+             (Buffer){b->list.count, NO_TASK, true, false, rng_state_bytes(b->g, n)});
+    end_task(b, &task);
+    return task.first_output;
+}
+
 static void add_node(Builder *b, NodeId n) {
     const Node *node = &b->g->nodes[n];
     const Choice *choice = &b->problem->of[n];
@@ -144,7 +159,9 @@ static void add_node(Builder *b, NodeId n) {
             buffer_of[n] = buffer_of_storage(b, n);
         return;
     }
+    BufferId state = add_generator_state(b, n);
     Task task = begin_task(b, n);
+    add_input(b, state);
     for (uint32_t slot = 0; slot < node->n_inputs; slot++)
         add_input(b, buffer_of[node->inputs[slot]]);
     if (choice->side != SIDE_BACKWARD) {
@@ -200,9 +217,11 @@ static void set_costs(Arena *scratch, Tasks *tasks) {
     const Graph *g = tasks->problem->joint;
     const Pricing *pricing = tasks->pricing;
     const double *moved = fused_traffic(scratch, tasks);
-    double *costs = NEW_RAW(scratch, double, tasks->boundary), total = 0;
+    double *costs = NEW(scratch, double, tasks->boundary), total = 0;
     for (TaskId t = 0; t < tasks->boundary; t++) {
         Task *task = &tasks->of[t];
+        if (task->node == NO_NODE)
+            continue;
         double traffic = (double)node_traffic(g, task->node);
         if (task->fused)
             traffic = moved[t] + FUSED_SHARE * traffic;
@@ -234,7 +253,7 @@ Tasks tasks_build(Arena *arena, const Problem *problem, const Pricing *pricing) 
     Tasks tasks = {
         .problem = problem, .pricing = pricing, .buffer_of = node_table(arena, g->count)};
     Builder b = {.arena = arena, .tasks = &tasks, .problem = problem, .g = g};
-    b.last_reader = node_table(scratch, g->count);
+    b.last_reader = node_table(scratch, 2 * g->count);
     b.of_storage = node_table(scratch, problem->sides.storage.count);
     b.largest_buffer = ((int64_t)1 << 59) / g->count;
     VEC_PUSH(arena, b.inputs, NO_BUFFER); // so that `inputs` is never NULL

@@ -32,7 +32,7 @@ typedef struct Buffer {
 } Buffer;
 
 typedef struct Task {
-    NodeId node;
+    NodeId node; // NO_NODE for the boundary, the return, and the saving of a generator's state
     uint32_t first_input, n_inputs; // in Tasks.inputs, each once
     BufferId first_output;
     uint32_t n_outputs;

@@ -15,7 +15,7 @@ static void count_recomputation(Trial *trial, const Tasks *tasks) {
         runs[plan->backward.items[i]]++;
     for (TaskId t = 0; t < tasks->boundary; t++) {
         const Task *task = &tasks->of[t];
-        int64_t extra = max_i64(0, (int64_t)runs[task->node] - 1);
+        int64_t extra = task->node == NO_NODE ? 0 : max_i64(0, (int64_t)runs[task->node] - 1);
         trial->flops = sat_add(trial->flops, sat_mul(extra, task->flops));
         trial->seconds += (double)extra * task->seconds;
     }

@@ -231,7 +231,7 @@ Test(limits, what_the_searches_predict_is_what_the_halves_measure) {
 
 // Op by op, the default's recomputation takes time, and saving more would take none.
 Test(frontier, its_points_rise_in_cost_whatever_the_default_costs) {
-    Module *module = test_load(stack_of(10));
+    Module *module = test_load_file("testdata/models/gpt.json");
     cr_assert_eq(test_run(module, "partition{frontier=true}"), STATUS_OK);
     const Value *frontier = dict_get(&module->figures, "frontier");
     cr_assert_gt(value_number(dict_get(dict_get(frontier, "default"), "recomputed_seconds"), 0), 0);
