@@ -16,6 +16,8 @@ enum { MOST_RERUNS = 6, MOST_FUSED_RERUNS = 2, MOST_EXTERNAL_RERUNS = 1 };
 #define FLOPS_PER_BYTE (1.0 / 64)
 // What is left of the traffic between two fused ops: their arithmetic is not quite free.
 #define FUSED_SHARE 0.005
+// A reduction takes a pass of its own over the data, even inside a kernel.
+#define REDUCTION_SHARE 0.5
 // What even the smallest kernel takes. It keeps small values from being recomputed for little gain.
 #define LAUNCH_SECONDS 2e-6
 
@@ -223,8 +225,9 @@ static void set_costs(Arena *scratch, Tasks *tasks) {
         if (task->node == NO_NODE)
             continue;
         double traffic = (double)node_traffic(g, task->node);
+        bool reduces = op_has(g->nodes[task->node].op, OP_REDUCTION);
         if (task->fused)
-            traffic = moved[t] + FUSED_SHARE * traffic;
+            traffic = moved[t] + (reduces ? REDUCTION_SHARE : FUSED_SHARE) * traffic;
         task->flops = cost_flops(&pricing->costs, g, task->node);
         task->seconds = task->fused ? traffic / pricing->costs.device.bandwidth
                                     : cost_seconds(&pricing->costs, g, task->node);
