@@ -1,19 +1,25 @@
 // The small pieces that lowered calls are made of: names, views, copies and allocations.
 #include "analysis/lower/build.h"
 
+// False if it was taken already.
+static bool take_name(Lowering *l, Str name) {
+    while (l->taken.count <= str_index(name))
+        VEC_PUSH(l->arena, l->taken, false);
+    bool was_free = !l->taken.items[str_index(name)];
+    l->taken.items[str_index(name)] = true;
+    return was_free;
+}
+
 // Depends on the graph alone, so lowering a graph twice gives the same text.
 static Str unused_name(Lowering *l, Str stem, const char *suffix) {
-    if (!l->names.count)
-        l->names = graph_names(l->arena, l->g);
+    for (NodeId id = l->taken.count ? l->g->count : 0; id < l->g->count; id++)
+        take_name(l, l->g->nodes[id].name);
     Str first = intern(l->ctx, arena_printf(l->arena, "%s_%s", stem, suffix)), name = first;
-    uint64_t counter = ~MAP_KEY(first);
-    uint32_t n = map_get(&l->names, counter);
-    n = n == MAP_NONE ? 0 : n;
-    while (map_get(&l->names, MAP_KEY(name)) != MAP_NONE)
-        name = intern(l->ctx, arena_printf(l->arena, "%s_%u", first, ++n));
-    if (n)
-        map_put(l->arena, &l->names, counter, n);
-    map_put(l->arena, &l->names, MAP_KEY(name), 0);
+    while (!take_name(l, name)) {
+        uint32_t *number = map_slot(l->arena, &l->repeats, MAP_KEY(first));
+        *number = *number == MAP_NONE ? 1 : *number + 1;
+        name = intern(l->ctx, arena_printf(l->arena, "%s_%u", first, *number));
+    }
     return name;
 }
 

@@ -13,7 +13,8 @@ typedef struct Lowering {
     bool all;         // unmarked wrappers and scatters too
     NodeId **targets; // by lowered site, then by slot: the new node that stands for that operand
     uint32_t *n_own;  // by lowered auto_functionalized: how many results are the wrapped op's
-    Map names;        // in use; filled when the first new node needs one
+    VEC(bool) taken;  // by string: it names a node; filled when the first new node needs a name
+    Map repeats;      // of a name that was wanted more than once: its last number
     StorageMap map;   // of `g`; it and `needs` are made when the first copy needs them
     const Needs *needs;
 } Lowering;

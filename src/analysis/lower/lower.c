@@ -203,7 +203,10 @@ static const Graph *lower(const Graph *g, bool all) {
         if (!(is_getitem ? lower_getitem(&l, id) : lower_site(&l, id)))
             rewrite_moved(arena, &l.r, id);
     }
-    const Graph *result = drop_self_copies(arena, rewrite_drop_orphans(arena, &l.r));
+    Graph *lowered = rewrite_drop_orphans(arena, &l.r);
+    arena_free(arena);
+    arena = arena_new(g->ctx->arena);
+    const Graph *result = drop_self_copies(arena, lowered);
     arena_free(arena);
     return result;
 }

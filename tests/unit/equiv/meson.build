@@ -1,1 +1,1 @@
-test_sources += files()
+test_sources += files('bounds.c', 'contents.c', 'marks.c')
