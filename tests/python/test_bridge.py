@@ -204,6 +204,56 @@ def test_reports_are_written(tmp_path):
     assert step["saved_bytes"] == figures(run)["saved_bytes"]
 
 
+def test_options_that_print_do_so(capfd):
+    with running(print_after="partition") as run:
+        observe(run.compile(mlp), mlp_inputs(1))
+    assert "aten.mm" in capfd.readouterr().err
+
+
+def test_a_regions_budget_is_honoured():
+    region = getattr(torch.autograd.graph, "region_activation_memory_budget", None)
+    if region is None:
+        pytest.skip("this PyTorch has no budgets for regions")
+
+    def program(*inputs):
+        with region(0.0):
+            return mlp(*inputs)
+
+    with running() as run:
+        observe(run.compile(program), mlp_inputs(2))
+    assert figures(run)["saved_bytes"] == 0
+
+
+def test_graph_breaks_with_a_write_between_the_graphs():
+    def program(x, weight):
+        y = x * 1  # Inductor would return x itself
+        torch._dynamo.graph_break()
+        y[0] = weight[0]
+        return y.add_(weight).sin(), y[1]
+
+    with running() as run:
+        inputs = randn(4, 4, grad=True), randn(4, 4, grad=True)
+        assert_like_eager(run, program, *inputs, fullgraph=False)
+    assert len(run.session.reports) == 2
+
+
+def test_an_optimizer_step_updates_in_place():
+    def two_steps(wrap):
+        torch.manual_seed(0)
+        weights = [randn(4, 4, grad=True) for _ in range(2)]
+        step = wrap(torch.optim.AdamW(weights, foreach=True).step)
+        for _ in range(2):
+            for weight in weights:
+                weight.grad = torch.randn_like(weight)
+            step()
+        return weights
+
+    with running() as run:
+        actual = two_steps(lambda step: run.compile(step, fullgraph=False))
+    torch.testing.assert_close(actual, two_steps(lambda step: step))
+    assert "_foreach_add_" in run.ops()
+
+
 def test_a_step_with_several_graphs_reports_the_total():
     x, *weights = mlp_inputs(3)
     with running(max_peak="1GiB") as run:
