@@ -2,7 +2,6 @@
 
 #include "analysis/cost/cost.h"
 #include "analysis/lower/lower.h"
-#include "analysis/storage.h"
 #include "support/arith.h"
 #include "support/hash.h"
 #include "support/units.h"
@@ -14,7 +13,7 @@ enum { OPS_SHOWN = 5, TENSORS_SHOWN = 5 };
 static void find_saved(Arena *arena, Account *a) {
     const Graph *g = a->timeline.first;
     Arena *scratch = arena_new(arena);
-    StorageMap map = storage_analyse(scratch, g);
+    StorageMap map = a->timeline.first_storage;
     bool *counted = NEW(scratch, bool, map.count);
     for (uint32_t i = g->num_fwd_outputs; i < graph_n_outputs(g); i++) {
         NodeId n = graph_output_node(g, i);

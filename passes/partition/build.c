@@ -56,6 +56,11 @@ static void classify(Builder *b) {
 
 static Rewriter begin_half(Builder *b, GraphKind kind) {
     Graph *half = graph_new(b->joint->module, kind, intern(b->ctx, "GraphModule"));
+    uint32_t count = b->joint->n_inputs + 2 * b->replays.count + 1;
+    for (Group k = 0; kind == GRAPH_BACKWARD && k < GROUPS; k++)
+        count += b->groups[k].count;
+    graph_reserve(half,
+                  count + (kind == GRAPH_FORWARD ? b->plan->forward : b->plan->backward).count);
     return (Rewriter){b->joint, half, node_table(b->arena, b->joint->count)};
 }
 

@@ -5,7 +5,7 @@
 // backward; an output to the end. Marks are ignored: for their effect, pass graph_lower(g).
 #pragma once
 
-#include "ir/graph.h"
+#include "analysis/storage.h"
 
 typedef enum MemoryModel {
     MEMORY_EAGER,    // op by op, in the order written
@@ -45,6 +45,7 @@ typedef struct Allocation {
 
 typedef struct Timeline {
     const Graph *first, *second;
+    StorageMap first_storage;
     uint32_t n_steps;
     const int64_t *live; // by step: the bytes alive while it runs
     const Allocation *allocations;

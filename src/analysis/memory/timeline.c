@@ -60,8 +60,9 @@ Life *eager_lives(Arena *arena, const StorageMap *map) {
     return lives;
 }
 
-static Half add_half(Builder *b, const Graph *g, uint32_t base) {
-    Half half = {.g = g, .map = storage_analyse(b->scratch, g), .base = base};
+static Half add_half(Builder *b, StorageMap map, uint32_t base) {
+    const Graph *g = map.graph;
+    Half half = {.g = g, .map = map, .base = base};
     half.lives = b->model == MEMORY_INDUCTOR ? inductor_lives(b->scratch, &half.map)
                                              : eager_lives(b->scratch, &half.map);
     half.allocation = node_table(b->scratch, half.map.count);
@@ -113,9 +114,9 @@ static NodeId next_saved_input(const Graph *backward, NodeId from) {
 // Extends each saved value to its last use in the backward, which is found by name or else by
 // position. Returns their bytes.
 static int64_t pass_saved(Builder *b, const Half *forward, const Half *backward, uint32_t from) {
-    Map inputs = {0};
+    NodeId *inputs = node_table(b->scratch, backward->g->ctx->strings.set.count); // by name
     for (NodeId n = 0; n < backward->g->n_inputs; n++)
-        map_put(b->scratch, &inputs, MAP_KEY(backward->g->nodes[n].name), n);
+        inputs[str_index(backward->g->nodes[n].name)] = n;
     int64_t total = 0;
     NodeId cursor = 0;
     for (uint32_t i = from; i < graph_n_outputs(forward->g); i++) {
@@ -130,8 +131,8 @@ static int64_t pass_saved(Builder *b, const Half *forward, const Half *backward,
         if (allocation->kind != MEMORY_SAVED)
             total = sat_add(total, allocation->bytes);
         allocation->kind = MEMORY_SAVED;
-        NodeId input = map_get(&inputs, MAP_KEY(forward->g->nodes[saved].name));
-        if (input == MAP_NONE)
+        NodeId input = inputs[str_index(forward->g->nodes[saved].name)];
+        if (input == NO_NODE)
             input = by_position;
         if (input >= backward->g->n_inputs || backward->map.of[input] == NO_STORAGE)
             continue;
@@ -143,13 +144,15 @@ static int64_t pass_saved(Builder *b, const Half *forward, const Half *backward,
 }
 
 static void mark_recomputed(Builder *b, const Half *forward, const Half *backward) {
-    Map names = graph_names(b->scratch, forward->g);
+    bool *in_forward = NEW(b->scratch, bool, forward->g->ctx->strings.set.count); // by name
+    for (NodeId n = 0; n < forward->g->count; n++)
+        in_forward[str_index(forward->g->nodes[n].name)] = true;
     for (StorageId s = 0; s < backward->map.count; s++) {
         if (backward->allocation[s] == NO_ALLOCATION)
             continue;
         const Node *node = &backward->g->nodes[backward->map.storages[s].owner];
         Str name = node->detail->origin ? node->detail->origin : node->name;
-        if (map_get(&names, MAP_KEY(name)) != MAP_NONE)
+        if (in_forward[str_index(name)])
             b->list.items[backward->allocation[s]].kind = MEMORY_RECOMPUTED;
     }
 }
@@ -159,8 +162,10 @@ static uint32_t forward_outputs(const Graph *g) {
     return g->num_fwd_outputs < count ? g->num_fwd_outputs : count;
 }
 
-static int64_t add_pair(Builder *b, const Graph *first, const Graph *second) {
-    Half forward = add_half(b, first, 0), backward = add_half(b, second, first->count);
+static int64_t add_pair(Builder *b, StorageMap first_storage, const Graph *second) {
+    const Graph *first = first_storage.graph;
+    Half forward = add_half(b, first_storage, 0);
+    Half backward = add_half(b, storage_analyse(b->scratch, second), first->count);
     mark_recomputed(b, &forward, &backward);
     int64_t saved = pass_saved(b, &forward, &backward, forward_outputs(first));
     keep_outputs(b, &forward, 0, forward_outputs(first), MEMORY_OUTPUT);
@@ -168,8 +173,9 @@ static int64_t add_pair(Builder *b, const Graph *first, const Graph *second) {
     return saved;
 }
 
-static void add_single(Builder *b, const Graph *g) {
-    Half half = add_half(b, g, 0);
+static void add_single(Builder *b, StorageMap storage) {
+    const Graph *g = storage.graph;
+    Half half = add_half(b, storage, 0);
     uint32_t own = g->kind == GRAPH_PLAIN      ? graph_n_outputs(g)
                    : g->kind == GRAPH_BACKWARD ? 0
                                                : forward_outputs(g);
@@ -206,11 +212,11 @@ int64_t *timeline_of_class(Arena *arena, const Timeline *t, MemoryClass kind) {
 
 Timeline memory_timeline(Arena *arena, const Graph *first, const Graph *second, MemoryModel model) {
     Builder b = {arena, arena_new(arena), model, first->count + (second ? second->count : 0)};
-    Timeline t = {.first = first, .second = second, .n_steps = b.n_steps};
+    Timeline t = {first, second, storage_analyse(arena, first), b.n_steps};
     if (second)
-        t.saved_bytes = add_pair(&b, first, second);
+        t.saved_bytes = add_pair(&b, t.first_storage, second);
     else
-        add_single(&b, first);
+        add_single(&b, t.first_storage);
     arena_free(b.scratch);
     t.allocations = b.list.items;
     t.n_allocations = b.list.count;
