@@ -63,6 +63,12 @@ static const char *input_title(const Item *item) {
                                        : "input";
 }
 
+// As mul_7 is of mul.
+static bool is_numbered(const char *name, const char *stem) {
+    const char *rest = text_starts(name, stem) ? name + strlen(stem) : NULL;
+    return rest && (!*rest || (*rest == '_' && !rest[1 + strspn(rest + 1, "0123456789")]));
+}
+
 static void describe_node(Writer *w, const Item *item) {
     const Node *node = item->node;
     const Value *key = node->op->code == OP_GETITEM ? value_at(&node->call->args, 1) : NULL;
@@ -71,15 +77,19 @@ static void describe_node(Writer *w, const Item *item) {
         title = arena_printf(w->arena, "result %s", key->text);
     else if (key && key->kind == VALUE_INT)
         title = arena_printf(w->arena, "result %lld", (long long)key->integer);
-    add_row(w, ROW_TITLE, STATES, title);
-    add_row(w, ROW_CODE, STATES, node->name);
-    if (item->kind == ITEM_INPUT && node->detail->target != node->name)
-        add_row(w, ROW_DETAIL, STATES, node->detail->target);
+    bool says_op = is_numbered(node->name, title);
+    add_row(w, ROW_TITLE, STATES, says_op ? node->name : title);
+    Str target = item->kind == ITEM_INPUT ? node->detail->target : NULL;
+    if (target && target != node->name)
+        add_row(w, ROW_CODE, STATES, arena_printf(w->arena, "%s (%s)", node->name, target));
+    else if (!says_op)
+        add_row(w, ROW_CODE, STATES, node->name);
     add_row(w, ROW_DETAIL, STATES, describe_type(w, node->type));
     w->caption.is_input = item_is_source(item);
-    w->caption.tooltip = arena_printf(w->arena, "%s%s%s%s%s", node->name, item->reason ? ": " : "",
-                                      item->reason ? item->reason : "", node->source ? "\n" : "",
-                                      source_brief(w->arena, node->source));
+    const char *reason = w->caption.reason = item->remark ? item->remark->reason : NULL;
+    w->caption.tooltip =
+        arena_printf(w->arena, "%s%s%s%s%s", node->name, reason ? ": " : "", reason ? reason : "",
+                     node->source ? "\n" : "", source_brief(w->arena, node->source));
 }
 
 // How much an op says about the box that holds it.
@@ -91,6 +101,12 @@ static int interest(const Node *node) {
     if (op->code == OP_GETITEM || op_has(op, OP_SCALAR | OP_METADATA))
         return 0;
     return op_has(op, OP_IS_VIEW) || op->code == OP_CAST ? 1 : op_has(op, OP_POINTWISE) ? 2 : 3;
+}
+
+static bool says_more(const Writer *w, const Node *a, const Node *b) {
+    if (interest(a) != interest(b))
+        return interest(a) > interest(b);
+    return type_bytes_hint(w->ctx, a->type) > type_bytes_hint(w->ctx, b->type);
 }
 
 // "3 mm, silu, mul + 9 more"
@@ -154,10 +170,12 @@ static const char *describe_lines(const Writer *w, const Source *lead) {
         return NULL;
     uint32_t low = lead->line, high = lead->line;
     bool elsewhere = false;
+    Str function = NULL; // the last, which tends to be the caller of the others
     for (uint32_t i = 0; i < w->shown.count; i++) {
         const Source *source = w->shown.items[i]->node->source;
         elsewhere |= source && source->file != lead->file;
         if (source && source->file == lead->file) {
+            function = source->function;
             low = source->line < low ? source->line : low;
             high = source->line > high ? source->line : high;
         }
@@ -169,9 +187,27 @@ static const char *describe_lines(const Writer *w, const Source *lead) {
         buf_printf(&text, "–%u", high);
     if (elsewhere)
         buf_puts(&text, " and others");
-    else if (lead->function && !text_is(lead->function, "forward"))
-        buf_printf(&text, " in %s", lead->function);
+    else if (function && !text_is(function, "forward") &&
+             text.size + strlen(function) + strlen(" in ") <= WIDEST_ROW)
+        buf_printf(&text, " in %s", function);
     return buf_text(&text);
+}
+
+// The largest value that goes on to another box; failing that, the last.
+static const Node *result_of(const Writer *w) {
+    const Node *result = VEC_LAST(w->shown)->node;
+    int64_t most = 0;
+    for (uint32_t i = 0; i < w->shown.count; i++) {
+        const Item *item = w->shown.items[i];
+        int64_t bytes = type_bytes_hint(w->ctx, item->node->type);
+        bool leaves = item->last_user != NO_ITEM &&
+                      &w->d->boxes.items[w->d->box_of[item->last_user]] != w->box;
+        if (leaves && bytes >= most) {
+            result = item->node;
+            most = bytes;
+        }
+    }
+    return result;
 }
 
 static void describe_group(Writer *w) {
@@ -185,7 +221,7 @@ static void describe_group(Writer *w) {
     }
     for (uint32_t i = 1; i < w->shown.count; i++) {
         const Node *node = w->shown.items[i]->node;
-        if (node->source && (!lead->source || interest(node) >= interest(lead)))
+        if (node->source && (!lead->source || says_more(w, node, lead)))
             lead = node;
     }
     const char *title = common_module(w), *lines = describe_lines(w, lead->source);
@@ -194,7 +230,7 @@ static void describe_group(Writer *w) {
     add_row(w, ROW_TITLE, STATES, title ? title : lines ? lines : span);
     add_row(w, ROW_CODE, STATES, lead->source ? lead->source->code : NULL);
     add_row(w, ROW_DETAIL, STATES, list_ops(w));
-    const char *result = describe_type(w, last->type);
+    const char *result = describe_type(w, result_of(w)->type);
     add_row(w, ROW_DETAIL, STATES, result ? arena_printf(w->arena, "→ %s", result) : NULL);
     w->caption.tooltip = arena_printf(w->arena, "%s%s%s", span, lead->source ? "\n" : "",
                                       source_brief(w->arena, lead->source));
@@ -228,7 +264,7 @@ typedef struct Tally {
 
 // In a group, a view or an input that is saved or recomputed is not worth a word, as it is free.
 static bool is_free(const Writer *w, const Item *item, State state) {
-    return w->d->grouped && (state == STATE_SAVED || state == STATE_RECOMPUTED) && item->reason &&
+    return w->d->grouped && (state == STATE_SAVED || state == STATE_RECOMPUTED) && item->remark &&
            !item->bytes[state] && type_bytes_hint(w->ctx, item->node->type);
 }
 
@@ -254,8 +290,14 @@ static const char *word_tag(const Writer *w, State state, Tally t, bool is_group
     if (is_group || t.count > 1)
         buf_printf(&text, "%s ", format_count(t.count).text);
     buf_puts(&text, state == STATE_COPY_KEPT && t.count > 1 ? "copies kept" : state_name(state));
-    if (t.bytes)
+    const Item *first = w->shown.items[0];
+    int64_t own = is_group ? 0 : type_bytes_hint(w->ctx, first->node->type);
+    if (t.bytes && t.bytes != own)
         buf_printf(&text, " · %s", format_bytes(t.bytes).text);
+    if (own && !t.bytes && first->remark && (state == STATE_SAVED || state == STATE_RECOMPUTED))
+        buf_puts(&text, ", at no cost");
+    if (state == STATE_SAVED && is_group && !reads && w->caption.saved_share >= 0.01)
+        buf_printf(&text, " · %d%%", (int)(100 * w->caption.saved_share + 0.5));
     if (w->box->frame != NO_FRAME && t.repetitions < w->d->frames.items[w->box->frame].count)
         buf_printf(&text, " (in %u of %u)", t.repetitions, w->d->frames.items[w->box->frame].count);
     return buf_text(&text);
@@ -266,6 +308,8 @@ static void add_states(Writer *w, bool is_group) {
         Tally t = tally(w, state);
         if (!t.count)
             continue;
+        if (state == STATE_SAVED && w->d->scene->saved_bytes)
+            w->caption.saved_share = (double)t.bytes / (double)w->d->scene->saved_bytes;
         // A group that lost some nodes still runs, and one that reads saved values saves none.
         bool shapes =
             !is_group || (state == STATE_REMOVED ? w->shown.items[0]->kind == ITEM_GHOST
@@ -296,7 +340,7 @@ static void add_outputs(Writer *w) {
 }
 
 Caption caption_box(Arena *arena, const Diagram *d, const Box *box) {
-    Writer w = {arena, d, box, d->scene->module->ctx, {.state = STATES}};
+    Writer w = {arena, d, box, d->scene->module->ctx, {.state = STATES, .saved_share = -1}};
     choose_shown(&w);
     const Item *first = w.shown.items[0];
     uint32_t telling = 1U << STATE_INVALID | 1U << STATE_PATH | 1U << STATE_REPAIRED;
@@ -316,15 +360,23 @@ Caption caption_box(Arena *arena, const Diagram *d, const Box *box) {
 }
 
 const char *caption_frame(Arena *arena, const Diagram *d, uint32_t frame) {
-    const Repeat *repeat = &d->outline->repeats.items[d->frames.items[frame].repeat];
-    const Node *nodes = d->outline->graph->nodes + repeat->start;
-    Str first = nodes[repeat->period / 2].module;
-    Str last = nodes[(repeat->count - 1) * repeat->period + repeat->period / 2].module;
-    if (!first || !last || first == last)
-        return arena_printf(arena, "× %u", repeat->count);
-    size_t same = module_common_length(first, strlen(first), last), start = same ? same + 1 : 0;
-    if (start > strlen(first) || start > strlen(last))
-        return arena_printf(arena, "× %u", repeat->count);
-    return arena_printf(arena, "%.*s to %.*s  × %u", (int)(start + strcspn(first + start, ".")),
-                        first, (int)strcspn(last + start, "."), last + start, repeat->count);
+    const Outline *o = d->outline;
+    const Repeat *repeat = &o->repeats.items[d->frames.items[frame].repeat];
+    Map modules = {0}; // by twin: a node of the first repetition
+    for (NodeId n = repeat->start; n < repeat->end; n++) {
+        if (!o->repetition[n])
+            map_put(arena, &modules, o->twin[n], n);
+        NodeId early =
+            o->repetition[n] + 1 == repeat->count ? map_get(&modules, o->twin[n]) : NO_NODE;
+        Str first = early == NO_NODE ? NULL : o->graph->nodes[early].module;
+        Str last = o->graph->nodes[n].module;
+        if (!first || !last)
+            continue;
+        size_t same = module_common_length(first, strlen(first), last), start = same ? same + 1 : 0;
+        if (start < strlen(first) && start < strlen(last))
+            return arena_printf(arena, "%.*s to %.*s (× %u)",
+                                (int)(start + strcspn(first + start, ".")), first,
+                                (int)strcspn(last + start, "."), last + start, repeat->count);
+    }
+    return arena_printf(arena, "repeated × %s", format_count(repeat->count).text);
 }

@@ -3,6 +3,8 @@
 
 #include "draw/diagram.h"
 
+enum { WIDEST_ROW = 46 }; // in characters; the rest is cut
+
 typedef enum RowKind { ROW_TITLE, ROW_CODE, ROW_DETAIL, ROW_TAG } RowKind;
 
 typedef struct Row {
@@ -15,6 +17,8 @@ typedef struct Caption {
     VEC(Row) rows;
     State state; // the one that shapes the box, or STATES
     bool is_input;
+    double saved_share; // of all that is saved; negative if that is unknown
+    const char *reason; // of a single node
     const char *tooltip;
 } Caption;
 

@@ -9,12 +9,13 @@
 #include <stdlib.h>
 
 #define INK "#1f2328"
-#define FAINT "#59636e"
+#define FAINT "#4b545e"
 #define RED "#cf222e"
 #define SANS "Helvetica,Arial,sans-serif"
 #define MONO "Courier,monospace"
 
-enum { WIDEST_ROW = 46, WIDEST_HEADING = 100, WIDEST_TOOLTIP = 400 }; // in characters
+enum { WIDEST_HEADING = 100, WIDEST_TOOLTIP = 400, WIDEST_REASON = 36 }; // in characters
+enum { MOST_REASONS = 4, MOST_REASON_LINES = 6 };
 
 typedef struct Look {
     const char *shape, *style, *pen, *peripheries, *colour, *fill;
@@ -26,7 +27,7 @@ static const Look looks[] = {
     [STATE_PATH] = {"box", "filled", "3", "1", RED, "#fff1ef"},
     [STATE_REPAIRED] = {"octagon", "filled,dashed", "1.5", "1", "#8250df", "#f6eeff"},
     [STATE_REMOVED] = {"box", "filled,dashed,rounded", "1", "1", "#6e7781", "#ffffff"},
-    [STATE_SAVED] = {"cylinder", "filled", "1.4", "1", "#0758b8", "#d6ebff"},
+    [STATE_SAVED] = {"box3d", "filled", "1.4", "1", "#0758b8", "#d6ebff"},
     [STATE_RECOMPUTED] = {"box", "filled,rounded", "1", "2", "#a84400", "#ffeedd"},
     [STATE_COPY_KEPT] = {"note", "filled", "1.2", "1", "#7d5e00", "#fff6bf"},
     [STATE_IN_PLACE] = {"component", "filled", "1.4", "1", "#116329", "#d8f8df"},
@@ -41,6 +42,7 @@ typedef struct Painter {
     Agnode_t **nodes; // by box; NULL outside the picture
     Agnode_t *top[MOST_PANELS];
     uint32_t states; // that occur
+    uint32_t n_reasons;
 } Painter;
 
 // Graphviz's older headers lack const.
@@ -77,11 +79,13 @@ static void open_table(Buf *html) {
 typedef struct Lettering {
     const char *face, *colour, *element;
     int size;
+    bool left;
 } Lettering;
 
 static void add_line(Buf *html, Lettering lettering, const char *text, uint32_t widest) {
-    buf_printf(html, "<tr><td><font face=\"%s\" color=\"%s\" point-size=\"%d\">", lettering.face,
-               lettering.colour, lettering.size);
+    buf_printf(html, "<tr><td%s><font face=\"%s\" color=\"%s\" point-size=\"%d\">",
+               lettering.left ? " align=\"left\"" : "", lettering.face, lettering.colour,
+               lettering.size);
     if (lettering.element)
         buf_printf(html, "<%s>", lettering.element);
     markup_label(html, text, widest);
@@ -102,6 +106,39 @@ static Lettering lettering_of(const Caption *caption, const Row *row) {
     default:
         return (Lettering){SANS, row->state == STATES ? INK : looks[row->state].colour, "b", 10};
     }
+}
+
+// The reason for a finding hangs under its box, broken into lines at spaces.
+static void add_reason(Painter *p, Agraph_t *parent, Agnode_t *node, const Caption *caption) {
+    const char *colour = looks[caption->state].colour, *rest = caption->reason;
+    Buf html = {.arena = p->arena};
+    open_table(&html);
+    for (int line = 1; *rest; line++) {
+        size_t length = strlen(rest);
+        if (length > WIDEST_REASON && line < MOST_REASON_LINES) {
+            const char *space = memrchr(rest, ' ', WIDEST_REASON);
+            length = space ? (size_t)(space - rest) : strcspn(rest, " ");
+        }
+        add_line(&html, (Lettering){SANS, colour, "i", 11}, arena_strndup(p->arena, rest, length),
+                 WIDEST_ROW);
+        rest += length + (rest[length] == ' ');
+    }
+    buf_puts(&html, "</table>");
+    Agnode_t *note = agnode(parent, arena_printf(p->arena, "reason_%u", p->n_reasons++), 1);
+    set_label(note, &html);
+    set(note, "shape", "plaintext");
+    set(note, "tooltip", "reason");
+    Agedge_t *edge = agedge(p->graph, node, note, NULL, 1);
+    set(edge, "color", colour);
+    set(edge, "style", "dotted");
+    set(edge, "arrowhead", "none");
+}
+
+// The more a box saves, the deeper its blue.
+static const char *saved_fill(double share) {
+    return share >= 0.1                 ? "#b0d7ff"
+           : share >= 0.01 || share < 0 ? looks[STATE_SAVED].fill
+                                        : "#f5faff";
 }
 
 static void add_box(Painter *p, Agraph_t *parent, uint32_t index) {
@@ -127,8 +164,15 @@ static void add_box(Painter *p, Agraph_t *parent, uint32_t index) {
         set(node, "margin", "0.02,0.01");
     markup_tooltip(&tooltip, caption.tooltip ? caption.tooltip : name, WIDEST_TOOLTIP);
     set(node, "tooltip", buf_text(&tooltip));
+    if (caption.state == STATE_SAVED) {
+        set(node, "fillcolor", saved_fill(caption.saved_share));
+        set(node, "margin", "0.16,0.11");
+    }
+    bool finding = caption.state == STATE_INVALID || caption.state == STATE_REPAIRED ||
+                   caption.state == STATE_COPY_KEPT;
+    if (finding && caption.reason && *caption.reason && p->n_reasons < MOST_REASONS)
+        add_reason(p, parent, node, &caption);
     p->states |= 1U << caption.state;
-    p->top[box->panel] = p->top[box->panel] ? p->top[box->panel] : node;
 }
 
 static Agraph_t *add_cluster(const Painter *p, Agraph_t *parent, const char *name,
@@ -136,9 +180,9 @@ static Agraph_t *add_cluster(const Painter *p, Agraph_t *parent, const char *nam
     Agraph_t *cluster = agsubg(parent, arena_printf(p->arena, "cluster_%s", name), 1);
     Buf html = {.arena = p->arena};
     open_table(&html);
-    add_line(&html, (Lettering){SANS, INK, "b", 15}, title, WIDEST_ROW);
+    add_line(&html, (Lettering){SANS, INK, "b", 15, true}, title, WIDEST_ROW);
     if (subtitle)
-        add_line(&html, (Lettering){SANS, FAINT, NULL, 10}, subtitle, WIDEST_ROW);
+        add_line(&html, (Lettering){SANS, FAINT, NULL, 10, true}, subtitle, WIDEST_ROW);
     buf_puts(&html, "</table>");
     set_label(cluster, &html);
     set(cluster, "labeljust", "l");
@@ -149,6 +193,21 @@ static Agraph_t *add_cluster(const Painter *p, Agraph_t *parent, const char *nam
     return cluster;
 }
 
+// The box with the longest way down, or NULL if there is none.
+static Agnode_t *find_top(const Painter *p, uint32_t panel) {
+    const Diagram *d = p->d;
+    uint32_t *height = NEW(p->arena, uint32_t, d->boxes.count), top = NO_BOX;
+    for (uint32_t i = d->links.count; i-- > 0;) {
+        Edge link = d->links.items[i];
+        if (link.kind != EDGE_NEXT && height[link.from] <= height[link.to])
+            height[link.from] = height[link.to] + 1;
+    }
+    for (uint32_t b = 0; b < d->boxes.count; b++)
+        if (d->boxes.items[b].panel == panel && (top == NO_BOX || height[b] > height[top]))
+            top = b;
+    return top == NO_BOX ? NULL : p->nodes[top];
+}
+
 static void add_panel(Painter *p, uint32_t panel, bool framed) {
     const Diagram *d = p->d;
     const char *name = d->scene->panels[panel].name;
@@ -157,12 +216,14 @@ static void add_panel(Painter *p, uint32_t panel, bool framed) {
     for (uint32_t i = 0; i < d->frames.count; i++)
         if (d->frames.items[i].panel == panel)
             frames[i] = add_cluster(p, parent, arena_printf(p->arena, "repeat_%u", i),
-                                    caption_frame(p->arena, d, i), "tags count all repetitions");
+                                    caption_frame(p->arena, d, i),
+                                    "bold: totals; dotted: into the next repetition");
     for (uint32_t b = 0; b < d->boxes.count; b++) {
         const Box *box = &d->boxes.items[b];
         if (box->panel == panel)
             add_box(p, box->frame == NO_FRAME ? parent : frames[box->frame], b);
     }
+    p->top[panel] = find_top(p, panel);
     if (p->top[panel])
         return;
     p->top[panel] = agnode(parent, arena_printf(p->arena, "empty_%s", name), 1);
@@ -183,38 +244,50 @@ static void add_link(const Painter *p, Edge link) {
         set(edge, "style", "dotted");
         set(edge, "penwidth", "1.6");
         set(edge, "constraint", "false");
-        set(edge, "taillabel", " to the next ");
+        set(edge, "tooltip", "into the next repetition");
     }
 }
 
-static void add_hidden_edge(const Painter *p, Agnode_t *from, Agnode_t *to) {
+static Agedge_t *add_hidden_edge(const Painter *p, Agnode_t *from, Agnode_t *to) {
     Agedge_t *edge = agedge(p->graph, from, to, NULL, 1);
     set(edge, "style", "invis");
+    return edge;
 }
 
-// A row above everything else, of the looks that occur.
+static Agnode_t *add_key(const Painter *p, Agraph_t *row, const char *label, Agnode_t *before) {
+    Agnode_t *key = agnode(row, arena_printf(p->arena, "legend_%d", agnnodes(row)), 1);
+    set(key, "label", label);
+    set(key, "shape", "plaintext");
+    set(key, "width", "0");
+    set(key, "tooltip", "legend");
+    set(key, "fontsize", "10");
+    set(key, "margin", "0.08,0.02");
+    if (before)
+        set(add_hidden_edge(p, before, key), "weight", "100");
+    return key;
+}
+
+// A row above everything else, of the looks that occur. Its ends hold the forward to the left of
+// the backward.
 static void add_legend(const Painter *p) {
     Agraph_t *row = agsubg(p->graph, "legend", 1);
-    Agnode_t *keys[STATES];
-    uint32_t count = 0;
     set(row, "rank", "source");
+    Agnode_t *first = add_key(p, row, p->states & ~(1U << STATES) ? "Legend:" : " ", NULL),
+             *last = first;
     for (State state = 0; state < STATES; state++) {
         if (!(p->states >> state & 1))
             continue;
-        Agnode_t *key = agnode(row, arena_printf(p->arena, "legend_%u", state), 1);
-        set_look(key, &looks[state]);
-        set(key, "label", state_name(state));
-        set(key, "tooltip", "legend");
-        set(key, "fontsize", "10");
-        set(key, "fontcolor", looks[state].colour);
-        set(key, "margin", "0.08,0.02");
-        if (count)
-            add_hidden_edge(p, keys[count - 1], key);
-        keys[count++] = key;
+        last =
+            add_key(p, row,
+                    state == STATE_SAVED && p->d->scene->saved_bytes ? "saved (deeper blue: more)"
+                                                                     : state_name(state),
+                    last);
+        set_look(last, &looks[state]);
+        set(last, "fontcolor", looks[state].colour);
     }
-    for (uint32_t panel = 0; panel < MOST_PANELS && count; panel++)
-        if (p->top[panel])
-            add_hidden_edge(p, keys[count / 2], p->top[panel]);
+    last = add_key(p, row, " ", last);
+    add_hidden_edge(p, first, p->top[0] ? p->top[0] : p->top[1]);
+    add_hidden_edge(p, last, p->top[1] ? p->top[1] : p->top[0]);
 }
 
 static void add_heading(const Painter *p, uint32_t panel) {
@@ -238,11 +311,11 @@ static void set_defaults(Agraph_t *graph) {
         int kind;
         const char *name, *value;
     } defaults[] = {
-        {AGRAPH, "fontname", SANS},     {AGRAPH, "labelloc", "t"},  {AGRAPH, "nodesep", "0.22"},
-        {AGRAPH, "ranksep", "0.28"},    {AGRAPH, "pad", "0.15"},    {AGRAPH, "newrank", "true"},
-        {AGRAPH, "bgcolor", "white"},   {AGNODE, "fontname", SANS}, {AGNODE, "height", "0.3"},
-        {AGNODE, "margin", "0.1,0.05"}, {AGEDGE, "color", FAINT},   {AGEDGE, "arrowsize", "0.6"},
-        {AGEDGE, "fontname", SANS},     {AGEDGE, "fontsize", "10"}, {AGEDGE, "fontcolor", FAINT},
+        {AGRAPH, "fontname", SANS},  {AGRAPH, "labelloc", "t"},    {AGRAPH, "nodesep", "0.22"},
+        {AGRAPH, "ranksep", "0.28"}, {AGRAPH, "pad", "0.15"},      {AGRAPH, "bgcolor", "white"},
+        {AGNODE, "fontname", SANS},  {AGNODE, "height", "0.3"},    {AGNODE, "margin", "0.12,0.07"},
+        {AGEDGE, "color", FAINT},    {AGEDGE, "arrowsize", "0.6"}, {AGEDGE, "fontname", SANS},
+        {AGEDGE, "fontsize", "10"},  {AGEDGE, "fontcolor", FAINT},
     };
     for (size_t i = 0; i < COUNT_OF(defaults); i++)
         set_default(graph, defaults[i].kind, defaults[i].name, defaults[i].value);

@@ -69,39 +69,69 @@ static Seat seat_of_follower(const Folder *f, const Folding *how, const Seat *se
     seat.absorbed = how->group != NULL;
     if (how->group)
         return seat;
-    if (seat.repeat != last->repeat || seat.repetition != last->repetition)
+    if (seat.repeat == NO_REPEAT || seat.repeat != last->repeat ||
+        seat.repetition != last->repetition)
         return alone(id);
     seat.key = hash_mix(seat.key, item->slot + 1);
     return seat;
 }
 
-static Seat seat_of(const Folder *f, const Folding *how, const Seat *seats, ItemId id) {
+// As inductor_seeds does.
+static bool comes_from_nowhere(const Outline *o, const Item *item) {
+    return o->has_sources && !item->node->source && !item->node->n_inputs &&
+           item->first_user != NO_ITEM;
+}
+
+static bool follows_its_user(const Folder *f, const Folding *how, const Item *item) {
+    return item_is_source(item) || comes_from_nowhere(f->outline, item) || item->place == NO_NODE ||
+           item->place < f->outline->graph->n_inputs ||
+           (how->group && item->first_user != NO_ITEM && item_is(item, STATE_RECOMPUTED) &&
+            op_has(item->node->op, OP_IS_VIEW));
+}
+
+// In the repetition of `host`, or else in its own.
+static Seat seat_by_place(const Folder *f, const Folding *how, ItemId id, const Seat *host) {
+    const Outline *o = f->outline;
     const Item *item = &f->scene->items.items[id];
-    bool recomputed = item_is(item, STATE_RECOMPUTED), used = item->first_user != NO_ITEM;
-    if (f->pinned[id] || (!how->group && !how->repeats))
-        return alone(id);
-    if (item_is_source(item) || item->place == NO_NODE ||
-        item->place < f->outline->graph->n_inputs ||
-        (how->group && used && recomputed && op_has(item->node->op, OP_IS_VIEW)))
-        return seat_of_follower(f, how, seats, id);
-    Seat seat = {.repeat = how->repeats ? f->outline->repeat_of[item->place] : NO_REPEAT};
-    NodeId place = item->place;
-    if (seat.repeat != NO_REPEAT) {
-        const Repeat *repeat = &f->outline->repeats.items[seat.repeat];
-        seat.repetition = (place - repeat->start) / repeat->period;
-        place -= seat.repetition * repeat->period;
-        // A recomputed node belongs to the layer of the backward that needs it.
-        if (recomputed && used) {
-            seat.repeat = seats[item->first_user].repeat;
-            seat.repetition = seats[item->first_user].repetition;
-            place = seat.repeat == NO_REPEAT ? item->place : place;
-        }
+    Seat seat = {.repeat = NO_REPEAT};
+    if (how->repeats && o->repeat_of[item->place] != NO_REPEAT) {
+        seat.repeat = host ? host->repeat : o->repeat_of[item->place];
+        seat.repetition = host ? host->repetition : o->repetition[item->place];
     }
     if (!how->group && seat.repeat == NO_REPEAT)
         return alone(id);
+    NodeId place = seat.repeat == NO_REPEAT ? item->place : o->twin[item->place];
     seat.key = hash_mix(hash_mix(3, MAP_PAIR(seat.repeat, item->panel)),
                         how->group ? how->group[place] : MAP_PAIR(item->node->op->index, place));
     return seat;
+}
+
+// What the partitioner moved to the other half belongs to the layer that it works for there: a
+// node computed early to its operand's, and a recomputed one to its user's.
+static Seat *assign_seats(const Folder *f, Arena *arena, const Folding *how) {
+    const Item *items = f->scene->items.items;
+    uint32_t count = f->scene->items.count;
+    Seat *seats = NEW(arena, Seat, count);
+    for (ItemId id = 0; id < count; id++) {
+        ItemId operand = items[id].first_operand;
+        bool hosted = items[id].early && operand != NO_ITEM && !f->pinned[operand] &&
+                      !follows_its_user(f, how, &items[operand]);
+        if (f->pinned[id] || follows_its_user(f, how, &items[id]))
+            seats[id] = alone(id);
+        else if (hosted && how->group)
+            seats[id] = seats[operand];
+        else
+            seats[id] = seat_by_place(f, how, id, hosted ? &seats[operand] : NULL);
+    }
+    for (ItemId id = count; id-- > 0;) {
+        if (f->pinned[id])
+            continue;
+        if (follows_its_user(f, how, &items[id]))
+            seats[id] = seat_of_follower(f, how, seats, id);
+        else if (item_is(&items[id], STATE_RECOMPUTED) && items[id].first_user != NO_ITEM)
+            seats[id] = seat_by_place(f, how, id, &seats[items[id].first_user]);
+    }
+    return seats;
 }
 
 static uint32_t frame_of(Arena *arena, Diagram *d, uint32_t panel, uint32_t repeat) {
@@ -121,10 +151,12 @@ static void add_links(Arena *arena, Diagram *d, const Seat *seats) {
         const Item *item = &s->items.items[id];
         runs[d->box_of[id]] |= item->kind != ITEM_GHOST;
         tail[id] = id;
-        if (seats[id].absorbed && (item_is_source(item) || op_has(item->node->op, OP_IS_VIEW)))
+        if (seats[id].absorbed &&
+            (!item->node->n_inputs || item_is_source(item) || op_has(item->node->op, OP_IS_VIEW)))
             tail[id] = item->first_operand == NO_ITEM ? NO_ITEM : tail[item->first_operand];
     }
     Map index = {0};
+    bool *loops = NEW(arena, bool, d->boxes.count); // one link back is enough to show it
     for (uint32_t i = 0; i < s->edges.count; i++) {
         Edge edge = s->edges.items[i];
         ItemId from = edge.kind == EDGE_PATH ? edge.from : tail[edge.from];
@@ -137,9 +169,11 @@ static void add_links(Arena *arena, Diagram *d, const Seat *seats) {
         if (edge.kind != EDGE_PATH && frame != NO_FRAME && frame == d->boxes.items[link.to].frame &&
             d->repetition[from] != d->repetition[edge.to]) {
             // A value that all repetitions share is made in the first, and flows down from there.
-            if (link.from >= link.to && d->repetition[from] + 1 != d->repetition[edge.to])
+            bool back = link.from >= link.to;
+            if (back && (loops[link.from] || d->repetition[from] + 1 != d->repetition[edge.to]))
                 continue;
-            link.kind = link.from >= link.to ? EDGE_NEXT : edge.kind;
+            loops[link.from] |= back;
+            link.kind = back ? EDGE_NEXT : edge.kind;
         }
         diagram_link(arena, d, &index, link);
     }
@@ -152,10 +186,8 @@ static Diagram apply(const Folder *f, Arena *arena, const Folding *how) {
                  .box_of = node_table(arena, s->items.count),
                  .repetition = NEW(arena, uint32_t, s->items.count),
                  .grouped = how->group != NULL};
-    Seat *seats = NEW(arena, Seat, s->items.count);
-    for (ItemId id = s->items.count; id-- > 0;)
-        seats[id] = seat_of(f, how, seats, id);
-    // Boxes are numbered in the order in which they run, so absorbed items open none.
+    const Seat *seats = assign_seats(f, arena, how);
+    // Absorbed items open no box, so boxes are numbered in the order in which they run.
     Map boxes = {0};
     for (int absorbed = 0; absorbed < 2; absorbed++) {
         for (ItemId id = 0; id < s->items.count; id++) {
@@ -188,11 +220,11 @@ static uint32_t count_boxes(const Diagram *d) {
 }
 
 // A folding that leaves fewer than `least` boxes shows too little, and does not fit either.
-static bool fits(const Folder *f, Folding how, uint32_t least, Diagram *result) {
+static bool fits(const Folder *f, Folding how, uint32_t least, uint32_t most, Diagram *result) {
     Arena *arena = arena_new(f->arena);
     *result = apply(f, arena, &how);
     uint32_t count = count_boxes(result);
-    if (count >= least && count <= f->most_boxes &&
+    if (count >= least && count <= most &&
         result->links.count <= (uint64_t)LINKS_PER_BOX * f->most_boxes * f->scene->n_panels)
         return true;
     arena_free(arena);
@@ -208,8 +240,10 @@ static bool fits_by_program(const Folder *f, Diagram *d) {
         occurs[o->gap[n]] |= o->gap[n] != GAP_NONE;
     for (uint32_t gap = GAP_NONE; gap <= widest; gap++) {
         const char *unit = gap == GAP_NONE ? "source line" : o->has_modules ? "module" : "function";
+        // The box of a line is large and says little, so a picture of them is full sooner.
+        uint32_t most = gap == GAP_NONE && occurs[GAP_LINE] ? f->most_boxes * 2 / 3 : f->most_boxes;
         if (occurs[gap] &&
-            fits(f, (Folding){outline_by_gap(f->arena, o, gap, true), true, unit}, least, d))
+            fits(f, (Folding){outline_by_gap(f->arena, o, gap, true), true, unit}, least, most, d))
             return true;
     }
     return false;
@@ -219,15 +253,15 @@ Diagram diagram_fold(Arena *arena, const Scene *s, const Outline *o, uint32_t mo
     Folder f = {arena, s, o, most_boxes, NEW(arena, bool, s->items.count)};
     pin(&f);
     Diagram d;
-    if (fits(&f, (Folding){0}, 0, &d) || fits(&f, (Folding){.repeats = true}, 0, &d) ||
-        fits_by_program(&f, &d))
+    if (fits(&f, (Folding){0}, 0, most_boxes, &d) ||
+        fits(&f, (Folding){.repeats = true}, 0, most_boxes, &d) || fits_by_program(&f, &d))
         return d;
     Folding how = {.unit = "runs of consecutive nodes"};
     for (int repeats = 1; repeats >= 0; repeats--) {
         how.repeats = repeats;
         for (uint32_t size = 2; size / 2 <= o->graph->count; size += (size + 2) / 3) {
             how.group = outline_by_size(arena, o, size, repeats);
-            if (fits(&f, how, 0, &d))
+            if (fits(&f, how, 0, most_boxes, &d))
                 return d;
         }
     }

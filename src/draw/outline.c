@@ -46,13 +46,15 @@ static void measure_gaps(Outline *o) {
             continue;
         o->has_modules |= node->module && *node->module;
         o->has_sources |= node->source != NULL;
+        uint8_t lines = last ? source_gap(last->source, node->source) : GAP_NONE;
+        // Sums of gradients have a line but no module.
+        if (last && !lines && !node->module && (!node->source || node->source->backward))
+            continue;
         if (last && last->module != node->module)
             o->gap[n] =
                 module_gap(last->module ? last->module : "", node->module ? node->module : "");
-        else if (last)
-            o->gap[n] = source_gap(last->source, node->source);
-        if (last && last->module == node->module && node->module && o->gap[n])
-            o->gap[n] = GAP_LINE;
+        else
+            o->gap[n] = node->module && lines ? GAP_LINE : lines;
         last = node;
     }
 }
@@ -77,6 +79,8 @@ static void count_crossings(Arena *arena, Outline *o) {
 Outline outline_build(Arena *arena, const Graph *g) {
     Outline o = {.graph = g,
                  .repeat_of = node_table(arena, g->count),
+                 .repetition = NEW(arena, uint32_t, g->count),
+                 .twin = node_table(arena, g->count),
                  .gap = NEW(arena, uint8_t, g->count),
                  .crossing = NEW(arena, uint32_t, g->count)};
     measure_gaps(&o);
@@ -86,9 +90,7 @@ Outline outline_build(Arena *arena, const Graph *g) {
 }
 
 static bool starts_stretch(const Outline *o, NodeId n) {
-    uint32_t r = o->repeat_of[n];
-    return r != o->repeat_of[n - 1] ||
-           (r != NO_REPEAT && (n - o->repeats.items[r].start) % o->repeats.items[r].period == 0);
+    return o->repeat_of[n] != o->repeat_of[n - 1] || o->repetition[n] != o->repetition[n - 1];
 }
 
 NodeId *outline_by_gap(Arena *arena, const Outline *o, uint32_t gap, bool in_repeats) {

@@ -8,6 +8,9 @@ enum {
     MOST_PERIODS = 64, // that are tried
     LEAST_HIDDEN = 12, // nodes that a repeat must take out of the picture
     MOST_REPEATS = 24,
+    MOST_STARTS = 8,     // equally good ones that are tried
+    MOST_SKIPPED = 24,   // nodes in a row that an irregular repetition adds or lacks
+    IRREGULAR_SHARE = 6, // at most one in so many of its nodes
 };
 
 // Nodes start to end - 1, each like the one `period` before it, if that is among them.
@@ -101,13 +104,94 @@ static bool is_better_start(const Outline *o, NodeId a, NodeId b) {
                                             : o->gap[a] > o->gap[b];
 }
 
-static void accept(Arena *arena, Outline *o, Stretch s) {
-    Repeat repeat = {s.start, s.period, (s.end - s.start) / s.period};
-    for (NodeId n = s.start + 1; n + repeat.count * s.period <= s.end; n++)
-        if (is_better_start(o, n + s.period, repeat.start + s.period))
-            repeat.start = n;
-    for (uint32_t i = 0; i < repeat.count * s.period; i++)
-        o->repeat_of[repeat.start + i] = o->repeats.count;
+// Walks from `edge` in `direction`, 1 or -1, through free nodes, and through a repetition that
+// starts at `model`, in step.
+typedef struct Walk {
+    const Outline *outline;
+    const uint64_t *signs;
+    NodeId model, edge;
+    uint32_t period;
+    int direction;
+} Walk;
+
+static NodeId walk_model(const Walk *w, uint32_t i) {
+    return w->direction > 0 ? w->model + i : w->model + w->period - 1 - i;
+}
+
+static NodeId walk_node(const Walk *w, uint32_t i) {
+    const Graph *g = w->outline->graph;
+    int64_t n = w->direction > 0 ? (int64_t)w->edge + i : (int64_t)w->edge - 1 - i;
+    bool free = n >= g->n_inputs && n + 1 < g->count && w->outline->repeat_of[n] == NO_REPEAT;
+    return free ? (NodeId)n : NO_NODE;
+}
+
+// Advances to the nearest pair of like nodes.
+static bool find_match(const Walk *w, uint32_t *in_model, uint32_t *in_graph) {
+    for (uint32_t skipped = 0; skipped <= MOST_SKIPPED; skipped++) {
+        for (uint32_t added = 0; added <= skipped; added++) {
+            uint32_t i = *in_model + skipped - added;
+            NodeId n = walk_node(w, *in_graph + added);
+            if (n == NO_NODE)
+                break;
+            if (i < w->period && w->signs[walk_model(w, i)] == w->signs[n]) {
+                *in_model = i;
+                *in_graph += added;
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+// The length of the irregular repetition that lies there, or 0. Sets its twins unless that is NULL.
+static uint32_t match_irregular(const Walk *w, NodeId *twin) {
+    uint32_t in_model = 0, length = 0, matched = 0;
+    for (uint32_t at = 0; find_match(w, &in_model, &at); in_model++, at++, matched++)
+        for (; length <= at; length++)
+            if (twin)
+                twin[walk_node(w, length)] = walk_model(w, in_model);
+    uint32_t lacking = w->period - matched, added = length - matched;
+    return lacking <= w->period / IRREGULAR_SHARE && added <= w->period / 2 ? length : 0;
+}
+
+static Repeat extend(const Outline *o, const uint64_t *signs, Stretch s, NodeId *twin) {
+    uint32_t count = (s.end - s.start) / s.period;
+    NodeId end = s.start + count * s.period;
+    uint32_t before = match_irregular(&(Walk){o, signs, s.start, s.start, s.period, -1}, twin);
+    uint32_t after = match_irregular(&(Walk){o, signs, s.start, end, s.period, 1}, twin);
+    return (Repeat){s.start - before, end + after, count + (before > 0) + (after > 0)};
+}
+
+// Of the starts that lose no repetition.
+static NodeId choose_start(const Outline *o, const uint64_t *signs, Stretch s) {
+    NodeId best = s.start, last = s.start + (s.end - s.start) % s.period;
+    for (NodeId n = s.start; n <= last; n++)
+        best = is_better_start(o, n + s.period, best + s.period) ? n : best;
+    uint32_t most = 0, tried = 0;
+    for (NodeId n = best; n <= last && tried < MOST_STARTS; n++) {
+        if (is_better_start(o, best + s.period, n + s.period))
+            continue;
+        uint32_t count = extend(o, signs, (Stretch){n, s.end, s.period}, NULL).count;
+        best = count > most ? n : best;
+        most = count > most ? count : most;
+        tried++;
+    }
+    return best;
+}
+
+static void accept(Arena *arena, Outline *o, const uint64_t *signs, Stretch s) {
+    s.start = choose_start(o, signs, s);
+    s.end -= (s.end - s.start) % s.period;
+    Repeat repeat = extend(o, signs, s, o->twin);
+    for (NodeId n = repeat.start; n < repeat.end; n++) {
+        o->repeat_of[n] = o->repeats.count;
+        if (n >= s.end)
+            o->repetition[n] = repeat.count - 1;
+        if (n < s.start || n >= s.end)
+            continue;
+        o->repetition[n] = (repeat.start < s.start) + (n - s.start) / s.period;
+        o->twin[n] = s.start + (n - s.start) % s.period;
+    }
     VEC_PUSH(arena, o->repeats, repeat);
 }
 
@@ -121,7 +205,7 @@ void find_repeats(Arena *arena, Outline *o) {
     for (uint32_t i = 0; i < found.count && o->repeats.count < MOST_REPEATS; i++) {
         Stretch part = free_part(o, found.items[i]);
         if (hidden_nodes(part.end - part.start, part.period) >= LEAST_HIDDEN)
-            accept(arena, o, part);
+            accept(arena, o, signs, part);
     }
     arena_free(scratch);
 }

@@ -3,5 +3,5 @@
 
 #include "draw/outline.h"
 
-// Fills `repeats` and `repeat_of`, from the rest of the outline. Time is linear in the graph.
+// Fills in the repeats and their tables, from the gaps and crossings. Time is linear in the graph.
 void find_repeats(Arena *arena, Outline *outline);

@@ -24,10 +24,16 @@ static uint8_t *split_sides(Arena *arena, const Graph *g) {
     if (g->kind != GRAPH_JOINT)
         return panel;
     Sides sides = sides_analyse(arena, g, g->num_fwd_outputs);
-    for (NodeId n = 0; n < g->count; n++)
-        panel[n] =
-            side_of(&sides, n) == SIDE_BACKWARD ||
-            (side_of(&sides, n) == SIDE_UNCLAIMED && n >= sides.first_backward && n >= g->n_inputs);
+    bool *used_late = NEW(arena, bool, g->count);
+    for (NodeId n = g->count - 1; n-- > 0;) {
+        const Node *node = &g->nodes[n];
+        bool late = n >= sides.first_backward || node->tag == TAG_BACKWARD ||
+                    (used_late[n] && !node->n_inputs);
+        panel[n] = side_of(&sides, n) == SIDE_BACKWARD ||
+                   (side_of(&sides, n) == SIDE_UNCLAIMED && n >= g->n_inputs && late);
+        for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+            used_late[node->inputs[slot]] |= panel[n];
+    }
     return panel;
 }
 
@@ -42,6 +48,8 @@ static ItemId add_item(Builder *b, const Node *node, ItemKind kind, uint32_t pan
                     .kind = kind,
                     .panel = panel,
                     .output = NOT_RETURNED,
+                    .early = !panel && s->module->forward && place != NO_NODE &&
+                             b->panel_of_place[place],
                     .place = place,
                     .first_user = NO_ITEM,
                     .last_user = NO_ITEM,
@@ -196,7 +204,8 @@ static void apply_remark(Item *item, const Remark *r) {
     // Both halves have a node of that name, and only one of them is meant.
     if ((state == STATE_RECOMPUTED || state == STATE_SAVED) && !item_is(item, state))
         return;
-    item->reason = r->reason;
+    if (!item->remark || state <= state_of(item->remark->verdict))
+        item->remark = r;
     if (state == STATES)
         return;
     // Two passes may explain one copy, while one pass explains a kernel's operands one by one.
@@ -212,6 +221,8 @@ static void apply_remark(Item *item, const Remark *r) {
 static void apply_remarks(Scene *s) {
     for (uint32_t i = 0; i < s->module->remarks.count; i++) {
         const Remark *r = &s->module->remarks.items[i];
+        if (r->verdict == VERDICT_SAVED)
+            s->saved_bytes = sat_add(s->saved_bytes, r->bytes);
         for (uint32_t panel = 0; panel < s->n_panels; panel++) {
             ItemId id = scene_find(s, panel, r->node);
             if (id != NO_ITEM && s->items.items[id].kind != ITEM_STUB &&
@@ -237,9 +248,9 @@ static void price_later_copies(Scene *s) {
     for (ItemId id = 0; id < s->items.count; id++) {
         Item *item = &s->items.items[id];
         ItemId first = scene_find(s, item->panel, item->node->detail->origin);
-        if (item_is(item, STATE_RECOMPUTED) && first != NO_ITEM && !item->reason) {
+        if (item_is(item, STATE_RECOMPUTED) && first != NO_ITEM && !item->remark) {
             item->bytes[STATE_RECOMPUTED] = s->items.items[first].bytes[STATE_RECOMPUTED];
-            item->reason = s->items.items[first].reason;
+            item->remark = s->items.items[first].remark;
         }
     }
 }

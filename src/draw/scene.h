@@ -34,10 +34,11 @@ typedef struct Item {
     uint32_t panel;
     uint32_t states; // a bit per State
     int64_t bytes[STATES];
-    const char *reason; // of its latest remark, or NULL
+    const Remark *remark; // the one that says most, or NULL
     Str next_on_path;
     uint32_t output; // its first position among the outputs that are not saved values
     bool gradient;   // that position counts from the backward's first output
+    bool early;      // the forward runs it, though it was written in the backward
     NodeId place;    // in the scene's reference graph, or NO_NODE
     ItemId first_user, last_user;
     ItemId first_operand;
@@ -68,6 +69,7 @@ typedef struct Scene {
     uint32_t n_panels, n_names;
     VEC(Item) items; // but for ghosts, each after its operands
     VEC(Edge) edges;
+    int64_t saved_bytes;
 } Scene;
 
 Scene scene_build(Arena *arena, const Module *module);
