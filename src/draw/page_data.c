@@ -3,6 +3,7 @@
 
 #include "analysis/lower/lower.h"
 #include "analysis/memory/memory.h"
+#include "analysis/storage.h"
 #include "ir/effects.h"
 #include "support/hash.h"
 #include "write/fx/fx.h"
@@ -144,8 +145,7 @@ static uint32_t add_graph(Data *d, const Graph *g) {
     index = d->graph_index.count;
     map_put(d->arena, &d->graph_index, MAP_KEY(g), index);
     next_item(&d->graphs);
-    buf_printf(&d->graphs, "{\"kind\":\"%s\",\"forwardOutputs\":%u,\"nodes\":[",
-               graph_kind_name(g->kind), g->num_fwd_outputs);
+    buf_printf(&d->graphs, "{\"kind\":\"%s\",\"nodes\":[", graph_kind_name(g->kind));
     for (NodeId n = 0; n < g->count; n++)
         put_int(&d->graphs, add_node(d, g, n));
     buf_puts(&d->graphs, "]}");
@@ -193,6 +193,39 @@ static void write_remarks(Data *d) {
     buf_putc(d->out, ']');
 }
 
+// Each with the node that made its storage, which the summary charges for it.
+static void write_saved(Data *d) {
+    const Graph *g = d->module->forward ? d->module->forward : d->module->main;
+    open_member(d, "saved");
+    if (g->kind == GRAPH_FORWARD) {
+        StorageMap map = storage_analyse(d->arena, g);
+        bool *counted = NEW(d->arena, bool, map.count);
+        for (uint32_t i = g->num_fwd_outputs; i < graph_n_outputs(g); i++) {
+            NodeId n = graph_output_node(g, i);
+            if (n == NO_NODE)
+                continue;
+            StorageId s = map.of[n];
+            bool costs = s != NO_STORAGE && map.storages[s].kind == STORAGE_FRESH && !counted[s];
+            if (costs)
+                counted[s] = true;
+            open_list(d->out);
+            put_int(d->out, string(d, g->nodes[n].name));
+            put_int(d->out, string(d, g->nodes[s == NO_STORAGE ? n : map.storages[s].owner].name));
+            put_int(d->out, costs ? storage_bytes(&map, s) : 0);
+            buf_putc(d->out, ']');
+        }
+    }
+    buf_putc(d->out, ']');
+}
+
+// Inputs are left out: a step of the timeline, as a step of the plot.
+static uint32_t plot_step(const Timeline *t, uint32_t step) {
+    uint32_t half = t->first->count, inputs = t->first->n_inputs;
+    if (step < half)
+        return step > inputs ? step - inputs : 0;
+    return (step > half + t->second->n_inputs ? step - t->second->n_inputs : half) - inputs;
+}
+
 static void write_memory(Data *d) {
     const Graph *graphs[2] = {0};
     module_graphs(d->module, graphs);
@@ -204,14 +237,16 @@ static void write_memory(Data *d) {
     Timeline t = memory_timeline(d->arena, graph_lower(graphs[0]),
                                  graphs[1] ? graph_lower(graphs[1]) : NULL, model);
     buf_printf(d->out, ",\n\"memory\":{\"model\":\"%s\",\"peakStep\":%u,\"backwardStep\":%u",
-               memory_model_name(model), t.peak_step, t.second ? t.first->count : 0);
+               memory_model_name(model), plot_step(&t, t.peak_step),
+               t.second ? plot_step(&t, t.first->count) : 0);
     open_member(d, "classes");
     for (MemoryClass kind = 0; kind < MEMORY_CLASSES; kind++)
         put_int(d->out, string(d, memory_class_name(kind)));
     buf_putc(d->out, ']');
     open_member(d, "steps");
     for (uint32_t step = 0; step < t.n_steps; step++)
-        put_int(d->out, string(d, timeline_node(&t, step)->name));
+        if (timeline_node(&t, step)->op->code != OP_INPUT)
+            put_int(d->out, string(d, timeline_node(&t, step)->name));
     buf_putc(d->out, ']');
     open_member(d, "allocations");
     for (uint32_t i = 0; i < t.n_allocations; i++) {
@@ -222,8 +257,8 @@ static void write_memory(Data *d) {
                             type_string(d, node->type),
                             a->kind,
                             a->bytes,
-                            a->first_step,
-                            a->last_step};
+                            plot_step(&t, a->first_step),
+                            plot_step(&t, a->last_step < t.n_steps ? a->last_step : t.n_steps - 1)};
         open_list(d->out);
         for (size_t k = 0; k < COUNT_OF(fields); k++)
             put_int(d->out, fields[k]);
@@ -275,6 +310,7 @@ void page_write_data(Buf *out, const Module *module, const Pictures *pictures) {
     buf_printf(out, ",\n\"summary\":%u", string(&d, buf_text(&d.scratch)));
     write_stages(&d);
     write_remarks(&d);
+    write_saved(&d);
     write_memory(&d);
     write_diagram(&d, pictures);
     write_table(&d, "graphs", &d.graphs);

@@ -146,10 +146,14 @@ static bool find_match(const Walk *w, uint32_t *in_model, uint32_t *in_graph) {
 // The length of the irregular repetition that lies there, or 0. Sets its twins unless that is NULL.
 static uint32_t match_irregular(const Walk *w, NodeId *twin) {
     uint32_t in_model = 0, length = 0, matched = 0;
-    for (uint32_t at = 0; find_match(w, &in_model, &at); in_model++, at++, matched++)
+    NodeId after = walk_model(w, 0); // an added node goes with the one that runs after it
+    for (uint32_t at = 0; find_match(w, &in_model, &at); in_model++, at++, matched++) {
+        NodeId match = walk_model(w, in_model);
         for (; length <= at; length++)
             if (twin)
-                twin[walk_node(w, length)] = walk_model(w, in_model);
+                twin[walk_node(w, length)] = length == at || w->direction > 0 ? match : after;
+        after = match;
+    }
     uint32_t lacking = w->period - matched, added = length - matched;
     return lacking <= w->period / IRREGULAR_SHARE && added <= w->period / 2 ? length : 0;
 }

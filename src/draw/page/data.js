@@ -2,9 +2,10 @@
 //
 //   report    as --report writes it, without remarks
 //   nodes     [name, op, type, call, source, module, code, origin, bytes, ...names of inputs]
-//   graphs    {kind, forwardOutputs, nodes: indices into `nodes`}
+//   graphs    {kind, nodes: indices into `nodes`}
 //   stages    [pass, ...indices into `graphs`]
 //   remarks   [node, verdict, reason, other, graph, pass, bytes]
+//   saved     [name, the node that made its storage, bytes]
 //   memory    {model, peakStep, backwardStep, classes, steps: names,
 //              allocations: [name, origin, type, class, bytes, first step, last step]}
 //   pictures  [name, SVG]; `boxes` has the names of the nodes in each box
@@ -62,7 +63,10 @@ const data = (() => {
 })();
 
 // "f32[4, 8][8, 1]cpu" as "f32[4, 8]".
-const briefType = (type) => type.match(/^\w+\[[^\]]*\]/)?.[0] ?? type;
+function briefType(type) {
+  const brief = type.replace(/\](\[[^\]]*\])?([a-z]+(:\d+)?)?/g, "]");
+  return brief.length > 80 ? `${brief.slice(0, 80)}…` : brief;
+}
 
 // "dir/model.py:12 in forward\ny = x" as "model.py:12: y = x".
 function briefSource(source) {

@@ -1,6 +1,7 @@
 // The folded diagram, as Graphviz laid it out. Its boxes become buttons.
 
 const diagramBoxes = [];
+const diagramPanes = [];
 
 function loadPicture(source) {
   const parsed = new DOMParser().parseFromString(source, "image/svg+xml");
@@ -25,48 +26,73 @@ function loadPicture(source) {
   return root;
 }
 
-function markInDiagram(name) {
-  for (const { element, names } of diagramBoxes) {
-    const chosen = names.includes(name);
-    element.classList.toggle("chosen", chosen);
-    if (chosen) element.scrollIntoView({ block: "nearest", inline: "nearest" });
+// `scale` gets the present scale and the one that fits the width, and gives the new one.
+function zoomDiagram(scale) {
+  for (const { root } of diagramPanes.filter((pane) => !pane.element.hidden)) {
+    const { width, height } = root.viewBox.baseVal;
+    const canvas = root.parentNode;
+    const middle = (canvas.scrollTop + canvas.clientHeight / 2) / canvas.scrollHeight;
+    const size = clamp(scale(root.clientWidth / width, (canvas.offsetWidth - 20) / width), 0.1, 4);
+    fill(root, { width: width * size, height: height * size }, []);
+    canvas.scrollLeft = (canvas.scrollWidth - canvas.clientWidth) / 2;
+    if (canvas.scrollTop) canvas.scrollTop = middle * canvas.scrollHeight - canvas.clientHeight / 2;
   }
+}
+
+const LEAST_LEGIBLE = 0.8;
+
+function showPanes(wanted) {
+  for (const pane of diagramPanes) pane.element.hidden = !wanted.includes(pane);
+  for (const choice of document.querySelectorAll(".choice"))
+    choice.setAttribute("aria-pressed", choice.value === (wanted[1] ? "both" : wanted[0].name));
+  zoomDiagram((_, fit) => clamp(fit, LEAST_LEGIBLE, 1.25));
+}
+
+function markInDiagram(name) {
+  const chosen = diagramBoxes.filter((box) => box.names.includes(name));
+  for (const box of diagramBoxes) box.element.classList.toggle("chosen", chosen.includes(box));
+  const homes = diagramPanes.filter(({ root }) => chosen.some((box) => root.contains(box.element)));
+  if (homes.length && homes.every((pane) => pane.element.hidden)) showPanes(homes.slice(0, 1));
+  for (const box of chosen) box.element.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 function diagramView() {
   if (!data.raw.pictures.length) return h("p", {}, "There is no diagram: see the diagnostics.");
-  const roots = data.raw.pictures.map(([, source]) => loadPicture(data.text(source)));
-  const panes = data.raw.pictures.map(([name], i) =>
-    h(
-      "section",
-      { class: "pane" },
-      roots.length > 1 && h("h3", {}, data.text(name)),
-      h("div", { class: "canvas", tabindex: 0, "aria-label": data.text(name) }, roots[i]),
-    ),
-  );
-  function zoom(scale) {
-    roots.forEach((root) => {
-      const { width, height } = root.viewBox.baseVal;
-      const canvas = root.parentNode;
-      const middle = (canvas.scrollTop + canvas.clientHeight / 2) / canvas.scrollHeight;
-      const size = clamp(scale(root.clientWidth / width, (canvas.clientWidth - 4) / width), 0.1, 4);
-      fill(root, { width: width * size, height: height * size }, []);
-      canvas.scrollLeft = (canvas.scrollWidth - canvas.clientWidth) / 2;
-      if (canvas.scrollTop) canvas.scrollTop = middle * canvas.scrollHeight - canvas.clientHeight / 2;
-    });
+  for (const [name, source] of data.raw.pictures.map((picture) => picture.map(data.text))) {
+    const root = loadPicture(source);
+    const canvas = h("div", { class: "canvas", tabindex: 0, "aria-label": name }, root);
+    const title = data.raw.pictures.length > 1 && h("h3", {}, name);
+    diagramPanes.push({ name, root, element: h("section", { class: "pane" }, title, canvas) });
   }
-  // Once it is in the document: as wide as there is room for, while it stays legible.
-  queueMicrotask(() => zoom((_, fit) => clamp(fit, 0.8, 1.25)));
+  const panes = h("div", { class: "panes" }, diagramPanes.map((pane) => pane.element));
+  const choice = (name, wanted) =>
+    button(name, () => showPanes(wanted), { class: "choice", value: name });
+  // Once it is in the document: both halves, if there is room to read them.
+  queueMicrotask(() => {
+    const fits = ({ root }) => root.viewBox.baseVal.width * LEAST_LEGIBLE < panes.clientWidth / 2;
+    showPanes(diagramPanes.every(fits) ? diagramPanes : diagramPanes.slice(0, 1));
+  });
   const folding = data.text(data.raw.folding);
   return [
     h(
       "p",
       { class: "row" },
-      button("−", () => zoom((now) => now / 1.25), { "aria-label": "Zoom out" }),
-      button("+", () => zoom((now) => now * 1.25), { "aria-label": "Zoom in" }),
-      button("Fit width", () => zoom((_, fit) => fit)),
+      diagramPanes.length > 1 &&
+        h(
+          "span",
+          { class: "choices" },
+          diagramPanes.map((pane) => choice(pane.name, [pane])),
+          choice("both", diagramPanes),
+        ),
+      h(
+        "span",
+        { class: "choices" },
+        button("−", () => zoomDiagram((now) => now / 1.25), { "aria-label": "Zoom out" }),
+        button("+", () => zoomDiagram((now) => now * 1.25), { "aria-label": "Zoom in" }),
+        button("fit", () => zoomDiagram((_, fit) => fit), { "aria-label": "Fit the width" }),
+      ),
       h("span", { class: "faint" }, folding && `${folding}. `, "Click a box for its reasons."),
     ),
-    h("div", { class: "panes" }, panes),
+    panes,
   ];
 }

@@ -22,8 +22,9 @@ function drawSeries({ root, x, y }, points, className) {
 function describePoint(point) {
   return [
     h("code", {}, `${point.series.option}=${point.bytes}`),
-    ` (${formatBytes(point.bytes)}) recomputes ${formatFlops(point.recomputed_flops)}`,
-    ` in ${formatSeconds(point.recomputed_seconds)}, ${point.share.toFixed(1)}% of the forward`,
+    ` (${formatBytes(point.bytes)}) recomputes for ${formatSeconds(point.recomputed_seconds)}`,
+    point.recomputed_flops > 0 && ` (${formatFlops(point.recomputed_flops)})`,
+    `, ${point.share.toFixed(1)}% of the forward`,
     point.series.list === "peak" && `, and saves ${formatBytes(point.saved_bytes)}`,
     ".",
   ];
@@ -32,23 +33,27 @@ function describePoint(point) {
 function frontierView() {
   const { frontier, partition } = data.report;
   const measure = frontier?.objective === "flops" ? "flops" : "seconds";
+  const shareOf = (point) =>
+    (100 * point[`recomputed_${measure}`]) / (frontier[`forward_${measure}`] || Infinity);
   const series = FRONTIER_SERIES.map((one) =>
     (frontier?.[one.list] ?? []).map((point) => ({
       ...point,
       series: one,
       bytes: point[one.key],
-      share: (100 * point[`recomputed_${measure}`]) / (frontier[`forward_${measure}`] || Infinity),
+      share: shareOf(point),
     })),
   );
   const points = series.flat().sort((a, b) => a.bytes - b.bytes);
   if (!points.at(-1)?.bytes)
     return h("p", {}, "There is no frontier. The partition pass works it out, given sizes.");
-  const highest = points.reduce((most, point) => Math.max(most, point.share), 1);
+  const plans = frontier.default ? [frontier.default, ...points] : points;
+  const highest = plans.reduce((most, plan) => Math.max(most, shareOf(plan)), 1);
+  const widest = Math.max(points.at(-1).bytes, frontier.default?.peak_bytes ?? 0);
   const step = decimalStep(highest);
   const format = (share) => `${Number(share.toFixed(1))}%`;
   const title = `recomputed ${measure === "flops" ? "FLOPs" : "time"}, against the forward's`;
   const chart = makeChart(
-    bytesAxis(points.at(-1).bytes, "memory limit"),
+    bytesAxis(widest, "memory limit"),
     { most: Math.ceil(highest / step) * step, step, format, title },
     { tabindex: 0, role: "slider", "aria-label": "Plan", "aria-valuemax": points.length - 1 },
   );
@@ -68,6 +73,15 @@ function frontierView() {
       ),
     );
   });
+
+  const usual = frontier.default;
+  if (usual) {
+    const at = { x: x(usual.saved_bytes), y: y(shareOf(usual)) };
+    root.append(
+      svg("path", { class: "spot", d: `M${at.x} ${at.y - 5}l5 5l-5 5l-5-5z` }),
+      svg("text", { x: at.x - 9, y: at.y - 4, "text-anchor": "end" }, "with no limit"),
+    );
+  }
 
   const spot = root.appendChild(svg("circle", { class: "spot", r: 5 }));
   const readout = h("p", { "aria-live": "polite" });

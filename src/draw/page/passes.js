@@ -76,7 +76,6 @@ function makeColumn(title, all) {
   function draw() {
     const first = Math.max(0, Math.floor(list.scrollTop / ROW_HEIGHT) - 10);
     const visible = rows.slice(first, first + Math.ceil(innerHeight / ROW_HEIGHT) + 20);
-    sheet.style.height = `${rows.length * ROW_HEIGHT}px`;
     replace(sheet, visible.map((row, i) => listingRow(row, first + i)));
   }
   function reveal() {
@@ -92,7 +91,8 @@ function makeColumn(title, all) {
   }
   function filter(onlyChanges) {
     rows = onlyChanges && all.some(isChange) ? all.filter(isChange) : all;
-    draw();
+    sheet.style.height = `${rows.length * ROW_HEIGHT}px`;
+    list.scrollTop = Math.max(0, rows.findIndex((row) => row.node.op !== "input") - 3) * ROW_HEIGHT;
     reveal();
   }
   list.addEventListener("scroll", draw);
@@ -117,6 +117,7 @@ function makeColumn(title, all) {
     list,
   );
   passColumns.push({ reveal, filter });
+  queueMicrotask(() => filter(false)); // once it is in the document
   return element;
 }
 

@@ -1,17 +1,12 @@
 // The tensors that the forward keeps for the backward.
 
+// A view is charged to the line and the module that made its storage.
 function savedRows() {
-  const rows = data.remarks.filter((remark) => remark.verdict === "saved");
-  // Halves that were read from a file come without remarks.
-  const forward = data.result.find((graph) => graph.kind === "forward");
-  if (!rows.length && forward)
-    for (const name of forward.nodes.at(-1).inputs.slice(forward.forwardOutputs)) {
-      const node = forward.find(name);
-      rows.push({ node: name, bytes: node.op === "input" ? 0 : node.bytes, reason: "" });
-    }
-  return rows
-    .filter((row) => data.knows(row.node))
-    .map(({ node, bytes, reason }) => ({ ...data.latest.get(node), bytes, reason }));
+  return data.raw.saved.map(([own, maker, bytes]) => {
+    const { name, type } = data.latest.get(data.text(own));
+    const reason = data.remarksOf(name).find((remark) => remark.verdict === "saved")?.reason ?? "";
+    return { ...data.latest.get(data.text(maker)), name, type, bytes, reason };
+  });
 }
 
 const SAVED_GROUPINGS = {

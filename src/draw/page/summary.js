@@ -49,7 +49,7 @@ function figureCards() {
       card(
         "Recomputed",
         counted(partition.recomputed_nodes, "node"),
-        `${formatFlops(partition.recomputed_flops)} in matrix products`,
+        partition.recomputed_flops ? formatFlops(partition.recomputed_flops) : "no matrix product",
         "recomputed",
       ),
     ],
