@@ -5,7 +5,7 @@
 #include "support/arith.h"
 #include "support/units.h"
 
-enum { OPS_SHOWN = 3 };
+enum { OPS_SHOWN = 3, WIDEST_OPS = 28 };
 
 typedef struct Writer {
     Arena *arena;
@@ -120,7 +120,7 @@ static const char *list_ops(const Writer *w) {
             const char *title = interest(node) == level ? op_title(w->arena, node) : NULL;
             for (uint32_t k = 0; title && k < n_listed; k++)
                 title = text_is(title, listed[k]) ? NULL : title;
-            if (!title || text.size > 28)
+            if (!title || (n_listed && text.size + strlen(title) > WIDEST_OPS))
                 continue;
             uint32_t count = 0;
             for (uint32_t k = i; k < w->shown.count; k++)
@@ -150,7 +150,8 @@ static const char *common_module(const Writer *w) {
             first = first ? first : module;
         }
     }
-    for (uint32_t i = 0; w->box->frame != NO_FRAME && i < w->box->members.count; i++)
+    for (uint32_t i = 0;
+         w->box->frame != NO_FRAME && i + w->box->n_followers < w->box->members.count; i++)
         if (!item_is_source(member(w, i)) && member(w, i)->node->module)
             other = member(w, i)->node->module;
     if (!length)
@@ -201,7 +202,9 @@ static const Node *result_of(const Writer *w) {
         const Item *item = w->shown.items[i];
         int64_t bytes = type_bytes_hint(w->ctx, item->node->type);
         bool leaves = item->last_user != NO_ITEM &&
-                      &w->d->boxes.items[w->d->box_of[item->last_user]] != w->box;
+                      (&w->d->boxes.items[w->d->box_of[item->last_user]] != w->box ||
+                       w->d->repetition[item->last_user] !=
+                           w->d->repetition[item - w->d->scene->items.items]);
         if (leaves && bytes >= most) {
             result = item->node;
             most = bytes;
@@ -241,18 +244,12 @@ static void choose_shown(Writer *w) {
     static const ItemKind kinds[] = {ITEM_CALL, ITEM_GHOST, ITEM_INPUT, ITEM_STUB};
     for (size_t k = 0; k < COUNT_OF(kinds) && !w->shown.count; k++) {
         uint32_t repetition = 0;
-        for (uint32_t i = 0; i < w->box->members.count; i++) {
+        for (uint32_t i = 0; i + w->box->n_followers < w->box->members.count; i++) {
             uint32_t own = w->d->repetition[w->box->members.items[i]];
             if (member(w, i)->kind != kinds[k] || (w->shown.count && own != repetition))
                 continue;
             repetition = own;
-            // Absorbed items come last, and the last of the others is the box's result.
-            bool absorbed = w->shown.count && member(w, i) < VEC_LAST(w->shown);
             VEC_PUSH(w->arena, w->shown, member(w, i));
-            if (absorbed) {
-                VEC_LAST(w->shown) = w->shown.items[w->shown.count - 2];
-                w->shown.items[w->shown.count - 2] = member(w, i);
-            }
         }
     }
 }
@@ -289,7 +286,11 @@ static const char *word_tag(const Writer *w, State state, Tally t, bool is_group
     buf_puts(&text, reads ? "reads " : "");
     if (is_group || t.count > 1)
         buf_printf(&text, "%s ", format_count(t.count).text);
-    buf_puts(&text, state == STATE_COPY_KEPT && t.count > 1 ? "copies kept" : state_name(state));
+    if (state == STATE_PATH)
+        buf_puts(&text, "on the path");
+    else
+        buf_puts(&text,
+                 state == STATE_COPY_KEPT && t.count > 1 ? "copies kept" : state_name(state));
     const Item *first = w->shown.items[0];
     int64_t own = is_group ? 0 : type_bytes_hint(w->ctx, first->node->type);
     if (t.bytes && t.bytes != own)

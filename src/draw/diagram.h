@@ -8,7 +8,8 @@
 #define NO_FRAME UINT32_MAX
 
 typedef struct Box {
-    U32Vec members; // items, in order
+    U32Vec members; // items, in order; then those that only go with them, as inputs do
+    uint32_t n_followers;
     uint32_t panel;
     uint32_t frame;             // or NO_FRAME
     uint32_t hidden_neighbours; // at the rim of a focus

@@ -15,7 +15,7 @@
 #define MONO "Courier,monospace"
 
 enum { WIDEST_HEADING = 100, WIDEST_TOOLTIP = 400, WIDEST_REASON = 36 }; // in characters
-enum { MOST_REASONS = 4, MOST_REASON_LINES = 6 };
+enum { MOST_REASONS = 4, MOST_REASON_LINES = 6, HEIGHT_SWEEPS = 8 };
 
 typedef struct Look {
     const char *shape, *style, *pen, *peripheries, *colour, *fill;
@@ -39,9 +39,9 @@ typedef struct Painter {
     Arena *arena;
     const Diagram *d;
     Agraph_t *graph;
-    Agnode_t **nodes; // by box; NULL outside the picture
-    Agnode_t *top[MOST_PANELS];
-    uint32_t states; // that occur
+    Agnode_t **nodes;           // by box; NULL outside the picture
+    Agnode_t *top[MOST_PANELS]; // for the legend to stand above
+    uint32_t states;            // that occur
     uint32_t n_reasons;
 } Painter;
 
@@ -79,13 +79,11 @@ static void open_table(Buf *html) {
 typedef struct Lettering {
     const char *face, *colour, *element;
     int size;
-    bool left;
 } Lettering;
 
 static void add_line(Buf *html, Lettering lettering, const char *text, uint32_t widest) {
-    buf_printf(html, "<tr><td%s><font face=\"%s\" color=\"%s\" point-size=\"%d\">",
-               lettering.left ? " align=\"left\"" : "", lettering.face, lettering.colour,
-               lettering.size);
+    buf_printf(html, "<tr><td><font face=\"%s\" color=\"%s\" point-size=\"%d\">", lettering.face,
+               lettering.colour, lettering.size);
     if (lettering.element)
         buf_printf(html, "<%s>", lettering.element);
     markup_label(html, text, widest);
@@ -176,20 +174,18 @@ static void add_box(Painter *p, Agraph_t *parent, uint32_t index) {
 }
 
 static Agraph_t *add_cluster(const Painter *p, Agraph_t *parent, const char *name,
-                             const char *title, const char *subtitle) {
+                             const char *title, bool repeats) {
     Agraph_t *cluster = agsubg(parent, arena_printf(p->arena, "cluster_%s", name), 1);
     Buf html = {.arena = p->arena};
     open_table(&html);
-    add_line(&html, (Lettering){SANS, INK, "b", 15, true}, title, WIDEST_ROW);
-    if (subtitle)
-        add_line(&html, (Lettering){SANS, FAINT, NULL, 10, true}, subtitle, WIDEST_ROW);
+    add_line(&html, (Lettering){SANS, INK, "b", 15}, title, WIDEST_ROW);
     buf_puts(&html, "</table>");
     set_label(cluster, &html);
     set(cluster, "labeljust", "l");
     set(cluster, "style", "filled,rounded");
     set(cluster, "tooltip", " ");
-    set(cluster, "color", subtitle ? FAINT : "#d1d9e0");
-    set(cluster, "fillcolor", subtitle ? "#f0f2f5" : "#fafbfc");
+    set(cluster, "color", repeats ? FAINT : "#d1d9e0");
+    set(cluster, "fillcolor", repeats ? "#f0f2f5" : "#fafbfc");
     return cluster;
 }
 
@@ -197,10 +193,13 @@ static Agraph_t *add_cluster(const Painter *p, Agraph_t *parent, const char *nam
 static Agnode_t *find_top(const Painter *p, uint32_t panel) {
     const Diagram *d = p->d;
     uint32_t *height = NEW(p->arena, uint32_t, d->boxes.count), top = NO_BOX;
-    for (uint32_t i = d->links.count; i-- > 0;) {
-        Edge link = d->links.items[i];
-        if (link.kind != EDGE_NEXT && height[link.from] <= height[link.to])
-            height[link.from] = height[link.to] + 1;
+    // Links are nearly in order, and may form cycles, so a few sweeps are all that is done.
+    for (int sweep = 0; sweep < HEIGHT_SWEEPS; sweep++) {
+        for (uint32_t i = d->links.count; i-- > 0;) {
+            Edge link = d->links.items[i];
+            if (link.kind != EDGE_NEXT && height[link.from] <= height[link.to])
+                height[link.from] = height[link.to] + 1;
+        }
     }
     for (uint32_t b = 0; b < d->boxes.count; b++)
         if (d->boxes.items[b].panel == panel && (top == NO_BOX || height[b] > height[top]))
@@ -211,13 +210,12 @@ static Agnode_t *find_top(const Painter *p, uint32_t panel) {
 static void add_panel(Painter *p, uint32_t panel, bool framed) {
     const Diagram *d = p->d;
     const char *name = d->scene->panels[panel].name;
-    Agraph_t *parent = framed ? add_cluster(p, p->graph, name, name, NULL) : p->graph;
+    Agraph_t *parent = framed ? add_cluster(p, p->graph, name, name, false) : p->graph;
     Agraph_t **frames = NEW(p->arena, Agraph_t *, d->frames.count);
     for (uint32_t i = 0; i < d->frames.count; i++)
         if (d->frames.items[i].panel == panel)
             frames[i] = add_cluster(p, parent, arena_printf(p->arena, "repeat_%u", i),
-                                    caption_frame(p->arena, d, i),
-                                    "bold: totals; dotted: into the next repetition");
+                                    caption_frame(p->arena, d, i), true);
     for (uint32_t b = 0; b < d->boxes.count; b++) {
         const Box *box = &d->boxes.items[b];
         if (box->panel == panel)
@@ -227,7 +225,7 @@ static void add_panel(Painter *p, uint32_t panel, bool framed) {
     if (p->top[panel])
         return;
     p->top[panel] = agnode(parent, arena_printf(p->arena, "empty_%s", name), 1);
-    set(p->top[panel], "label", "nothing to show here");
+    set(p->top[panel], "label", "nothing to show");
     set(p->top[panel], "shape", "plaintext");
 }
 
@@ -236,7 +234,7 @@ static void add_link(const Painter *p, Edge link) {
     if (link.kind == EDGE_PATH) {
         set(edge, "color", RED);
         set(edge, "penwidth", "3.5");
-        set(edge, "weight", "8");
+        set(edge, "weight", "16");
     } else if (link.kind == EDGE_GONE) {
         set(edge, "style", "dashed");
         set(edge, "arrowhead", "empty");
@@ -245,6 +243,8 @@ static void add_link(const Painter *p, Edge link) {
         set(edge, "penwidth", "1.6");
         set(edge, "constraint", "false");
         set(edge, "tooltip", "into the next repetition");
+    } else if (p->d->grouped && agfstin(p->graph, p->nodes[link.from])) {
+        set(edge, "weight", "4"); // the main path runs straight, and what feeds it stands aside
     }
 }
 
@@ -261,7 +261,7 @@ static Agnode_t *add_key(const Painter *p, Agraph_t *row, const char *label, Agn
     set(key, "width", "0");
     set(key, "tooltip", "legend");
     set(key, "fontsize", "10");
-    set(key, "margin", "0.08,0.02");
+    set(key, "margin", "0.12,0.02");
     if (before)
         set(add_hidden_edge(p, before, key), "weight", "100");
     return key;
@@ -285,7 +285,11 @@ static void add_legend(const Painter *p) {
         set_look(last, &looks[state]);
         set(last, "fontcolor", looks[state].colour);
     }
-    last = add_key(p, row, " ", last);
+    last = add_key(p, row,
+                   p->d->frames.count ? "In a grey frame, bold figures are totals, and\\la dotted "
+                                        "arrow leads into the next repetition.\\l"
+                                      : " ",
+                   last);
     add_hidden_edge(p, first, p->top[0] ? p->top[0] : p->top[1]);
     add_hidden_edge(p, last, p->top[1] ? p->top[1] : p->top[0]);
 }
@@ -311,11 +315,11 @@ static void set_defaults(Agraph_t *graph) {
         int kind;
         const char *name, *value;
     } defaults[] = {
-        {AGRAPH, "fontname", SANS},  {AGRAPH, "labelloc", "t"},    {AGRAPH, "nodesep", "0.22"},
-        {AGRAPH, "ranksep", "0.28"}, {AGRAPH, "pad", "0.15"},      {AGRAPH, "bgcolor", "white"},
-        {AGNODE, "fontname", SANS},  {AGNODE, "height", "0.3"},    {AGNODE, "margin", "0.12,0.07"},
-        {AGEDGE, "color", FAINT},    {AGEDGE, "arrowsize", "0.6"}, {AGEDGE, "fontname", SANS},
-        {AGEDGE, "fontsize", "10"},  {AGEDGE, "fontcolor", FAINT},
+        {AGRAPH, "fontname", SANS},      {AGRAPH, "labelloc", "t"},  {AGRAPH, "nodesep", "0.22"},
+        {AGRAPH, "ranksep", "0.28"},     {AGRAPH, "pad", "0.15"},    {AGRAPH, "bgcolor", "white"},
+        {AGRAPH, "newrank", "true"},     {AGNODE, "fontname", SANS}, {AGNODE, "height", "0.3"},
+        {AGNODE, "margin", "0.12,0.07"}, {AGEDGE, "color", FAINT},   {AGEDGE, "arrowsize", "0.6"},
+        {AGEDGE, "fontname", SANS},      {AGEDGE, "fontsize", "10"}, {AGEDGE, "fontcolor", FAINT},
     };
     for (size_t i = 0; i < COUNT_OF(defaults); i++)
         set_default(graph, defaults[i].kind, defaults[i].name, defaults[i].value);

@@ -13,6 +13,19 @@ static U32Vec *list_neighbours(Arena *arena, const Scene *s) {
     return neighbours;
 }
 
+// A saved value leads to its namesake in the other half, though no edge is drawn.
+static void join_halves(Arena *arena, const Scene *s, U32Vec *neighbours) {
+    for (ItemId id = 0; id < s->items.count; id++) {
+        const Item *item = &s->items.items[id];
+        ItemId maker =
+            item->panel && item_is_source(item) ? scene_find(s, 0, item->node->name) : NO_ITEM;
+        if (maker != NO_ITEM) {
+            VEC_PUSH(arena, neighbours[id], maker);
+            VEC_PUSH(arena, neighbours[maker], id);
+        }
+    }
+}
+
 static void count_hidden(Arena *arena, Diagram *d, const U32Vec *neighbours) {
     uint32_t *counted_for = node_table(arena, d->scene->items.count);
     for (uint32_t b = 0; b < d->boxes.count; b++) {
@@ -31,7 +44,8 @@ Diagram diagram_focus(Arena *arena, const Scene *s, const U32Vec *centres, uint3
     Diagram d = {.scene = s,
                  .box_of = node_table(arena, s->items.count),
                  .repetition = NEW(arena, uint32_t, s->items.count)};
-    const U32Vec *neighbours = list_neighbours(arena, s);
+    U32Vec *neighbours = list_neighbours(arena, s);
+    join_halves(arena, s, neighbours);
     uint32_t *distance = NEW(arena, uint32_t, s->items.count), in_panel[MOST_PANELS] = {0};
     for (uint32_t i = 0; i < centres->count; i++) {
         if (d.box_of[centres->items[i]] != NO_BOX)

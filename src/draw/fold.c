@@ -13,6 +13,7 @@ enum {
 typedef struct Folding {
     const NodeId *group; // by place; NULL for a box per node
     bool repeats;
+    bool coarse;      // recomputed nodes join the box that needs them
     const char *unit; // what a box holds
 } Folding;
 
@@ -82,11 +83,16 @@ static bool comes_from_nowhere(const Outline *o, const Item *item) {
            item->first_user != NO_ITEM;
 }
 
+// The backward runs it for one of its own nodes.
+static bool runs_late(const Item *item) {
+    return item->panel && item->first_user != NO_ITEM &&
+           (item->moved || item_is(item, STATE_RECOMPUTED));
+}
+
 static bool follows_its_user(const Folder *f, const Folding *how, const Item *item) {
     return item_is_source(item) || comes_from_nowhere(f->outline, item) || item->place == NO_NODE ||
            item->place < f->outline->graph->n_inputs ||
-           (how->group && item->first_user != NO_ITEM && item_is(item, STATE_RECOMPUTED) &&
-            op_has(item->node->op, OP_IS_VIEW));
+           (how->group && runs_late(item) && (how->coarse || op_has(item->node->op, OP_IS_VIEW)));
 }
 
 // In the repetition of `host`, or else in its own.
@@ -107,14 +113,17 @@ static Seat seat_by_place(const Folder *f, const Folding *how, ItemId id, const 
 }
 
 // What the partitioner moved to the other half belongs to the layer that it works for there: a
-// node computed early to its operand's, and a recomputed one to its user's.
+// node computed early to its operand's, and a recomputed one to its user's. A write-back to an
+// input goes with the value that it writes.
 static Seat *assign_seats(const Folder *f, Arena *arena, const Folding *how) {
     const Item *items = f->scene->items.items;
     uint32_t count = f->scene->items.count;
     Seat *seats = NEW(arena, Seat, count);
     for (ItemId id = 0; id < count; id++) {
-        ItemId operand = items[id].first_operand;
-        bool hosted = items[id].early && operand != NO_ITEM && !f->pinned[operand] &&
+        bool writes_back = items[id].node->op->code == OP_COPY_ && !items[id].node->source;
+        ItemId operand = writes_back ? items[id].last_operand : items[id].first_operand;
+        bool hosted = ((items[id].moved && !items[id].panel) || writes_back) &&
+                      operand != NO_ITEM && !f->pinned[operand] &&
                       !follows_its_user(f, how, &items[operand]);
         if (f->pinned[id] || follows_its_user(f, how, &items[id]))
             seats[id] = alone(id);
@@ -128,7 +137,7 @@ static Seat *assign_seats(const Folder *f, Arena *arena, const Folding *how) {
             continue;
         if (follows_its_user(f, how, &items[id]))
             seats[id] = seat_of_follower(f, how, seats, id);
-        else if (item_is(&items[id], STATE_RECOMPUTED) && items[id].first_user != NO_ITEM)
+        else if (runs_late(&items[id]))
             seats[id] = seat_by_place(f, how, id, &seats[items[id].first_user]);
     }
     return seats;
@@ -140,6 +149,13 @@ static uint32_t frame_of(Arena *arena, Diagram *d, uint32_t panel, uint32_t repe
             return i;
     VEC_PUSH(arena, d->frames, (Frame){panel, repeat, d->outline->repeats.items[repeat].count});
     return d->frames.count - 1;
+}
+
+// A constant or a size that every layer uses would tie the picture in knots.
+static bool is_shared_constant(const Scene *s, Edge edge) {
+    const Item *item = &s->items.items[edge.from];
+    return edge.to != item->first_user &&
+           (type_is_scalar(item->node->type) || op_has(item->node->op, OP_FACTORY));
 }
 
 static void add_links(Arena *arena, Diagram *d, const Seat *seats) {
@@ -160,7 +176,8 @@ static void add_links(Arena *arena, Diagram *d, const Seat *seats) {
     for (uint32_t i = 0; i < s->edges.count; i++) {
         Edge edge = s->edges.items[i];
         ItemId from = edge.kind == EDGE_PATH ? edge.from : tail[edge.from];
-        if (from == NO_ITEM)
+        if (from == NO_ITEM ||
+            (edge.kind == EDGE_DATA && d->grouped && is_shared_constant(s, edge)))
             continue;
         Edge link = {d->box_of[from], d->box_of[edge.to], edge.kind};
         uint32_t frame = d->boxes.items[link.from].frame;
@@ -197,6 +214,7 @@ static Diagram apply(const Folder *f, Arena *arena, const Folding *how) {
             *box = diagram_place(arena, &d, id, *box);
             d.repetition[id] = seats[id].repetition;
             Box *made = &d.boxes.items[*box];
+            made->n_followers += seats[id].absorbed;
             if (seats[id].repeat != NO_REPEAT && made->frame == NO_FRAME)
                 made->frame = frame_of(arena, &d, made->panel, seats[id].repeat);
         }
@@ -234,16 +252,22 @@ static bool fits(const Folder *f, Folding how, uint32_t least, uint32_t most, Di
 static bool fits_by_program(const Folder *f, Diagram *d) {
     const Outline *o = f->outline;
     uint32_t least = f->most_boxes < 48 ? f->most_boxes / 8 : 6;
+    // The box of a group is larger than that of a node, so a picture of them is full sooner.
+    uint32_t most = f->most_boxes * 2 / 3;
     uint32_t widest = o->has_modules ? GAP_WIDEST - 1 : GAP_LINE;
     bool occurs[GAP_WIDEST + 1] = {[GAP_NONE] = o->has_sources || o->has_modules};
     for (NodeId n = 0; n < o->graph->count; n++)
         occurs[o->gap[n]] |= o->gap[n] != GAP_NONE;
     for (uint32_t gap = GAP_NONE; gap <= widest; gap++) {
         const char *unit = gap == GAP_NONE ? "source line" : o->has_modules ? "module" : "function";
-        // The box of a line is large and says little, so a picture of them is full sooner.
-        uint32_t most = gap == GAP_NONE && occurs[GAP_LINE] ? f->most_boxes * 2 / 3 : f->most_boxes;
-        if (occurs[gap] &&
-            fits(f, (Folding){outline_by_gap(f->arena, o, gap, true), true, unit}, least, most, d))
+
+        if (!occurs[gap])
+            continue;
+        Folding how = {outline_by_gap(f->arena, o, gap, true), true, false, unit};
+        if (fits(f, how, least, most, d))
+            return true;
+        how.coarse = true;
+        if ((gap != GAP_NONE || !occurs[GAP_LINE]) && fits(f, how, least, f->most_boxes, d))
             return true;
     }
     return false;
@@ -256,12 +280,12 @@ Diagram diagram_fold(Arena *arena, const Scene *s, const Outline *o, uint32_t mo
     if (fits(&f, (Folding){0}, 0, most_boxes, &d) ||
         fits(&f, (Folding){.repeats = true}, 0, most_boxes, &d) || fits_by_program(&f, &d))
         return d;
-    Folding how = {.unit = "runs of consecutive nodes"};
+    Folding how = {.coarse = true, .unit = "runs of consecutive nodes"};
     for (int repeats = 1; repeats >= 0; repeats--) {
         how.repeats = repeats;
         for (uint32_t size = 2; size / 2 <= o->graph->count; size += (size + 2) / 3) {
             how.group = outline_by_size(arena, o, size, repeats);
-            if (fits(&f, how, 0, most_boxes, &d))
+            if (fits(&f, how, 0, most_boxes * 2 / 3, &d))
                 return d;
         }
     }

@@ -48,12 +48,13 @@ static ItemId add_item(Builder *b, const Node *node, ItemKind kind, uint32_t pan
                     .kind = kind,
                     .panel = panel,
                     .output = NOT_RETURNED,
-                    .early = !panel && s->module->forward && place != NO_NODE &&
-                             b->panel_of_place[place],
+                    .moved = s->module->forward && s->reference->kind == GRAPH_JOINT &&
+                             place != NO_NODE && b->panel_of_place[place] != panel,
                     .place = place,
                     .first_user = NO_ITEM,
                     .last_user = NO_ITEM,
-                    .first_operand = NO_ITEM});
+                    .first_operand = NO_ITEM,
+                    .last_operand = NO_ITEM});
     return s->items.count - 1;
 }
 
@@ -66,6 +67,7 @@ static void connect(Scene *s, ItemId from, ItemId to, uint32_t slot) {
     operand->last_user = to;
     if (!slot)
         s->items.items[to].first_operand = from;
+    s->items.items[to].last_operand = from;
     VEC_PUSH(s->arena, s->edges, (Edge){from, to, EDGE_DATA});
 }
 

@@ -38,10 +38,10 @@ typedef struct Item {
     Str next_on_path;
     uint32_t output; // its first position among the outputs that are not saved values
     bool gradient;   // that position counts from the backward's first output
-    bool early;      // the forward runs it, though it was written in the backward
+    bool moved;      // it runs in another half than it was written in
     NodeId place;    // in the scene's reference graph, or NO_NODE
     ItemId first_user, last_user;
-    ItemId first_operand;
+    ItemId first_operand, last_operand;
     uint32_t slot; // where its first user takes it
 } Item;
 
