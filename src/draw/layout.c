@@ -64,6 +64,8 @@ static bool is_whole(const Buf *svg, size_t start) {
 }
 
 LayoutResult layout_svg(Buf *svg, const char *dot, double seconds) {
+    if (seconds <= 0)
+        return LAYOUT_TOO_SLOW;
     seconds = fmin(seconds, LONGEST);
     double clock_limit = CLOCK_FACTOR * seconds + CLOCK_GRACE;
     int ends[2];

@@ -1,1 +1,1 @@
-test_sources += files()
+test_sources += can_draw ? files('fold.c', 'pictures.c', 'support.c') : []
