@@ -20,8 +20,8 @@ static const char *escape(char c, Language language) {
     case '"':
         return language == TOOLTIP ? NULL : "&quot;";
     case '\\':
-        // It reads \N, \G and others as names, and a tooltip is unescaped more than once.
-        return language == TOOLTIP ? "\\" WORD_JOINER : language == LABEL ? "\\\\" : NULL;
+        // It reads \N, \G and others as names, and unescapes a tooltip twice.
+        return language == TOOLTIP ? "\\\\" WORD_JOINER : language == LABEL ? "\\\\" : NULL;
     case ']':
         return language == LABEL ? "&#93;" : NULL; // alone in an element, it is a syntax error
     case '\n':
