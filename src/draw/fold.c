@@ -273,6 +273,15 @@ static bool fits_by_program(const Folder *f, Diagram *d) {
     return false;
 }
 
+// Smaller groups cannot fit.
+static uint32_t least_size(const Folder *f, bool repeats) {
+    const Outline *o = f->outline;
+    uint32_t drawn = 0;
+    for (NodeId n = o->graph->n_inputs; n < o->graph->count; n++)
+        drawn += !repeats || !o->repetition[n];
+    return 2 + drawn / f->most_boxes / (2 * MOST_PANELS);
+}
+
 Diagram diagram_fold(Arena *arena, const Scene *s, const Outline *o, uint32_t most_boxes) {
     Folder f = {arena, s, o, most_boxes, NEW(arena, bool, s->items.count)};
     pin(&f);
@@ -283,7 +292,8 @@ Diagram diagram_fold(Arena *arena, const Scene *s, const Outline *o, uint32_t mo
     Folding how = {.coarse = true, .unit = "runs of consecutive nodes"};
     for (int repeats = 1; repeats >= 0; repeats--) {
         how.repeats = repeats;
-        for (uint32_t size = 2; size / 2 <= o->graph->count; size += (size + 2) / 3) {
+        for (uint32_t size = least_size(&f, repeats); size / 2 <= o->graph->count;
+             size += (size + 2) / 3) {
             how.group = outline_by_size(arena, o, size, repeats);
             if (fits(&f, how, 0, most_boxes * 2 / 3, &d))
                 return d;

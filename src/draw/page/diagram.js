@@ -62,15 +62,17 @@ function diagramView() {
     const root = loadPicture(source);
     const canvas = h("div", { class: "canvas", tabindex: 0, "aria-label": name }, root);
     const title = data.raw.pictures.length > 1 && h("h3", {}, name);
-    diagramPanes.push({ name, root, element: h("section", { class: "pane" }, title, canvas) });
+    const style = `flex: ${root.viewBox.baseVal.width} 1 0`;
+    const element = h("section", { class: "pane", style }, title, canvas);
+    diagramPanes.push({ name, root, element });
   }
   const panes = h("div", { class: "panes" }, diagramPanes.map((pane) => pane.element));
   const choice = (name, wanted) =>
     button(name, () => showPanes(wanted), { class: "choice", value: name });
   // Once it is in the document: both halves, if there is room to read them.
   queueMicrotask(() => {
-    const fits = ({ root }) => root.viewBox.baseVal.width * LEAST_LEGIBLE < panes.clientWidth / 2;
-    showPanes(diagramPanes.every(fits) ? diagramPanes : diagramPanes.slice(0, 1));
+    const needed = sum(diagramPanes, ({ root }) => root.viewBox.baseVal.width * LEAST_LEGIBLE + 30);
+    showPanes(needed < panes.clientWidth ? diagramPanes : diagramPanes.slice(0, 1));
   });
   const folding = data.text(data.raw.folding);
   return [

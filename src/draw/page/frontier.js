@@ -74,13 +74,9 @@ function frontierView() {
     );
   });
 
-  const usual = frontier.default;
-  if (usual) {
-    const at = { x: x(usual.saved_bytes), y: y(shareOf(usual)) };
-    root.append(
-      svg("path", { class: "spot", d: `M${at.x} ${at.y - 5}l5 5l-5 5l-5-5z` }),
-      svg("text", { x: at.x - 9, y: at.y - 4, "text-anchor": "end" }, "with no limit"),
-    );
+  for (const { key } of frontier.default ? FRONTIER_SERIES : []) {
+    const top = `${x(frontier.default[key])} ${y(shareOf(frontier.default)) - 5}`;
+    root.append(svg("path", { class: "spot", d: `M${top}l5 5l-5 5l-5-5z` }));
   }
 
   const spot = root.appendChild(svg("circle", { class: "spot", r: 5 }));
@@ -117,6 +113,7 @@ function frontierView() {
       { class: "row" },
       legendItem("gradients", "limit on the peak (dashed)"),
       legendItem("saved", "limit on what is saved"),
+      frontier.default && h("span", {}, "◇ the plan with no limit: its saved bytes and its peak"),
     ),
     readout,
   ];

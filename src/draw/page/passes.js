@@ -33,13 +33,18 @@ function compareGraphs(stage, graph, before) {
   }
   const rows = goneAfter.get(null) ?? [];
   for (const node of graph.nodes) {
-    const remarks = data.remarksOf(node.name).filter((remark) => remark.pass === stage.pass);
-    const moved = remarks.some((remark) => remark.verdict === "moved");
+    const remarks = data.remarksOf(node.name);
+    const moved = remarks.some((r) => r.verdict === "moved" && r.pass === stage.pass);
     const given = split && node.op === "input";
     const change = given ? "" : changeOf(node, before.find(node.name), moved);
-    const wanted = graph.kind === "backward" && !given ? "recomputed" : "saved";
-    const verdict = split && remarks.some((remark) => remark.verdict === wanted) && wanted;
-    rows.push({ node, change, verdict });
+    // In-place writes are decided again for each half, so they show where the halves first do.
+    const ofSplit = graph.kind === "backward" && !given ? "recomputed" : "saved";
+    const decided = remarks.find((r) =>
+      split
+        ? r.verdict === ofSplit || (r.pass === "reinplace" && r.graph === graph.kind)
+        : r.pass === stage.pass && [graph.kind, "joint"].includes(r.graph),
+    );
+    rows.push({ node, change, verdict: decided?.verdict });
     for (const row of goneAfter.get(node.name) ?? []) rows.push(row);
   }
   return rows;

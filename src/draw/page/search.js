@@ -1,19 +1,31 @@
 // Finds nodes by name, op, type, module, source line or verdict. Every word must match.
 
 const MOST_MATCHES = 50;
-let searchIndex;
+
+// Most texts are shared by many nodes, so each is looked at once.
+function matcherOf(word) {
+  const known = new Map();
+  const holds = (text) => {
+    if (!known.has(text)) known.set(text, text.toLowerCase().includes(word));
+    return known.get(text);
+  };
+  return (node, name) =>
+    name.includes(word) ||
+    holds(node.op) ||
+    holds(node.type) ||
+    holds(node.module) ||
+    holds(node.source) ||
+    (node.op === "input" && holds(node.call)) ||
+    data.remarksOf(node.name).some((remark) => holds(remark.verdict));
+}
 
 function findNodes(query) {
-  searchIndex ??= [...data.latest.values()].map((node) => {
-    const target = node.op === "input" ? node.call : "";
-    const verdicts = data.verdictsOf(node.name);
-    const fields = [node.name, node.op, node.type, node.module, node.source, target, ...verdicts];
-    return { node, name: node.name.toLowerCase(), all: fields.join("\n").toLowerCase() };
-  });
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = query.toLowerCase().split(/\s+/);
+  const matchers = words.map(matcherOf);
   const ranks = [[], [], [], []];
-  for (const { node, name, all } of searchIndex) {
-    if (!words.every((word) => all.includes(word))) continue;
+  for (const node of data.latest.values()) {
+    const name = node.name.toLowerCase();
+    if (!matchers.every((matches) => matches(node, name))) continue;
     const at = name.indexOf(words[0]);
     ranks[name === words[0] ? 0 : at === 0 ? 1 : at > 0 ? 2 : 3].push(node);
   }
