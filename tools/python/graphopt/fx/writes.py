@@ -40,6 +40,12 @@ def _is_view(node: Any) -> bool:
     return getattr(node.target, "is_view", False)
 
 
+def _views_older_node(node: Any, made: list[Node]) -> bool:
+    while node in made and _is_view(node):
+        node = node.args[0]
+    return node not in made
+
+
 def _find_write(op: Any, before: Node | None, made: list[Node]) -> Node | None:
     """The new node that stands for `op`. `before` held the old value; `made` is newest first."""
     for node in made:
@@ -50,7 +56,7 @@ def _find_write(op: Any, before: Node | None, made: list[Node]) -> Node | None:
     for node in made:
         if _family(node.meta.get("original_aten")) == _family(op) and not _is_view(node):
             first = node.args[0] if node.args else None
-            remade = first in made and _is_view(first)
+            remade = first in made and _views_older_node(first, made)
             return node if isinstance(first, Node) and (first is before or remade) else None
     return None
 
