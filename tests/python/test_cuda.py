@@ -148,10 +148,11 @@ def test_bad_arguments_are_refused_before_any_launch(built):
         EXPECT(FORWARD(&vast, &in), BAD_ARGUMENT, "sizes");
         CHECK(graph_workspace_bytes(NULL) == SIZE_MAX);
         EXPECT(graph_backward(&ctx, &saved, &dy, &dx, NULL), BAD_ARGUMENT, "saved");
-        EXPECT(graph_launch_softmax_forward(&ctx, 0, empty, p, p + 1, 9, NULL), BAD_ARGUMENT, "y_ptr");
-        EXPECT(graph_launch_softmax_forward(&ctx, 1, empty, p, p, 9, NULL), BAD_ARGUMENT, "config 1");
-        EXPECT(graph_launch_softmax_forward(&ctx, 0, grid, p, p, 9, NULL), BAD_ARGUMENT, "grid");
-        CHECK(!graph_launch_softmax_forward(&ctx, 0, empty, p, p, 9, NULL));
+        #define LAUNCH(n, grid, y) graph_launch_softmax_forward(&ctx, n, grid, p, y, 9, NULL)
+        EXPECT(LAUNCH(0, empty, p + 1), BAD_ARGUMENT, "y_ptr");
+        EXPECT(LAUNCH(1, empty, p), BAD_ARGUMENT, "config 1");
+        EXPECT(LAUNCH(0, grid, p), BAD_ARGUMENT, "grid");
+        CHECK(!LAUNCH(0, empty, p));
         CHECK(!stand_in_log[0]);
         CHECK(!FORWARD(&sizes, &in) && !graph_backward(&ctx, &saved, &dy, &dx, NULL));
         EXPECT(graph_backward(&ctx, &saved, &dy, &dx, NULL), BAD_ARGUMENT, "used them up");
@@ -206,6 +207,15 @@ def check_syntax(source):
 @pytest.mark.parametrize("name", ["large_tiles", "moves", "hopper"])
 def test_stubs_are_clean_c_and_cpp(built, name):
     check_syntax(built(name).folder / "graph.c")
+
+
+def test_a_whole_model_compiles_and_fits_its_bound(graphopt, root, tmp_path):
+    model = root / "testdata" / "models" / "gpt.json"
+    graphopt("--passes=reinplace,partition", "--emit=cuda", model, "-o", tmp_path)
+    check_syntax(tmp_path / "graph.c")
+    stubs.call(
+        sys.executable, stubs.HERE / "workspace.py", "--graphopt", os.environ["GRAPHOPT"], model
+    )
 
 
 def test_the_move_kernel_assembles(root, tmp_path):
