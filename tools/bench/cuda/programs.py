@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs
 """The programs whose stubs are compared with eager PyTorch."""
 
 import sys

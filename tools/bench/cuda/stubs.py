@@ -86,7 +86,7 @@ def build(folder: Path, name: str, sources: Sequence[Path], flags: Sequence[str]
 
 
 class Case:
-    """One run of a function in eager PyTorch: the driver's input files, and what it should write."""
+    """One eager run of a function: the driver's input files, and what it should write."""
 
     def __init__(self, function: Any, inputs: Tensors, module: Json, folder: Path) -> None:
         self.folder = folder

@@ -53,7 +53,7 @@ def _known(value: Any, types: Mapping[str, Json]) -> Any:
     """The constant behind an argument: its own value, or that of a node that has only one."""
     if _is_node(value):
         constant = types.get(value[1:], {}).get("value")
-        return int(constant) if re.fullmatch(r"-?\d+", str(constant)) else value
+        return int(str(constant)) if re.fullmatch(r"-?\d+", str(constant)) else value
     if isinstance(value, dict) and "float" in value:
         return float(value["float"])
     return value
