@@ -15,7 +15,7 @@
 
 // How many nodes may be built to measure a frontier's points under a model that the search only
 // approximates.
-enum { MEASURED_NODES = 500000, FEWEST_MEASURED = 4 };
+enum { MEASURED_NODES = 500000, FEWEST_MEASURED = 4, LEANER_CUTS = 8 };
 // The search counts as exact if the peak is this many times what it overlooks.
 enum { TOLERATED_ERROR = 1000 };
 
@@ -47,13 +47,42 @@ static void measure_points(const Job *job, Points *points) {
         points->items[i] = point;
     }
     points->count = (uint32_t)kept;
-    points_keep_best(points);
+}
+
+// The search stops where its model has the peak at a floor. Saving less may still lower the real
+// one.
+static void measure_leaner_cuts(const Job *job, const Tasks *tasks, const Cuts *cuts,
+                                Points *points) {
+    int64_t saved = VEC_LAST(*points).saved_bytes;
+    int64_t tries = min_i64(LEANER_CUTS, 1 + MEASURED_NODES / 4 / tasks->problem->joint->count);
+    for (int64_t i = 0; i < tries; i++) {
+        saved -= saved / (i < tries / 2 ? 16 : 3);
+        const Cut *cut = cuts_within(cuts, saved);
+        Arena *scratch = arena_new(job->arena);
+        Runs reruns = reruns_on_demand(job->arena, tasks, cut_recomputes(scratch, tasks, cut));
+        Trial *trial = trial_of_reruns(scratch, tasks, &reruns);
+        bool by_flops = tasks->pricing->objective == OBJECTIVE_FLOPS;
+        VEC_PUSH(job->arena, *points,
+                 (Point){.reruns = reruns,
+                         .peak_slot = tasks->boundary,
+                         .peak_bytes = trial->timeline.peak_bytes,
+                         .saved_bytes = trial->timeline.saved_bytes,
+                         .cost = cut->cost,
+                         .flops = trial->flops,
+                         .seconds = trial->seconds,
+                         .rank = by_flops ? trial->flops : 0});
+        trial_free(trial);
+        arena_free(scratch);
+    }
 }
 
 static Points find_points(const Job *job, const Tasks *tasks, const Cuts *cuts, int64_t ceiling) {
     Points points = search_peaks(job->arena, tasks, cuts, ceiling);
-    if (job->inexact)
+    if (job->inexact && points.count) {
         measure_points(job, &points);
+        measure_leaner_cuts(job, tasks, cuts, &points);
+        points_keep_best(&points);
+    }
     return points;
 }
 
@@ -267,6 +296,8 @@ Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figu
     Job job = {scratch, ctx, &tasks, .standard = trial_of_plan(scratch, &tasks, plan)};
     int64_t unforeseen = sat_add(tasks_learn_marks(scratch, &tasks, job.standard->marked[0]),
                                  tasks_learn_marks(scratch, &tasks, job.standard->marked[1]));
+    if (pricing.memory == MEMORY_INDUCTOR)
+        tasks_learn_inductor(scratch, &tasks);
     job.inexact = pricing.memory != MEMORY_EAGER ||
                   unforeseen > job.standard->timeline.peak_bytes / TOLERATED_ERROR;
     if (option_flag(options, "frontier", false)) {

@@ -61,7 +61,10 @@ static Status run(Cli *cli) {
     for (Format format = 0; format < FORMATS; format++) {
         if (!wanted[format])
             continue;
-        Buf *out = cli->output ? files_add(&cli->files, file_names[format]) : &cli->out;
+        Buf *out = &cli->out;
+        if (cli->output)
+            out = files_add(&cli->files,
+                            arena_printf(ctx->arena, "%s/%s", cli->output, file_names[format]));
         if (format == FORMAT_TABLE)
             frontier_write_table(out, frontier);
         else if (format == FORMAT_SVG)
