@@ -86,8 +86,9 @@ static void learn_from_part(Arena *arena, Bounds *b, const Graph *g, const Node 
         return;
     int64_t dim = value_int(node_param(split, 2), INT32_MAX);
     Dim start = dim_mul(b->ctx, index, node_dim(g, split, node_param(split, 1)));
-    learn(arena, b, dim_add(b->ctx, start, size_at(node->type, dim)),
-          size_at(g->nodes[base].type, dim));
+    Dim size = size_at(g->nodes[base].type, dim);
+    learn(arena, b, start, size);
+    learn(arena, b, dim_add(b->ctx, start, size_at(node->type, dim)), size);
 }
 
 Bounds bounds_learn(Arena *arena, const Graph *g) {
@@ -103,40 +104,58 @@ Bounds bounds_learn(Arena *arena, const Graph *g) {
     return b;
 }
 
-// A size symbol is at least 1, so `s + least - 1` takes every value that a bounded `s` can. The
-// depth of an expression is limited where it is made.
-static Dim shift_symbols(Context *ctx, Dim d, const Bound *bounds, uint32_t n_bounds);
+// How to rebuild an expression. A size symbol is at least 1, so `s + least - 1` takes every value
+// that a bounded `s` can.
+typedef struct Change {
+    Context *ctx;
+    const Bound *shifts;
+    uint32_t n_shifts;
+    const Bounds *settles; // if set, it decides each Min and Max that it can
+} Change;
 
-static Dim shift_atom(Context *ctx, const DimAtom *atom, const Bound *bounds, uint32_t n_bounds) {
+// The depth of an expression is limited where it is made.
+static Dim change_dim(const Change *c, Dim d);
+
+static Dim change_atom(const Change *c, const DimAtom *atom) {
     enum { MOST_ARGUMENTS = 4 };
     if (atom->symbol) {
-        Dim symbol = dim_symbol(ctx, atom->symbol->name);
-        for (uint32_t i = 0; i < n_bounds; i++)
-            if (bounds[i].symbol == atom->symbol)
-                return dim_add(ctx, symbol, dim_sub(ctx, bounds[i].least, 1));
+        Dim symbol = dim_symbol(c->ctx, atom->symbol->name);
+        for (uint32_t i = 0; i < c->n_shifts; i++)
+            if (c->shifts[i].symbol == atom->symbol)
+                return dim_add(c->ctx, symbol, dim_sub(c->ctx, c->shifts[i].least, 1));
         return symbol;
     }
     if (atom->count > MOST_ARGUMENTS)
         return DIM_UNKNOWN;
     Dim args[MOST_ARGUMENTS];
     for (uint32_t i = 0; i < atom->count; i++)
-        args[i] = shift_symbols(ctx, atom->args[i], bounds, n_bounds);
-    return dim_apply(ctx, atom->function, args, atom->count);
+        args[i] = change_dim(c, atom->args[i]);
+    bool is_max = text_is(atom->function, "Max");
+    if (c->settles && atom->count == 2 && (is_max || text_is(atom->function, "Min")))
+        for (int least = 0; least < 2; least++)
+            if (bounds_le(c->settles, args[least], args[!least]))
+                return args[least != is_max];
+    return dim_apply(c->ctx, atom->function, args, atom->count);
 }
 
-static Dim shift_symbols(Context *ctx, Dim d, const Bound *bounds, uint32_t n_bounds) {
+static Dim change_dim(const Change *c, Dim d) {
     if (!dim_is_symbolic(d))
         return d;
     uint32_t count;
-    const DimTerm *terms = dim_terms(ctx, d, &count);
+    const DimTerm *terms = dim_terms(c->ctx, d, &count);
     Dim total = 0;
     for (uint32_t t = 0; t < count; t++) {
         Dim product = dim_from_int(terms[t].coefficient);
         for (uint32_t a = 0; a < terms[t].count; a++)
-            product = dim_mul(ctx, product, shift_atom(ctx, terms[t].atoms[a], bounds, n_bounds));
-        total = dim_add(ctx, total, product);
+            product = dim_mul(c->ctx, product, change_atom(c, terms[t].atoms[a]));
+        total = dim_add(c->ctx, total, product);
     }
     return total;
+}
+
+Dim bounds_simplify(const Bounds *bounds, Dim d) {
+    Dim simple = change_dim(&(Change){bounds->ctx, .settles = bounds}, d);
+    return simple == DIM_UNKNOWN ? d : simple;
 }
 
 // A proof may use all the constant bounds and one symbolic bound: these are its choices.
@@ -153,7 +172,8 @@ static Dim shift(const Bounds *b, uint32_t choice, Dim d) {
     for (uint32_t i = 0; i < b->constant.count; i++)
         if (!chosen || b->constant.items[i].symbol != chosen->symbol)
             others[count++] = b->constant.items[i];
-    return shift_symbols(b->ctx, chosen ? shift_symbols(b->ctx, d, chosen, 1) : d, others, count);
+    d = chosen ? change_dim(&(Change){b->ctx, chosen, 1}, d) : d;
+    return change_dim(&(Change){b->ctx, others, count}, d);
 }
 
 bool bounds_le(const Bounds *bounds, Dim a, Dim b) {

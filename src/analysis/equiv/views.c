@@ -105,6 +105,7 @@ static const Grid *work_out_grid(Machine *m, const View *view, const Grid *base)
         return NULL;
     Dim sizes[GRID_RANK];
     respell_sizes(m, view->type, &layout, sizes);
+    layout.offset = bounds_simplify(&m->reader.bounds, layout.offset);
     return grid_of_layout(m, &layout, view_dtype(view, base), base);
 }
 

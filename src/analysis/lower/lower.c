@@ -198,6 +198,10 @@ static const Graph *lower(const Graph *g, bool all) {
                   .all = all,
                   .targets = NEW(arena, NodeId *, g->count),
                   .n_own = NEW(arena, uint32_t, g->count)};
+    uint32_t room = g->count; // a scatter gains a view, and few nodes gain more
+    for (NodeId id = 0; id < g->count; id++)
+        room += l.sites.of[id] && (all || g->nodes[id].marks);
+    graph_reserve(l.r.to, room);
     for (NodeId id = 0; id < g->count; id++) {
         bool is_getitem = g->nodes[id].op->code == OP_GETITEM;
         if (!(is_getitem ? lower_getitem(&l, id) : lower_site(&l, id)))

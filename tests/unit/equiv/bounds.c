@@ -19,6 +19,8 @@ Test(bounds, a_selected_row_exists) {
     Bounds b = learn("y: \"f32[s1][1]cpu\" = torch.ops.aten.select.int(x, 0, 2)");
     cr_assert(bounds_le(&b, 3, size("s0")));
     cr_assert(bounds_le(&b, size("3*s1"), size("s0*s1")));
+    cr_assert_eq(bounds_simplify(&b, size("Min(2, s0)*s1 + Max(3, s0)")), size("2*s1 + s0"));
+    cr_assert_eq(bounds_simplify(&b, size("Min(4, s0)")), size("Min(4, s0)"));
     cr_assert_not(bounds_le(&b, 4, size("s0")));
     cr_assert_not(bounds_le(&b, 2, size("s1")));
 }
