@@ -18,7 +18,16 @@ def test_rewrites_match_eager_and_broken_ones_are_caught(check, tmp_path):
     for seed in range(500):
         checker.check(seed)
     assert checker.failures == []
-    assert checker.counts["broken and refuted"] >= 50
+    assert checker.counts["broken and refuted"] >= 300
+    assert checker.counts["programs also partitioned"] >= 30
+
+
+def test_programs_with_dynamic_shapes_are_rewritten_and_proved(check, tmp_path):
+    checker = check.Checker(tmp_path)
+    for seed in (36, 50, 112, 141, 165, 240, 546, 679):
+        checker.check_symbolic(check.make_case(seed))
+    assert checker.failures == []
+    assert checker.counts["programs also with dynamic shapes"] == 8
 
 
 def test_a_seed_gives_one_program(check):

@@ -24,6 +24,11 @@ def main() -> int:
         metavar="N",
         help="compare bytes copied with Inductor's passes on the first N functional programs",
     )
+    parser.add_argument(
+        "--dynamic",
+        action="store_true",
+        help="also trace each functional program with dynamic shapes, which is slow",
+    )
     parser.add_argument("--show", type=int, metavar="SEED", help="print one program and its graphs")
     parser.add_argument("-o", type=Path, metavar="DIR", help="where findings are kept")
     args = parser.parse_args()
@@ -44,6 +49,8 @@ def main() -> int:
     for seed in range(args.first, args.first + args.count):
         known = len(checker.failures)
         case = checker.check(seed)
+        if args.dynamic and case.functional:
+            checker.check_symbolic(case)
         if len(checker.failures) > known:
             print(*checker.failures[known:], sep="\n", flush=True)
         elif case.functional and checker.counts["inductor: programs"] < args.inductor:

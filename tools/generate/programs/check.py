@@ -76,6 +76,12 @@ def observe(case: Case, text: str) -> str | None:
         return f"raises {str(error).splitlines()[0]}"
 
 
+def fits_a_dump(case: Case) -> bool:
+    """Text holds neither the offsets nor the overlaps of inputs."""
+    inputs = case.program.inputs
+    return not any(i.offset for i in inputs) and len({i.storage for i in inputs}) == len(inputs)
+
+
 def copied_bytes(case: Case, text: str) -> int:
     inputs = case.program.make_inputs()
     with execute.CopyMeter() as meter:
@@ -181,10 +187,35 @@ class Checker:
         self.check_halves(case, rng)
         return case
 
+    def check_symbolic(self, case: Case) -> None:
+        """Rewrites PyTorch's dump of the program with dynamic shapes."""
+        from . import inductor  # takes seconds to import
+
+        if not fits_a_dump(case):
+            return
+        try:
+            traced = inductor.trace(
+                transform(case.graph, "")[1], case.program.make_inputs(), "symbolic"
+            )
+        except Exception:
+            return
+        dump = inductor.dump(traced)
+        self.counts["programs also with dynamic shapes"] += 1
+        try:
+            with graphopt.Module() as module:
+                for schema in calls.SCHEMAS:
+                    module.set_option("schema", schema)
+                module.read(dump, "dump.py")
+                module.run("remove-clones,reinplace")
+                difference = observe(case, module.emit("fx")["graph.py"])
+        except graphopt.Error as error:
+            self.fail(case, "dynamic: unproved", str(error), **{"dump.py": dump})
+            return
+        if difference and not observe(case, dump):
+            self.fail(case, "dynamic: differs", difference, **{"dump.py": dump})
+
     def judge_inductor(self, case: Case, before: str, after: str, wrong: str | None) -> None:
-        """`equiv` on two dumps, which can hold neither the offsets nor the overlaps of inputs."""
-        inputs = case.program.inputs
-        if any(i.offset for i in inputs) or len({i.storage for i in inputs}) < len(inputs):
+        if not fits_a_dump(case):
             return
         status = self.equiv(before, after, *(f"--schema={schema}" for schema in calls.SCHEMAS))
         verdict = VERDICTS.get(status, "failed")

@@ -53,7 +53,11 @@ def forward_of(text: str, stand_ins: bool = True) -> Any:
     if stand_ins:
         text = text.replace("torch.ops.higher_order.", "stand_ins.")
     text = re.sub(r"^class .*", "class Graph:", text, flags=re.M)
-    scope: dict[str, Any] = {"torch": torch, "device": torch.device, "stand_ins": SimpleNamespace(**STAND_INS)}
+    scope: dict[str, Any] = {
+        "torch": torch,
+        "device": torch.device,
+        "stand_ins": SimpleNamespace(**STAND_INS),
+    }
     exec(text, scope)
     return scope["Graph"].forward if "Graph" in scope else scope["forward"]
 
