@@ -11,7 +11,7 @@ typedef struct Run {
     Pipeline *pipeline;
     Module *module;
     Stage baseline;       // what the result must behave like
-    uint32_t first_stage; // the first after the baseline
+    uint32_t first_stage; // the first that could differ from the baseline
     const Options *reinplace_options;
     double verify_seconds, check_seconds, marking_seconds;
 } Run;
@@ -293,7 +293,7 @@ Status pipeline_run(Pipeline *pipeline, Module *module) {
     Stage input = current(module);
     bool was_reinplaced = module->reinplaced;
     // Marks in the input are not trusted either: the graph means what it says without them.
-    Run run = {pipeline, module, unmarked(module), module->stages.count};
+    Run run = {pipeline, module, unmarked(module), module->stages.count - 1};
     module->rewrite_limit = option_int(&module->ctx->options, "bisect-limit", -1);
     Status status = trace_check_options(pipeline);
     const PipelineStep *steps = pipeline->steps.items;

@@ -127,8 +127,9 @@ def test_wrong_marks_in_the_input_are_not_trusted(graphopt):
     types = [{"dtype": "float32", "sizes": [4], "strides": [1], "device": "cpu"}]
     x = {"name": "x", "op": "input", "type": 0}
     add = {"name": "y", "op": "aten.add.Tensor", "args": ["%x", 1], "type": 0, "in_place": [0]}
-    done = graphopt("--emit=fx", "-", input=module([x, add], types), status=1)
-    assert done.stdout == "" and "[bad-mark]" in done.stderr
+    for passes in ("--passes=", "--passes=cse"):
+        done = graphopt(passes, "--emit=fx", "-", input=module([x, add], types), status=1)
+        assert done.stdout == "" and "[bad-mark]" in done.stderr
 
 
 USE_BEFORE = module(

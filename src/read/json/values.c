@@ -2,6 +2,7 @@
 #include "read/json/reader.h"
 
 #include "ir/words.h"
+#include "read/names.h"
 #include "support/limits.h"
 #include "support/units.h"
 
@@ -115,13 +116,6 @@ static Value reference(JsonReader *r, const char *name) {
     return NONE_VALUE;
 }
 
-static bool is_dotted_name(const char *text) {
-    size_t i = 0;
-    while (char_is_name(text[i]) || (i && (text[i] == '.' || text[i] == ':')))
-        i++;
-    return i && !text[i];
-}
-
 // {"float":"0.5"} and the other arguments that are spelt in a string.
 static bool spelt(JsonReader *r, const char *form, const char *text, Value *v) {
     size_t length = strlen(text);
@@ -143,13 +137,13 @@ static bool spelt(JsonReader *r, const char *form, const char *text, Value *v) {
     }
     if (text_is(form, "op")) {
         *v = (Value){.kind = VALUE_OP, .op = op_get(r->ctx, text)};
-        return is_dotted_name(text);
+        return is_dotted_name(text, length);
     }
     static const char *const forms[] = {"str", "opaque", "device", "enum", NULL};
     static const ValueKind kinds[] = {VALUE_STRING, VALUE_OPAQUE, VALUE_DEVICE, VALUE_ENUM};
     int index = word_index(forms, form);
     *v = (Value){.kind = kinds[index < 0 ? 0 : index], .text = intern(r->ctx, text)};
-    return index == 0 || index == 1 || (index > 1 && is_dotted_name(text));
+    return index == 0 || index == 1 || (index > 1 && is_dotted_name(text, length));
 }
 
 // {"tuple":[1,2]} and the other arguments that have items.
