@@ -203,7 +203,7 @@ static const Node *result_of(const Writer *w) {
         int64_t bytes = type_bytes_hint(w->ctx, item->node->type);
         bool leaves = item->last_user != NO_ITEM &&
                       (&w->d->boxes.items[w->d->box_of[item->last_user]] != w->box ||
-                       w->d->repetition[item->last_user] !=
+                       w->d->repetition[item->first_user] !=
                            w->d->repetition[item - w->d->scene->items.items]);
         if (leaves && bytes >= most) {
             result = item->node;

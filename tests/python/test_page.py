@@ -171,6 +171,15 @@ def test_an_invalid_output_with_its_kernel(open_page, graphopt, root, tmp_path):
         expect(show(page, view)).not_to_be_empty()
 
 
+def test_a_limit_out_of_reach(open_page, graphopt, root, tmp_path):
+    job = ["--passes=partition", "--max-peak=1KiB", "--emit=html", "-o", tmp_path]
+    graphopt(*job, root / "testdata/models/mlp.json", status=1)
+    page = open_page(tmp_path / "report.html")
+    expect(page.locator(".diagnostic.error")).to_contain_text("limit-out-of-reach")
+    for view in VIEWS:
+        expect(show(page, view)).not_to_contain_text(re.compile("NaN|undefined"))
+
+
 def test_a_graph_without_shapes_or_passes(open_page, graphopt, tmp_path):
     text = "def forward(self, x):\n    y = torch.ops.demo.f.default(x)\n    return (y,)\n"
     (tmp_path / "page.html").write_text(graphopt("--emit=html", "-", input=text).stdout)

@@ -39,7 +39,7 @@ function figureCards() {
     { class: "cards" },
     unrepaired > 0 && card("Invalid", counted(unrepaired, "output"), "see below", "invalid"),
     card("Nodes", sizes.join(" + "), data.result.map((graph) => graph.kind).join(" + ")),
-    partition && [
+    partition?.saved_bytes >= 0 && [
       card(
         "Saved",
         formatBytes(partition.saved_bytes),
