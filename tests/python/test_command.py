@@ -123,6 +123,14 @@ def test_graphs_of_one_file_are_chosen_by_number(graphopt, root, tmp_path):
     assert (tmp_path / "1/graph.json").exists() and (tmp_path / "2/graph.json").exists()
 
 
+def test_each_page_of_several_has_its_own_diagnostics(graphopt, root, tmp_path):
+    dumps = root / "testdata/dumps/torch-2.16"
+    text = "".join((dumps / name).read_text() for name in ("gate.joint.txt", "dynamo.txt"))
+    done = graphopt("--graph=all", "--emit=html", "-o", tmp_path, "-", input=text)
+    pages = [(tmp_path / number / "report.html").read_text() for number in "12"]
+    assert ["assumed-fwd-outputs" in said for said in (done.stderr, *pages)] == [True, True, False]
+
+
 def test_wrong_marks_in_the_input_are_not_trusted(graphopt):
     types = [{"dtype": "float32", "sizes": [4], "strides": [1], "device": "cpu"}]
     x = {"name": "x", "op": "input", "type": 0}

@@ -31,11 +31,18 @@ static Status optimize_graph(Cli *cli, const Input *input, uint32_t index, const
 // Each graph goes into a directory of its own, named by its number.
 static Status optimize_all(Cli *cli, const Input *input, const Formats *formats) {
     Status worst = STATUS_OK;
+    Diags *diags = &cli->ctx->diags;
     for (uint32_t i = 0; i < input->graphs.count; i++) {
         const char *directory = cli_directory(cli);
         directory = directory ? arena_printf(cli->ctx->arena, "%s/%u", directory, i + 1) : NULL;
         cli->module = NULL;
+        // A graph's page shows only its own diagnostics.
+        Diags all = *diags;
+        *diags = (Diags){.arena = all.arena};
         Status status = optimize_graph(cli, input, i, formats, directory, clock_seconds());
+        for (uint32_t own = 0; own < diags->list.count; own++)
+            VEC_PUSH(all.arena, all.list, diags->list.items[own]);
+        *diags = all;
         VEC_PUSH(cli->ctx->arena, cli->modules, (Outcome){cli->module, status});
         worst = worst == STATUS_OK || status == STATUS_BAD_INPUT ? status : worst;
     }
