@@ -70,6 +70,8 @@ static void add_whole_reads(Buffers *b, NodeId id, const Site *site) {
         b->of[clone].padded = b->of[b->map.of[tensor]].padded || layout->offset != 0 ||
                               !layout_is_dense(b->ctx, layout) ||
                               !layout_covers(b->ctx, layout, &b->map.layout[owner]);
+        b->of[clone].from_caller = b->of[b->map.of[tensor]].from_caller ||
+                                   b->map.storages[b->map.of[tensor]].kind != STORAGE_FRESH;
         if (b->of[clone].padded && b->needs[clone].by[NEED_ADDRESS] != NO_NODE)
             add_access(b, false, (Access){id, id, tensor, slot, .whole = true});
     }

@@ -44,12 +44,13 @@ typedef struct Buffer {
     NodeId members;      // its first tensor; see next_member
     Chain reads, writes; // those still to come; `writes` are the graph's mutating ops
     NodeId last_access;
-    NodeId returned; // an output that lies in it, or NO_NODE
-    bool opaque;     // some node does to it what we cannot follow
-    bool padded;     // it is a clone of more storage than its own tensor covers
-    bool drifted;    // it inherits its offset from a storage that has moved
-    bool donated;    // all of its inputs are
-    bool given_up;   // a donated input that has been overwritten
+    NodeId returned;  // an output that lies in it, or NO_NODE
+    bool opaque;      // some node does to it what we cannot follow
+    bool padded;      // it is a clone of more storage than its own tensor covers
+    bool from_caller; // it is a clone of the caller's storage, which may hold more than any input
+    bool drifted;     // it inherits its offset from a storage that has moved
+    bool donated;     // all of its inputs are
+    bool given_up;    // a donated input that has been overwritten
 } Buffer;
 
 typedef struct Buffers {
@@ -81,6 +82,12 @@ static inline Buffer *buffer_of(const Buffers *b, NodeId tensor) {
 
 // A tensor that the graph has just allocated has no two elements at one address, strides or not.
 bool buffers_is_fresh_owner(const Buffers *b, NodeId tensor);
+// Whether a view as a dtype of another width may take the storage, which even the stride of a
+// dimension of size 1 can forbid.
+static inline bool buffers_minds_unit_strides(const Buffers *b, StorageId storage) {
+    return b->needs[storage].by[NEED_ADDRESS] != NO_NODE;
+}
+
 // Where the part that a scatter replaces lies, if its base lies at `base`.
 Layout buffers_target(Buffers *b, NodeId scatter, const Layout *base);
 // Whether two tensors are the same elements of one buffer, in the same order.

@@ -50,9 +50,11 @@ static Refusal check_result(const Buffers *b, const Tenant *t, NodeId host) {
 }
 
 // From rank 4, even a dimension of size 1 takes part in telling channels-last from contiguous.
-static bool same_strides(const Layout *a, const Layout *b) {
+// A view as another dtype minds the last stride whatever the size, so `exactly` counts them all.
+static bool same_strides(const Layout *a, const Layout *b, bool exactly) {
     for (uint32_t i = 0; i < a->rank; i++)
-        if (!dim_same(a->strides[i], b->strides[i]) && (a->sizes[i] != 1 || a->rank >= 4))
+        if (!dim_same(a->strides[i], b->strides[i]) &&
+            (a->sizes[i] != 1 || a->rank >= 4 || exactly))
             return false;
     return true;
 }
@@ -114,7 +116,7 @@ static Refusal place_result(Buffers *b, const Tenant *t, NodeId host) {
     const Layout *from = &b->map.layout[t->result], *to = &b->place[host];
     if (!layout_known(to))
         return refuse(needs->by[NEED_ADDRESS] == NO_NODE ? FITS : REFUSE_UNKNOWN, host);
-    if (!same_strides(from, to))
+    if (!same_strides(from, to, buffers_minds_unit_strides(b, own)))
         return restride(b, t, host);
     Dim shift = dim_sub(b->ctx, to->offset, from->offset);
     // A clone that keeps its operand's offset follows the operand wherever that has gone.

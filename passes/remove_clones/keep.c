@@ -163,7 +163,7 @@ const char *keeper_reason(Keeper *k, NodeId id, NodeId source, NodeId *other) {
     StorageId own = b->map.of[id];
     const Uses *uses = &k->uses[own];
     // Such a result has its first operand's storage around it, for as_strided to see.
-    if (b->of[own].padded && source != b->g->nodes[id].inputs[0] &&
+    if ((b->of[own].padded || b->of[own].from_caller) && source != b->g->nodes[id].inputs[0] &&
         (*other = b->needs[own].by[NEED_ADDRESS]) != NO_NODE)
         return "%s addresses its storage, which is not laid out as that of %s";
     bool narrows = storage_bytes(&b->map, buffer_of(b, source)->home) > storage_bytes(&b->map, own);

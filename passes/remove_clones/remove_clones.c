@@ -71,12 +71,21 @@ static bool remove_copy(Remover *r, NodeId id, uint32_t slot) {
     return true;
 }
 
+static bool changes_a_stride_that_matters(const Buffers *b, NodeId id) {
+    const Layout *own = &b->map.layout[id], *base = &b->map.layout[b->g->nodes[id].inputs[0]];
+    bool changes = false;
+    for (uint32_t d = 0; d < own->rank && d < base->rank; d++)
+        changes |= own->strides[d] != base->strides[d];
+    return changes && buffers_minds_unit_strides(b, b->map.of[id]);
+}
+
 // A returned view stays an object of its own, and one that is reshaped in place must.
 static bool remove_view(const Remover *r, NodeId id) {
     const Buffers *b = &r->b;
     const Node *node = &b->g->nodes[id];
     if (r->is_output[id] || b->map.of[id] == NO_STORAGE || b->of[b->map.of[id]].opaque ||
-        (b->sides && node->policy == POLICY_MUST_SAVE) || !rewrite_allowed(b->g, id, "remove view"))
+        changes_a_stride_that_matters(b, id) || (b->sides && node->policy == POLICY_MUST_SAVE) ||
+        !rewrite_allowed(b->g, id, "remove view"))
         return false;
     remark(b->g, id, VERDICT_REMOVED, 0, node->inputs[0], "it is a view that changes nothing");
     return true;

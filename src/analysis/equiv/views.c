@@ -236,10 +236,24 @@ static bool has_parts(const Machine *m, const Node *node) {
     return code == OP_OTHER && !type_is_tensor(node->type) && m->frame.indexed[m->site.node];
 }
 
+// A grid leaves out the stride of a dimension of size 1, so this goes by the annotation.
+static void vouch_for_dtype_view(Machine *m, const View *view) {
+    const Type *base = view->base_type;
+    if (!type_is_tensor(view->type) || !type_has_real_strides(base) || !base->rank ||
+        view->type->dtype->bytes == base->dtype->bytes)
+        return;
+    Dim last = base->strides[base->rank - 1];
+    if (last != 1 && !machine_precedent(m, name_triple(SALT_CONVERT, base->rank, last)))
+        machine_fault(m, STATUS_FINDING, "%s would raise: its operand's last stride is not 1",
+                      site_node(m->site)->name);
+}
+
 Datum run_view(Machine *m) {
     const Node *node = site_node(m->site);
     Tensor base = machine_tensor(m, 0);
     View view = {VIEW_NODE, node->op->code, node, node->type, operand_type(m, node, 0)};
+    if (view.code == OP_VIEW_DTYPE || view.code == OP_VIEW_AS_COMPLEX)
+        vouch_for_dtype_view(m, &view);
     if (has_parts(m, node))
         return (Datum){DATUM_PARTS, .name = view_key(m, &view), .tensor = base};
     return datum_of_tensor(take_view(m, &view, &base));
