@@ -21,6 +21,8 @@ enum {
     ASCENT_WORK = 6000000,
     MOST_CUTS_TRIED = 64,
     MOST_BEHIND = 4,
+    SQUEEZE_WORK = 4000000,
+    SQUEEZES = 10,
     RUNGS_PER_RESTART = 8,
     RESCUES = 4, // the restarts that are tried when the walk is stuck
 };
@@ -184,6 +186,22 @@ static void try_cut(Search *search, const Cut *cut, uint64_t allowance) {
     fit(search, s, profile_peak(&s->profile), allowance);
 }
 
+// A task may run again only so often, and the walk may have spent those runs early. So cuts that
+// save ever less than its lowest peak are each lowered as far as they go.
+static void squeeze_cuts(Search *search) {
+    points_keep_best(&search->points);
+    const Cut *tried = NULL;
+    int64_t saved = VEC_LAST(search->points).peak_bytes;
+    for (int i = 0; i < SQUEEZES && work_left(search); i++, saved -= saved / 4) {
+        const Cut *cut = cuts_within(search->cuts, saved);
+        if (cut == tried)
+            continue;
+        tried = cut;
+        load_cut(search, search->rival, cut);
+        fit(search, search->rival, 0, work_left(search) / 4);
+    }
+}
+
 // The last cut, and others that are evenly spread in cost.
 static void try_cuts(Search *search) {
     const Cuts *cuts = search->cuts;
@@ -242,6 +260,8 @@ Points search_peaks(Arena *arena, const Tasks *tasks, const Cuts *cuts, int64_t 
             min_i64(ceiling - 1, tasks->total_bytes + profile_peak(&search.best->profile)));
     grant_work(&search, CUTS_WORK);
     try_cuts(&search);
+    grant_work(&search, SQUEEZE_WORK);
+    squeeze_cuts(&search);
     grant_work(&search, ASCENT_WORK);
     ascend(&search);
     arena_free(scratch);
