@@ -85,7 +85,7 @@ class Bench:
         return figures
 
     def ask_pytorch(self, graph: Path) -> Figures:
-        from limits_pytorch import write_halves  # noqa: PLC0415  (PyTorch may not be installed)
+        from limits_pytorch import write_halves  # here, as PyTorch may not be installed
 
         forward, backward = self.scratch / "forward.py", self.scratch / "backward.py"
         rows = {}
