@@ -23,12 +23,16 @@ enum Fact {
     FEEDS_BACKWARD = 8,
 };
 
+enum { NEAR = 2 };
+
 typedef struct Merger {
     const Graph *g;
     StorageMap storage;
     uint8_t *facts;
     NodeId *first; // by node: the one that stands for it
-    NodeId *table; // open addressing, of the nodes that later ones may repeat
+    // The nodes that later ones may repeat. The first few with each last operand are in `near`,
+    // which is read in order and so stays in the cache; the rest are in `table`, by their hash.
+    NodeId *near, *table;
     uint32_t mask;
     NodeId last_unseen_write; // the latest write that may have reached any uncertain storage
 } Merger;
@@ -105,6 +109,12 @@ static bool same_computation(const Merger *m, NodeId a, NodeId b) {
 
 static NodeId *find(const Merger *m, NodeId id) {
     const Node *node = &m->g->nodes[id];
+    NodeId last = 0;
+    for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+        last = m->first[node->inputs[slot]] > last ? m->first[node->inputs[slot]] : last;
+    for (NodeId *entry = &m->near[NEAR * last], *end = entry + NEAR; entry < end; entry++)
+        if (*entry == NO_NODE || same_computation(m, *entry, id))
+            return entry;
     uint64_t hash = hash_mix(MAP_PAIR(node->op->index, node->call->index), kind_of(m, id));
     hash = hash_pointer(hash_pointer(hash, node->detail->target), node->type);
     for (uint32_t slot = 0; slot < node->n_inputs; slot++)
@@ -161,6 +171,7 @@ static const Graph *merge_all(Arena *scratch, const Graph *g, const bool *keep, 
                 NEW_RAW(scratch, NodeId, g->count), .mask = 15};
     while (m.mask < 2 * g->count)
         m.mask = 2 * m.mask + 1;
+    m.near = node_table(scratch, NEAR * g->count);
     m.table = node_table(scratch, m.mask + 1);
     note_storage_facts(scratch, &m);
     note_output_facts(&m);

@@ -1,10 +1,13 @@
 #include "tools/graphopt/heap.h"
 
 #include <cjson/cJSON.h>
+#include <limits.h>
 #include <malloc.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 // The JSON reader builds and frees a small cJSON tree per node. Those come from a pool that starts
@@ -31,12 +34,17 @@ static void pool_free(void *memory) {
 }
 
 // Passes free and allocate large tables in turn, and faulting in fresh pages costs more than the
-// passes do. So the heap keeps what is freed, and past its first megabytes takes huge pages.
+// passes do. So the heap keeps what is freed, and past its first megabytes takes huge pages. Those
+// must be asked for ahead, over address space that costs nothing until it is used.
 static void tune_malloc(void) {
 #if defined(M_TOP_PAD) && defined(MADV_HUGEPAGE)
-    enum { HUGE_PAGE = 2 << 20, RESERVE = 96 << 20 };
-    if (!mallopt(M_MMAP_THRESHOLD, 32 << 20) || !mallopt(M_TRIM_THRESHOLD, 2 * RESERVE) ||
-        !mallopt(M_TOP_PAD, RESERVE))
+    enum { HUGE_PAGE = 2 << 20, SMALL_RESERVE = 96 << 20, LARGE_RESERVE = 1536 << 20 };
+    struct rlimit space, data;
+    bool roomy = getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur == RLIM_INFINITY &&
+                 getrlimit(RLIMIT_DATA, &data) == 0 && data.rlim_cur == RLIM_INFINITY &&
+                 sysconf(_SC_PHYS_PAGES) / 4 > LARGE_RESERVE / sysconf(_SC_PAGESIZE);
+    if (!mallopt(M_MMAP_THRESHOLD, 32 << 20) || !mallopt(M_TRIM_THRESHOLD, INT_MAX) ||
+        !mallopt(M_TOP_PAD, roomy ? LARGE_RESERVE : SMALL_RESERVE))
         return;
     char *start = sbrk(0);
     void *volatile probe = malloc(1 << 20); // makes the heap grow
