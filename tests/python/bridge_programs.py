@@ -124,6 +124,11 @@ def op_on_a_clone_of_a_dtype_view(x):
 
 
 @program(INFERENCE, vectors(1))
+def op_on_a_dtype_view(x):
+    reverse_into(x.view(torch.int32), torch.arange(64.0, device=DEVICE).view(torch.int32))
+
+
+@program(INFERENCE, vectors(1))
 def two_returned_clones(x):
     y = x + 1
     return y.clone(), y.clone()

@@ -141,7 +141,8 @@ def test_bert_under_autocast():
     model = language("bert", "MaskedLM", **ENCODER)
     with running() as run:
         loss = torch.autocast(DEVICE, torch.bfloat16)(text_loss)
-        assert_trains_like_eager(run, model, loss, [text()], tolerance=0.2)
+        # A fused kernel rounds to bfloat16 less often than eager does, with or without graphopt.
+        assert_trains_like_eager(run, model, loss, [text()], 0.4 if run.codegen else 0.2)
 
 
 def test_mistral_with_dynamic_shapes():

@@ -99,14 +99,16 @@ _HOOKS: dict[str, type[_Hook]] = {
     "joint_custom_post_pass": _AfterJointPasses,
     "post_grad_custom_pre_pass": _BeforePostGradPasses,
 }
+# The second drops the clone of an input's dtype view, so that a custom op writes the input.
+_DISABLED = ("REMOVE_NOOP_OPS", "FIX_AUTO_FUNCTIONALIZED_DTYPE_VIEWS")
 
 
 def _settings(session: Session) -> contextlib.AbstractContextManager[None]:
     settings: dict[str, Any] = {
         name: hook(session, getattr(config, name)) for name, hook in _HOOKS.items()
     }
-    if "REMOVE_NOOP_OPS" not in config.disabled_passes.upper():
-        settings["disabled_passes"] = f"{config.disabled_passes},REMOVE_NOOP_OPS".lstrip(",")
+    missing = [name for name in _DISABLED if name not in config.disabled_passes.upper()]
+    settings["disabled_passes"] = ",".join([config.disabled_passes, *missing]).strip(",")
     if "max-peak" in session.options:
         # Inductor holds on to a dead buffer for later reuse whenever its own estimate of the peak
         # allows, and that estimate can be too high.
