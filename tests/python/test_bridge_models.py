@@ -170,7 +170,8 @@ def test_qwen2_with_selective_checkpointing():
     with running() as run:
         assert_trains_like_eager(run, model, text_loss, [text()])
     forward, backward = run.ops(0), run.ops(-1)
-    assert backward.count("mm") == 2 * (forward.count("mm") + forward.count("addmm"))
+    linears = sum(isinstance(module, torch.nn.Linear) for module in model.modules())
+    assert (backward.count("mm"), backward.count("addmm")) == (2 * linears, 0)  # only gradients
     assert backward.count("bmm") > 2 * forward.count("bmm") - 2
 
 

@@ -149,7 +149,7 @@ class Recorder:
 def capturing(directory: str | os.PathLike[str], codegen: bool = True) -> Iterator[Recorder]:
     """Writes each graph that is compiled meanwhile. Without `codegen`, they run op by op."""
     recorder = Recorder(Path(directory), codegen)
-    replacements = {
+    replacements: dict[str, Any] = {
         "aot_stage2_compile": functools.partial(recorder.compile, aot_autograd.aot_stage2_compile),
         # A hit in these caches would skip tracing.
         "should_use_local_autograd_cache": lambda: False,

@@ -83,7 +83,8 @@ class Types(Table):
         key = (tensor.dtype, sizes, strides, offset, device, special)
         if key in self.indices:
             return self.indices[key]
-        entry = {"dtype": str(tensor.dtype).removeprefix("torch."), "sizes": list(sizes)}
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        entry: dict[str, Any] = {"dtype": dtype, "sizes": list(sizes)}
         if strided:
             entry.update(strides=list(strides), offset=offset)
         entry["device"] = str(device)

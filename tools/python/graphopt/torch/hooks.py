@@ -35,7 +35,7 @@ class _Hook:
 
     def __init__(self, session: Session, theirs: Any) -> None:
         self.session = session
-        self.theirs = theirs.theirs if isinstance(theirs, _Hook) else theirs
+        self.theirs: Any = theirs.theirs if isinstance(theirs, _Hook) else theirs
 
     def __deepcopy__(self, _: object) -> "_Hook":
         return self

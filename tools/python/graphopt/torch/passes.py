@@ -72,8 +72,8 @@ def reinplace(session: Session, graph: Graph, fallback: Callable[[], object]) ->
 
 def _budget(joint: GraphModule) -> float:
     """PyTorch's activation budget: a region's, else the setting."""
-    annotation = getattr(torch.fx.traceback, "_get_memory_budget_annotation", lambda _: None)
-    budgets = {annotation(node) for node in joint.graph.nodes} - {None}
+    annotation: Any = getattr(torch.fx.traceback, "_get_memory_budget_annotation", lambda _: None)
+    budgets: set[Any] = {annotation(node) for node in joint.graph.nodes} - {None}
     if len(budgets) > 1:
         raise Error(f"regions of one graph ask for different budgets: {sorted(budgets)}")
     marked = (node.meta.get("memory_budget") for node in joint.graph.nodes)

@@ -110,7 +110,9 @@ class Session:
                 module.run(passes)
                 (text,) = module.emit("json").values()
                 report, summary = module.report(), module.summary()
-                print(module.log(), end="", file=sys.stderr)  # what print_after and its like ask for
+                print(
+                    module.log(), end="", file=sys.stderr
+                )  # what print_after and its like ask for
             result = apply(encoded, json.loads(text))
         except Exception as error:  # any fault of ours leaves PyTorch's pass able to go on
             self._give_up(name, stage, graph, details, error)
