@@ -1,6 +1,7 @@
 """Step time and peak memory on a GPU: graphopt beside stock torch.compile.
 
-    python tools/bench/training.py -o out [--models gpt2,vit] [--plot peak-and-step.svg]
+    python tools/bench/training.py -o out [--models gpt2,vit]
+    python tools/bench/training.py --plot out/results.json -o peak-and-step.svg
 
 Each configuration is compiled in a process of its own, a core each. When all are ready they take
 turns on the GPU, so that nothing else runs during a measurement.
@@ -248,8 +249,8 @@ def compile_all(rows: list[Row], out: Path, jobs: int, seconds: float) -> list[W
             break
         for pipe in multiprocessing.connection.wait(list(busy), left):
             busy[pipe].listen()
-            busy[pipe].row["ready_after"] = round(time.monotonic() - start)
     for row in rows:
+        row.pop("compiled", None)
         if "device" not in row:
             row.setdefault("error", "not compiled in time")
     for late in workers:
@@ -301,7 +302,7 @@ def plot(rows: list[Row], path: Path) -> None:
     models = list(dict.fromkeys(row["model"] for row in rows))
     figure, axes = plt.subplots(1, len(models), figsize=(2.7 * len(models), 3), squeeze=False)
     styles = {
-        "stock": ("#777777", "s--", "stock, by budget"),
+        "stock": ("#777777", "s:", "stock, by budget"),
         "graphopt": ("#1a66cc", "o-", "graphopt, by max_peak"),
     }
     for model, panel in zip(models, axes[0], strict=True):
@@ -325,18 +326,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-o", dest="out", type=Path, required=True, help="for graphs and results")
     parser.add_argument("--models", default=",".join(TITLES))
-    parser.add_argument("--budgets", type=numbers, default="1,0.7,0.5,0.35,0.2,0.1,0", help="stock's")
+    parser.add_argument(
+        "--budgets", type=numbers, default="1,0.7,0.5,0.35,0.2,0.1,0", help="stock's"
+    )
     parser.add_argument(
         "--limits", type=numbers, default="1,0.5,0.2,0", help="1 is no limit, and 0 the least peak"
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=3600, help="to wait for the compiles")
     parser.add_argument("--details", action="store_true", help="keep allocations and kernel times")
-    parser.add_argument("--plot", type=Path, help="only draw OUT/results.json, into this file")
+    parser.add_argument("--plot", type=Path, metavar="RESULTS", help="only draw these, into OUT")
     options = parser.parse_args()
-    results = options.out / "results.json"
     if options.plot:
-        plot(json.loads(results.read_text()), options.plot)
+        plot(json.loads(options.plot.read_text()), options.out)
         return
 
     settings = [("stock", budget) for budget in options.budgets]
@@ -351,7 +353,8 @@ def main() -> None:
     workers = compile_all(rows, options.out, options.jobs, options.seconds)
     measure_all(workers)
     rows.sort(key=lambda row: (row["model"], row["compiler"]))
-    results.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
+    lines = ",\n".join(map(json.dumps, rows))
+    (options.out / "results.json").write_text(f"[\n{lines}\n]\n")
     print("\n".join(map(describe, rows)), flush=True)
     if options.details:
         collect_details(workers)
