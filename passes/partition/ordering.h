@@ -4,5 +4,5 @@
 #include "ir/graph.h"
 
 // The joint without the forward's nodes among those that a control_deps of the backward waits for;
-// `joint` itself if there are none.
-const Graph *graph_without_forward_waits(Arena *scratch, const Graph *joint);
+// `g` itself if there are none.
+const Graph *graph_without_forward_waits(Arena *scratch, const Graph *g);

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ HERE = Path(__file__).resolve().parent
 sys.path += [str(HERE / "cuda"), str(HERE.parents[1] / "tools" / "bench" / "cuda")]
 pytest.importorskip("triton", "3.7", "older interpreters cannot take a bool")
 
-import programs  # noqa: E402
+import functions  # noqa: E402
 import simulate  # noqa: E402
 import stubs  # noqa: E402
 import torch  # noqa: E402
@@ -55,7 +56,7 @@ def built(tmp_path_factory):
 
         def get(name):
             if name not in made:
-                made[name] = Built(programs.PROGRAMS[name], tmp_path_factory.mktemp(name))
+                made[name] = Built(functions.PROGRAMS[name], tmp_path_factory.mktemp(name))
             return made[name]
 
         yield get
@@ -124,7 +125,7 @@ def test_callbacks_get_their_arguments_in_a_shared_workspace(built, tmp_path):
         shapes = {"x": (batch, 8), "w": (8, 24), "gain": (8,)}
         return {name: torch.randn(shape, requires_grad=True) for name, shape in shapes.items()}
 
-    model = Built(programs.Program(block, inputs, (5, 0), 1e-3), tmp_path)
+    model = Built(functions.Program(block, inputs, (5, 0), 1e-3), tmp_path)
     for batch in (5, 2, 90):
         model.run(batch)
     assert model.figures["workspace_bytes"] < 256 * model.figures["buffers"]
@@ -197,6 +198,19 @@ def test_the_example_links_with_the_real_libraries(built):
     flags = [f"-L{stubs.toolkit()}/lib64", "-lcudart", "-lcublas"]
     example = [stubs.EXAMPLES / "train_step.c"]
     assert stubs.build(built("gated_mlp").folder, "train_step", example, flags).exists()
+
+
+@pytest.mark.skipif(not shutil.which("clang-tidy"), reason="clang-tidy is not installed")
+def test_sources_that_need_stubs_pass_clang_tidy(built):
+    """scripts/lint has no graph.h to check these with."""
+    for name, sources in (
+        ("gated_mlp", [*stubs.EXAMPLES.glob("*.c"), stubs.HERE / "driver.c"]),
+        ("softmax", [stubs.HERE / "host_time.c"]),
+    ):
+        command = ["clang-tidy", "--quiet", *sources, "--"]
+        command += stubs.compile_flags(built(name).folder)
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout
 
 
 def check_syntax(source):

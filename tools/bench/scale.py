@@ -101,9 +101,8 @@ def series(name: str, make: Callable[[int], str], args: argparse.Namespace) -> N
         growth = (
             f"{seconds / previous[0]:.1f}x | {memory / previous[1]:.1f}x" if previous else " | "
         )
-        print(
-            f"| {name} | {size:,} | {seconds * 1e3:,.0f} ms | {memory / 2**20:,.0f} MiB | {growth} |"
-        )
+        cost = f"{seconds * 1e3:,.0f} ms | {memory / 2**20:,.0f} MiB"
+        print(f"| {name} | {size:,} | {cost} | {growth} |")
         previous = seconds, memory
 
 

@@ -1,7 +1,7 @@
 """Runs clang-tidy on C files, in parallel: tidy.py BUILD_DIRECTORY FILE...
 
 A file that the build does not compile gets the flags of its nearest neighbour that it does. One
-that needs a header which only exists once stubs are generated is named and passed over.
+that needs a header which only exists once stubs are generated is left to test_cuda.py.
 """
 
 import os
@@ -21,7 +21,7 @@ def tidy(build: str, path: str) -> str:
         command.append(f"--extra-arg=-isystem{Path(nvcc).resolve().parents[1] / 'include'}")
     done = subprocess.run([*command, path], capture_output=True, text=True, check=False)
     if missing := NEEDS_STUBS.search(done.stdout):
-        print(f"{path}: not checked, for lack of {missing[1]}")
+        print(f"{path}: not checked here, for lack of {missing[1]}")
         return ""
     return done.stdout or done.stderr if done.returncode else ""
 

@@ -65,7 +65,7 @@ typedef struct Reader {
 const Contents *contents_atom(Arena *arena, uint64_t name, const struct Step *step, Site site);
 // The fingerprint of reading an atom whose coefficient is 1.
 Print contents_weight(Reader *reader, const Mapping *read);
-Print contents_read(Reader *reader, const Contents *contents, const Mapping *read);
+Print contents_read(Reader *reader, const Contents *contents, const Mapping *given);
 // The same for a read that `name` names. Quick if the contents are only a rearranged atom, as a
 // model's are: each of its layers reads other atoms in the same ways.
 Print contents_read_named(Reader *reader, const Contents *contents, const Mapping *read,

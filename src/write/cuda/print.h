@@ -39,7 +39,7 @@ const char *dim_text_as_double(Body *b, Dim d); // computed so that it cannot ov
 const char *scalar_text(Body *b, const Value *v);
 const char *layout_text(Body *b, const Dtype *dtype, const Layout *layout); // the variable's name
 const char *pointer_text(Body *b, const Tensor *t);
-const char *buffer_text(Body *b, uint32_t buffer);
+const char *buffer_text(Body *b, uint32_t index);
 int dlpack_code(const Dtype *dtype);
 const char *element_type(const Dtype *dtype); // "float"; "void" if C has none
 

@@ -157,7 +157,7 @@ int64_t item_index(const Graph *g, NodeId getitem); // -1 for a key, or if it is
 
 // steps.c
 void find_steps(Program *p, Half *half);
-void use_buffer(Program *p, uint32_t buffer, uint32_t time);
+void use_buffer(Program *p, uint32_t index, uint32_t time);
 
 // kernels.c
 void find_launchers(Program *p);

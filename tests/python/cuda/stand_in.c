@@ -12,6 +12,7 @@
 int (*stand_in_launch)(const void *image, const unsigned grid[3], void **params);
 int stand_in_arch = 90;
 char stand_in_log[1 << 16];
+size_t stand_in_room(const void *pointer);
 
 struct CUlib_st {
     const void *image;

@@ -11,7 +11,7 @@ Test(syntax, arguments_are_lossless) {
         "9223372036854775807, -9223372036854775808, 1, 1.0, True, -0.0, 1e-05, 0.30000000000000004",
         "inf, -inf, nan, None, Ellipsis, complex(1.0, -2.5), 99999999999999999999",
         "'a\\nb', '', [], (), (x,), {'k': [x, (1, 2)]}, slice(None, x, 2)",
-        "torch.bfloat16, torch.channels_last, device(type='cuda', index=1), "
+        "torch.bfloat16, torch.channels_last, device(type='cuda', index=1)",
         "torch.ops.aten.mm.default",
         "x, dim = -1, **{'from': 1}",
         "Mode.FAST, Shard(dim=0)",

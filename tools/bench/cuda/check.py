@@ -21,7 +21,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-import programs
+import functions
 import stubs
 import torch
 import triton
@@ -56,7 +56,7 @@ def sanitize(*command: object) -> None:
 
 def check_program(name: str, graphopt: str, folder: Path) -> tuple[str, list[str]]:
     """Returns a summary and the failures."""
-    program = programs.PROGRAMS[name]
+    program = functions.PROGRAMS[name]
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
     torch.manual_seed(0)
     example = stubs.placed(program.inputs(program.batches[0]), "cuda")
@@ -89,7 +89,7 @@ def check_program(name: str, graphopt: str, folder: Path) -> tuple[str, list[str
 def check_example(folder: Path) -> None:
     shapes = {(48, 32): 0.5, (32, 256): 0.125, (128, 32): 0.25}
     x, up, down = (torch.full(s, v, device="cuda", requires_grad=True) for s, v in shapes.items())
-    y = programs.gated_mlp.gated_mlp(x, up, down)
+    y = functions.gated_mlp.gated_mlp(x, up, down)
     (dx,) = torch.autograd.grad(y.sum(), x)
     example = stubs.build(folder, "train_step", [stubs.EXAMPLES / "train_step.c"], libraries())
     said, expected = stubs.call(example), f"y[0][0] = {y[0, 0]:.1f}, dx[0][0] = {dx[0, 0]:.1f}\n"
@@ -99,7 +99,7 @@ def check_example(folder: Path) -> None:
 
 def compiled_step(x: torch.Tensor) -> Callable[[], object]:
     """torch.compile at its best: static sizes, and no false writes to copy for."""
-    function = torch.compile(programs.softmax_without_false_writes, fullgraph=True, dynamic=False)
+    function = torch.compile(functions.softmax_without_false_writes, fullgraph=True, dynamic=False)
     dy = torch.randn_like(x)
     torch.autograd.grad(function(x), x, dy)
     return lambda: torch.autograd.grad(function(x), x, dy)
@@ -141,10 +141,10 @@ def main() -> int:
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, Triton {triton.__version__}"
     )
     names = [
-        n for n in programs.PROGRAMS if n != "hopper" or torch.cuda.get_device_capability()[0] == 9
+        n for n in functions.PROGRAMS if n != "hopper" or torch.cuda.get_device_capability()[0] == 9
     ]
     failures: list[str] = []
-    x = stubs.placed(programs.PROGRAMS["softmax"].inputs(8), "cuda")["x"]
+    x = stubs.placed(functions.PROGRAMS["softmax"].inputs(8), "cuda")["x"]
     with tempfile.TemporaryDirectory() as temporary:
         root = args.keep or Path(temporary)
         with ProcessPoolExecutor(len(names), get_context("spawn")) as pool:

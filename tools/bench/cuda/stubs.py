@@ -71,17 +71,22 @@ def write_stubs(graphopt: str, graph: Path, arch: str, folder: Path, passes: str
     return module
 
 
-def build(folder: Path, name: str, sources: Sequence[Path], flags: Sequence[str]) -> Path:
-    """Compiles a program around the stubs in `folder`."""
+def compile_flags(folder: Path) -> list[str]:
+    """For C that includes the graph.h in `folder`."""
     header = (folder / "graph.h").read_text()
     defines = ["-DPARTITIONED"] if "graph_backward(" in header else []
-    if " aten_mm;" in header:
-        defines.append("-DWITH_MM")
-        sources = [*sources, EXAMPLES / "cublas_mm.c"]
+    defines += ["-DWITH_MM"] if " aten_mm;" in header else []
     members = "".join(f"ctx.{m}=" for m in re.findall(r"^    int (config_\w+);", header, re.M))
     includes = [f"-I{folder}", f"-I{EXAMPLES}", f"-isystem{toolkit()}/include"]
-    command = ["cc", "-std=c11", *WARNINGS, *defines, f"-DCONFIGS={members}", *includes]
-    call(*command, folder / "graph.c", *sources, "-o", folder / name, *flags, "-lm")
+    return ["-std=c11", *WARNINGS, *defines, f"-DCONFIGS={members}", *includes]
+
+
+def build(folder: Path, name: str, sources: Sequence[Path], flags: Sequence[str]) -> Path:
+    """Compiles a program around the stubs in `folder`."""
+    common = compile_flags(folder)
+    if "-DWITH_MM" in common:
+        sources = [*sources, EXAMPLES / "cublas_mm.c"]
+    call("cc", *common, folder / "graph.c", *sources, "-o", folder / name, *flags, "-lm")
     return folder / name
 
 
