@@ -18,6 +18,7 @@ typedef struct Writer {
     Arena *arena;
     Table ops, types, sources, modules;
     bool *call_seen;
+    Buf *op_members; // by op: its "op" member, once written
 } Writer;
 
 static void enter(Writer *w, Table *table, uint32_t index, const void *entry) {
@@ -277,8 +278,13 @@ static void write_node(Writer *w, const Graph *g, const Node *node) {
     Buf *out = w->out;
     buf_puts(out, "{\"name\":\"");
     buf_add(out, node->name, str_length(node->name));
-    buf_putc(out, '"');
-    text_member(out, "op", node->op->name);
+    Buf *op = &w->op_members[node->op->index];
+    if (!op->size) {
+        op->arena = w->arena;
+        buf_putc(op, '"'); // which ends the name
+        text_member(op, "op", node->op->name);
+    }
+    buf_add(out, op->data, op->size);
     if (node->call->args.count) {
         key(out, "args");
         json_write_argument(out, g, node, w->ctx, &node->call->args);
@@ -356,6 +362,7 @@ void json_write_module(Buf *out, const Module *module, bool lowered) {
     add_graph(arena, &graphs, "backward", module->backward, lowered);
 
     Writer w = {out, ctx, arena, .call_seen = NEW(arena, bool, ctx->calls.count)};
+    w.op_members = NEW(arena, Buf, ctx->ops.count);
     w.ops.number = NEW(arena, uint32_t, ctx->ops.count);
     w.types.number = NEW(arena, uint32_t, ctx->types.count);
     w.sources.number = NEW(arena, uint32_t, ctx->sources.count);
