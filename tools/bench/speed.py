@@ -6,6 +6,7 @@ A GRAPH is any joint graph of static shapes that graphopt reads. Without one, a 
 on fake tensors first (this needs transformers, and takes a minute or two). PyTorch's time is that
 of min_cut_rematerialization_partition alone. graphopt's is from exec to exit: reading the JSON,
 reinplace, partition, the check, and writing the result. Each figure is a median of wall times.
+--max-peak is set halfway between the default plan's peak and the least on the frontier.
 """
 
 import argparse
@@ -116,7 +117,9 @@ def measure(args: argparse.Namespace, source: Path, folder: Path) -> str:
             figures = json.loads(report.read_text())
             record("pass", figures["passes"][-1]["seconds"])
     record("budget", time_pytorch(joint, num_fwd_outputs, 0.5))
-    peak = f"--max-peak={figures['partition']['peak_bytes'] * 4 // 5}"
+    time_process(args.graphopt, "frontier", path, "-o", out)
+    peaks = [plan["peak_bytes"] for plan in json.loads((out / "frontier.json").read_text())["peak"]]
+    peak = f"--max-peak={(figures['partition']['peak_bytes'] + min(peaks)) // 2}"
     for _ in range(args.rounds):
         record("frontier", time_process(args.graphopt, "frontier", path))
         record("peak", time_process(args.graphopt, MAIN_JOB, peak, path, "-o", out))
