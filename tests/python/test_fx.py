@@ -22,7 +22,7 @@ def constants(x):
 
 def sizes(x):
     n = x.size(0)
-    return x.new_full((n // 2, 2 * n + 1), n**0.5), x[: n - 1].reshape(-1), x.t()[:, max(n, 5) - 4]
+    return x.new_full((n // 2, 2 * n + 1), n**0.5), x[: n - 1].reshape(-1), x.t() * (max(n, 7) - 4)
 
 
 def branches(x):
