@@ -196,11 +196,6 @@ static void append(Order *o, NodeId id) {
     }
 }
 
-static int compare_ids(const void *a, const void *b) {
-    NodeId x = *(const NodeId *)a, y = *(const NodeId *)b;
-    return (x > y) - (x < y);
-}
-
 // Appends what the node still lacks, in the joint's order.
 static void append_operands(Order *o, NodeId id) {
     const Graph *g = o->w->g;
@@ -218,7 +213,7 @@ static void append_operands(Order *o, NodeId id) {
             break;
     }
     if (o->batch.count > 1)
-        qsort(o->batch.items, o->batch.count, sizeof(NodeId), compare_ids);
+        qsort(o->batch.items, o->batch.count, sizeof(NodeId), compare_node_ids);
     for (uint32_t i = 0; i < o->batch.count; i++)
         o->pending[o->batch.items[i]] = true;
     for (uint32_t i = 0; i < o->batch.count; i++)
@@ -330,17 +325,4 @@ Plan plan_from_backward(Arena *arena, const Problem *p, U32Vec backward) {
     save_missing_operands(&w, w.g->count - 1,
                           graph_leading_output_slots(w.g, w.g->num_fwd_outputs));
     return finish_plan(&w, backward);
-}
-
-int64_t plan_saved_bytes(Arena *arena, const Problem *p, const Plan *plan) {
-    bool *counted = NEW(arena, bool, p->sides.storage.count);
-    int64_t bytes = 0;
-    for (NodeId n = 0; n < p->joint->count; n++) {
-        StorageId s = p->of[n].storage;
-        if (plan->saved[n] && s != NO_STORAGE && !counted[s]) {
-            counted[s] = true;
-            bytes = sat_add(bytes, p->of[n].bytes);
-        }
-    }
-    return bytes;
 }

@@ -32,9 +32,6 @@ Plan plan_from_backward(Arena *arena, const Problem *problem, U32Vec backward);
 // plan_from_saved of cut_for_speed with no ban ignored.
 Plan plan_default(Arena *arena, const Problem *problem);
 
-// The bytes of the distinct storages that the plan saves, apart from inputs and constants.
-int64_t plan_saved_bytes(Arena *arena, const Problem *problem, const Plan *plan);
-
 // What the forward saves so that the backward can replay a draw.
 int64_t rng_state_bytes(const Graph *joint, NodeId draw);
 

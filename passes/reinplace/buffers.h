@@ -113,6 +113,10 @@ typedef struct Tenant {
     bool may_use_donated;
 } Tenant;
 
+static inline NodeId host_of(const Buffers *b, const Tenant *t) {
+    return b->g->nodes[t->node].inputs[t->slot];
+}
+
 typedef enum RefusalKind {
     FITS,
     REFUSE_UNKNOWN,      // layout or type

@@ -7,10 +7,6 @@ static Refusal refuse(RefusalKind kind, NodeId other) {
     return (Refusal){.kind = kind, .other = other};
 }
 
-static NodeId host_of(const Buffers *b, const Tenant *t) {
-    return b->g->nodes[t->node].inputs[t->slot];
-}
-
 bool buffers_is_fresh_owner(const Buffers *b, NodeId tensor) {
     if (b->map.of[tensor] == NO_STORAGE)
         return false;

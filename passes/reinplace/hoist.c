@@ -44,11 +44,6 @@ static int64_t bytes_held(const Hoister *h, const U32Vec *plan) {
     return bytes;
 }
 
-static int compare_nodes(const void *a, const void *b) {
-    NodeId x = *(const NodeId *)a, y = *(const NodeId *)b;
-    return (x > y) - (x < y);
-}
-
 static bool take_in(Hoister *h, U32Vec *plan, NodeId id) {
     if (h->visit[id] != h->plans) {
         h->visit[id] = h->plans;
@@ -82,6 +77,6 @@ U32Vec hoist_plan(Hoister *h, NodeId write, const U32Vec *readers, int64_t bytes
     }
     if (!plan.count || bytes_held(h, &plan) > sat_add(bytes, SPARE_BYTES))
         return none;
-    qsort(plan.items, plan.count, sizeof *plan.items, compare_nodes);
+    qsort(plan.items, plan.count, sizeof *plan.items, compare_node_ids);
     return plan;
 }

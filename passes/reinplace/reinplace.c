@@ -35,10 +35,6 @@ static int64_t bytes_of(const Planner *p, NodeId id) {
     return type_bytes_hint(p->g->ctx, p->g->nodes[id].type);
 }
 
-static NodeId host_of(const Planner *p, const Tenant *t) {
-    return p->g->nodes[t->node].inputs[t->slot];
-}
-
 // Running another write of the same tensor first would only hand the copy on to that one.
 static bool has_rival(const Planner *p, const Tenant *t, const U32Vec *readers) {
     for (uint32_t i = 0; i < readers->count; i++) {
@@ -47,7 +43,7 @@ static bool has_rival(const Planner *p, const Tenant *t, const U32Vec *readers) 
         for (uint32_t k = 0; site && site_copies(node, site) && k < site->writes.count; k++) {
             NodeId other = node->inputs[site->writes.items[k].slot];
             if (p->b.map.of[other] != NO_STORAGE &&
-                buffer_of(&p->b, other) == buffer_of(&p->b, host_of(p, t)))
+                buffer_of(&p->b, other) == buffer_of(&p->b, host_of(&p->b, t)))
                 return true;
         }
     }
@@ -59,12 +55,13 @@ static Refusal fit(Planner *p, const Tenant *t, bool may_hoist) {
     Refusal refusal = buffers_fit(&p->b, t);
     if (refusal.kind != REFUSE_READER || !may_hoist || has_rival(p, t, &refusal.readers))
         return refusal;
-    U32Vec plan = hoist_plan(&p->hoister, t->node, &refusal.readers, bytes_of(p, host_of(p, t)));
+    U32Vec plan =
+        hoist_plan(&p->hoister, t->node, &refusal.readers, bytes_of(p, host_of(&p->b, t)));
     if (!plan.count || !rewrite_allowed(p->g, t->node, "move readers ahead of"))
         return refusal;
     const char *reason =
         arena_printf(p->g->ctx->arena, "it now runs before %s, which overwrites %s",
-                     p->g->nodes[t->node].name, p->g->nodes[host_of(p, t)].name);
+                     p->g->nodes[t->node].name, p->g->nodes[host_of(&p->b, t)].name);
     for (uint32_t i = 0; i < plan.count; i++) {
         remark(p->g, plan.items[i], VERDICT_MOVED, 0, t->node, reason);
         run_node(p, plan.items[i], false);
@@ -83,7 +80,7 @@ static void set_mark(Planner *p, const Tenant *t, Mark mark) {
 static void take(Planner *p, const Tenant *t) {
     const Node *node = &p->g->nodes[t->node];
     const Site *site = p->b.sites.of[t->node];
-    NodeId host = host_of(p, t), source = node_copy_source(node);
+    NodeId host = host_of(&p->b, t), source = node_copy_source(node);
     int64_t bytes = site_copies(node, site) ? bytes_of(p, host) : 0;
     const char *format = bytes ? "it writes %s itself, not a copy"
                                : "its result goes back into %s, so it is computed there";
@@ -101,7 +98,7 @@ static void take(Planner *p, const Tenant *t) {
 
 static void keep(Planner *p, const Tenant *t, const Refusal *refusal) {
     const Site *site = p->b.sites.of[t->node];
-    NodeId host = host_of(p, t);
+    NodeId host = host_of(&p->b, t);
     bool is_call = site->kind == SITE_KERNEL || site->kind == SITE_CUSTOM;
     if (site->kind != SITE_COPY && (is_call || site->results[0] == t->node) &&
         site_copies(&p->g->nodes[t->node], site) && tenant_is_blank(&p->b, t) &&

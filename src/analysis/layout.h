@@ -33,12 +33,8 @@ Layout layout_of_scattered(Arena *arena, const Graph *g, NodeId id, const Layout
 Layout layout_of_v2_argument(Arena *arena, const Graph *g, NodeId id, const char *prefix,
                              const Layout *base);
 
-// The primitives behind those. `start` and `end` may be negative or beyond the end, as in Python.
-Layout layout_slice(Arena *arena, Context *ctx, const Layout *base, int64_t dim, Dim start, Dim end,
-                    Dim step);
+// The primitive behind aten.select.
 Layout layout_select(Arena *arena, Context *ctx, const Layout *base, int64_t dim, Dim index);
-Layout layout_reshape(Arena *arena, Context *ctx, const Layout *base, uint32_t rank,
-                      const Dim *sizes); // unknown if it would take a copy
 
 // Every answer below is "provably": false may mean "cannot tell".
 // The same elements in the same order. Strides of dimensions of size 1 do not matter.

@@ -455,19 +455,7 @@ Layout layout_of_v2_argument(Arena *arena, const Graph *g, NodeId id, const char
     return shape_end(arena, &s, possible);
 }
 
-Layout layout_slice(Arena *arena, Context *ctx, const Layout *base, int64_t dim, Dim start, Dim end,
-                    Dim step) {
-    Shape s;
-    return shape_end(arena, &s, shape_begin(&s, ctx, base) && slice(&s, dim, start, end, step));
-}
-
 Layout layout_select(Arena *arena, Context *ctx, const Layout *base, int64_t dim, Dim index) {
     Shape s;
     return shape_end(arena, &s, shape_begin(&s, ctx, base) && select_index(&s, dim, index));
-}
-
-Layout layout_reshape(Arena *arena, Context *ctx, const Layout *base, uint32_t rank,
-                      const Dim *sizes) {
-    Shape s;
-    return shape_end(arena, &s, shape_begin(&s, ctx, base) && reshape(&s, rank, sizes));
 }

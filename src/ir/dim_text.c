@@ -149,10 +149,6 @@ Dim dim_parse(Context *ctx, const char *text, size_t length) {
     return d;
 }
 
-static int compare_texts(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static const char *poly_text(Arena *arena, const Context *ctx, Dim d);
 
 static const char *atom_text(Arena *arena, const Context *ctx, const DimAtom *atom) {

@@ -193,6 +193,12 @@ NodeId graph_find(const Graph *g, const char *name); // linear; NO_NODE if absen
 Map graph_names(Arena *arena, const Graph *g);       // MAP_KEY(name) to NodeId
 NodeId *node_table(Arena *arena, uint32_t count);    // filled with NO_NODE
 
+// For qsort.
+static inline int compare_node_ids(const void *a, const void *b) {
+    NodeId x = *(const NodeId *)a, y = *(const NodeId *)b;
+    return (x > y) - (x < y);
+}
+
 // The users of node n are list[start[n]] to list[start[n + 1] - 1], ascending, each once.
 typedef struct Users {
     const uint32_t *start;

@@ -57,3 +57,8 @@ static inline bool char_is_digit(char c) {
 static inline bool char_is_name(char c) {
     return char_is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
+
+// For qsort, on items that are or start with a `const char *`.
+static inline int compare_texts(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}

@@ -15,10 +15,6 @@
 // A child's exit status is this plus its verdict, which a sanitizer's exit cannot be taken for.
 enum { VERDICT_BASE = 100, LONGEST_REPORT = 1 << 16 };
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static void close_folder(void *folder) {
     closedir(folder);
 }
@@ -42,7 +38,7 @@ static Status add_folder(Suite *suite, Diags *diags, const char *path, uint32_t 
                                   item->d_name));
     arena_free(scratch);
     if (paths.count)
-        qsort((void *)paths.items, paths.count, sizeof *paths.items, compare_names);
+        qsort((void *)paths.items, paths.count, sizeof *paths.items, compare_texts);
     Status status = STATUS_OK;
     for (uint32_t i = 0; i < paths.count && status == STATUS_OK; i++) {
         struct stat info;
