@@ -21,6 +21,7 @@ typedef struct Traits {
     uint32_t flags;
     OpCost cost;
     const char *inplace_twin;
+    const char *writes; // where the schema is wrong: the one parameter that it writes, or ""
 } Traits;
 
 static const Traits traits[] = {
@@ -59,7 +60,15 @@ static void classify(Op *op) {
         op->flags |= op_has(op, OP_CUSTOM) ? OP_MAY_ALIAS : OP_IS_VIEW;
 }
 
-static void apply_traits(Op *op) {
+static void correct_writes(Context *ctx, Op *op, const char *written) {
+    Param *params = NEW_COPY(ctx->arena, Param, op->params, op->n_params);
+    for (uint32_t i = 0; i < op->n_params; i++)
+        params[i].written = text_is(params[i].name, written);
+    op->params = params;
+    op->flags = *written ? op->flags | OP_MUTATES : op->flags & ~(uint32_t)OP_MUTATES;
+}
+
+static void apply_traits(Context *ctx, Op *op) {
     for (const Traits *t = traits; t < traits + COUNT_OF(traits); t++) {
         if (!lists(t->names, op))
             continue;
@@ -69,7 +78,12 @@ static void apply_traits(Op *op) {
         if (t->flags & (OP_IS_VIEW | OP_MAY_ALIAS))
             op->flags &= ~(uint32_t)(OP_IS_VIEW | OP_MAY_ALIAS);
         op->flags |= t->flags;
+        if (t->writes)
+            correct_writes(ctx, op, t->writes);
     }
+    if (op->code == OP_AS_STRIDED || op->code == OP_AS_STRIDED_SCATTER ||
+        op_has(op, OP_READS_STORAGE))
+        op->flags |= OP_READS_STORAGE | OP_READS_STRIDES;
     // Attention's backward redraws its dropout from the seed that it is given.
     if (op_has(op, OP_SEEDED) || op->cost == COST_ATTENTION_BACKWARD)
         op->flags &= ~(uint32_t)OP_RANDOM;
@@ -127,7 +141,7 @@ static Op *op_new(Context *ctx, Str name) {
     const Row *row = op->packet == name ? find_packet_row(ctx, op) : find_row(name);
     if (row)
         adopt_row(ctx, op, row);
-    apply_traits(op);
+    apply_traits(ctx, op);
     if (!op_has(op, OP_KNOWN)) {
         *op =
             (Op){op->name, op->packet, op->brief, op->index,

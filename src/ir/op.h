@@ -60,7 +60,7 @@ typedef enum OpFlag {
     OP_KNOWN = 1 << 0,      // in the table, or given a schema. An op without it may do anything
     OP_CUSTOM = 1 << 1,     // not in the table
     OP_IS_VIEW = 1 << 2,    // its results alias its first operand, and it reads no element
-    OP_MAY_ALIAS = 1 << 3,  // returns its first operand's storage or a copy: reshape, to
+    OP_MAY_ALIAS = 1 << 3,  // may return any operand's storage, or a copy: reshape, to
     OP_MUTATES = 1 << 4,    // writes an operand: see node_writes
     OP_RANDOM = 1 << 5,     // may draw from a generator: see node_is_random
     OP_SEEDED = 1 << 6,     // inductor_random and the like: pure in their seed once compiled
@@ -77,6 +77,19 @@ typedef enum OpFlag {
     OP_DATA_DEPENDENT = 1 << 17, // its result's shape or value comes from elements: nonzero, item
     OP_RESHAPES_IN_PLACE = 1 << 18, // changes its operand's metadata: t_, set_, resize_
     OP_KEEPS_STATISTICS = 1 << 19,  // writes running_mean and running_var, unknown to its schema
+    // The values that it returns, or whether it raises, depend on an operand's strides: stride,
+    // is_contiguous, and every op with the next flag.
+    OP_READS_STRIDES = 1 << 20,
+    // It addresses an operand's storage, so the offset and the memory around the elements matter
+    // too: as_strided, _reshape_alias, resize, storage_offset.
+    OP_READS_STORAGE = 1 << 21,
+    // It may free or reallocate the storage that it writes: resize_, resize_storage_bytes_. These
+    // have OP_RESHAPES_IN_PLACE too.
+    OP_RESIZES_STORAGE = 1 << 22,
+    // A view that may read its elements conjugated or negated: _conj, _neg_view, mH.
+    OP_FLIPS_BIT = 1 << 23,
+    // It tells a tensor with a conjugate or negative bit from one with equal values: is_conj.
+    OP_READS_BITS = 1 << 24,
 } OpFlag;
 
 // Which formula counts an op's FLOPs.

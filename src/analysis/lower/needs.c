@@ -18,13 +18,10 @@ static bool passes_strided_view(const Node *node) {
 }
 
 static unsigned needs_of_other(const Op *op) {
-    if (op_has(op, OP_METADATA)) {
-        if (text_is(op->brief, "sym_size") || text_is(op->brief, "sym_numel"))
-            return 0;
-        return strstr(op->name, "offset") ? ADDRESS : STRIDES;
-    }
-    if (!op_has(op, OP_KNOWN) || op_has(op, OP_RESHAPES_IN_PLACE))
+    if (!op_has(op, OP_KNOWN) || op_has(op, OP_RESHAPES_IN_PLACE | OP_READS_STORAGE))
         return ADDRESS;
+    if (op_has(op, OP_METADATA))
+        return op_has(op, OP_READS_STRIDES) ? STRIDES : 0;
     if (op_has(op, OP_CUSTOM | OP_HIGHER_ORDER))
         return ALIGNED;
     if (op_has(op, OP_IS_VIEW | OP_MAY_ALIAS | OP_MUTATES | OP_RANDOM | OP_COLLECTIVE))
@@ -32,8 +29,7 @@ static unsigned needs_of_other(const Op *op) {
     if (op_has(op, OP_POINTWISE | OP_REDUCTION) || op->cost == COST_MATMUL ||
         op->cost == COST_ADD_MATMUL || op->inplace_twin)
         return ORDER;
-    return strstr(op->name, "as_strided") || strstr(op->name, "view_copy.dtype") ? ADDRESS
-                                                                                 : STRIDES;
+    return op_is(op, "aten.view_copy.dtype") ? ADDRESS : STRIDES;
 }
 
 static bool same_width(const Type *a, const Type *b) {
