@@ -77,6 +77,9 @@ static bool is_candidate(const Merger *m, NodeId id) {
     OpCode code = node->op->code;
     if (code == OP_INPUT || code == OP_OUTPUT || (code == OP_ATTR && !node->detail->target))
         return false;
+    // Of two equal views, t_ changes only the one that it is given.
+    if (m->storage.of[id] != NO_STORAGE && m->storage.storages[m->storage.of[id]].reshaped)
+        return false;
     // The results of an op that is merged must be merged too, and those of any other cannot match.
     if (code == OP_GETITEM && !type_is_tensor(m->g->nodes[node->inputs[0]].type))
         return true;

@@ -124,8 +124,8 @@ static void ban_shared_outputs(Arena *arena, Problem *p, uint32_t n_forward_slot
         if (s == NO_STORAGE || map->storages[s].kind != STORAGE_FRESH)
             continue;
         if (slot < n_forward_slots)
-            returned[s] = true;
-        else if (returned[s])
+            returned[map->storages[s].group] = true;
+        else if (returned[map->storages[s].group])
             ban_node(p, map->storages[s].owner, BAN_RETURNED, NO_NODE);
     }
 }

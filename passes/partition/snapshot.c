@@ -18,7 +18,7 @@ typedef struct Snapshots {
     Sides sides;
     const bool *wanted;
     Rewriter r;
-    NodeId *latest_write; // by storage, so far
+    NodeId *latest_write; // by storage group, so far
     // By node: its stand-in on a copy, and the write that was the latest when that was made.
     NodeId *copy, *copied_after;
 } Snapshots;
@@ -91,13 +91,12 @@ static bool is_dense_part(const Snapshots *s, NodeId id) {
 
 // A clone keeps the strides of a dense tensor only, and as_strided may look beyond its operand. So
 // the copy is of the nearest dense part, or else of the whole, and the views are taken again.
-static NodeId find_original(const Snapshots *s, NodeId id, U32Vec *views) {
-    bool whole = false;
+static NodeId find_original(const Snapshots *s, NodeId id, bool whole, U32Vec *views) {
     for (; is_view(s, id); id = s->g->nodes[id].inputs[0]) {
         const Node *node = &s->g->nodes[id];
-        whole |= node->op->code == OP_AS_STRIDED;
+        whole |= op_has(node->op, OP_READS_STORAGE);
         if (s->copy[id] != NO_NODE &&
-            s->copied_after[id] == s->latest_write[s->sides.storage.of[id]])
+            s->copied_after[id] == s->latest_write[storage_group(&s->sides.storage, id)])
             break;
         if (!whole && side_of(&s->sides, id) != SIDE_BACKWARD && is_dense_part(s, id))
             break;
@@ -133,10 +132,10 @@ static const Type *moved_type(const Snapshots *s, NodeId id, bool is_clone) {
     return type_intern(s->g->ctx, &type);
 }
 
-static NodeId take_snapshot(Snapshots *s, NodeId operand) {
-    NodeId write = s->latest_write[s->sides.storage.of[operand]];
+static NodeId take_snapshot(Snapshots *s, NodeId reader, NodeId operand) {
+    NodeId write = s->latest_write[storage_group(&s->sides.storage, operand)];
     U32Vec views = {0};
-    NodeId id = find_original(s, operand, &views);
+    NodeId id = find_original(s, operand, node_addresses_storage(s->g, reader), &views);
     if (s->copy[id] == NO_NODE || s->copied_after[id] != write) {
         Node clone = stand_in_for(s, id);
         clone.op = op_get(s->g->ctx, "aten.clone.default");
@@ -170,7 +169,7 @@ static void copy_node(Snapshots *s, NodeId id) {
     if (reads_overwritten(s, id)) {
         NodeId *inputs = NEW_RAW(s->arena, NodeId, node->n_inputs);
         for (uint32_t slot = 0; slot < node->n_inputs; slot++)
-            inputs[slot] = needs_snapshot(s, id, slot) ? take_snapshot(s, node->inputs[slot])
+            inputs[slot] = needs_snapshot(s, id, slot) ? take_snapshot(s, id, node->inputs[slot])
                                                        : s->r.map[node->inputs[slot]];
         s->r.map[id] = graph_add_like(s->r.to, node, inputs);
     } else {
@@ -178,7 +177,7 @@ static void copy_node(Snapshots *s, NodeId id) {
     }
     Writes writes = s->sides.of[id].ordered ? node_writes(s->arena, s->g, id) : (Writes){0};
     for (uint32_t i = 0; i < writes.count; i++) {
-        StorageId storage = s->sides.storage.of[node->inputs[writes.items[i].slot]];
+        StorageId storage = storage_group(&s->sides.storage, node->inputs[writes.items[i].slot]);
         if (storage != NO_STORAGE)
             s->latest_write[storage] = id;
     }

@@ -81,16 +81,17 @@ static void add_accesses(Buffers *b, NodeId id, NodeId until) {
     const Graph *g = b->g;
     const Node *node = &g->nodes[id];
     bool is_output = node->op->code == OP_OUTPUT;
+    // as_strided_copy, or a branch that uses as_strided, reaches beyond its operand's elements.
+    bool whole = node->op->code == OP_OTHER && node_addresses_storage(g, id);
     for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
         NodeId tensor = node->inputs[slot];
         if (b->map.of[tensor] == NO_STORAGE)
             continue;
         Buffer *buffer = &b->of[b->map.of[tensor]];
-        buffer->opaque |= op_has(node->op, OP_RESHAPES_IN_PLACE);
         if (is_output)
             buffer->returned = tensor;
         if (is_output || (node_reads(g, id, slot) && !is_base_hint(node, slot)))
-            add_access(b, false, (Access){id, until, tensor, slot});
+            add_access(b, false, (Access){id, until, tensor, slot, .whole = whole});
     }
     Writes writes = node_writes(b->arena, g, id);
     for (uint32_t i = 0; i < writes.count; i++) {
@@ -213,7 +214,7 @@ Layout buffers_target(Buffers *b, NodeId scatter, const Layout *base) {
 bool buffers_same_place(const Buffers *b, NodeId tensor, NodeId other, const Layout *other_place) {
     return b->map.of[tensor] != NO_STORAGE && b->map.of[other] != NO_STORAGE &&
            buffer_of(b, tensor) == buffer_of(b, other) &&
-           b->g->nodes[tensor].type->dtype == b->g->nodes[other].type->dtype &&
+           storage_read_alike(&b->map, tensor, other) &&
            layout_same(&b->place[tensor], other_place);
 }
 

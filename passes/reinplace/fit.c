@@ -16,7 +16,8 @@ bool buffers_is_fresh_owner(const Buffers *b, NodeId tensor) {
 
 static Refusal check_host(const Buffers *b, const Tenant *t, NodeId host) {
     const Type *type = b->g->nodes[host].type;
-    if (b->map.of[host] == NO_STORAGE || !type_is_tensor(type) || type->special)
+    if (b->map.of[host] == NO_STORAGE || !type_is_tensor(type) || type->special ||
+        b->map.flipped[host])
         return refuse(REFUSE_UNKNOWN, host);
     if (b->of[b->map.of[host]].opaque)
         return refuse(REFUSE_OPAQUE, host);
@@ -24,6 +25,11 @@ static Refusal check_host(const Buffers *b, const Tenant *t, NodeId host) {
     if (!layout_known(&b->place[host]))
         return refuse(is_write && buffers_is_fresh_owner(b, host) ? FITS : REFUSE_UNKNOWN, host);
     if (is_write && !bounds_injective(&b->bounds, &b->place[host]))
+        return refuse(REFUSE_SELF_OVERLAP, host);
+    // Overlapping windows are written several times over, which may reach another input too.
+    if (is_write && b->g->nodes[t->node].op->code == OP_AS_STRIDED_SCATTER && t->n_writes &&
+        b->g->nodes[b->map.storages[buffer_of(b, host)->home].owner].detail->storage &&
+        !bounds_injective(&b->bounds, t->writes))
         return refuse(REFUSE_SELF_OVERLAP, host);
     return refuse(FITS, NO_NODE);
 }

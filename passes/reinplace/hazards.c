@@ -88,13 +88,27 @@ static const Access *find_cover(Search *s, const Layout *part, NodeId from) {
     return first;
 }
 
+// An elementwise op may read the tensor that it writes only if all their strides agree, also those
+// of dimensions of size 1. `place` does not keep those for a tensor that has moved.
+static bool is_very_tensor(const Buffers *b, NodeId tensor, NodeId host) {
+    const Layout *x = &b->place[tensor], *y = &b->place[host];
+    if (!buffers_same_place(b, tensor, host, y))
+        return false;
+    bool moved =
+        buffer_of(b, host) != &b->of[b->map.of[host]] || b->map.of[tensor] != b->map.of[host];
+    for (uint32_t d = 0; tensor != host && d < x->rank; d++)
+        if (x->sizes[d] == 1 && (moved || !dim_same(x->strides[d], y->strides[d])))
+            return false;
+    return true;
+}
+
 static bool own_operand_is_safe(Search *s, const Access *read, const Layout *part) {
     const Tenant *t = s->t;
     Buffers *b = s->b;
     SlotUse use = !t->slots || read->slot == t->slot ? SLOT_IGNORED : t->slots[read->slot];
     const Layout *place = &b->place[read->tensor], *host = &b->place[s->host];
     if (use == SLOT_IGNORED ||
-        (use == SLOT_READ && t->elementwise && buffers_same_place(b, read->tensor, s->host, host)))
+        (use == SLOT_READ && t->elementwise && is_very_tensor(b, read->tensor, s->host)))
         return true;
     return !may_overlap(&b->bounds, place, use == SLOT_READ ? part : host) ||
            refuse(s, REFUSE_OWN_OPERAND, read->tensor, s->host);

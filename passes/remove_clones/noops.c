@@ -42,7 +42,7 @@ static uint32_t slot_of_scatter(Arena *arena, const StorageMap *map, NodeId id) 
         return NO_SLOT;
     Layout target = layout_of_scattered(arena, map->graph, id, &map->layout[base]);
     if (map->of[source] == map->of[base] && layout_same(&target, &map->layout[source]) &&
-        map->graph->nodes[source].type->dtype == map->graph->nodes[base].type->dtype)
+        storage_read_alike(map, source, base))
         return 0;
     bool replaces_all =
         node->op->code == OP_SLICE_SCATTER && layout_same(&target, &map->layout[base]);

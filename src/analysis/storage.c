@@ -1,5 +1,6 @@
 #include "analysis/storage.h"
 
+#include "analysis/storage_groups.h"
 #include "ir/effects.h"
 #include "support/arith.h"
 
@@ -11,6 +12,7 @@ typedef struct Analysis {
     Map shared;       // input storage numbers, attr names and getitem keys, to their first node
     NodeId writes_of; // the node whose functional writes are at hand
     Writes writes;
+    bool may_join; // some storages may be the same memory
 } Analysis;
 
 static bool holds_tensor(const Analysis *a, NodeId id) {
@@ -38,24 +40,38 @@ static Dim extent_bytes(Context *ctx, const Type *type, Dim offset) {
     return dim_add(ctx, span, dim_mul(ctx, offset, type->dtype->bytes));
 }
 
+static bool has_bit(const Type *type) {
+    return type->special && (strstr(type->special, "conj") || strstr(type->special, "neg"));
+}
+
+// Conjugating a real tensor does nothing.
+static bool flips_bit(const Node *node) {
+    return op_has(node->op, OP_FLIPS_BIT) &&
+           (!type_is_tensor(node->type) || node->type->dtype->kind == DTYPE_COMPLEX ||
+            op_is(node->op, "aten._neg_view"));
+}
+
 static void allocate(Analysis *a, NodeId id, StorageKind kind, NodeId allocator, Dim offset) {
     const Type *type = a->g->nodes[id].type;
     if (type_is_tensor(type) && type->offset != DIM_UNKNOWN)
         offset = type->offset;
     a->map.of[id] = a->map.count;
     a->map.layout[id] = layout_of_type(type, offset);
-    a->map.storages[a->map.count++] = (Storage){.kind = kind,
-                                                .owner = id,
-                                                .allocator = allocator,
-                                                .bytes = extent_bytes(a->g->ctx, type, offset),
-                                                .last_use = id,
-                                                .first_write = NO_NODE,
-                                                .last_write = NO_NODE};
+    a->map.flipped[id] = has_bit(type);
+    a->map.storages[a->map.of[id]] = (Storage){.kind = kind,
+                                               .group = a->map.count++,
+                                               .owner = id,
+                                               .allocator = allocator,
+                                               .bytes = extent_bytes(a->g->ctx, type, offset),
+                                               .last_use = id,
+                                               .first_write = NO_NODE,
+                                               .last_write = NO_NODE};
 }
 
 static void same_as(Analysis *a, NodeId id, NodeId other) {
     a->map.of[id] = a->map.of[other];
     a->map.layout[id] = a->map.layout[other];
+    a->map.flipped[id] = a->map.flipped[other];
 }
 
 // The first node that had this key, or NO_NODE if `id` is the first.
@@ -101,10 +117,12 @@ static void place_view(Analysis *a, NodeId id, NodeId base) {
     }
     a->map.of[id] = a->map.of[base];
     a->map.layout[id] = layout;
+    a->map.flipped[id] = a->map.flipped[base] || flips_bit(node) || has_bit(node->type);
 }
 
 // Everything that the node takes may be in what it returns, or be kept by it.
 static void doubt_operands(Analysis *a, const Node *node) {
+    a->may_join = true;
     for (uint32_t slot = 0; slot < node->n_inputs; slot++)
         if (a->map.of[node->inputs[slot]] != NO_STORAGE)
             a->map.storages[a->map.of[node->inputs[slot]]].uncertain = true;
@@ -118,7 +136,9 @@ static bool is_opaque(const Node *node) {
 }
 
 static void allocate_result(Analysis *a, NodeId id, NodeId maker, Dim offset, bool doubtful) {
+    const Op *op = a->g->nodes[maker].op;
     allocate(a, id, STORAGE_FRESH, maker, offset);
+    a->may_join |= op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER;
     if (doubtful || is_opaque(&a->g->nodes[maker])) {
         a->map.storages[a->map.of[id]].uncertain = true;
         doubt_operands(a, &a->g->nodes[maker]);
@@ -134,14 +154,19 @@ static Dim clone_offset(const Analysis *a, NodeId id, NodeId original) {
     return kept ? from->offset : 0;
 }
 
+bool storage_reshape_copies(const StorageMap *map, NodeId id) {
+    const Node *node = &map->graph->nodes[id];
+    return node->n_inputs &&
+           dim_is_constant(layout_span(map->graph->ctx, &map->layout[node->inputs[0]]));
+}
+
 static void place_reshape(Analysis *a, NodeId id, NodeId base) {
     const Layout *from = &a->map.layout[base];
     Layout view = layout_of_view(a->scratch, a->g, id, from);
-    bool decided = layout_known(from) && dim_is_constant(layout_span(a->g->ctx, from));
     if (layout_known(&view))
         place_view(a, id, base);
     else
-        allocate_result(a, id, id, 0, !decided);
+        allocate_result(a, id, id, 0, !storage_reshape_copies(&a->map, id));
 }
 
 // The operand that result `index` of the called op is, by its schema; or NO_NODE.
@@ -170,6 +195,29 @@ static NodeId cloned_operand(Analysis *a, NodeId maker, const Value *key) {
         if (value_equal(&a->writes.items[i].result, key))
             return a->g->nodes[maker].inputs[a->writes.items[i].slot];
     return NO_NODE;
+}
+
+// An out= argument of the wrong size is resized, and may move.
+static bool is_resized(const Type *before, const Type *after) {
+    if (before == after || !type_is_tensor(before) || !type_is_tensor(after))
+        return false;
+    for (uint32_t d = 0; d < before->rank && d < after->rank; d++)
+        if (before->sizes[d] != after->sizes[d] &&
+            (dim_is_constant(before->sizes[d]) || dim_is_constant(after->sizes[d])))
+            return true;
+    return before->rank != after->rank;
+}
+
+// For a node that returns the very operand that it writes.
+static void place_written(Analysis *a, NodeId id, NodeId operand, const Op *op) {
+    const Type *type = a->g->nodes[id].type;
+    same_as(a, id, operand);
+    if (!op_has(op, OP_RESHAPES_IN_PLACE) &&
+        !(op_has(op, OP_MUTATES) && is_resized(a->g->nodes[operand].type, type)))
+        return;
+    Storage *storage = &a->map.storages[a->map.of[id]];
+    a->map.layout[id] = UNKNOWN_LAYOUT;
+    a->may_join = storage->uncertain = storage->reshaped = true;
 }
 
 static void place_item(Analysis *a, NodeId id) {
@@ -201,10 +249,15 @@ static void place_item(Analysis *a, NodeId id) {
         same = returned_operand(made_by,
                                 index - (made_by->op->code == OP_WITH_EFFECTS && maker == tuple));
     if (same != NO_NODE && a->map.of[same] != NO_STORAGE)
-        same_as(a, id, same);
+        place_written(a, id, same, made_by->op);
     else
         allocate_result(a, id, maker, original == NO_NODE ? 0 : clone_offset(a, id, original),
                         false);
+}
+
+// Such as is_set_to, whose answer would change if two tensors came to share memory.
+static bool compares_storages(const Op *op) {
+    return op_has(op, OP_READS_STORAGE) && !op_has(op, OP_METADATA);
 }
 
 static void place(Analysis *a, NodeId id) {
@@ -215,7 +268,7 @@ static void place(Analysis *a, NodeId id) {
     if (!holds_tensor(a, id)) {
         if (op_has(op, OP_IS_VIEW) && first_is_tensor)
             same_as(a, id, first);
-        else if (is_opaque(node))
+        else if (is_opaque(node) || compares_storages(op))
             doubt_operands(a, node);
     } else if (op->code == OP_INPUT || op->code == OP_ATTR) {
         place_leaf(a, id);
@@ -232,11 +285,9 @@ static void place(Analysis *a, NodeId id) {
             allocate_result(a, id, id, is_clone ? clone_offset(a, id, first) : 0, false);
             return;
         }
-        same_as(a, id, same);
-        if (op_has(op, OP_RESHAPES_IN_PLACE)) {
-            a->map.layout[id] = UNKNOWN_LAYOUT;
+        place_written(a, id, same, op);
+        if (op_has(op, OP_RESHAPES_IN_PLACE))
             doubt_operands(a, node);
-        }
     }
 }
 
@@ -257,13 +308,14 @@ static void record_uses(Analysis *a, NodeId id) {
         Storage *storage = &a->map.storages[written];
         storage->first_write = storage->first_write == NO_NODE ? id : storage->first_write;
         storage->last_write = id;
+        storage->reshaped |= op_has(node_called_op(node), OP_RESHAPES_IN_PLACE);
     }
 }
 
-StorageMap storage_analyse(Arena *arena, const Graph *g) {
+StorageMap storage_analyse_with(Arena *arena, Bodies *bodies, const Graph *g) {
     Analysis a = {.arena = arena, .scratch = arena_new(arena), .g = g, .writes_of = NO_NODE};
     a.map = (StorageMap){g, node_table(arena, g->count), NEW(arena, Layout, g->count),
-                         NEW_RAW(arena, Storage, g->count)};
+                         NEW(arena, bool, g->count), NEW_RAW(arena, Storage, g->count)};
     a.is_indexed = NEW(a.scratch, bool, g->count);
     for (NodeId n = 0; n < g->count; n++)
         if (g->nodes[n].op->code == OP_GETITEM)
@@ -273,7 +325,22 @@ StorageMap storage_analyse(Arena *arena, const Graph *g) {
         record_uses(&a, n);
     }
     arena_free(a.scratch);
+    if (a.may_join)
+        storage_join_groups(bodies, &a.map);
     return a.map;
+}
+
+StorageMap storage_analyse(Arena *arena, const Graph *g) {
+    Bodies bodies = {arena_new(arena)};
+    StorageMap map = storage_analyse_with(arena, &bodies, g);
+    arena_free(bodies.arena);
+    return map;
+}
+
+bool storage_read_alike(const StorageMap *map, NodeId a, NodeId b) {
+    const Node *nodes = map->graph->nodes;
+    return a == b ||
+           (nodes[a].type->dtype == nodes[b].type->dtype && !map->flipped[a] && !map->flipped[b]);
 }
 
 bool storage_may_overlap(const StorageMap *map, NodeId a, NodeId b) {

@@ -21,11 +21,15 @@ typedef struct Storage {
     NodeId allocator; // the node that makes it: for such a result, the op
     Dim bytes;        // the owner's span; DIM_UNKNOWN if that has no type
     NodeId last_use;  // the last node with an operand in it; the owner if there is none
-    NodeId first_write, last_write; // by node_writes; NO_NODE if it is never written
+    NodeId first_write, last_write; // of its group, by node_writes; NO_NODE if there is none
     bool returned;                  // an output lies in it
     // An op that we cannot see through took or made it, so it may share memory with other storages
     // that have this flag. Never write it in place, and never rely on its being distinct.
     bool uncertain;
+    bool reshaped; // an op changes the sizes, strides or storage of a tensor in its group
+    // Storages that an op is able to return for each other have one group: a write to one may
+    // reach all. It is itself, or one of them that the graph does not allocate if there is one.
+    StorageId group;
 } Storage;
 
 typedef struct StorageMap {
@@ -36,6 +40,9 @@ typedef struct StorageMap {
     // By node. Offsets are from the start of the storage. An input whose offset is not recorded is
     // placed at 0.
     Layout *layout;
+    // By node: it may read its memory conjugated or negated, so that its layout does not tell its
+    // values.
+    bool *flipped;
     Storage *storages;
     uint32_t count;
 } StorageMap;
@@ -44,5 +51,12 @@ StorageMap storage_analyse(Arena *arena, const Graph *g);
 
 // Whether two nodes may have an element in common.
 bool storage_may_overlap(const StorageMap *map, NodeId a, NodeId b);
+// Whether two nodes read the same bytes as the same values.
+bool storage_read_alike(const StorageMap *map, NodeId a, NodeId b);
+// The group of a node's storage, or NO_STORAGE.
+static inline StorageId storage_group(const StorageMap *map, NodeId id) {
+    return map->of[id] == NO_STORAGE ? NO_STORAGE : map->storages[map->of[id]].group;
+}
+
 // The bytes of a storage at the current hints.
 int64_t storage_bytes(const StorageMap *map, StorageId id);

@@ -86,7 +86,7 @@ static bool looks_mutating(const Graph *g, NodeId id, const Op *op) {
     return true;
 }
 
-enum { SCANNED = 1, DRAWS = 2, HAS_EFFECT = 4, WRITES_INPUT = 8 };
+enum { SCANNED = 1, DRAWS = 2, HAS_EFFECT = 4, WRITES_INPUT = 8, ADDRESSES_INPUT = 16 };
 
 static unsigned subgraph_behaviour(const Graph *g, const Node *node);
 
@@ -198,22 +198,31 @@ Writes node_functional_writes(Arena *arena, const Graph *g, NodeId id) {
     }
 }
 
-// Whether a node of `g` may write one of its inputs, or a view of one.
-static bool writes_an_input(const Graph *g) {
+// Whether a node of `g` may write, or address the storage of, one of its inputs or a view of one.
+static unsigned use_of_inputs(const Graph *g) {
     Arena *scratch = arena_new(g->ctx->arena);
-    bool *in_input = NEW(scratch, bool, g->count), found = false;
-    for (NodeId id = 0; id < g->count && !found; id++) {
+    bool *in_input = NEW(scratch, bool, g->count), *like_input = NEW(scratch, bool, g->count);
+    unsigned found = 0;
+    for (NodeId id = 0; id < g->count; id++) {
         const Node *node = &g->nodes[id];
         const Op *op = node->op;
         bool passes_on = op_has(op, OP_IS_VIEW | OP_MAY_ALIAS | OP_MUTATES) ||
                          !op_has(op, OP_KNOWN) || op->code == OP_GETITEM || op->code == OP_WAIT ||
                          (op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER);
         in_input[id] = id < g->n_inputs;
-        for (uint32_t slot = 0; passes_on && slot < node->n_inputs; slot++)
-            in_input[id] |= in_input[node->inputs[slot]];
+        // A scatter's result has its base's offset, and a copy of the memory around it.
+        bool inherits =
+            op_is_scatter(op) || op->code == OP_COPY || op->code >= OP_TRITON_FUNCTIONAL;
+        bool addresses = node_addresses_storage(g, id) || op->code == OP_VIEW_DTYPE;
+        like_input[id] = in_input[id];
+        for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
+            in_input[id] |= passes_on && in_input[node->inputs[slot]];
+            like_input[id] |= (passes_on || inherits) && like_input[node->inputs[slot]];
+            found |= addresses && like_input[node->inputs[slot]] ? ADDRESSES_INPUT : 0;
+        }
         Writes writes = node_writes(scratch, g, id);
         for (uint32_t i = 0; i < writes.count; i++)
-            found |= in_input[node->inputs[writes.items[i].slot]];
+            found |= in_input[node->inputs[writes.items[i].slot]] ? WRITES_INPUT : 0;
     }
     arena_free(scratch);
     return found;
@@ -225,7 +234,7 @@ static unsigned subgraph_behaviour(const Graph *g, const Node *node) {
     for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
         Graph *body = (Graph *)g->nodes[node->inputs[slot]].detail->subgraph;
         if (body && !body->behaviour) {
-            body->behaviour = SCANNED | (writes_an_input(body) ? WRITES_INPUT : 0);
+            body->behaviour = SCANNED | use_of_inputs(body);
             for (NodeId n = 0; n < body->count; n++)
                 body->behaviour |= (node_is_random(body, n) ? DRAWS : 0) |
                                    (node_has_effect(body, n) ? HAS_EFFECT : 0);
@@ -252,6 +261,24 @@ bool node_has_effect(const Graph *g, NodeId id) {
     return op_has(op, OP_HIGHER_ORDER) &&
            (op_has(node_called_op(node), OP_EFFECT | OP_COLLECTIVE) ||
             (subgraph_behaviour(g, node) & HAS_EFFECT));
+}
+
+bool node_addresses_storage(const Graph *g, NodeId id) {
+    const Node *node = &g->nodes[id];
+    const Op *op = node->op;
+    if (!op_has(op, OP_KNOWN) || op_has(op, OP_READS_STORAGE | OP_RESHAPES_IN_PLACE) ||
+        op->code == OP_VIEW_AS_REAL || op->code == OP_VIEW_AS_COMPLEX)
+        return true;
+    if (!op_has(op, OP_HIGHER_ORDER))
+        return false;
+    const Value *kwargs = &node->call->kwargs;
+    for (uint32_t i = 0; op->code == OP_AUTO_FUNCTIONALIZED_V2 && i < kwargs->count; i++) {
+        Str key = value_text(&kwargs->items[2 * i]);
+        if (key && text_ends(key, "_storage_offset"))
+            return true;
+    }
+    return op_has(node_called_op(node), OP_READS_STORAGE) ||
+           (subgraph_behaviour(g, node) & ADDRESSES_INPUT);
 }
 
 bool node_reads(const Graph *g, NodeId id, uint32_t slot) {

@@ -43,6 +43,9 @@ bool node_is_random(const Graph *g, NodeId id);
 // operand, has an effect, communicates, is unknown, or has a subgraph that does. Random draws are
 // not counted here.
 bool node_has_effect(const Graph *g, NodeId id);
+// Whether an operand's storage offset, or the memory around its elements, may matter to it or to
+// one of its subgraphs.
+bool node_addresses_storage(const Graph *g, NodeId id);
 // Whether it reads the elements of its operand at `slot`. Views, getitem, size queries, *_like
 // factories and the destination of `copy` and `copy_` do not.
 bool node_reads(const Graph *g, NodeId id, uint32_t slot);

@@ -84,6 +84,9 @@ static void apply_traits(Context *ctx, Op *op) {
     if (op->code == OP_AS_STRIDED || op->code == OP_AS_STRIDED_SCATTER ||
         op_has(op, OP_READS_STORAGE))
         op->flags |= OP_READS_STORAGE | OP_READS_STRIDES;
+    // PyTorch has one tag for "may alias or write", and these only write.
+    if (op_has(op, OP_KEEPS_STATISTICS))
+        op->flags &= ~(uint32_t)OP_MAY_ALIAS;
     // Attention's backward redraws its dropout from the seed that it is given.
     if (op_has(op, OP_SEEDED) || op->cost == COST_ATTENTION_BACKWARD)
         op->flags &= ~(uint32_t)OP_RANDOM;

@@ -90,13 +90,18 @@ typedef enum OpFlag {
     OP_FLIPS_BIT = 1 << 23,
     // It tells a tensor with a conjugate or negative bit from one with equal values: is_conj.
     OP_READS_BITS = 1 << 24,
+    OP_NEEDS_ALIGNMENT = 1 << 25, // its GPU kernel refuses operands that are not 16-byte aligned
 } OpFlag;
 
 // Which formula counts an op's FLOPs.
 typedef enum OpCost {
     COST_NONE,
-    COST_MATMUL,     // mm, bmm, _scaled_mm, _int_mm: the first two operands
-    COST_ADD_MATMUL, // addmm, baddbmm: the second and third
+    COST_MATMUL,         // mm, bmm, _scaled_mm, _int_mm: the first two operands
+    COST_ADD_MATMUL,     // addmm, baddbmm: the second and third
+    COST_GROUPED_MATMUL, // _grouped_mm, _foreach_mm: the first two operands
+    COST_LINEAR, // linear, matmul, packed weights: each result sums over the first's last dimension
+    COST_SPARSE_MATMUL, // 2:4 sparse by dense
+    COST_RECURRENT,     // every step of the first operand meets every weight
     COST_CONVOLUTION,
     COST_CONVOLUTION_BACKWARD,
     COST_ATTENTION,          // query, key, value first

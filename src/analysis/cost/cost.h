@@ -5,8 +5,8 @@
 #include "ir/graph.h"
 #include "support/units.h"
 
-// As PyTorch's FlopCounterMode counts them: matrix products, convolutions and attention, with two
-// for a multiply-add. Everything else is 0.
+// Matrix products of every kind, convolutions, recurrent layers and attention, with two for a
+// multiply-add, as PyTorch's FlopCounterMode counts those that it knows. Everything else is 0.
 int64_t node_flops(const Graph *g, NodeId id);
 int64_t graph_flops(const Graph *g);
 // The bytes that it reads and writes when nothing is fused. 0 for a view.

@@ -4,13 +4,17 @@
 #include "ir/effects.h"
 #include "support/arith.h"
 
-// The type of the tensor at parameter `index`, if it has at least `rank` dimensions.
-static const Type *tensor_at(const Graph *g, const Node *node, uint32_t index, uint32_t rank) {
-    NodeId operand = node_operand(node, node_param(node, index));
+// The type of a tensor argument, if it has at least `rank` dimensions.
+static const Type *tensor_of(const Graph *g, const Node *node, const Value *v, uint32_t rank) {
+    NodeId operand = node_operand(node, v);
     if (operand == NO_NODE)
         return NULL;
     const Type *type = g->nodes[operand].type;
     return type_is_tensor(type) && type->rank >= rank ? type : NULL;
+}
+
+static const Type *tensor_at(const Graph *g, const Node *node, uint32_t index, uint32_t rank) {
+    return tensor_of(g, node, node_param(node, index), rank);
 }
 
 // The product of sizes `from` to `to` - 1.
@@ -30,19 +34,59 @@ static int64_t size_from_end(const Graph *g, const Type *type, uint32_t back) {
     return extent(g, type, type->rank - back, type->rank - back + 1);
 }
 
+static int64_t multiply_adds(int64_t count, int64_t each) {
+    return sat_mul(2, sat_mul(count, each));
+}
+
+// Every element of `a` meets a row of `b`. Where only `a` has groups, they divide b's columns.
+static int64_t product_flops(const Graph *g, const Type *a, const Type *b) {
+    if (!a || !b)
+        return 0;
+    uint32_t groups = a->rank == 3 && b->rank == 2;
+    return multiply_adds(extent(g, a, groups, a->rank), b->rank > 1 ? size_from_end(g, b, 1) : 1);
+}
+
 static int64_t matmul_flops(const Graph *g, const Node *node, uint32_t first) {
-    const Type *a = tensor_at(g, node, first, 2), *b = tensor_at(g, node, first + 1, 2);
-    return a && b ? sat_mul(2, sat_mul(elements(g, a), size_from_end(g, b, 1))) : 0;
+    const Value *a = node_param(node, first), *b = node_param(node, first + 1);
+    if (!value_is_sequence(a))
+        return product_flops(g, tensor_of(g, node, a, 1), tensor_of(g, node, b, 1));
+    int64_t flops = 0;
+    for (uint32_t i = 0; i < a->count; i++)
+        flops = sat_add(flops, product_flops(g, tensor_of(g, node, value_at(a, i), 1),
+                                             tensor_of(g, node, value_at(b, i), 1)));
+    return flops;
+}
+
+// Each element of the result is a sum over size `back` from the end of `operand`.
+static int64_t contraction_flops(const Graph *g, const Node *node, const Value *operand,
+                                 uint32_t back) {
+    const Type *type = tensor_of(g, node, operand, back);
+    return type && type_is_tensor(node->type)
+               ? multiply_adds(elements(g, node->type), size_from_end(g, type, back))
+               : 0;
+}
+
+// The weights are a list after the input, or the two operands after it. Biases have rank 1.
+static int64_t recurrent_flops(const Graph *g, const Node *node) {
+    const Type *input = tensor_at(g, node, 0, 2);
+    const Value *list = node_param(node, 1);
+    int64_t weights = 0;
+    for (uint32_t i = 0; i < (value_is_sequence(list) ? list->count : 2); i++) {
+        const Value *v = value_is_sequence(list) ? &list->items[i] : node_param(node, 1 + i);
+        const Type *weight = tensor_of(g, node, v, 2);
+        weights = sat_add(weights, weight ? elements(g, weight) : 0);
+    }
+    return input ? multiply_adds(extent(g, input, 0, input->rank - 1), weights) : 0;
 }
 
 static bool is_transposed(const Node *node) {
-    return value_int(node_arg(node, "transposed"), 0) != 0;
+    return value_int(node_arg(node, "transposed"), 0) != 0 || strstr(node->op->brief, "transpose");
 }
 
 // Every weight meets every position of every image once.
-static int64_t sliding_flops(const Graph *g, const Type *images, int64_t weights) {
-    int64_t positions = sat_mul(extent(g, images, 0, 1), extent(g, images, 2, images->rank));
-    return sat_mul(2, sat_mul(positions, weights));
+static int64_t sliding_flops(const Graph *g, const Type *images, bool batched, int64_t weights) {
+    int64_t positions = extent(g, images, 1 + batched, images->rank);
+    return multiply_adds(sat_mul(extent(g, images, 0, batched), positions), weights);
 }
 
 static int64_t convolution_flops(const Graph *g, const Node *node) {
@@ -50,7 +94,7 @@ static int64_t convolution_flops(const Graph *g, const Node *node) {
     const Type *images = is_transposed(node) ? tensor_at(g, node, 0, 2) : node->type;
     if (!weight || !images || !type_is_tensor(images) || images->rank < 2)
         return 0;
-    return sliding_flops(g, images, elements(g, weight));
+    return sliding_flops(g, images, images->rank == weight->rank, elements(g, weight));
 }
 
 static int64_t convolution_backward_flops(const Graph *g, const Node *node) {
@@ -62,12 +106,12 @@ static int64_t convolution_backward_flops(const Graph *g, const Node *node) {
     const Value *mask = node_arg(node, "output_mask");
     int64_t flops = 0;
     if (value_int(value_at(mask, 0), 1))
-        flops = sliding_flops(g, images, elements(g, weight));
+        flops = sliding_flops(g, images, true, elements(g, weight));
     if (value_int(value_at(mask, 1), 1)) {
         // PyTorch counts the weight's gradient as if there were no groups.
         int64_t channels = sat_mul(extent(g, grad, 1, 2), extent(g, input, 1, 2));
         int64_t weights = sat_mul(channels, extent(g, weight, 2, weight->rank));
-        flops = sat_add(flops, sliding_flops(g, images, weights));
+        flops = sat_add(flops, sliding_flops(g, images, true, weights));
     }
     return flops;
 }
@@ -99,9 +143,18 @@ int64_t node_flops(const Graph *g, NodeId id) {
     }
     switch (node->op->cost) {
     case COST_MATMUL:
+    case COST_GROUPED_MATMUL:
         return matmul_flops(g, node, 0);
     case COST_ADD_MATMUL:
         return matmul_flops(g, node, 1);
+    case COST_LINEAR:
+        return contraction_flops(g, node, node_param(node, 0), 1);
+    case COST_SPARSE_MATMUL: {
+        const Value *dense = node_arg(node, "dense_B");
+        return contraction_flops(g, node, dense ? dense : node_arg(node, "mat2"), 2);
+    }
+    case COST_RECURRENT:
+        return recurrent_flops(g, node);
     case COST_CONVOLUTION:
         return convolution_flops(g, node);
     case COST_CONVOLUTION_BACKWARD:

@@ -138,9 +138,9 @@ static bool is_self_copy(const StorageMap *map, NodeId id) {
     if (from == NO_NODE)
         return false;
     NodeId to = node->inputs[0];
-    return from == to || (map->of[from] != NO_STORAGE && map->of[from] == map->of[to] &&
-                          g->nodes[from].type->dtype == g->nodes[to].type->dtype &&
-                          layout_same(&map->layout[from], &map->layout[to]));
+    return from == to ||
+           (map->of[from] != NO_STORAGE && map->of[from] == map->of[to] &&
+            storage_read_alike(map, from, to) && layout_same(&map->layout[from], &map->layout[to]));
 }
 
 // The node that allocates what `id` views, or NO_NODE if a glance does not tell.

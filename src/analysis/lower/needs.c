@@ -7,22 +7,10 @@ enum {
     ADDRESS = ALIGNED | 1 << NEED_ADDRESS,
 };
 
-static bool passes_strided_view(const Node *node) {
-    const Value *kwargs = &node->call->kwargs;
-    for (uint32_t i = 0; i < kwargs->count; i++) {
-        Str key = value_text(&kwargs->items[2 * i]);
-        if (key && text_ends(key, "_storage_offset"))
-            return true;
-    }
-    return false;
-}
-
 static unsigned needs_of_other(const Op *op) {
-    if (!op_has(op, OP_KNOWN) || op_has(op, OP_RESHAPES_IN_PLACE | OP_READS_STORAGE))
-        return ADDRESS;
     if (op_has(op, OP_METADATA))
         return op_has(op, OP_READS_STRIDES) ? STRIDES : 0;
-    if (op_has(op, OP_CUSTOM | OP_HIGHER_ORDER))
+    if (op_has(op, OP_CUSTOM | OP_HIGHER_ORDER | OP_NEEDS_ALIGNMENT))
         return ALIGNED;
     if (op_has(op, OP_IS_VIEW | OP_MAY_ALIAS | OP_MUTATES | OP_RANDOM | OP_COLLECTIVE))
         return STRIDES;
@@ -37,7 +25,8 @@ static bool same_width(const Type *a, const Type *b) {
 }
 
 // What a node needs of its first operand, and in *rest of the others.
-static unsigned needs_of(const Graph *g, const Node *node, unsigned *rest) {
+static unsigned needs_of(const Graph *g, NodeId id, unsigned *rest) {
+    const Node *node = &g->nodes[id];
     *rest = 0;
     switch (node->op->code) {
     case OP_GETITEM:
@@ -70,14 +59,8 @@ static unsigned needs_of(const Graph *g, const Node *node, unsigned *rest) {
         return STRIDES;
     case OP_OUTPUT:
         return *rest = STRIDES;
-    case OP_AUTO_FUNCTIONALIZED_V2:
-        return *rest = passes_strided_view(node) ? ADDRESS : ALIGNED;
-    case OP_AUTO_FUNCTIONALIZED:
-    case OP_TRITON_FUNCTIONAL:
-    case OP_TRITON_MUTATION:
-        return *rest = ALIGNED;
     default:
-        return *rest = needs_of_other(node->op);
+        return *rest = node_addresses_storage(g, id) ? ADDRESS : needs_of_other(node->op);
     }
 }
 
@@ -100,7 +83,7 @@ const Needs *storage_needs(Arena *arena, const StorageMap *map, const Sites *sit
     memset(needs, 0xFF, map->count * sizeof *needs);
     for (NodeId id = g->count; id-- > g->n_inputs;) {
         const Node *node = &g->nodes[id];
-        unsigned rest, first = needs_of(g, node, &rest);
+        unsigned rest, first = needs_of(g, id, &rest);
         for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
             StorageId storage = map->of[node->inputs[slot]];
             unsigned bits = storage == NO_STORAGE ? 0 : slot ? rest : first;

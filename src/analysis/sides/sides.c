@@ -10,7 +10,7 @@ typedef struct Analysis {
     Arena *arena;
     Writes *writes;     // by node
     uint32_t *distance; // of a backward node from the end of its path
-    NodeId *writer;     // by storage: the latest backward write that the sweep has passed
+    NodeId *writer;     // by storage group: the latest backward write that the sweep has passed
     NodeId drawer;      // the same for the generator: the latest draw of the half being swept
 } Analysis;
 
@@ -24,7 +24,7 @@ static bool may_be_ordered(const Op *op) {
 
 static StorageId written_storage(const Analysis *a, NodeId id, uint32_t index) {
     const Node *node = &a->sides.graph->nodes[id];
-    return a->sides.storage.of[node->inputs[a->writes[id].items[index].slot]];
+    return storage_group(&a->sides.storage, node->inputs[a->writes[id].items[index].slot]);
 }
 
 static bool draws(const Analysis *a, NodeId id) {
@@ -40,11 +40,6 @@ static void find_ordered_nodes(Analysis *a) {
         a->writes[n] = node_writes(a->arena, g, n);
         a->sides.of[n].ordered =
             a->writes[n].count || node_has_effect(g, n) || node_is_random(g, n);
-        if (op_has(op, OP_RESHAPES_IN_PLACE) && g->nodes[n].n_inputs) {
-            StorageId s = a->sides.storage.of[g->nodes[n].inputs[0]];
-            if (s != NO_STORAGE)
-                a->sides.reshaped[s] = true;
-        }
     }
 }
 
@@ -77,10 +72,11 @@ static bool follow_backward(Analysis *a, NodeId id) {
         NodeId cause = node->inputs[slot];
         SideReason how = WHY_OPERAND;
         if (side_of(&a->sides, cause) != SIDE_BACKWARD) {
-            StorageId s = a->sides.storage.of[cause];
+            StorageId s = storage_group(&a->sides.storage, cause);
             if (s == NO_STORAGE || a->writer[s] == NO_NODE)
                 continue;
-            if (!a->writes[id].count && !a->sides.reshaped[s] && !node_reads(g, id, slot))
+            if (!a->writes[id].count && !a->sides.storage.storages[s].reshaped &&
+                !node_reads(g, id, slot))
                 continue;
             cause = a->writer[s];
             how = WHY_AFTER_WRITE;
@@ -146,7 +142,7 @@ static void claim(Analysis *a, NodeId id, SideReason why, NodeId via, bool *touc
     if (side_of(&a->sides, id) == SIDE_UNCLAIMED)
         assign(a, id, SIDE_FORWARD, why, via);
     if (a->sides.storage.of[id] != NO_STORAGE)
-        touched[a->sides.storage.of[id]] = true;
+        touched[storage_group(&a->sides.storage, id)] = true;
 }
 
 static void claim_outputs(Analysis *a, uint32_t num_fwd_outputs, bool *touched) {
@@ -171,7 +167,7 @@ static void claim_forward(Analysis *a, uint32_t num_fwd_outputs) {
     claim_outputs(a, num_fwd_outputs, touched);
     for (NodeId n = 0; n < g->n_inputs; n++)
         if ((g->nodes[n].flags & NODE_OVERWRITTEN) && sides->storage.of[n] != NO_STORAGE)
-            sides->last_forward_write[sides->storage.of[n]] = g->count - 1;
+            sides->last_forward_write[storage_group(&sides->storage, n)] = g->count - 1;
 
     for (NodeId n = g->count - 1; n-- > g->n_inputs;) {
         const Node *node = &g->nodes[n];
@@ -190,6 +186,11 @@ static void claim_forward(Analysis *a, uint32_t num_fwd_outputs) {
             if (s != NO_STORAGE && last[s] == NO_NODE)
                 last[s] = n;
         }
+    }
+    for (StorageId s = 0; s < sides->storage.count; s++) {
+        StorageId group = sides->storage.storages[s].group;
+        sides->last_forward_write[s] = sides->last_forward_write[group];
+        sides->last_backward_write[s] = sides->last_backward_write[group];
     }
 }
 
@@ -250,8 +251,7 @@ Sides sides_analyse(Arena *arena, const Graph *g, uint32_t num_fwd_outputs) {
                   .of = NEW_RAW(arena, NodeSide, g->count),
                   .storage = storage,
                   .last_forward_write = node_table(arena, storage.count),
-                  .last_backward_write = node_table(arena, storage.count),
-                  .reshaped = NEW(arena, bool, storage.count)},
+                  .last_backward_write = node_table(arena, storage.count)},
         .arena = arena_new(arena),
     };
     a.writes = NEW(a.arena, Writes, g->count);
@@ -290,7 +290,8 @@ NodeId sides_later_write(const Sides *sides, NodeId id, uint32_t slot, Side writ
         (writer == SIDE_FORWARD ? sides->last_forward_write : sides->last_backward_write)[s];
     if (write == NO_NODE || write <= id)
         return NO_NODE;
-    return sides->reshaped[s] || node_reads(sides->graph, id, slot) ? write : NO_NODE;
+    return sides->storage.storages[s].reshaped || node_reads(sides->graph, id, slot) ? write
+                                                                                     : NO_NODE;
 }
 
 const char *side_name(Side side) {

@@ -41,7 +41,6 @@ typedef struct Sides {
     // By storage: the last node of each half that writes it, or NO_NODE. For an input that the
     // caller overwrites once the forward has returned, the forward's is the output node.
     NodeId *last_forward_write, *last_backward_write;
-    bool *reshaped; // by storage: a write changes the sizes or strides of a tensor in it
     bool has_tangents;
     NodeId first_backward; // where the backward's part of the joint starts
 } Sides;

@@ -1,0 +1,188 @@
+// Some results are an operand's memory on one run and a copy on another: flatten, to, or a cond
+// whose branch returns a view. Each gets a storage of its own, in a group with that operand's.
+#include "analysis/storage_groups.h"
+
+#include "ir/effects.h"
+
+typedef struct Joiner {
+    Bodies *bodies;
+    Arena *arena;
+    StorageMap *map;
+    NodeId call;      // the node whose arguments are at hand
+    U32Vec arguments; // flattened; NO_NODE for a constant
+    Map firsts;       // by call and group of its subgraph: the first result that lies in that
+    Map numbers;
+} Joiner;
+
+static StorageId find(Storage *storages, StorageId s) {
+    while (storages[s].group != s)
+        s = storages[s].group = storages[storages[s].group].group;
+    return s;
+}
+
+static void join(StorageMap *map, NodeId a, NodeId b) {
+    if (a == NO_NODE || b == NO_NODE || map->of[a] == NO_STORAGE || map->of[b] == NO_STORAGE)
+        return;
+    Storage *all = map->storages;
+    all[map->of[a]].uncertain = all[map->of[b]].uncertain = true;
+    StorageId x = find(all, map->of[a]), y = find(all, map->of[b]);
+    if (all[x].kind == STORAGE_FRESH)
+        all[x].group = y;
+    else
+        all[y].group = x;
+}
+
+// A custom op's result must be new unless its schema says otherwise; Python's need not be.
+static bool may_return_operand(const Op *op) {
+    if (op_has(op, OP_KNOWN))
+        return op_has(op, OP_MAY_ALIAS | OP_RESHAPES_IN_PLACE) || op->code == OP_GETITEM;
+    return text_starts(op->name, "method.") || text_starts(op->name, "module.") ||
+           text_starts(op->name, "py.") || text_starts(op->name, "operator.") ||
+           text_starts(op->name, "aten.") || text_starts(op->name, "prims.");
+}
+
+// Only an op that addresses the storage can return it with another dtype.
+static void join_operands(StorageMap *map, NodeId result, const Node *node) {
+    const Op *op = node_called_op(node);
+    const Type *type = map->graph->nodes[result].type;
+    bool converts = op_has(op, OP_KNOWN) && !op_has(op, OP_READS_STORAGE | OP_CUSTOM);
+    for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
+        const Type *from = map->graph->nodes[node->inputs[slot]].type;
+        if (!converts || !type_is_tensor(type) || !type_is_tensor(from) ||
+            type->dtype == from->dtype)
+            join(map, result, node->inputs[slot]);
+    }
+}
+
+static StorageMap body_map(Bodies *bodies, const Graph *body) {
+    uint32_t index = map_get(&bodies->index, MAP_KEY(body));
+    if (index != MAP_NONE)
+        return bodies->maps.items[index];
+    StorageMap map = storage_analyse_with(bodies->arena, bodies, body);
+    map_put(bodies->arena, &bodies->index, MAP_KEY(body), bodies->maps.count);
+    VEC_PUSH(bodies->arena, bodies->maps, map);
+    return map;
+}
+
+static void flatten(Joiner *j, const Node *node, const Value *v) {
+    if (v->kind < VALUE_LIST)
+        VEC_PUSH(j->arena, j->arguments, node_operand(node, v));
+    for (uint32_t i = 0; i < value_width(v); i++)
+        flatten(j, node, &v->items[i]);
+}
+
+// A subgraph's inputs are the last positional arguments of the op that calls it.
+static void join_argument(Joiner *j, NodeId result, const Graph *body, NodeId input) {
+    uint32_t from_end = body->n_inputs - input;
+    if (from_end <= j->arguments.count)
+        join(j->map, result, j->arguments.items[j->arguments.count - from_end]);
+    else
+        join_operands(j->map, result, &j->map->graph->nodes[j->call]);
+}
+
+static bool is_loop(const Op *op) {
+    return text_starts(op->brief, "while_loop") || text_is(op->brief, "scan");
+}
+
+// These stack or reduce what their subgraphs return.
+static bool returns_new_tensors(const Op *op) {
+    return text_starts(op->brief, "flex_") || text_is(op->brief, "map_impl") ||
+           text_is(op->brief, "associative_scan");
+}
+
+// Tells the storages of all subgraphs apart.
+static uint32_t number(Joiner *j, const Storage *storage) {
+    uint32_t *known = map_slot(j->arena, &j->numbers, MAP_KEY(storage));
+    return *known = *known == MAP_NONE ? j->numbers.count : *known;
+}
+
+static void join_output(Joiner *j, NodeId result, const StorageMap *inner, NodeId output) {
+    const Graph *body = inner->graph;
+    const Node *call = &j->map->graph->nodes[j->call];
+    StorageId group = inner->storages[inner->of[output]].group;
+    const Storage *root = &inner->storages[group];
+    // Text does not record offsets, and the result has been placed at 0.
+    if (root->kind != STORAGE_FRESH ||
+        inner->layout[output].offset != j->map->layout[result].offset)
+        j->map->storages[j->map->of[result]].uncertain = true;
+    uint32_t *first = map_slot(j->arena, &j->firsts, MAP_PAIR(j->call, number(j, root)));
+    if (*first != MAP_NONE) {
+        join(j->map, result, *first);
+        return;
+    }
+    *first = result;
+    if (root->kind == STORAGE_FRESH)
+        return;
+    // A loop feeds its outputs back in, so they may have come from any input.
+    if (is_loop(call->op) || text_is(call->op->brief, "foreach_map"))
+        join_operands(j->map, result, call);
+    else if (root->kind == STORAGE_INPUT && !root->uncertain)
+        join_argument(j, result, body, root->owner);
+    else
+        for (NodeId input = 0; input < body->n_inputs; input++)
+            if (inner->of[input] != NO_STORAGE && inner->storages[inner->of[input]].group == group)
+                join_argument(j, result, body, input);
+}
+
+static void join_subgraph_result(Joiner *j, NodeId result, NodeId call) {
+    const Graph *g = j->map->graph;
+    const Node *node = &g->nodes[call];
+    if (j->call != call) {
+        j->call = call;
+        j->arguments.count = 0;
+        flatten(j, node, &node->call->args);
+    }
+    int64_t key = result == call ? 0 : value_int(value_at(&g->nodes[result].call->args, 1), -1);
+    for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
+        const Graph *body = g->nodes[node->inputs[slot]].detail->subgraph;
+        if (!body)
+            continue;
+        StorageMap inner = body_map(j->bodies, body);
+        int64_t count = graph_n_outputs(body), index = key < 0 ? key + count : key;
+        NodeId output = index >= 0 && index < count ? graph_output_node(body, index) : NO_NODE;
+        if (output != NO_NODE && inner.of[output] != NO_STORAGE)
+            join_output(j, result, &inner, output);
+    }
+}
+
+static void share_writes(StorageMap *map) {
+    for (StorageId s = 0; s < map->count; s++) {
+        Storage *own = &map->storages[s], *root = &map->storages[find(map->storages, s)];
+        own->group = root->group;
+        root->reshaped |= own->reshaped;
+        if (own->first_write < root->first_write)
+            root->first_write = own->first_write;
+        if (own->last_write != NO_NODE &&
+            (root->last_write == NO_NODE || own->last_write > root->last_write))
+            root->last_write = own->last_write;
+    }
+    for (StorageId s = 0; s < map->count; s++) {
+        Storage *own = &map->storages[s], *root = &map->storages[own->group];
+        own->reshaped = root->reshaped;
+        own->first_write = root->first_write;
+        own->last_write = root->last_write;
+    }
+}
+
+void storage_join_groups(Bodies *bodies, StorageMap *map) {
+    const Graph *g = map->graph;
+    Joiner j = {bodies, bodies->arena, map, NO_NODE};
+    for (NodeId id = g->n_inputs; id < g->count; id++) {
+        const Node *node = &g->nodes[id];
+        if (op_has(node->op, OP_RESHAPES_IN_PLACE) && op_has(node->op, OP_READS_STORAGE))
+            for (uint32_t slot = 1; slot < node->n_inputs; slot++) // set_ takes another's storage
+                join(map, node->inputs[0], node->inputs[slot]);
+        const Storage *storage = map->of[id] == NO_STORAGE ? NULL : &map->storages[map->of[id]];
+        if (!storage || storage->owner != id || storage->kind != STORAGE_FRESH)
+            continue;
+        const Node *maker = &g->nodes[storage->allocator];
+        if (op_has(maker->op, OP_HIGHER_ORDER) && maker->op->code == OP_OTHER) {
+            if (!returns_new_tensors(maker->op))
+                join_subgraph_result(&j, id, storage->allocator);
+        } else if (storage->uncertain && may_return_operand(node_called_op(maker)) &&
+                   !(maker->op->code == OP_RESHAPE && storage_reshape_copies(map, id))) {
+            join_operands(map, id, maker);
+        }
+    }
+    share_writes(map);
+}
