@@ -10,8 +10,12 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
+
+enum { LOCK_PATIENCE_SECONDS = 60 };
 
 static Status system_error(Diags *diags, const char *code, const char *verb, const char *path,
                            int error) {
@@ -86,6 +90,60 @@ int file_write_all(int descriptor, const char *data, size_t size) {
     return 0;
 }
 
+const char *file_resolve(Arena *arena, const char *path) {
+    char resolved[PATH_MAX];
+    const char *whole = path[0] == '/' ? "/" : realpath(".", resolved) ? resolved : ".";
+    whole = arena_printf(arena, "%s", whole);
+    for (size_t length; *(path += strspn(path, "/")); path += length) {
+        length = strcspn(path, "/");
+        const char *slash = strrchr(whole, '/');
+        if (length == 2 && text_starts(path, "..") && slash)
+            whole = arena_strndup(arena, whole, slash == whole ? 1 : (size_t)(slash - whole));
+        else if (length != 1 || path[0] != '.')
+            whole =
+                arena_printf(arena, "%s/%.*s", text_is(whole, "/") ? "" : whole, (int)length, path);
+        if (realpath(whole, resolved))
+            whole = arena_printf(arena, "%s", resolved);
+    }
+    return whole;
+}
+
+bool file_same(const char *a, const char *b) {
+    struct stat x, y;
+    return stat(a, &x) == 0 && stat(b, &y) == 0 && S_ISREG(x.st_mode) && x.st_dev == y.st_dev &&
+           x.st_ino == y.st_ino;
+}
+
+bool file_is_replaced(const char *path) {
+    struct stat status;
+    // /dev/stdout may lead to a regular file that the shell holds open.
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && !text_starts(path, "/dev/std") &&
+           !text_starts(path, "/dev/fd/");
+}
+
+// Each file that we write carries its size and time in this attribute, so that an edit shows.
+// tools/python/graphopt/files.py does the same.
+static const char stamp_attribute[] = "user.graphopt";
+
+typedef struct Stamp {
+    char text[64];
+} Stamp;
+
+static Stamp stamp_of(const struct stat *status) {
+    Stamp stamp;
+    snprintf(stamp.text, sizeof stamp.text, "%lld %lld%09ld", (long long)status->st_size,
+             (long long)status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
+    return stamp;
+}
+
+bool file_is_ours(const char *path) {
+    struct stat status;
+    Stamp found = {0};
+    return lstat(path, &status) == 0 &&
+           lgetxattr(path, stamp_attribute, found.text, sizeof found.text - 1) > 0 &&
+           text_is(found.text, stamp_of(&status).text);
+}
+
 Buf *files_add(OutputFiles *files, const char *name) {
     OutputFile *file = NEW(files->arena, OutputFile, 1);
     file->name = arena_strndup(files->arena, name, strlen(name));
@@ -109,9 +167,7 @@ static Pending plan(Arena *arena, const OutputFile *file, const char *directory,
                                : arena_printf(arena, "%s", file->name);
     struct stat status;
     if (stat(pending.target, &status) == 0) {
-        // /dev/stdout may lead to a regular file that the shell holds open.
-        if (!S_ISREG(status.st_mode) || text_starts(pending.target, "/dev/std") ||
-            text_starts(pending.target, "/dev/fd/"))
+        if (!file_is_replaced(pending.target))
             return pending;
         char resolved[PATH_MAX];
         if (realpath(pending.target, resolved))
@@ -134,6 +190,25 @@ static int make_parents(char *path) {
     return 0;
 }
 
+Status folder_lock(Arena *holder, Diags *diags, const char *folder) {
+    int error = make_parents(arena_printf(holder, "%s/", folder));
+    if (error)
+        return system_error(diags, "cannot-write", "write", folder, error);
+    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0) // writing its files will say what is wrong
+        return STATUS_OK;
+    arena_defer(holder, close_descriptor, (void *)(intptr_t)descriptor);
+    double deadline = clock_seconds() + LOCK_PATIENCE_SECONDS;
+    while (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        if (clock_seconds() > deadline)
+            return diag_bad_input(diags, NOWHERE, "cannot-write",
+                                  "another process has kept '%s' locked for %d seconds", folder,
+                                  LOCK_PATIENCE_SECONDS);
+        usleep(1000);
+    }
+    return STATUS_OK;
+}
+
 static int write_pending(Pending *pending) {
     int descriptor;
     if (pending->temporary) {
@@ -154,6 +229,11 @@ static int write_pending(Pending *pending) {
     if (pending->mode >= 0)
         fchmod(descriptor, (mode_t)pending->mode);
     int error = file_write_all(descriptor, pending->contents->data, pending->contents->size);
+    struct stat status;
+    if (pending->temporary && fstat(descriptor, &status) == 0) {
+        Stamp stamp = stamp_of(&status);
+        fsetxattr(descriptor, stamp_attribute, stamp.text, strlen(stamp.text), 0);
+    }
     return close(descriptor) != 0 && !error ? errno : error;
 }
 

@@ -3,6 +3,8 @@
 
 #include "support/diag.h"
 
+#include <stdbool.h>
+
 typedef struct Bytes {
     const char *data; // followed by a NUL that `size` does not count
     size_t size;
@@ -13,6 +15,17 @@ Status file_read(Arena *arena, Diags *diags, const char *path, Bytes *bytes);
 
 // Writes all of it to an open file. Returns 0 or an errno.
 int file_write_all(int descriptor, const char *data, size_t size);
+
+// The path without links, `.` and `..`. Its last parts need not exist.
+const char *file_resolve(Arena *arena, const char *path);
+bool file_same(const char *a, const char *b); // whether both lead to one regular file
+// Whether writing to `path` replaces a file. A device or a pipe is only appended to.
+bool file_is_replaced(const char *path);
+// Whether files_commit wrote the file and nothing has changed it since. False on a file system
+// without extended attributes.
+bool file_is_ours(const char *path);
+// Creates the folder, and keeps other processes that ask for it waiting until `holder` is freed.
+Status folder_lock(Arena *holder, Diags *diags, const char *folder);
 
 typedef struct OutputFile {
     const char *name;

@@ -249,6 +249,26 @@ static void marks_member(Buf *out, const char *name, const Node *node, Mark mark
     buf_add(out, "]", count != 0);
 }
 
+static bool holds_operand(const Value *v) {
+    bool found = v->kind == VALUE_OPERAND;
+    for (uint32_t i = 0; !found && i < value_width(v); i++)
+        found = holds_operand(&v->items[i]);
+    return found;
+}
+
+// Marks count operands through the keywords, whose order a JSON object does not keep.
+static void write_kwargs_order(Buf *out, const Value *kwargs) {
+    uint32_t holders = 0;
+    for (uint32_t i = 0; i < kwargs->count; i++)
+        holders += holds_operand(&kwargs->items[2 * i + 1]);
+    if (holders < 2)
+        return;
+    Str *names = NEW_RAW(out->arena, Str, kwargs->count);
+    for (uint32_t i = 0; i < kwargs->count; i++)
+        names[i] = kwargs->items[2 * i].text;
+    texts_member(out, "kwargs_order", names, kwargs->count);
+}
+
 static void write_annotations(Buf *out, const Node *node) {
     const NodeDetail *detail = node->detail;
     if (detail->kernel)
@@ -271,6 +291,7 @@ static void write_annotations(Buf *out, const Node *node) {
     if (node->marks) {
         marks_member(out, "in_place", node, MARK_IN_PLACE);
         marks_member(out, "fresh", node, MARK_FRESH);
+        write_kwargs_order(out, &node->call->kwargs);
     }
 }
 

@@ -15,9 +15,9 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
 import graphopt
-from graphopt import capture
+from graphopt import capture, files
 from graphopt.fx import encode
-from graphopt.fx.sources import dotted
+from graphopt.fx.sources import dotted, source_of
 
 SCRIPT = """
 import sys, torch
@@ -210,3 +210,44 @@ def test_arguments_come_back_as_they_were():
 )
 def test_module_paths(access, path):
     assert dotted(access) == path
+
+
+def test_no_source_keeps_the_folders_of_the_machine(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    monkeypatch.chdir("/")
+    for file, wanted in {
+        f"{tmp_path}/lib/pkg/model.py": "pkg/model.py",
+        "/elsewhere/someone/model.py": "model.py",
+        "../someone/model.py": "model.py",
+        f"<eval_with_key>.0 from {tmp_path}/lib/a.py:3 in f": "<eval_with_key>.0 from a.py:3 in f",
+    }.items():
+        assert source_of(f'File "{file}", line 1, in f')["file"] == wanted
+
+
+def test_graphs_of_an_earlier_capture_are_removed_or_named(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    ours, peer, gone = (tmp_path / f"rank{rank}-001-joint.json" for rank in range(3))
+    edited = tmp_path / "000-joint.json"
+    for path in ours, peer, gone, edited:
+        files.write_whole(path, "{}")
+    edited.write_text("{ }")
+    removable = files.is_ours(ours)
+    with capture.capturing(tmp_path) as recorder:
+        recorder.write(torch.fx.symbolic_trace(lambda x: x), "inference")
+    said = capsys.readouterr().err
+    assert all(str(path) in said for path in (ours, gone, edited)) and str(peer) not in said
+    assert edited.exists() and peer.exists() and ours.exists() == gone.exists() != removable
+
+
+def test_a_second_capture_at_once_writes_nothing(tmp_path):
+    hold = (
+        "import fcntl, sys; f = open(sys.argv[1], 'w'); fcntl.lockf(f, fcntl.LOCK_EX); input('.')"
+    )
+    command = [sys.executable, "-c", hold, tmp_path / ".capture.lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.read(1)
+        with capture.capturing(tmp_path) as recorder:
+            recorder.write(torch.fx.symbolic_trace(lambda x: x), "inference")
+        other.communicate(b"\n")
+    assert recorder.failed and not list(tmp_path.glob("*.json"))

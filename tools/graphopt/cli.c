@@ -34,6 +34,12 @@ static Status unknown_option(Cli *cli, const OptionGroups *groups, const char *w
                           "there is no option '%s'; --help lists them", word);
 }
 
+// Only one of the two places would get the files.
+static Status given_twice(Cli *cli, const char *option, const char *first, const char *second) {
+    return diag_bad_input(&cli->ctx->diags, NOWHERE, "bad-option",
+                          "%s is given twice, as '%s' and '%s'", option, first, second);
+}
+
 // Takes --name, --no-name, --name=value, or --name and the next word.
 static Status parse_option(Cli *cli, const Command *command, const char *const **next,
                            const char *const *end) {
@@ -53,6 +59,9 @@ static Status parse_option(Cli *cli, const Command *command, const char *const *
         return unknown_option(cli, &groups, word, name);
     if (!value && spec->kind != OPTION_FLAG && *next < end && !text_starts(**next, "--"))
         value = *(*next)++;
+    const char *report = text_is(name, "report") ? option_text(&ctx->options, name, NULL) : NULL;
+    if (report && value && !text_is(report, value))
+        return given_twice(cli, "--report", report, value);
     return option_set(&ctx->options, &ctx->diags, spec, value);
 }
 
@@ -80,10 +89,13 @@ static Status parse_words(Cli *cli, const char *const *next, const char *const *
             next++;
         } else if (word[1] == 'o') {
             next++;
+            const char *earlier = cli->output;
             cli->output = word[2] ? word + 2 + (word[2] == '=') : next < end ? *next++ : "";
             if (!*cli->output)
                 status =
                     diag_bad_input(&cli->ctx->diags, NOWHERE, "bad-option", "-o needs a directory");
+            else if (earlier && !text_is(earlier, cli->output))
+                status = given_twice(cli, "-o", earlier, cli->output);
         } else {
             status = parse_option(cli, *command, &next, end);
         }
@@ -91,13 +103,12 @@ static Status parse_words(Cli *cli, const char *const *next, const char *const *
     return status;
 }
 
-// --passes may be given several times; the lists are joined.
-static Status parse_passes(Cli *cli) {
+const char *cli_list(const Cli *cli, const char *option, const char *fallback) {
     Buf all = {.arena = cli->ctx->arena};
     const char *list;
-    for (uint32_t cursor = 0; (list = option_next(&cli->ctx->options, "passes", &cursor));)
+    for (uint32_t cursor = 0; (list = option_next(&cli->ctx->options, option, &cursor));)
         buf_printf(&all, "%s%s", all.size ? "," : "", list);
-    return pipeline_parse(cli->pipeline, buf_text(&all));
+    return option_given(&cli->ctx->options, option) ? buf_text(&all) : fallback;
 }
 
 Status cli_run(Cli *cli, int argc, const char *const *argv) {
@@ -120,6 +131,10 @@ Status cli_run(Cli *cli, int argc, const char *const *argv) {
                               "too %s arguments; the usage is: graphopt %s%s%s (see --help)",
                               count < command->least_operands ? "few" : "many", command->name,
                               *command->name ? " " : "", command->usage);
-    status = parse_passes(cli);
-    return status == STATUS_OK ? command->run(cli) : status;
+    if (cli->in_case && (command == &command_test || option_given(&ctx->options, "command")))
+        return diag_bad_input(&ctx->diags, NOWHERE, "bad-case", "a case cannot run `%s`",
+                              command == &command_test ? "test" : "reduce --command");
+    status = pipeline_parse(cli->pipeline, cli_list(cli, "passes", ""));
+    cli->started = status == STATUS_OK;
+    return cli->started ? command->run(cli) : status;
 }

@@ -22,7 +22,10 @@ typedef struct Cli {
     VEC(Outcome) modules;       // with --graph=all, each of them
     Buf summary;                // printed on stderr, after the diagnostics
     bool out_is_terminal;
-    Bytes input; // the last file opened, for a reproducer
+    bool in_case; // the words come from a case file, which may run nothing and write nothing
+    bool started; // the command line made sense, and the command ran
+    bool emitted; // `files` holds a graph in some --emit format
+    Bytes input;  // the last file opened, for a reproducer
     const char *input_operand, *input_path;
 } Cli;
 
@@ -47,6 +50,9 @@ extern const OptionSpec general_options[];
 // `graphopt test` uses this to run cases.
 Cli *cli_new(Context *ctx, const char *program);
 Status cli_run(Cli *cli, int argc, const char *const *argv);
+
+// The values of an option that may be given several times, joined by commas.
+const char *cli_list(const Cli *cli, const char *option, const char *fallback);
 
 // Opens FILE, FILE:N or "-". *index is N - 1, from the suffix or --graph, or else UINT32_MAX.
 Status cli_open(Cli *cli, const char *operand, Input *input, uint32_t *index);

@@ -46,7 +46,7 @@ Status cli_load(Cli *cli, const char *operand, Module **module) {
 
 Status cli_formats(Cli *cli, const char *fallback, Formats *formats) {
     Context *ctx = cli->ctx;
-    const char *list = option_text(&ctx->options, "emit", fallback);
+    const char *list = cli_list(cli, "emit", fallback);
     *formats = (Formats){0};
     while (*(list += strspn(list, ", "))) {
         Str name = intern_n(ctx, list, strcspn(list, ", "));
@@ -106,6 +106,7 @@ Status cli_emit_into(Cli *cli, Module *module, const Formats *formats, const cha
         file->name = arena_printf(files.arena, "%s%s%s", directory,
                                   text_ends(directory, "/") ? "" : "/", file->name);
         VEC_PUSH(cli->files.arena, cli->files.list, file);
+        cli->emitted = true;
     }
     return STATUS_OK;
 }

@@ -2,34 +2,27 @@
 #include "tools/graphopt/reproducer.h"
 
 #include "tools/graphopt/heap.h"
+#include "tools/graphopt/outputs.h"
 #include "write/json.h"
 #include "write/report.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
-
-static bool same_file(const char *a, const char *b) {
-    struct stat x, y;
-    return stat(a, &x) == 0 && stat(b, &y) == 0 && S_ISREG(x.st_mode) && x.st_dev == y.st_dev &&
-           x.st_ino == y.st_ino;
-}
 
 static Status add_report(Cli *cli, Status status) {
     Context *ctx = cli->ctx;
     const char *path = option_text(&ctx->options, "report", NULL);
     if (!path)
         return status;
-    bool is_input = cli->input_path && same_file(path, cli->input_path);
-    for (uint32_t i = 0; i < cli->operands.count; i++)
-        is_input |= same_file(path, cli->operands.items[i]);
-    if (is_input) {
+    bool is_file = !text_is(path, "-");
+    if (is_file && outputs_check_report(cli, path) != STATUS_OK) {
         cli->files.list.count = 0;
-        return diag_bad_input(&ctx->diags, NOWHERE, "bad-option",
-                              "the report would overwrite the input '%s'", path);
+        return STATUS_BAD_INPUT;
     }
+    if (is_file && status == STATUS_BAD_INPUT && !outputs_report_failure(cli, path))
+        return status;
     Value report = report_build(ctx, cli->module, status, true), each = EMPTY_LIST;
     uint32_t n_diagnostics = ctx->diags.list.count;
     ctx->diags.list.count = 0; // they stand once, at the top
@@ -40,7 +33,7 @@ static Status add_report(Cli *cli, Status status) {
     ctx->diags.list.count = n_diagnostics;
     if (each.count)
         dict_put(ctx, &report, "reports", each);
-    Buf *out = text_is(path, "-") ? &cli->out : files_add(&cli->files, path);
+    Buf *out = is_file ? files_add(&cli->files, path) : &cli->out;
     json_write_plain(out, ctx, &report, true);
     buf_putc(out, '\n');
     return status;
@@ -51,7 +44,7 @@ static Status write_outputs(Cli *cli, Status status) {
     if (status == STATUS_BAD_INPUT)
         cli->files.list.count = 0;
     status = add_report(cli, status);
-    if (files_commit(&cli->files, diags, NULL) != STATUS_OK)
+    if (outputs_commit(cli) != STATUS_OK)
         return STATUS_BAD_INPUT;
     int error = file_write_all(STDOUT_FILENO, cli->out.data, cli->out.size);
     if (error == EPIPE) // the reader has all that it wants

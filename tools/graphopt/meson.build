@@ -1,4 +1,4 @@
-command_sources += files('cli.c', 'help.c', 'io.c', 'optimize.c', 'tables.c')
+command_sources += files('cli.c', 'help.c', 'io.c', 'optimize.c', 'outputs.c', 'tables.c')
 subdir('list')
 subdir('explain')
 subdir('equiv')

@@ -17,6 +17,7 @@ enum Member {
     FLAGS,
     IN_PLACE,
     FRESH,
+    KWARGS_ORDER,
     KERNEL, // this and the rest go into the detail
     REGION,
     STORAGE,
@@ -29,9 +30,9 @@ enum Member {
 };
 
 static const char *const member_words[] = {
-    "name",   "op",       "args",  "type",     "source", "module", "tag",    "kwargs",
-    "role",   "policy",   "flags", "in_place", "fresh",  "kernel", "region", "storage",
-    "target", "subgraph", "data",  "binds",    "origin", NULL};
+    "name",    "op",     "args",     "type",     "source", "module",       "tag",    "kwargs",
+    "role",    "policy", "flags",    "in_place", "fresh",  "kwargs_order", "kernel", "region",
+    "storage", "target", "subgraph", "data",     "binds",  "origin",       NULL};
 
 enum { VALUE_STACK = 1024 };
 
@@ -78,6 +79,30 @@ static void read_marks(JsonReader *r, Graph *g, const cJSON *member, Mark mark) 
     }
 }
 
+// The keywords in the order that the marks were counted in. Any that it does not name come last.
+static Value ordered(JsonReader *r, Value kwargs, const cJSON *order) {
+    if (!order)
+        return kwargs;
+    Map waiting = {0};
+    for (uint32_t i = 0; i < kwargs.count; i++)
+        map_put(r->arena, &waiting, MAP_KEY(kwargs.items[2 * i].text), i);
+    Value *pairs = NEW_RAW(r->arena, Value, 2 * (size_t)kwargs.count), *next = pairs;
+    bool *placed = NEW(r->arena, bool, kwargs.count);
+    for (const cJSON *item = json_items(r, order); item && !r->c->failed; item = item->next) {
+        Str name = json_text(r, item);
+        uint32_t i = name ? map_get(&waiting, MAP_KEY(name)) : MAP_NONE;
+        if (i == MAP_NONE || placed[i])
+            continue;
+        placed[i] = true;
+        *next++ = kwargs.items[2 * i];
+        *next++ = kwargs.items[2 * i + 1];
+    }
+    for (uint32_t i = 0; i < 2 * kwargs.count; i++)
+        if (!placed[i / 2])
+            *next++ = kwargs.items[i];
+    return ITEMS_VALUE(VALUE_DICT, pairs, kwargs.count);
+}
+
 // Sorts the object's members by name. Returns whether any belongs in the detail.
 static bool gather(JsonReader *r, const cJSON *object, const cJSON **m) {
     bool has_detail = false;
@@ -118,6 +143,7 @@ void json_read_node(JsonReader *r, Graph *g) {
     r->values = r->values ? r->values : NEW_RAW(r->arena, Value, VALUE_STACK);
     r->values_left = VALUE_STACK;
     Value args = json_arguments(r, m[ARGS]), kwargs = json_keywords(r, m[KWARGS]);
+    kwargs = ordered(r, kwargs, m[KWARGS_ORDER]);
     if (r->c->failed)
         return;
     NodeId id = graph_add(g, &node, args, kwargs);

@@ -11,7 +11,7 @@ static const char *const file_names[FORMATS] = {"frontier.txt", "frontier.json",
 
 static Status read_formats(const Cli *cli, bool wanted[FORMATS]) {
     Context *ctx = cli->ctx;
-    const char *list = option_text(&ctx->options, "emit", cli->output ? "table,json,svg" : "table");
+    const char *list = cli_list(cli, "emit", cli->output ? "table,json,svg" : "table");
     if (!cli->output && strchr(list, ','))
         return diag_bad_input(&ctx->diags, NOWHERE, "bad-usage",
                               "--emit=%s makes several files: give -o DIR", list);

@@ -80,6 +80,7 @@ static Status write_result(Cli *cli, Module *module, const Formats *formats) {
             VEC_PUSH(cli->ctx->arena, others, formats->items[i]);
     const char *folder = cli_directory(cli);
     Status status = cli_emit_into(cli, module, &others, folder);
+    cli->emitted = true;
     if (status == STATUS_OK && others.count != formats->count)
         script_write(
             folder ? files_add(&cli->files, arena_printf(cli->ctx->arena, "%s/graph.py", folder))

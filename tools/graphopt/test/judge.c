@@ -91,6 +91,7 @@ bool case_run(Arena *arena, const Case *c, const Run *run, Result *result) {
         argv[i] = substitute(arena, c, run->words.items[i], graph, &named);
     argv[run->words.count] = graph;
     result->cli = cli_new(ctx, "graphopt");
+    result->cli->in_case = true;
     result->status = cli_run(result->cli, (int)run->words.count + !named, argv);
     result->output = shown_output(arena, run, result);
     for (uint32_t i = 0; !c->input && i < ctx->diags.list.count; i++)
@@ -272,6 +273,13 @@ static CaseVerdict rewrite_case(Arena *arena, const Case *c, Bytes text, Buf *re
                                                            : report_malformed(&diags, report);
 }
 
+// Why the RUN line was not run, if it asks for what no case may do.
+static const char *refusal(const Result *result) {
+    const Diags *diags = &result->cli->ctx->diags;
+    bool refused = diags->list.count && text_is(diags->list.items[0].code, "bad-case");
+    return refused ? diags->list.items[0].message : NULL;
+}
+
 CaseVerdict case_judge(Arena *arena, const char *path, bool update, Buf *report) {
     Diags diags = {.arena = arena};
     Bytes text;
@@ -284,12 +292,11 @@ CaseVerdict case_judge(Arena *arena, const char *path, bool update, Buf *report)
     for (uint32_t i = 0; i < c.runs.count; i++) {
         const Run *run = &c.runs.items[i];
         Result result = {0};
-        if (run->words.count && text_is(run->words.items[0], "test"))
-            diag_bad_input(&diags, (Place){path, run->line, 1}, "bad-case",
-                           "a case cannot run `test`");
-        else if (!case_run(arena, &c, run, &result))
+        if (!case_run(arena, &c, run, &result))
             diag_bad_input(&diags, (Place){path}, "cannot-write", "cannot make a temporary file");
-        if (!result.cli)
+        else if (refusal(&result))
+            diag_bad_input(&diags, (Place){path, run->line, 1}, "bad-case", "%s", refusal(&result));
+        if (!result.cli || refusal(&result))
             return report_malformed(&diags, report);
         bool met = meets_all_but_output(arena, &c, run, &result, report);
         if (met && c.output && update && i == 0) {

@@ -1,5 +1,6 @@
 // `graphopt test`: runs cases, or makes one from a dump.
 #include "support/arith.h"
+#include "tools/graphopt/outputs.h"
 #include "tools/graphopt/test/suite.h"
 
 #include <unistd.h>
@@ -16,6 +17,14 @@ static Status run_suite(Cli *cli) {
     for (uint32_t i = 0; i < cli->operands.count; i++)
         if (suite_add(&suite, &ctx->diags, cli->operands.items[i]) != STATUS_OK)
             return STATUS_BAD_INPUT;
+    const char *junit = option_text(options, "junit", NULL);
+    const char *report = option_text(options, "report", NULL);
+    if (junit && outputs_check_report(cli, junit) != STATUS_OK)
+        return STATUS_BAD_INPUT;
+    if (junit && report &&
+        text_is(file_resolve(ctx->arena, junit), file_resolve(ctx->arena, report)))
+        return diag_bad_input(&ctx->diags, NOWHERE, "bad-option",
+                              "--junit and --report both name '%s'", junit);
     int64_t jobs = option_int(options, "jobs", sysconf(_SC_NPROCESSORS_ONLN));
     int64_t timeout = option_int(options, "timeout", DEFAULT_TIMEOUT);
     suite_run(&suite, (uint32_t)min_i64(max_i64(jobs, 1), MOST_JOBS),
@@ -26,8 +35,8 @@ static Status run_suite(Cli *cli) {
         suite_write_text(&cli->out, &suite, option_flag(options, "verbose", false));
     // The report is wanted most when cases fail, so it does not wait in cli->files.
     OutputFiles files = {.arena = ctx->arena};
-    if (option_given(options, "junit"))
-        suite_write_junit(files_add(&files, option_text(options, "junit", NULL)), &suite);
+    if (junit)
+        suite_write_junit(files_add(&files, junit), &suite);
     if (files_commit(&files, &ctx->diags, NULL) != STATUS_OK || suite.counts[CASE_MALFORMED])
         return STATUS_BAD_INPUT;
     return suite.counts[CASE_FAILED] ? STATUS_FINDING : STATUS_OK;

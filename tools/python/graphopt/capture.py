@@ -11,6 +11,7 @@ import functools
 import importlib.util
 import inspect
 import os
+import re
 import runpy
 import sys
 from collections.abc import Callable, Iterator
@@ -31,6 +32,8 @@ from graphopt import files, kernels
 from graphopt.fx import encode, recording_writes
 from graphopt.fx.sources import dotted
 from graphopt.library import Error, Module
+
+_GRAPH_FILE = re.compile(r"(?:rank(\d+)-)?\d{3,}-(?:joint|inference)\.json")
 
 
 def _say(message: str) -> None:
@@ -96,10 +99,50 @@ class Recorder:
         self.paths: list[Path] = []
         self.failed = False
         self._directory, self._codegen = directory, codegen
+        self._earlier = sorted(p for p in directory.glob("*.json") if _GRAPH_FILE.fullmatch(p.name))
+        self._lock = contextlib.ExitStack()
+        self._claimed = self._refused = False
+        self._rank: int | None = None
+        self._world_size: int | None = None
+
+    def _claim_directory(self) -> None:
+        """Not before the first graph, since the script may learn its rank as it runs."""
+        self._claimed, self._rank, self._world_size = True, files.rank(), files.world_size()
+        try:
+            self._lock.enter_context(
+                files.locked(self._directory / f".{files.ranked('capture.lock')}")
+            )
+        except BlockingIOError:
+            _say(f"error: another capture is writing to {self._directory}; this one writes nothing")
+            self._refused = self.failed = True
+
+    def _is_for_another_rank(self, path: Path) -> bool:
+        """Whether another process of this job answers for the file. Rank 0 does for the rest."""
+        found = _GRAPH_FILE.fullmatch(path.name)
+        owner = int(found[1]) if found and found[1] else None
+        if self._rank is None or owner == self._rank:
+            return False
+        return self._rank > 0 or (owner is not None and owner < (self._world_size or owner + 1))
+
+    def finish(self) -> None:
+        """Removes the graphs of an earlier capture, or names them: they would pass for ours."""
+        with self._lock:
+            for path in self._earlier:
+                if self._refused or path in self.paths or self._is_for_another_rank(path):
+                    continue
+                if self.paths and files.is_ours(path):
+                    path.unlink(missing_ok=True)
+                    _say(f"removed {path}, from an earlier capture")
+                elif path.exists():
+                    _say(f"warning: {path} is not from this capture")
 
     def write(self, graph: GraphModule, kind: str, **details: Any) -> None:
         path = self._directory / files.ranked(f"{len(self.paths):03}-{kind}.json")
         try:
+            if not self._claimed:
+                self._claim_directory()
+            if self._refused:
+                return
             files.write_whole(path, _canonical(encode(graph, **details).text()))
         except Exception as error:  # the script's run is worth more than one file
             _say(f"error: cannot write {path}: {error!r}")
@@ -161,7 +204,10 @@ def capturing(directory: str | os.PathLike[str], codegen: bool = True) -> Iterat
         recording_writes(),
         kernels.trace_without_gpu(interpret=True),
     ):
-        yield recorder
+        try:
+            yield recorder
+        finally:
+            recorder.finish()
 
 
 def _parse(argv: list[str] | None) -> argparse.Namespace:

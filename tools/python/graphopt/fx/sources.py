@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,20 @@ _ROOT = re.compile(r"^[LG]\['([^']*)'\]")
 _STEP = re.compile(r"(?:\._modules|\._parameters|\._buffers)?\['?([^'\]]*)'?\]")
 
 
+def _relative(file: str) -> str:
+    """From the working directory, else from the folder that it is imported from, else its name."""
+    path = Path(os.path.abspath(file))
+    imported = sorted((Path(os.path.abspath(entry)) for entry in sys.path), reverse=True)
+    for root in (Path.cwd(), *imported):
+        if root.name and path.is_relative_to(root):
+            return str(path.relative_to(root))
+    return path.name
+
+
 def _portable(file: str) -> str:
-    if "-packages/" in file:
-        return file.rpartition("-packages/")[2]
-    path = Path(file)
-    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else file
+    if file.startswith("<"):  # generated code: "<eval_with_key>.0 from /src/model.py:3 in f"
+        return re.sub(r"(?<=[ <:])/[^:>]*", lambda found: _portable(found[0]), file)
+    return file.rpartition("-packages/")[2] if "-packages/" in file else _relative(file)
 
 
 def source_of(stack_trace: str) -> dict[str, Any] | None:
