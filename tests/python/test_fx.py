@@ -55,3 +55,37 @@ def test_halves_bring_their_kernels(graphopt, root, passes, tmp_path):
         (dx,) = load(tmp_path / "backward.py")(*saved, dy.clone())
     want = x.softmax(1)
     torch.testing.assert_close((y, dx), (want, *torch.autograd.grad(want, x, dy)))
+
+
+def test_every_shipped_kernel_loads(graphopt, root, tmp_path):
+    for path in (root / "testdata" / "kernels").glob("*.json"):
+        graphopt("--emit=fx", "-o", tmp_path / path.stem, path)
+        for file in (tmp_path / path.stem).iterdir():
+            assert callable(load(file).forward)
+
+
+NOISE = """# graphopt: kind=joint num_fwd_outputs=1
+def forward(self, primals_1: "f32[4096][1]cpu", tangents_1: "f32[4096][1]cpu"):
+    seeds: "i64[2][1]cpu" = torch.ops.prims.inductor_seeds.default(2, device(type='cpu'))
+    first: "i64[][]cpu" = torch.ops.prims.inductor_lookup_seed.default(seeds, 0)
+    second: "i64[][]cpu" = torch.ops.prims.inductor_lookup_seed.default(seeds, 1)
+    normal: "f32[4096][1]cpu" = torch.ops.prims.inductor_random.default([4096], first, 'randn')
+    whole: "i64[4096][1]cpu" = torch.ops.prims.inductor_randint.default(0, 9, [4096], second)
+    noise: "f32[4096][1]cpu" = torch.ops.aten.add.Tensor(normal, whole)
+    y: "f32[4096][1]cpu" = torch.ops.aten.mul.Tensor(primals_1, noise)
+    dx: "f32[4096][1]cpu" = torch.ops.aten.mul.Tensor(tangents_1, noise)
+    return (y, dx)
+"""
+
+
+def test_a_backward_that_draws_again_gets_the_forwards_numbers(graphopt, tmp_path):
+    graphopt("--emit=fx", "-o", tmp_path / "joint", "-", input=NOISE)
+    graphopt("--passes=partition", "--max-saved=64", "--emit=fx", "-o", tmp_path, "-", input=NOISE)
+    assert "inductor_randint.default" in (tmp_path / "backward.py").read_text()
+    forward, backward = load(tmp_path / "forward.py"), load(tmp_path / "backward.py")
+    ones = torch.ones(4096)
+    torch.manual_seed(0)
+    (y, *saved), (later, *_) = forward(ones), forward(ones)
+    assert torch.equal(backward(*saved, ones)[0], y) and not torch.equal(y, later)
+    torch.manual_seed(0)
+    assert torch.equal(load(tmp_path / "joint/graph.py")(ones, ones)[1], y)

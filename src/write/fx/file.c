@@ -3,32 +3,8 @@
 #include "write/emit.h"
 #include "write/fx/fx.h"
 #include "write/fx/python.h"
+#include "write/fx/runtime_text.h"
 #include "write/fx/writer.h"
-
-static const char constant_helper[] =
-    "\n\n"
-    "def _constant(owner, path, dtype, sizes, strides, where, data):\n"
-    "    import base64, types, warnings\n"
-    "\n"
-    "    value = torch.zeros(sizes, dtype=dtype)\n"
-    "    if data is None:\n"
-    "        warnings.warn(f'the graph does not hold the elements of {path}: it is all zeros')\n"
-    "    elif value.numel():\n"
-    "        raw = torch.frombuffer(bytearray(base64.b64decode(data)), dtype=torch.uint8)\n"
-    "        value = raw.view(dtype).view(sizes)\n"
-    "    if strides is not None:\n"
-    "        once = tuple(slice(None if step else 1) for step in strides)\n"
-    "        placed = torch.empty_strided(sizes, strides, dtype=dtype)\n"
-    "        placed[once] = value[once]\n"
-    "        span = placed.untyped_storage().nbytes() // dtype.itemsize\n"
-    "        value = placed.as_strided([span], [1]).to(where).as_strided(sizes, strides)\n"
-    "    *parents, name = path.split('.')\n"
-    "    for parent in parents:\n"
-    "        if parent not in vars(owner):\n"
-    "            setattr(owner, parent, types.SimpleNamespace())\n"
-    "        owner = getattr(owner, parent)\n"
-    "    setattr(owner, name, value.to(where))\n"
-    "\n\n";
 
 // Modules that register ops which `import torch` does not, by the start of the op's name.
 static const char *const op_modules[][2] = {
@@ -69,16 +45,6 @@ static OpVec ops_used(FxWriter *w, const Context *ctx) {
     return ops;
 }
 
-// Whether a backward computes a draw from its seed, or this is the forward of one that does.
-static bool replays_draw(const Graph *g) {
-    if (g->module && g == g->module->forward && g->module->backward)
-        g = g->module->backward;
-    for (NodeId n = 0; g->kind == GRAPH_BACKWARD && n < g->count; n++)
-        if (op_has(g->nodes[n].op, OP_SEEDED))
-            return true;
-    return false;
-}
-
 static void write_preamble(FxWriter *w, Buf *out, const Graph *g) {
     OpVec ops = ops_used(w, g->ctx);
     buf_printf(out, "# Written by graphopt: kind=%s", graph_kind_name(g->kind));
@@ -103,10 +69,6 @@ static void write_preamble(FxWriter *w, Buf *out, const Graph *g) {
             buf_putc(out, '\n');
         }
     }
-    if (replays_draw(g))
-        buf_puts(out,
-                 "# This graph must be compiled: a random draw is replayed from its seed, and\n"
-                 "# eager mode ignores that seed.\n");
     fx_define_functions(w, out);
     buf_puts(out, out->size == start ? "\n" : "\n\n");
 }
@@ -145,15 +107,56 @@ static void write_constants(FxWriter *w) {
             const Node *node = &g->nodes[n];
             if (node->op->code != OP_ATTR || !type_is_tensor(node->type) || node->detail->subgraph)
                 continue;
-            Str target = node->detail->target ? node->detail->target : node->name;
+            Str target = intern(g->ctx, fx_attr_name(w->arena, node));
             if (map_get(&written, MAP_KEY(target)) != MAP_NONE)
                 continue;
             map_put(w->arena, &written, MAP_KEY(target), n);
-            buf_puts(w->out, any ? "" : constant_helper);
+            buf_puts(w->out, any ? "" : "\n\n" RUNTIME_CONSTANTS_PY "\n\n");
             any = true;
             write_constant(w->out, &w->classes.items[c], node, target);
         }
     }
+}
+
+// The path under `self` that a node uses and the file does not define; or NULL.
+static const char *missing_path(FxWriter *w, const Node *node) {
+    if (node->op->code == OP_ATTR && !type_is_tensor(node->type) && !node->detail->subgraph)
+        return fx_attr_name(w->arena, node);
+    bool calls_module =
+        text_starts(node->op->name, "module.") && fx_may_call(w->arena, node->op, node);
+    return calls_module ? node->op->name + strlen("module.") : NULL;
+}
+
+static void write_missing(FxWriter *w) {
+    bool any = false;
+    for (uint32_t c = 0; c < w->classes.count; c++) {
+        const Graph *g = w->classes.items[c].graph;
+        Map seen = {0};
+        Buf names = {.arena = w->arena};
+        for (NodeId n = 0; n < g->count; n++) {
+            const char *path = missing_path(w, &g->nodes[n]);
+            Str root = path ? intern_n(g->ctx, path, strcspn(path, ".")) : NULL;
+            if (!root || map_get(&seen, MAP_KEY(root)) != MAP_NONE)
+                continue;
+            map_put(w->arena, &seen, MAP_KEY(root), n);
+            buf_puts(&names, names.size ? ", " : "");
+            python_string(&names, root, str_length(root), '\'');
+        }
+        if (names.size)
+            buf_printf(w->out, "%s_missing(%s%s, [%s])\n",
+                       any ? "" : "\n\n" RUNTIME_MISSING_PY "\n\n", w->classes.items[c].path,
+                       c ? "" : "()", buf_text(&names));
+        any |= names.size > 0;
+    }
+}
+
+// In every file that draws, so that a joint graph and its halves agree under one manual_seed.
+static void write_seeded_draws(FxWriter *w, const Context *ctx) {
+    OpVec ops = ops_used(w, ctx);
+    bool draws = false;
+    for (uint32_t i = 0; i < ops.count; i++)
+        draws |= op_has(ops.items[i], OP_SEEDED) && text_starts(ops.items[i]->name, "prims.");
+    buf_puts(w->out, draws ? "\n\n" RUNTIME_SEEDS_PY : "");
 }
 
 void fx_write_file(Buf *out, const Graph *g) {
@@ -161,13 +164,22 @@ void fx_write_file(Buf *out, const Graph *g) {
     Buf body = {.arena = arena};
     FxWriter w = fx_writer(&body, arena, true);
     fx_class(&w, g);
-    write_constants(&w);
-    fx_register_kernels(&w);
     if (w.instances.size) {
         buf_putc(&body, '\n');
         buf_add(&body, w.instances.data, w.instances.size);
     }
+    write_constants(&w);
+    write_missing(&w);
+    write_seeded_draws(&w, g->ctx);
+    fx_register_kernels(&w);
     write_preamble(&w, out, g);
+    if (w.n_unknown)
+        diag(&g->ctx->diags, SEVERITY_WARNING, (Place){g->module ? g->module->path : NULL},
+             "fx-unknown-call",
+             "`%.80s`%s is neither a tensor operator nor a literal, so the Python looks it up in "
+             "torch.ops, and raises there",
+             w.first_unknown,
+             w.n_unknown > 1 ? arena_printf(arena, ", like %u more,", w.n_unknown - 1) : "");
     buf_add(out, body.data, body.size);
     arena_free(arena);
 }

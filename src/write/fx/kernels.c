@@ -1,37 +1,7 @@
 // Python that puts the kernel table where the Triton wrappers look for it.
 #include "write/fx/python.h"
+#include "write/fx/runtime_text.h"
 #include "write/fx/writer.h"
-
-static const char kernel_helpers[] =
-    "\n\n"
-    "def _define(key, source):\n"
-    "    import linecache, triton.language\n"
-    "\n"
-    "    path = f'<kernel {key}>'  # Triton reads a kernel's source back through linecache\n"
-    "    linecache.cache[path] = (len(source), None, source.splitlines(True), path)\n"
-    "    scope = {'__name__': f'kernel_{key}', 'triton': triton, 'tl': triton.language}\n"
-    "    scope.update(inf=inf, nan=nan, torch=torch)\n"
-    "    exec(compile(source, path, 'exec'), scope)\n"
-    "    return scope\n"
-    "\n\n"
-    "def _tuned(kernel, configs, pointers):\n"
-    "    import triton\n"
-    "\n"
-    "    configs = [triton.Config(**{'kwargs': {}, **config}) for config in configs or [{}]]\n"
-    "    if [vars(config) for config in configs] == [vars(triton.Config({}))]:\n"
-    "        return kernel\n"
-    "    return triton.autotune(configs, key=[], restore_value=pointers)(kernel)\n"
-    "\n\n"
-    "def _with_kernels(forward):\n"
-    "    \"\"\"The indices belong to the process that traced the graph: lend them for each "
-    "call.\"\"\"\n"
-    "    from unittest.mock import patch\n"
-    "\n"
-    "    table = torch._higher_order_ops.triton_kernel_wrap.kernel_side_table\n"
-    "    forward = patch.dict(table.id_to_kernel, _kernels)(forward)\n"
-    "    return patch.dict(table.constant_args, _constant_args)(forward)\n"
-    "\n\n"
-    "_scopes, _kernels, _constant_args = {}, {}, {}\n";
 
 // Runs the kernel's source, unless that has been done. Returns its index in _scopes.
 static uint32_t write_definition(FxWriter *w, Map *defined, const Kernel *kernel) {
@@ -56,11 +26,13 @@ static uint32_t write_definition(FxWriter *w, Map *defined, const Kernel *kernel
 // Constants may name what the kernel's source defines, so they are evaluated beside it.
 static void write_in_scope(FxWriter *w, const FxScope *scope, const Value *v, uint32_t index) {
     size_t start = w->out->size;
+    w->in_kernel = true;
     fx_value(w, scope, NULL, v);
+    w->in_kernel = false;
     size_t length = w->out->size - start;
     const char *text = arena_strndup(w->arena, w->out->data + start, length);
     w->out->size = start;
-    buf_puts(w->out, "eval(");
+    buf_puts(w->out, "_evaluate(");
     python_string(w->out, text, length, '"');
     buf_printf(w->out, ", _scopes[%u])", index);
 }
@@ -113,7 +85,7 @@ void fx_register_kernels(FxWriter *w) {
             const Kernel *kernel = node->detail->kernel;
             if (!kernel || !kernel->name || !kernel->source)
                 continue;
-            buf_puts(w->out, any ? "" : kernel_helpers);
+            buf_puts(w->out, any ? "" : "\n\n" RUNTIME_KERNELS_PY);
             any = true;
             uint32_t index = write_definition(w, &defined, kernel);
             if (start_entry(w, &kernels, node, "kernel_idx", "_kernels"))

@@ -5,29 +5,53 @@
 
 #include <math.h>
 
-static void write_op(Buf *out, const Op *op) {
+static void count_unknown(FxWriter *w, const char *text) {
+    w->first_unknown = w->n_unknown++ ? w->first_unknown : text;
+}
+
+static bool is_python(const Op *op) {
+    return text_starts(op->name, "py.") || text_starts(op->name, "operator.") ||
+           text_starts(op->name, "module.") || text_starts(op->name, "method.");
+}
+
+static bool may_call(FxWriter *w, const Op *op, const Node *call) {
+    return !w->runnable || fx_may_call(w->arena, op, call);
+}
+
+// torch.ops.NAME, which for a Python function finds nothing but reads back as the same op.
+static void write_lookup(FxWriter *w, const Op *op) {
+    size_t start = w->out->size;
+    bool allowed = !w->runnable || fx_may_look_up(op);
+    if (!allowed || is_python(op))
+        count_unknown(w, op->name);
+    buf_puts(w->out, allowed ? "torch.ops" : "torch.ops.unknown.op_");
+    if (allowed)
+        python_attributes(w->out, start, op->name);
+    for (const char *c = op->name; !allowed && *c; c++)
+        buf_putc(w->out, char_is_name(*c) ? *c : '_');
+}
+
+static void write_op(FxWriter *w, const Op *op, const Node *call) {
+    Buf *out = w->out;
     size_t start = out->size;
     const char *path = op->name;
-    if (text_starts(path, "module.")) {
+    bool is_module = text_starts(path, "module.");
+    if (!is_python(op) || text_starts(path, "method.") || !may_call(w, op, call) ||
+        (is_module && !call && w->runnable)) {
+        write_lookup(w, op);
+    } else if (is_module) {
         buf_puts(out, "self");
-        path += strlen("module.");
-    } else if (text_starts(path, "py.") || text_starts(path, "operator.")) {
+        python_attributes(out, start, path + strlen("module."));
+    } else {
         path += text_starts(path, "py.builtins.") ? strlen("py.builtins.")
                 : text_starts(path, "py.")        ? strlen("py.")
                                                   : 0;
         size_t root = strcspn(path, ".");
-        if (python_is_identifier(path, root)) {
-            buf_add(out, path, root);
-            if (!path[root])
-                return;
-            path += root + 1;
-        } else {
-            buf_puts(out, "torch");
-        }
-    } else {
-        buf_puts(out, "torch.ops");
+        bool named = python_is_identifier(path, root);
+        buf_add(out, named ? path : "torch", named ? root : strlen("torch"));
+        if (!named || path[root])
+            python_attributes(out, start, named ? path + root + 1 : path);
     }
-    python_attributes(out, start, path);
 }
 
 static void write_device(Buf *out, Str device) {
@@ -43,12 +67,21 @@ static void write_device(Buf *out, Str device) {
     buf_putc(out, ')');
 }
 
+static void write_unknown(FxWriter *w, const char *text) {
+    count_unknown(w, text);
+    buf_puts(w->out, FX_UNKNOWN "(");
+    python_string(w->out, text, strlen(text), '\'');
+    buf_putc(w->out, ')');
+}
+
 // Source that is not one expression could end the call around it, so it becomes a string.
-static void write_source(Buf *out, const char *text, size_t length) {
-    if (python_is_enclosed(text, length))
-        buf_add(out, text, length);
+static void write_source(FxWriter *w, const FxScope *scope, const char *text, size_t length) {
+    if (!python_is_enclosed(text, length))
+        python_string(w->out, text, length, '\'');
+    else if (!w->runnable || w->in_kernel || fx_is_inert(scope, text))
+        buf_add(w->out, text, length);
     else
-        python_string(out, text, length, '\'');
+        write_unknown(w, text);
 }
 
 static void write_items(FxWriter *w, const FxScope *scope, const Node *node, const Value *v,
@@ -90,7 +123,7 @@ void fx_value(FxWriter *w, const FxScope *scope, const Node *node, const Value *
     case VALUE_SYMBOLIC: {
         Buf text = {.arena = w->arena};
         dim_print(&text, scope->graph->ctx, v->dim);
-        write_source(out, buf_text(&text), text.size);
+        write_source(w, scope, buf_text(&text), text.size);
         break;
     }
     case VALUE_DTYPE:
@@ -101,17 +134,21 @@ void fx_value(FxWriter *w, const FxScope *scope, const Node *node, const Value *
         write_device(out, v->text);
         break;
     case VALUE_ENUM:
+        if (w->runnable && !fx_is_enum(v->text)) {
+            write_unknown(w, arena_printf(w->arena, "torch.%s", v->text));
+            break;
+        }
         buf_puts(out, "torch");
         python_attributes(out, start, v->text);
         break;
     case VALUE_OP:
-        write_op(out, v->op);
+        write_op(w, v->op, NULL);
         break;
     case VALUE_ELLIPSIS:
         buf_puts(out, "Ellipsis");
         break;
     case VALUE_OPAQUE:
-        write_source(out, v->text, str_length(v->text));
+        write_source(w, scope, v->text, str_length(v->text));
         break;
     case VALUE_LIST:
         write_items(w, scope, node, v, "[", "]");
@@ -233,11 +270,10 @@ static bool write_operator(FxWriter *w, const FxScope *scope, const Node *node) 
 
 const char *fx_attr_name(Arena *arena, const Node *attr) {
     Str target = attr->detail->target ? attr->detail->target : attr->name;
-    bool names_class = python_is_identifier(target, str_length(target)) &&
-                       !text_is(target, "forward") && !text_starts(target, "__");
+    bool names_class = python_is_identifier(target, str_length(target)) && fx_is_plain_path(target);
     if (attr->detail->subgraph && !names_class)
         return arena_printf(arena, "subgraph_%s", attr->name);
-    return target;
+    return fx_is_plain_path(target) ? target : arena_printf(arena, "attr_%s", attr->name);
 }
 
 static void write_expression(FxWriter *w, const FxScope *scope, const Node *node) {
@@ -245,12 +281,13 @@ static void write_expression(FxWriter *w, const FxScope *scope, const Node *node
     if (node->op->code == OP_ATTR) {
         buf_puts(w->out, "self");
         python_attributes(w->out, start, fx_attr_name(w->arena, node));
-    } else if (text_starts(node->op->name, "method.") && node_operand_at(node, 0) != NO_NODE) {
+    } else if (text_starts(node->op->name, "method.") && node_operand_at(node, 0) != NO_NODE &&
+               may_call(w, node->op, node)) {
         buf_puts(w->out, fx_name(scope, node_operand_at(node, 0)));
         python_attributes(w->out, start, node->op->name + strlen("method."));
         write_arguments(w, scope, node, 1);
     } else if (!write_operator(w, scope, node)) {
-        write_op(w->out, node->op);
+        write_op(w, node->op, node);
         write_arguments(w, scope, node, 0);
     }
 }

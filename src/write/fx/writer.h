@@ -14,10 +14,16 @@ typedef struct FxClass {
     const char *path;
 } FxClass;
 
+// Written in place of what a file may not run. No such operator exists, so reaching it raises.
+#define FX_UNKNOWN "torch.ops.unknown.value"
+
 typedef struct FxWriter {
     Buf *out;
     Arena *arena;
-    bool runnable; // with source comments, releases and symbol bindings
+    bool runnable;  // with source comments, releases and symbol bindings
+    bool in_kernel; // the text is for a kernel's scope, and the file checks it when it is loaded
+    const char *first_unknown; // of the calls and values that are written as lookups
+    uint32_t n_unknown;
     Map annotations;
     VEC(FxSpan) spans;
     VEC(FxClass) classes;
@@ -37,6 +43,15 @@ typedef struct FxScope {
 static inline const char *fx_name(const FxScope *scope, NodeId id) {
     return scope->names ? scope->names[id] : scope->graph->nodes[id].name;
 }
+
+// allowed.c
+// Whether an op that is not of torch.ops may be called as Python. `call` is NULL for an argument.
+bool fx_may_call(Arena *arena, const Op *op, const Node *call);
+bool fx_may_look_up(const Op *op);       // whether torch.ops.NAME can only find a harmless operator
+bool fx_is_plain_path(const char *path); // whether self.PATH stays out of a module's internals
+bool fx_is_enum(const char *name);
+// Whether source text, which must be python_is_enclosed, is only literals and arithmetic on sizes.
+bool fx_is_inert(const FxScope *scope, const char *text);
 
 // statement.c
 void fx_value(FxWriter *w, const FxScope *scope, const Node *node, const Value *v);
