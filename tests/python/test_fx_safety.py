@@ -91,7 +91,7 @@ def load(graphopt, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", NODES)
 def test_python_in_a_node_is_not_run(load, name):
-    with pytest.raises((AttributeError, ValueError), match="_OpNamespace|attr_a|self.parameters"):
+    with pytest.raises((AttributeError, ValueError), match=r"_OpNamespace|attr_a|self.parameters"):
         load(NODES[name])(torch.ones(4))
 
 
@@ -123,7 +123,7 @@ def launch(load, source, constants=None):
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_python_beside_a_kernel_is_not_run(load, name):
-    with pytest.raises((ValueError, TypeError), match="more than Triton|not callable"):
+    with pytest.raises((ValueError, TypeError), match=r"more than Triton|not callable"):
         launch(load, KERNEL.format("pass") + SOURCES[name])
 
 
