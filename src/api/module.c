@@ -82,7 +82,7 @@ static Status read_input(graphopt_module *handle, void *arguments) {
     if (!request->name || (!bytes.data && bytes.size))
         return handle->status = misuse(handle, "there is no input to read");
     if (request->from_file)
-        status = file_read(ctx->arena, &ctx->diags, intern(ctx, request->name), &bytes);
+        status = input_read(ctx, intern(ctx, request->name), &bytes);
     else
         bytes.data = arena_strndup(ctx->arena, bytes.data, bytes.size);
     Input input;

@@ -46,7 +46,7 @@ Status refuse_inflation(Diags *diags, const char *path, size_t limit) {
                           limit < LIMIT_INFLATED_BYTES ? ", far more than dumps of its size" : "");
 }
 
-static size_t inflation_limit(size_t size) {
+size_t inflation_limit(size_t size) {
     if (size > LIMIT_INFLATED_BYTES / MOST_INFLATION)
         return LIMIT_INFLATED_BYTES;
     return size * MOST_INFLATION > FREE_INFLATION ? size * MOST_INFLATION : FREE_INFLATION;

@@ -15,6 +15,7 @@ bool mend_utf8(Arena *arena, Bytes *text);
 
 bool is_zip(Bytes bytes);
 Status zip_extract(Arena *arena, Diags *diags, const char *path, size_t limit, Bytes *bytes);
+size_t inflation_limit(size_t size); // of a compressed file of that size
 Status refuse_inflation(Diags *diags, const char *path, size_t limit);
 
 // Appends a code point; U+FFFD for one that UTF-8 cannot hold.

@@ -24,6 +24,9 @@ typedef struct Input {
 // --num-fwd-outputs, and the options that supply what a dump lacks.
 extern const OptionSpec read_options[];
 
+// Reads a file, or standard input for "-". Of a ZIP file it reads only the graph, so the weights
+// in a .pt2 may have any size.
+Status input_read(Context *ctx, const char *path, Bytes *bytes);
 // `bytes` must outlive the input. Fails, with a diagnostic, if they hold no graph.
 Status input_open(Context *ctx, const char *path, Bytes bytes, Input *input);
 // Which graph to take when the user names none: the only one, or the only joint. Otherwise it

@@ -1,9 +1,12 @@
-// Takes the graph out of a ZIP archive in memory: the model of a .pt2, or a zipped log.
+// Takes the graph out of a ZIP archive: the model of a .pt2, or a zipped log.
 #include "read/decode.h"
 
+#include "read/read.h"
 #include "support/str.h"
 
 #include <minizip/unzip.h>
+#include <stdio.h>
+#include <sys/stat.h>
 
 typedef struct Archive {
     Bytes bytes;
@@ -104,19 +107,40 @@ static Status read_member(Arena *arena, Diags *diags, Place place, unzFile zip, 
     return STATUS_OK;
 }
 
-Status zip_extract(Arena *arena, Diags *diags, const char *path, size_t limit, Bytes *bytes) {
-    Place place = {.file = path};
-    Archive *archive = NEW(arena, Archive, 1);
-    archive->bytes = *bytes;
-    zlib_filefunc64_def io = {.zopen64_file = archive_open,
-                              .zread_file = archive_read,
-                              .ztell64_file = archive_tell,
-                              .zseek64_file = archive_seek,
-                              .zclose_file = archive_succeed,
-                              .zerror_file = archive_succeed,
-                              .opaque = archive};
-    arena_defer(arena, archive_close, archive);
-    archive->zip = unzOpen2_64("", &io);
+// Two more members of a .pt2 say which of a program's tensors are views of one storage. They are
+// added to the end of its JSON, as "weights_config" and "constants_config".
+static Status add_configs(Arena *arena, Diags *diags, Place place, unzFile zip, const char *model,
+                          size_t limit, Bytes *bytes) {
+    static const char *const kinds[] = {"weights", "constants"};
+    const char *slash = strrchr(model, '/'), *end = memrchr(bytes->data, '}', bytes->size);
+    int root = slash ? (int)(slash - model) - (int)strlen("models") : -1;
+    if (root < 0 || !end)
+        return STATUS_OK;
+    Buf out = {.arena = arena};
+    buf_add(&out, bytes->data, (size_t)(end - bytes->data));
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        const char *name =
+            arena_printf(arena, "%.*sdata/%s/%.*s_%s_config.json", root, model, kinds[i],
+                         (int)(strlen(slash + 1) - strlen(".json")), slash + 1, kinds[i]);
+        if (unzLocateFile(zip, name, 1) != UNZ_OK)
+            continue;
+        Bytes config = {0};
+        Status status =
+            read_member(arena, diags, place, zip, out.size < limit ? limit - out.size : 0, &config);
+        if (status)
+            return status;
+        buf_printf(&out, ", \"%s_config\": ", kinds[i]);
+        buf_add(&out, config.data, config.size);
+    }
+    buf_puts(&out, end);
+    if (out.size > limit)
+        return refuse_inflation(diags, place.file, limit);
+    *bytes = (Bytes){buf_text(&out), out.size};
+    return STATUS_OK;
+}
+
+static Status extract(Arena *arena, Diags *diags, Place place, const Archive *archive, size_t limit,
+                      Bytes *bytes) {
     if (!archive->zip)
         return diag_bad_input(diags, place, "bad-archive",
                               "the ZIP archive has no directory: it is cut short or damaged");
@@ -135,5 +159,48 @@ Status zip_extract(Arena *arena, Diags *diags, const char *path, size_t limit, B
              "the archive holds %u programs; reading %s. Unpack it to name another", members.models,
              members.model);
     unzGoToFilePos64(archive->zip, &members.chosen);
-    return read_member(arena, diags, place, archive->zip, limit, bytes);
+    Status status = read_member(arena, diags, place, archive->zip, limit, bytes);
+    if (status || !members.model)
+        return status;
+    return add_configs(arena, diags, place, archive->zip, members.model, limit, bytes);
+}
+
+Status zip_extract(Arena *arena, Diags *diags, const char *path, size_t limit, Bytes *bytes) {
+    Archive *archive = NEW(arena, Archive, 1);
+    archive->bytes = *bytes;
+    zlib_filefunc64_def io = {.zopen64_file = archive_open,
+                              .zread_file = archive_read,
+                              .ztell64_file = archive_tell,
+                              .zseek64_file = archive_seek,
+                              .zclose_file = archive_succeed,
+                              .zerror_file = archive_succeed,
+                              .opaque = archive};
+    arena_defer(arena, archive_close, archive);
+    archive->zip = unzOpen2_64("", &io);
+    return extract(arena, diags, (Place){.file = path}, archive, limit, bytes);
+}
+
+static bool is_zip_file(const char *path, struct stat *status) {
+    bool regular = !text_is(path, "-") && stat(path, status) == 0 && S_ISREG(status->st_mode);
+    FILE *file = regular ? fopen(path, "rbe") : NULL;
+    if (!file)
+        return false;
+    char magic[4];
+    size_t size = fread(magic, 1, sizeof magic, file);
+    fclose(file);
+    return is_zip((Bytes){magic, size});
+}
+
+Status input_read(Context *ctx, const char *path, Bytes *bytes) {
+    struct stat status;
+    if (!is_zip_file(path, &status))
+        return file_read(ctx->arena, &ctx->diags, path, bytes);
+    Archive *archive = NEW(ctx->arena, Archive, 1);
+    Arena *holder = arena_new(ctx->arena);
+    arena_defer(holder, archive_close, archive);
+    archive->zip = unzOpen64(path);
+    Status result = extract(ctx->arena, &ctx->diags, (Place){.file = path}, archive,
+                            inflation_limit((size_t)status.st_size), bytes);
+    arena_free(holder);
+    return result;
 }

@@ -21,7 +21,7 @@ Status cli_open(Cli *cli, const char *operand, Input *input, uint32_t *index) {
     Context *ctx = cli->ctx;
     const char *number = option_text(&ctx->options, "graph", "all");
     const char *path = split_operand(ctx, operand, &number);
-    Status status = file_read(ctx->arena, &ctx->diags, path, &cli->input);
+    Status status = input_read(ctx, path, &cli->input);
     cli->input_operand = operand;
     cli->input_path = path;
     if (status == STATUS_OK)

@@ -275,6 +275,33 @@ static void find_gradients(Export *x, Graph *g, const cJSON *signature) {
     }
 }
 
+// The archive's configs name the file in which each parameter, buffer and constant is saved.
+// Tensors in one file are views of one storage.
+static void find_shared_storages(Export *x, Graph *g, const cJSON *program) {
+    static const char *const configs[] = {"weights_config", "constants_config"};
+    Map inputs = {0};
+    for (NodeId id = 0; id < g->n_inputs; id++)
+        if (g->nodes[id].detail->target && type_is_tensor(g->nodes[id].type))
+            map_put(x->arena, &inputs, MAP_KEY(g->nodes[id].detail->target), id);
+    for (size_t i = 0; i < COUNT_OF(configs); i++) {
+        const cJSON *config = export_member(export_member(program, configs[i]), "config");
+        Map firsts = {0};
+        FOR_ITEMS(entry, x, cJSON_IsObject(config) ? config : NULL) {
+            NodeId id = map_get(&inputs, MAP_KEY(intern(x->ctx, entry->string)));
+            const char *file = cJSON_GetStringValue(export_member(entry, "path_name"));
+            if (id == MAP_NONE || !file)
+                continue;
+            uint32_t *first = map_slot(x->arena, &firsts, MAP_KEY(intern(x->ctx, file)));
+            if (*first == MAP_NONE) {
+                *first = id;
+                continue;
+            }
+            graph_edit_detail(g, *first)->storage = *first + 1;
+            graph_edit_detail(g, id)->storage = *first + 1;
+        }
+    }
+}
+
 Status export_read(Module *module, Bytes text) {
     Context *ctx = module->ctx;
     Export x = {.ctx = ctx, .module = module, .arena = arena_new(ctx->arena), .text = text};
@@ -289,6 +316,7 @@ Status export_read(Module *module, Bytes text) {
     Graph *g =
         read_graph(&x, export_member(root, "graph"), signature, intern(ctx, "GraphModule"), 0);
     find_gradients(&x, g, signature);
+    find_shared_storages(&x, g, program);
     module->main = g;
     arena_free(x.arena);
     return x.failed ? STATUS_BAD_INPUT : STATUS_OK;
