@@ -82,7 +82,7 @@ static int shortest_digits(double value, char digits[24], int *exponent) {
 }
 
 void buf_float(Buf *buf, double value) {
-    if (signbit(value) && !isnan(value))
+    if (signbit(value))
         buf_putc(buf, '-');
     if (!isfinite(value)) {
         buf_puts(buf, isnan(value) ? "nan" : "inf");

@@ -1,6 +1,7 @@
 """Operators and arguments, to JSON and back."""
 
 import functools
+import math
 import operator
 import re
 from collections.abc import Callable, Mapping
@@ -95,7 +96,8 @@ class Values:
         if isinstance(value, str):
             return {"str": value} if value.startswith("%") else value
         if isinstance(value, float):
-            return {"float": repr(float(value))}
+            minus_nan = math.isnan(value) and math.copysign(1, value) < 0
+            return {"float": "-nan" if minus_nan else repr(float(value))}
         return self._encode_rare(value)
 
     def _encode_rare(self, value: Any) -> Json:
