@@ -158,6 +158,11 @@ Dim bounds_simplify(const Bounds *bounds, Dim d) {
     return simple == DIM_UNKNOWN ? d : simple;
 }
 
+Dim dim_substitute(Context *ctx, Dim d, const Symbol *symbol, Dim value) {
+    Bound shift = {symbol, dim_sub(ctx, dim_add(ctx, value, 1), dim_symbol(ctx, symbol->name))};
+    return change_dim(&(Change){ctx, &shift, 1}, d);
+}
+
 // A proof may use all the constant bounds and one symbolic bound: these are its choices.
 static uint32_t count_choices(const Bounds *b) {
     return b->constant.count || b->symbolic.count ? b->symbolic.count + 1 : 0;

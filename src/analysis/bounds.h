@@ -21,6 +21,7 @@ Bounds bounds_learn(Arena *arena, const Graph *g);
 bool bounds_le(const Bounds *bounds, Dim a, Dim b);
 bool bounds_lt(const Bounds *bounds, Dim a, Dim b);
 Dim bounds_simplify(const Bounds *bounds, Dim d); // Min(2, s0) to 2
+Dim dim_substitute(Context *ctx, Dim d, const Symbol *symbol, Dim value);
 // layout_covers, layout_disjoint and layout_is_injective, on the same terms.
 bool bounds_cover(const Bounds *bounds, const Layout *outer, const Layout *inner);
 bool bounds_disjoint(const Bounds *bounds, const Layout *a, const Layout *b);

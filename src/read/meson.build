@@ -11,6 +11,7 @@ library_sources += files(
   'text/argument.c',
   'text/build.c',
   'text/code.c',
+  'text/constants.c',
   'text/document.c',
   'text/heading.c',
   'text/inputs.c',

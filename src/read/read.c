@@ -48,6 +48,7 @@ static Module *parse(const Input *input, Entry *entry) {
     if (text_parse(state->doc, entry->dump, module, &entry->clues))
         return NULL;
     mark_tokens((Graph *)module->main);
+    text_read_constants(state->doc, entry->dump, (Graph *)module->main);
     return module;
 }
 

@@ -28,6 +28,14 @@ static bool is_either_twin(const Op *op, const char *packet) {
            (op->packet[length] == 0 || text_is(op->packet + length, "_"));
 }
 
+static Shows op_shows(const Op *op) {
+    if (op_has(op, OP_READS_STORAGE) || strstr(op->name, "as_strided") ||
+        text_starts(op->name, "inductor."))
+        return SHOWS_STORAGE;
+    bool is_launch = op->code == OP_TRITON_MUTATION || op->code == OP_TRITON_FUNCTIONAL;
+    return is_launch || op_has(op, OP_READS_STRIDES) ? SHOWS_STRIDES : SHOWS_VALUES;
+}
+
 static OpFacts study(const Op *op) {
     bool known = op_has(op, OP_KNOWN);
     return (OpFacts){
@@ -38,14 +46,10 @@ static OpFacts study(const Op *op) {
                          text_starts(op->brief, "sym_constrain")),
         .commutes = (is_either_twin(op, "aten.add") || is_either_twin(op, "aten.mul")) &&
                     text_ends(op->name, ".Tensor"),
-        .sees_strides = op->code == OP_TRITON_MUTATION || op->code == OP_TRITON_FUNCTIONAL ||
-                        strstr(op->name, "as_strided") || text_starts(op->name, "inductor.") ||
-                        (op_has(op, OP_METADATA) && !text_ends(op->brief, "size") &&
-                         !text_ends(op->brief, "numel") && !text_is(op->brief, "dim")),
+        .shows = op_shows(op),
         .ignores_order = op->cost == COST_MATMUL || op->cost == COST_ADD_MATMUL ||
                          op_has(op, OP_REDUCTION) ||
                          (op_has(op, OP_FACTORY) && !text_ends(op->brief, "_like")),
-        .is_invocation = text_is(op->name, "higher_order.invoke_subgraph"),
         .filling = op_filling(op),
         .ignores_first = op_has(op, OP_FACTORY | OP_METADATA) || is_either_twin(op, "aten.fill") ||
                          is_either_twin(op, "aten.zero") || is_either_twin(op, "aten.copy") ||
@@ -73,7 +77,7 @@ static uint64_t leaf_bits(const Value *v) {
         return v->integer;
     case VALUE_FLOAT:
         memcpy(&bits, &v->number, sizeof bits);
-        return v->number != v->number ? 1 : bits;
+        return bits;
     case VALUE_OPERAND:
         return v->slot;
     case VALUE_DTYPE:
@@ -115,7 +119,7 @@ static uint64_t item_label(uint64_t label, uint32_t index) {
 
 void call_begin(Machine *m, const Op *op) {
     m->call.op = op;
-    m->call.constants = 0;
+    m->call.constants = m->call.texts = 0;
     m->call.counts_from_end = false;
     m->call.operands.count = 0;
 }
@@ -174,6 +178,7 @@ static void add_argument(Machine *m, const Param *param, Str parameter, uint32_t
     place.label = parameter_label(parameter, position);
     place.parameter = parameter;
     place.index = 0;
+    place.shows = SHOWS_VALUES;
     place.in_list = place.written = false;
     place.leading = param ? param == m->call.op->params : false;
     add_within(m, &place, v);
@@ -228,15 +233,4 @@ Seen datum_see(Machine *m, const Datum *datum) {
     if (datum->kind == DATUM_PARTS)
         return (Seen){.name = name_pair(name, datum->name)};
     return (Seen){.name = name, .held = held};
-}
-
-uint64_t attr_name(Machine *m, const Node *attr) {
-    const NodeDetail *detail = attr->detail;
-    if (detail->subgraph)
-        return subgraph_name(m, detail->subgraph);
-    uint64_t name = name_triple(SALT_ATTR, m->frame.scope,
-                                str_index(detail->target ? detail->target : attr->name));
-    // Text has no data, so data tells two constants apart only if both have it.
-    uint64_t data = detail->data ? str_index(detail->data) : 0;
-    return !detail->data || machine_first(m, name, data) == data ? name : name_pair(name, data);
 }

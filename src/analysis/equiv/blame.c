@@ -261,7 +261,8 @@ static Status blame_subgraphs(Inquiry *q, const Step *want, const Step *got) {
         const Node *attr = &got->site.graph->nodes[b->inputs[slot]];
         const Graph *before = want->site.graph->nodes[a->inputs[slot]].detail->subgraph,
                     *after = attr->detail->subgraph;
-        if (!before || !after || subgraph_name(q->m, before) == subgraph_name(q->m, after))
+        if (!before || !after ||
+            subgraph_body(q->m, before)->name == subgraph_body(q->m, after)->name)
             continue;
         Status status = equiv_check(before, after, NULL);
         if (status == STATUS_OK)
@@ -413,7 +414,8 @@ static Status look_at(Inquiry *q, Seen want, Seen got, const Step *steps[2]) {
     steps[1] = got.step;
     if (want.step && got.step && want.step->key != got.step->key)
         return STATUS_OK;
-    return conclude(q, !want.step == !got.step ? STATUS_FINDING : STATUS_UNDECIDED, here,
+    bool certain = !want.step == !got.step && !want.vague && !got.vague;
+    return conclude(q, certain ? STATUS_FINDING : STATUS_UNDECIDED, here,
                     arena_printf(m->arena, "%s is not what it is in the original", value_words(q)));
 }
 

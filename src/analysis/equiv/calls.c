@@ -16,20 +16,21 @@ static Seen see_operand(Machine *m, const Operand *operand, const OpFacts *facts
     if (!is_tensor(operand))
         return datum_see(m, &operand->datum);
     const Tensor *tensor = &operand->datum.tensor;
-    Seen seen = facts->ignores_first && operand->leading ? (Seen){.name = tensor->grid->shape}
-                                                         : datum_see(m, &operand->datum);
-    if (facts->sees_strides)
+    Seen seen = facts->ignores_first && operand->leading
+                    ? (Seen){.name = tensor->grid->shape, .vague = tensor->grid->blind}
+                    : datum_see(m, &operand->datum);
+    Shows shows = operand->shows > facts->shows ? operand->shows : (Shows)facts->shows;
+    if (shows != SHOWS_VALUES)
         seen.name = name_pair(seen.name, tensor->strides);
     else if (draws && operand->leading) // it draws in the order of addresses
         seen.name = name_pair(seen.name, tensor->order);
-    bool is_launch =
-        m->call.op->code == OP_TRITON_MUTATION || m->call.op->code == OP_TRITON_FUNCTIONAL;
-    if (facts->sees_strides && op_has(m->call.op, OP_METADATA) &&
-        !strstr(m->call.op->name, "offset"))
-        return seen;
-    if (facts->sees_strides && !is_launch) {
+    if (tensor->buffer->flipped && (shows != SHOWS_VALUES || op_has(m->call.op, OP_READS_BITS)))
+        seen.name = scramble(seen.name);
+    if (shows == SHOWS_STORAGE) {
         const Contents *all = op_has(m->call.op, OP_METADATA) ? NULL : tensor->buffer->root->now;
-        seen.name = name_triple(seen.name, tensor->grid->name, all ? all->print : 0);
+        seen.name = name_triple(name_pair(seen.name, tensor->buffer->path), tensor->grid->name,
+                                all ? all->print : 0);
+        tensor_addressed(tensor);
     }
     return seen;
 }
@@ -57,63 +58,18 @@ uint64_t call_key(Machine *m) {
     return step.key;
 }
 
-// An elementwise op may write the very tensor that it reads.
-static bool may_share(const Op *op, const Operand *written, const Operand *other) {
-    const Tensor *a = &written->datum.tensor, *b = &other->datum.tensor;
-    bool elementwise = op_has(op, OP_POINTWISE) ||
-                       (text_starts(op->brief, "_foreach_") && written->index == other->index &&
-                        written->in_list == other->in_list);
-    return elementwise && !op_has(op, OP_CUSTOM) && !other->written && a->buffer == b->buffer &&
-           a->grid == b->grid;
-}
-
-static const char *describe(Machine *m, const Operand *operand) {
-    Str node = m->site.graph->nodes[operand->node].name;
-    return operand->parameter ? arena_printf(m->arena, "%s (its %s)", node, operand->parameter)
-                              : node;
-}
-
-static void note_overlap(Machine *m, Step *step, const Operand *written, const Operand *other) {
-    const Tensor *a = &written->datum.tensor, *b = &other->datum.tensor;
-    Answer overlap = may_share(m->call.op, written, other) ? ANSWER_NO : tensor_overlap(m, a, b);
-    if (overlap == ANSWER_NO)
-        return;
-    uint64_t place = name_triple(dim_sub(m->ctx, a->grid->read->from, b->grid->read->from),
-                                 a->strides, b->strides);
-    step->overlaps += name_triple(written->label, other->label, place);
-    if (step->hazard && (step->hazard_certain || overlap != ANSWER_YES))
-        return;
-    step->hazard_certain = overlap == ANSWER_YES;
-    step->hazard =
-        arena_printf(m->arena, "writes %s while it %s %s, which %s it", describe(m, written),
-                     other->written ? "writes" : "reads", describe(m, other),
-                     step->hazard_certain ? "overlaps" : "may overlap");
-}
-
-// What an op makes of operands that overlap is part of its name.
-static void note_overlaps(Machine *m, Step *step) {
-    const Operand *operands = m->call.operands.items;
-    uint32_t count = m->call.operands.count;
-    uint32_t *next = NEW(m->arena, uint32_t, count); // in the same storage, plus 1
-    for (uint32_t i = 0; i < count; i++)
-        if (is_tensor(&operands[i])) {
-            next[i] = operands[i].datum.tensor.buffer->root->mark;
-            operands[i].datum.tensor.buffer->root->mark = i + 1;
-        }
-    for (uint32_t i = 0; i < count; i++) {
-        if (!operands[i].written)
-            continue;
-        uint32_t other = operands[i].datum.tensor.buffer->root->mark;
-        for (; other && --m->patience > 0; other = next[other - 1])
-            if (other - 1 != i)
-                note_overlap(m, step, &operands[i], &operands[other - 1]);
-    }
-    for (uint32_t i = 0; i < count; i++)
-        if (is_tensor(&operands[i]))
-            operands[i].datum.tensor.buffer->root->mark = 0;
+static bool has_one_dtype(const Invocation *call) {
+    const Operand *operands = call->operands.items;
+    for (uint32_t i = 0; i < call->operands.count; i++)
+        if (is_tensor(&operands[i]) && is_tensor(operands) &&
+            operands[i].datum.tensor.grid->dtype != operands->datum.tensor.grid->dtype)
+            return false;
+    return true;
 }
 
 static void write_operands(Machine *m, const Step *step) {
+    // If nothing is promoted, the functional twin's result has the type of what this writes.
+    bool shows_type = machine_is_first(m) && has_one_dtype(&m->call);
     for (uint32_t i = 0; i < m->call.operands.count; i++) {
         const Operand *operand = &m->call.operands.items[i];
         if (!operand->written)
@@ -127,7 +83,9 @@ static void write_operands(Machine *m, const Step *step) {
             grid_repeats(tensor->grid) &&
             !machine_precedent(m, name_pair(name, tensor->grid->name)))
             machine_fault(m, STATUS_FINDING, "%s writes %s, whose elements share memory",
-                          site_node(m->site)->name, describe(m, operand));
+                          site_node(m->site)->name, operand_words(m, operand));
+        if (shows_type)
+            machine_precedent(m, name_pair(name, tensor->grid->shape));
         name = step->filling ? step->filling : name;
         tensor_write(m, tensor, held_atom(m, name, tensor->grid, step), true);
         tensor->buffer->pending = step->sent ? step : NULL;
@@ -195,6 +153,9 @@ static void note_kin(Machine *m, Step *step) {
         if (is_tensor(&operands[i]))
             aliases[step->n_aliases++] = operands[i].datum.tensor;
     step->alias = aliases;
+    const Op *op = step->op;
+    if (step->n_aliases > 1 && op->n_results == 1 && !op->results[0].is_list)
+        aliases[0] = aliases[machine_choose(m, step->key, step->n_aliases)];
 }
 
 Step *call_run(Machine *m, uint64_t generator, bool has_effect) {
@@ -221,7 +182,8 @@ Step *call_run(Machine *m, uint64_t generator, bool has_effect) {
         step->writes |= operand->written;
     }
     if (step->writes)
-        note_overlaps(m, step);
+        call_note_overlaps(m, step);
+    step->overlaps += step->overlaps ? call->texts : 0;
     if (generator || step->overlaps)
         step->key = name_triple(step->key, generator, step->overlaps);
     if (has_effect)
@@ -269,10 +231,28 @@ void call_advance(Machine *m, const Step *step) {
     VEC_PUSH(m->arena, m->program->draws, step);
 }
 
-static bool has_ordered_effect(Machine *m, const Op *op) {
-    if (op_has(op, OP_EFFECT | OP_COLLECTIVE | OP_RESHAPES_IN_PLACE) || !op_has(op, OP_KNOWN))
-        return true;
-    return op_has(op, OP_HIGHER_ORDER) && subgraphs_have_effect(m, site_node(m->site));
+// The running node's subgraph at `slot`, or NULL.
+static const Body *body_at(Machine *m, uint32_t slot) {
+    const Graph *g = m->site.graph->nodes[site_node(m->site)->inputs[slot]].detail->subgraph;
+    return g ? subgraph_body(m, g) : NULL;
+}
+
+bool call_has_effect(Machine *m, const Op *op) {
+    bool found =
+        op_has(op, OP_EFFECT | OP_COLLECTIVE | OP_RESHAPES_IN_PLACE) || !op_has(op, OP_KNOWN);
+    for (uint32_t slot = 0; op_has(op, OP_HIGHER_ORDER) && slot < site_node(m->site)->n_inputs;
+         slot++)
+        found |= body_at(m, slot) && body_at(m, slot)->has_effect;
+    return found;
+}
+
+// Any operand may be the one whose storage a subgraph addresses.
+static void expose_to_subgraphs(Machine *m) {
+    bool addresses = false;
+    for (uint32_t slot = 0; slot < site_node(m->site)->n_inputs; slot++)
+        addresses |= body_at(m, slot) && body_at(m, slot)->addresses;
+    for (uint32_t i = 0; addresses && i < m->call.operands.count; i++)
+        m->call.operands.items[i].shows = SHOWS_STORAGE;
 }
 
 // After t_, set_ or resize_ the tensor may show any part of its storage, or of the other operand's.
@@ -336,7 +316,9 @@ Datum run_call(Machine *m) {
         call_add_node(m, 0);
         call_mark_writes(m);
     }
-    Step *step = call_run(m, call_generator(m), !learnt && has_ordered_effect(m, op));
+    if (op_has(op, OP_HIGHER_ORDER))
+        expose_to_subgraphs(m);
+    Step *step = call_run(m, call_generator(m), !learnt && call_has_effect(m, op));
     call_advance(m, step);
     Datum result;
     if (op_has(op, OP_RESHAPES_IN_PLACE) && step->count && is_tensor(m->call.operands.items))

@@ -297,13 +297,22 @@ Print contents_read(Reader *r, const Contents *contents, const Mapping *given) {
     Mapping read;
     mapping_copy(&read, given);
     contents = follow(r, contents, &read);
-    Print print = is_patched(contents) && r->fuel >= 0 ? read_fully(r, contents, &read, 0) : 0;
+    // What is remembered meanwhile must not let a read succeed that has failed in the other
+    // program.
+    uint64_t failure = is_patched(contents) ? ~name_pair(read_name(&read), contents->print) : 0;
+    Print print = 0;
+    if (failure && recall(r, failure, &print))
+        return print;
+    print = is_patched(contents) && r->fuel >= 0 ? read_fully(r, contents, &read, 0) : 0;
     if (r->thorough)
         r->budget -= fuel - r->fuel;
     if (is_patched(contents) && r->fuel >= 0)
         return print;
     r->ran_out |= r->fuel < 0;
-    return read_as_atom(r, contents, &read);
+    print = read_as_atom(r, contents, &read);
+    if (failure)
+        remember(r, failure, print);
+    return print;
 }
 
 Print contents_read_named(Reader *r, const Contents *contents, const Mapping *read, uint64_t name) {
@@ -363,8 +372,54 @@ static void shorten_patch(Reader *r, Patch *patch, Mapping *read) {
     patch->map = mapping_save(r->arena, &map);
 }
 
+// Whether `source` is `before` with further writes, which all lie in what `map` copies back to the
+// same addresses. That is the scatter of a view that was itself scattered into.
+static bool extends_within(Reader *r, const Contents *before, const Mapping *map,
+                           const Contents *source) {
+    bool in_place = is_patched(source) && map->from == map->to;
+    for (uint32_t d = 0; in_place && d < map->rank; d++)
+        in_place = map->axes[d].from == map->axes[d].to;
+    Print wanted = before ? before->print : 0;
+    if (!in_place || source->print == wanted)
+        return false;
+    Footprint span = mapping_footprint(r->ctx, map);
+    bool solid = map->rank == 1 && map->axes[0].from == 1;
+    uint32_t depth = patch_depth(before);
+    for (int fuel = QUICK_FUEL; patch_depth(source) > depth && fuel > 0; fuel--) {
+        const Patch *patch = source->patch;
+        Mapping onward;
+        if (solid && patch_depth(patch->jump) >= depth &&
+            dim_le(r->ctx, span.low, patch->hull.low) &&
+            dim_le(r->ctx, patch->hull.high, span.high))
+            source = patch->jump;
+        else if (mapping_through(&r->bounds, patch->map, map, &onward))
+            source = patch->before;
+        else
+            return false;
+    }
+    return (source ? source->print : 0) == wanted;
+}
+
+static Patch *patch_new(Reader *r, const Contents *before, const Mapping *map,
+                        const Contents *source, bool in_place) {
+    Patch *patch = NEW(r->arena, Patch, 1);
+    patch->before = before;
+    patch->map = patch->given_map = mapping_save(r->arena, map);
+    patch->source = patch->given_source = source;
+    patch->in_place = in_place;
+    patch->footprint = mapping_footprint(r->ctx, map);
+    link_patch(r->ctx, patch);
+    return patch;
+}
+
 const Contents *contents_write(Reader *r, const Contents *before, const Mapping *map,
                                const Contents *source, Site site, bool in_place) {
+    if (extends_within(r, before, map, source)) {
+        if (!r->explains)
+            return source;
+        Contents after = {.patch = patch_new(r, before, map, source, in_place), .site = site};
+        return contents_replaced(r->arena, &after, source);
+    }
     Mapping read;
     mapping_identity(map, &read);
     mapping_tidy(r->ctx, &read);
@@ -374,19 +429,13 @@ const Contents *contents_write(Reader *r, const Contents *before, const Mapping 
     if (written == replaced && (!before || !in_place))
         return before;
 
-    Patch *patch = NEW(r->arena, Patch, 1);
-    patch->before = before;
-    patch->map = patch->given_map = mapping_save(r->arena, map);
-    patch->source = patch->given_source = source;
-    patch->in_place = in_place;
+    Patch *patch = patch_new(r, before, map, source, in_place);
     if (written == replaced) {
         Contents *same = NEW_COPY(r->arena, Contents, before, 1);
         same->echo = patch;
         return same;
     }
-    patch->footprint = mapping_footprint(r->ctx, map);
     shorten_patch(r, patch, &read);
-    link_patch(r->ctx, patch);
     if (!before && patch->source && !patch->source->patch)
         patch->rearranges = read_name(patch->map) | 1;
 

@@ -51,6 +51,7 @@ typedef struct Reader {
     Context *ctx;
     Arena *arena;
     bool thorough;
+    bool explains;  // every write leaves a patch
     int64_t budget; // steps left in all
     int64_t fuel;   // steps left for this read
     bool ran_out;   // a thorough reader might have done better

@@ -13,19 +13,6 @@ static bool is_rounding(const Op *op) {
            op_is(op, "aten.round.default") || op_is(op, "aten.trunc.default");
 }
 
-static bool keeps_dtype(const Node *node, const Grid *source) {
-    const Value *dtype = node_arg(node, "dtype");
-    return !dtype || dtype->kind == VALUE_NONE ||
-           (dtype->kind == VALUE_DTYPE && dtype->dtype == source->dtype);
-}
-
-static bool keeps_device(const Node *node, const Grid *source) {
-    const Value *device = node_arg(node, "device");
-    return !device || device->kind == VALUE_NONE ||
-           (device->kind == VALUE_DEVICE && device->text == source->device) ||
-           (node->type->device && node->type->device == source->device);
-}
-
 bool may_be_plain_copy(const Op *op) {
     return op->code == OP_CLONE || op->code == OP_CAST || op->code == OP_CAT || is_rounding(op) ||
            op_is(op, "aten.repeat.default") || op_is(op, "aten.constant_pad_nd.default") ||
@@ -33,25 +20,34 @@ bool may_be_plain_copy(const Op *op) {
            op_is(op, "aten.lift_fresh_copy.default") || op_is(op, "aten.alias_copy.default");
 }
 
-bool is_plain_copy(Machine *m) {
-    const Node *node = site_node(m->site);
+static bool is_clone(const Op *op) {
+    return op->code == OP_CLONE || text_is(op->brief, "lift_fresh_copy") ||
+           text_is(op->brief, "alias_copy");
+}
+
+// Whether its arguments leave the elements as they are, provided that it keeps their type.
+static bool keeps_elements(const Node *node, const Grid *source) {
     const Op *op = node->op;
-    if (node->n_inputs != 1 || m->frame.data[node->inputs[0]].kind != DATUM_TENSOR)
-        return false;
-    if (op->code == OP_CLONE || text_is(op->brief, "lift_fresh_copy") ||
-        text_is(op->brief, "alias_copy"))
+    if (is_clone(op) || op->code == OP_CAT || text_is(op->brief, "device_put"))
         return true;
-    const Grid *source = m->frame.data[node->inputs[0]].tensor.grid,
-               *own = grid_of_type(m, node->type);
-    if (!own || own->shape != source->shape)
-        return false;
-    if (op->code == OP_CAST || text_is(op->brief, "device_put"))
-        return keeps_dtype(node, source) && keeps_device(node, source);
+    if (op->code == OP_CAST) {
+        const Value *dtype = node_arg(node, "dtype");
+        return !dtype || dtype->kind == VALUE_NONE ||
+               (dtype->kind == VALUE_DTYPE && dtype->dtype == source->dtype);
+    }
     if (is_rounding(op))
-        return own->dtype->kind <= DTYPE_UINT;
+        return source->dtype && source->dtype->kind <= DTYPE_UINT;
     if (text_is(op->brief, "pow"))
         return value_int(node_param(node, 1), 0) == 1;
-    return op->code == OP_CAT || all_equal(node_param(node, 1), text_is(op->brief, "repeat"));
+    return all_equal(node_param(node, 1), text_is(op->brief, "repeat"));
+}
+
+// The type of the running node, which copies `source`.
+static const Type *copy_type(Machine *m, const Tensor *source) {
+    const Node *node = site_node(m->site);
+    uint64_t result = name_pair(MAP_PAIR(node->op->index, node->call->index), source->grid->shape);
+    uint64_t strides = source->real ? source->grid->exact : source->strides;
+    return type_trusted(m, &(Claim){node->type, result, strides, node, .allocates = true});
 }
 
 static const char *memory_format(const Node *node) {
@@ -60,14 +56,14 @@ static const char *memory_format(const Node *node) {
     return given ? format->text : NULL;
 }
 
-static Tensor copy_outline(Machine *m, const Node *node, const Tensor *source) {
+static Tensor copy_outline(Machine *m, const Node *node, const Type *type, const Tensor *source) {
     const Op *op = node->op;
     const char *format = memory_format(node);
-    const Grid *grid = source->grid, *own = grid_of_type(m, node->type);
+    const Grid *grid = source->grid, *own = grid_of_type(m, type);
     bool keeps_order = !format && op->code != OP_CAT && !text_is(op->brief, "repeat") &&
                        !text_is(op->brief, "constant_pad_nd") &&
                        !text_is(op->brief, "lift_fresh_copy") && !text_is(op->brief, "alias_copy");
-    bool annotated = own && own->shape == grid->shape && type_has_real_strides(node->type);
+    bool annotated = own && own->shape == grid->shape && type_has_real_strides(type);
     if (keeps_order && source->real && grid->nested &&
         !(annotated && own->order == grid->order && (own->dense || !grid->dense)))
         return tensor_on_grid(grid_densified(m, grid));
@@ -81,23 +77,28 @@ static Tensor copy_outline(Machine *m, const Node *node, const Tensor *source) {
     return (Tensor){NULL, grid->row_major, name_pair(SALT_DENSE, order), order, .distinct = true};
 }
 
-Datum run_plain_copy(Machine *m) {
+Datum run_possible_copy(Machine *m) {
     const Node *node = site_node(m->site);
-    Tensor source = machine_tensor(m, 0);
+    const Datum *operand = node->n_inputs == 1 ? &m->frame.data[node->inputs[0]] : NULL;
+    if (!operand || operand->kind != DATUM_TENSOR || !keeps_elements(node, operand->tensor.grid))
+        return run_call(m);
+    Tensor source = operand->tensor;
+    const Type *type = copy_type(m, &source);
+    const Grid *own = grid_of_type(m, type);
+    // A clone of pinned or conjugated memory is neither.
+    if (is_clone(node->op) ? own && !source.grid->blind && own->special != source.grid->special
+                           : !own || own->shape != source.grid->shape)
+        return run_call(m);
     if (text_is(node->op->brief, "device_put")) // to the device that it is on
         return datum_of_tensor(source);
-    Held held = tensor_held(m, &source);
-    const Grid *own = grid_of_type(m, node->type);
-    // A clone of pinned or conjugated memory is neither.
-    if (own && !held.grid->blind && own->special != held.grid->special)
-        return run_call(m);
-    return datum_of_tensor(tensor_allocate(m, copy_outline(m, node, &source), held));
+    return datum_of_tensor(
+        tensor_allocate(m, copy_outline(m, node, type, &source), tensor_held(m, &source)));
 }
 
 Tensor copy_for_writing(Machine *m, const Tensor *tensor) {
     if (!grid_repeats(tensor->grid))
         return tensor_duplicate(m, tensor);
-    const Type *type = site_node(m->site)->type;
+    const Type *type = copy_type(m, tensor);
     const Grid *own = grid_of_type(m, type);
     bool annotated = own && own->shape == tensor->grid->shape && own->nested;
     Tensor outline = annotated ? tensor_outline(m, type, 0, tensor->order)
@@ -107,7 +108,7 @@ Tensor copy_for_writing(Machine *m, const Tensor *tensor) {
 
 // PyTorch refuses, or garbles, a copy between tensors that overlap in part.
 static bool vouch_for_copy(Machine *m, const Tensor *to, const Tensor *from, uint64_t *hazard) {
-    bool same = to->buffer == from->buffer && to->grid == from->grid;
+    bool same = tensor_coincide(m, to, from);
     Answer overlap = same ? ANSWER_NO : tensor_overlap(m, to, from);
     bool repeats = !same && to->real && grid_repeats(to->grid);
     if (overlap == ANSWER_NO && !repeats)

@@ -8,6 +8,7 @@ typedef struct Check {
     Machine machine;
     const Graph *before, *after, *backward;
     Outcome want, got;
+    uint32_t this_case;
 } Check;
 
 static Site output_site(const Graph *g) {
@@ -46,19 +47,6 @@ static void look_halfway(Machine *m, Outcome *outcome) {
         o->halfway = (Seen){held_name(m, held), held};
         o->has_halfway = true;
     }
-}
-
-static bool types_conflict(const Type *a, const Type *b) {
-    if (a == b || a->kind == TYPE_UNKNOWN || b->kind == TYPE_UNKNOWN)
-        return false;
-    if (!type_is_tensor(a) || !type_is_tensor(b))
-        return type_is_tensor(a) || type_is_tensor(b);
-    if (a->dtype != b->dtype || !type_same_sizes(a, b))
-        return true;
-    for (uint32_t d = 0; a->strides && b->strides && d < a->rank; d++)
-        if (a->sizes[d] != 1 && a->strides[d] != b->strides[d])
-            return true;
-    return a->device && b->device && a->device != b->device;
 }
 
 static const char *type_words(Machine *m, const Type *type) {
@@ -258,6 +246,8 @@ static Status compare(Check *c) {
         return blame_verdict(m, STATUS_FINDING, m->fault.site, "%s", m->fault.message);
     uint32_t diagnostics = m->ctx->diags.list.count;
     status = outcomes_compare(m, &c->want, &c->got, c->backward != NULL);
+    if (status == STATUS_OK && m->fault.status == STATUS_OK)
+        m->fault = m->doubt;
     if (status == STATUS_FINDING || m->fault.status == STATUS_OK)
         return status;
     m->ctx->diags.list.count = diagnostics;
@@ -272,6 +262,7 @@ static Status attempt(Check *c, Effort *effort) {
     uint32_t nodes = c->before->count + c->after->count + (c->backward ? c->backward->count : 0);
     uint32_t diagnostics = ctx->diags.list.count;
     machine_init(m, ctx, arena, nodes, *effort);
+    m->this_case = c->this_case;
     m->reader.bounds = bounds_learn(arena, c->before);
     Status status = stated_writes_parse(arena, ctx, &m->stated);
     if (status == STATUS_OK)
@@ -285,9 +276,9 @@ static Status attempt(Check *c, Effort *effort) {
                                "the writes overlap in too many ways to be traced");
     if (open)
         *effort = m->reader.ran_out ? EFFORT_THOROUGH : EFFORT_EXPLAIN;
-    for (uint32_t i = 0; i < m->assumptions.count && !open; i++) {
+    for (uint32_t i = 0; i < m->assumptions.count && !open && !c->this_case; i++) {
         const Fault *assumption = &m->assumptions.items[i];
-        node_diag(assumption->site.graph, assumption->site.node, SEVERITY_NOTE, "assumed-schema",
+        node_diag(assumption->site.graph, assumption->site.node, SEVERITY_NOTE, assumption->code,
                   "%s", assumption->message);
     }
     arena_free(arena);
@@ -313,7 +304,7 @@ Status equiv_check(const Graph *before, const Graph *after, const Graph *after_b
     do {
         tried = effort;
         status = attempt(&c, &effort);
-    } while (effort != tried);
+    } while (effort != tried || (status == STATUS_OK && ++c.this_case < c.machine.n_cases));
     free_lowered(c.before, before);
     free_lowered(c.after, after);
     free_lowered(c.backward, after_backward);

@@ -85,12 +85,32 @@ static void describe_addresses(Machine *m, Grid *grid) {
 
 static Grid *add_grid(Machine *m, const Grid *like) {
     Grid *grid = NEW_COPY(m->arena, Grid, like, 1);
-    map_put(m->arena, &m->grid_names, grid->name, m->grids.count);
+    map_put(m->arena, &m->grid_names, grid->exact, m->grids.count);
     VEC_PUSH(m->arena, m->grids, grid);
     return grid;
 }
 
+Dim size_pinned(Machine *m, Dim size) {
+    for (uint32_t i = 0; i < m->pins.count; i++)
+        size = dim_substitute(m->ctx, size, m->pins.items[i].symbol, m->pins.items[i].value);
+    return size;
+}
+
+static const Layout *layout_pinned(Machine *m, const Layout *layout) {
+    if (!m->pins.count || !layout_known(layout))
+        return layout;
+    Dim *dims = NEW_RAW(m->arena, Dim, 2 * (size_t)layout->rank + 1);
+    for (uint32_t d = 0; d < layout->rank; d++) {
+        dims[d] = size_pinned(m, layout->sizes[d]);
+        dims[layout->rank + d] = size_pinned(m, layout->strides[d]);
+    }
+    Layout pinned = {layout->rank, layout->width, dims, dims + layout->rank,
+                     size_pinned(m, layout->offset)};
+    return NEW_COPY(m->arena, Layout, &pinned, 1);
+}
+
 const Grid *grid_of_layout(Machine *m, const Layout *layout, const Dtype *dtype, const Grid *like) {
+    layout = layout_pinned(m, layout);
     if (!dtype || layout->width != dtype->bytes || !layout_is_sane(m->ctx, layout))
         return NULL;
     Grid key = {
@@ -100,7 +120,8 @@ const Grid *grid_of_layout(Machine *m, const Layout *layout, const Dtype *dtype,
     key.shape = dims_name(name_pair(SALT_SHAPE, kind), &(Layout){layout->rank}, layout->sizes);
     key.strides = dims_name(SALT_STRIDES, layout, layout->strides);
     key.name = name_triple(key.shape, key.strides, layout->offset);
-    uint32_t index = map_get(&m->grid_names, key.name);
+    key.exact = dims_name(key.name, &(Layout){layout->rank}, layout->strides);
+    uint32_t index = map_get(&m->grid_names, key.exact);
     if (index != MAP_NONE)
         return m->grids.items[index];
     Grid *grid = add_grid(m, &key);
@@ -139,12 +160,23 @@ const Grid *grid_of_type(Machine *m, const Type *type) {
     return m->type_grids[type->index];
 }
 
+const Grid *grid_placed(Machine *m, const Grid *grid, Dim offset) {
+    if (!offset || offset == DIM_UNKNOWN)
+        return grid;
+    Layout layout = grid->layout;
+    layout.offset = offset;
+    const Grid *placed = grid_of_layout(m, &layout, grid->dtype, grid);
+    return placed ? placed : grid;
+}
+
 const Grid *grid_blind(Machine *m, uint64_t shape) {
     uint32_t index = map_get(&m->grid_names, shape);
     if (index != MAP_NONE)
         return m->grids.items[index];
-    Grid *grid =
-        add_grid(m, &(Grid){.layout = {.width = 1}, .blind = true, .name = shape, .shape = shape});
+    Grid *grid = add_grid(
+        m,
+        &(Grid){
+            .layout = {.width = 1}, .blind = true, .exact = shape, .name = shape, .shape = shape});
     describe_addresses(m, grid);
     return grid;
 }
@@ -191,4 +223,11 @@ const Grid *grid_broadcast(Machine *m, const Grid *grid, const Grid *sizes) {
 bool grid_repeats(const Grid *grid) {
     const Mapping *read = grid->read;
     return !grid->empty && read->rank && read->axes[read->rank - 1].from == 0;
+}
+
+bool grid_has_one_order(const Grid *grid) {
+    uint32_t wide = 0;
+    for (uint32_t d = 0; d < grid->layout.rank; d++)
+        wide += grid->layout.sizes[d] != 1;
+    return wide < 2 && !grid->blind;
 }

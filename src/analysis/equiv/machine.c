@@ -5,14 +5,16 @@ enum { STEPS_PER_NODE = 64, SPARE_STEPS = 1 << 23 };
 
 void machine_init(Machine *m, Context *ctx, Arena *arena, uint32_t nodes, Effort effort) {
     int64_t budget = SPARE_STEPS + (int64_t)nodes * STEPS_PER_NODE;
-    *m = (Machine){.ctx = ctx,
-                   .arena = arena,
-                   .reader = {ctx, arena, effort == EFFORT_THOROUGH, budget},
-                   .explains = effort != EFFORT_PROVE,
-                   .programs = {{.generator = SALT_GENERATOR}, {.generator = SALT_GENERATOR}},
-                   .type_grids = NEW(arena, const Grid *, ctx->types.count),
-                   .n_types = ctx->types.count,
-                   .patience = budget};
+    *m =
+        (Machine){.ctx = ctx,
+                  .arena = arena,
+                  .reader = {ctx, arena, effort == EFFORT_THOROUGH, effort != EFFORT_PROVE, budget},
+                  .explains = effort != EFFORT_PROVE,
+                  .programs = {{.generator = SALT_GENERATOR}, {.generator = SALT_GENERATOR}},
+                  .type_grids = NEW(arena, const Grid *, ctx->types.count),
+                  .n_types = ctx->types.count,
+                  .patience = budget,
+                  .n_cases = 1};
     m->program = &m->programs[0];
     map_reserve(arena, &m->result_keys, nodes / 2);
 }
@@ -44,11 +46,12 @@ void machine_fault(Machine *m, Status status, const char *format, ...) {
     va_end(args);
 }
 
-void machine_assume(Machine *m, const char *format, ...) {
+void machine_assume(Machine *m, const char *code, const char *format, ...) {
     va_list args;
     va_start(args, format);
     Fault assumption = make_fault(m, STATUS_OK, format, args);
     va_end(args);
+    assumption.code = code;
     VEC_PUSH(m->arena, m->assumptions, assumption);
 }
 
@@ -65,6 +68,18 @@ uint64_t machine_first(Machine *m, uint64_t key, uint64_t value) {
         VEC_PUSH(m->arena, m->name_list, value);
     }
     return value;
+}
+
+// The first few such calls are checked in every combination, and the others side by side.
+uint32_t machine_choose(Machine *m, uint64_t call, uint32_t count) {
+    enum { MOST_COMBINATIONS = 16 };
+    uint64_t key = name_pair(SALT_CASE, call), choice = 0;
+    if (machine_recall(m, key, &choice))
+        return (uint32_t)(choice % count);
+    bool combines = (uint64_t)m->n_cases * count <= MOST_COMBINATIONS;
+    choice = machine_first(m, key, (combines ? m->this_case / m->n_cases : m->this_case) % count);
+    m->n_cases = combines ? m->n_cases * count : m->n_cases > count ? m->n_cases : count;
+    return (uint32_t)choice;
 }
 
 Datum datum_of_tensor(Tensor tensor) {
@@ -132,18 +147,51 @@ Datum *machine_inputs(Machine *m, const Graph *g) {
     return inputs;
 }
 
+// Whether two attrs of one name hold the same elements, as far as they say.
+static bool is_same_constant(Machine *m, Site first, const Node *attr) {
+    const Node *original = site_node(first);
+    const NodeDetail *a = original->detail, *b = attr->detail;
+    if (types_conflict(original->type, attr->type))
+        return false;
+    if (a->data && b->data)
+        return a->data == b->data;
+    if (a->data || b->data)
+        m->doubt =
+            (Fault){STATUS_UNDECIDED, m->site,
+                    arena_printf(m->arena, "the constant %s may differ: %s lacks its elements",
+                                 attr->name, b->data ? "the original" : "the rewrite")};
+    else if (first.graph->module != m->site.graph->module && type_is_tensor(attr->type))
+        machine_assume(
+            m, "assumed-constant",
+            "neither graph has the elements of the constant %s: assuming that they are the same",
+            attr->name);
+    return true;
+}
+
 static Datum run_attr(Machine *m) {
     const Node *node = site_node(m->site);
-    uint64_t name = attr_name(m, node);
+    if (node->detail->subgraph)
+        return (Datum){DATUM_SCALAR, subgraph_body(m, node->detail->subgraph)->name};
+    Str target = node->detail->target ? node->detail->target : node->name;
+    uint64_t name = name_triple(SALT_ATTR, m->frame.scope, str_index(target));
+    uint64_t first = machine_first(m, name, m->attrs.count);
+    if (first == m->attrs.count)
+        VEC_PUSH(m->arena, m->attrs, m->site);
+    else if (is_same_constant(m, m->attrs.items[first], node))
+        node = site_node(m->attrs.items[first]);
+    else
+        name = name_triple(name, node->type->index, MAP_KEY(node->detail->data));
     uint32_t index = map_get(&m->program->attrs, name);
     if (index != MAP_NONE)
         return m->items.items[index];
     Datum datum = given_datum(m, node, name);
     map_put(m->arena, &m->program->attrs, name, m->items.count);
     VEC_PUSH(m->arena, m->items, datum);
-    if (datum.kind == DATUM_TENSOR)
-        VEC_PUSH(m->arena, m->program->constants,
-                 (Constant){m->site, name, datum, datum_see(m, &datum)});
+    if (datum.kind != DATUM_TENSOR)
+        return datum;
+    datum.tensor.buffer->root->constant |= !node->detail->storage;
+    VEC_PUSH(m->arena, m->program->constants,
+             (Constant){m->site, name, datum, datum_see(m, &datum)});
     return datum;
 }
 
@@ -201,12 +249,9 @@ static Datum run_node(Machine *m, const Node *node) {
         return run_scatter(m);
     if ((op_has(op, OP_IS_VIEW) || op->code == OP_RESHAPE) && node_operand_at(node, 0) != NO_NODE)
         return run_view(m);
-    if (op_has(op, OP_HIGHER_ORDER) && is_generator_wrapper(op))
-        return run_generator_wrapper(m);
-    OpFacts facts = op_facts(m, op);
-    if (facts.is_invocation)
-        return run_invocation(m);
-    return facts.may_be_copy && is_plain_copy(m) ? run_plain_copy(m) : run_call(m);
+    if (op_has(op, OP_HIGHER_ORDER))
+        return is_generator_wrapper(op) ? run_generator_wrapper(m) : run_higher_order(m);
+    return op_facts(m, op).may_be_copy ? run_possible_copy(m) : run_call(m);
 }
 
 bool input_is_late(const Node *input) {
@@ -251,14 +296,17 @@ Datum *machine_run(Machine *m, const Graph *g, const Datum *inputs) {
             m->frame.data[id] = inputs[id];
         else if (g->nodes[id].op->code == OP_GETITEM)
             m->frame.indexed[g->nodes[id].inputs[0]] = true;
-    for (NodeId id = g->n_inputs; id + 1 < g->count; id++) {
+    for (NodeId id = 0; id + 1 < g->count; id++) {
         const Node *node = &g->nodes[id];
         m->site = (Site){g, id};
         m->frame.late =
             all_late || late[id] || (node->tag == TAG_BACKWARD && g->kind == GRAPH_JOINT);
         if (m->patience < 0)
             return NULL;
-        m->frame.data[id] = run_node(m, node);
+        if (id >= g->n_inputs)
+            m->frame.data[id] = run_node(m, node);
+        if (node->type->kind == TYPE_INT)
+            vouch_for_number(m, &m->frame.data[id]);
     }
     m->frame.late = false;
     const Node *output = graph_output(g);

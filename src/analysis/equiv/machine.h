@@ -3,6 +3,7 @@
 #pragma once
 
 #include "analysis/equiv/contents.h"
+#include "analysis/infer/infer.h"
 #include "analysis/ttir/stated.h"
 
 enum { GRID_RANK = 14 }; // a tensor of more dimensions is taken as one of unknown sizes
@@ -12,12 +13,13 @@ typedef struct Grid {
     Layout layout; // of one byte, if `blind`
     const Dtype *dtype;
     Str device, special;
-    bool blind;  // its sizes are unknown
-    bool empty;  // it has no elements
-    bool nested; // no two elements share an address, provably
-    bool packed; // contiguous, from address 0
-    bool dense;  // contiguous once permuted, from address 0
-    uint64_t name;
+    bool blind;          // its sizes are unknown
+    bool empty;          // it has no elements
+    bool nested;         // no two elements share an address, provably
+    bool packed;         // contiguous, from address 0
+    bool dense;          // contiguous once permuted, from address 0
+    uint64_t exact;      // names all of it
+    uint64_t name;       // the same, but for the strides of dimensions of size 1
     uint64_t shape;      // names the sizes, dtype and device
     uint64_t strides;    // names those, but for dimensions of size 1
     uint64_t order;      // names their order, which is all that decides those of an op's result
@@ -43,6 +45,9 @@ typedef struct Buffer {
     uint32_t version;           // of a root: counts its writes
     uint32_t mark;              // scratch for one loop; 0 outside it
     const struct Step *pending; // the collective that is still writing it, or NULL
+    bool *addressed;            // of a subgraph's input: set once its storage is addressed
+    bool flipped;               // it may be read through a conjugate or negative bit
+    bool constant;              // an attr lies in it
 } Buffer;
 
 typedef struct Tensor {
@@ -75,7 +80,11 @@ typedef struct Seen {
     uint64_t name;
     Held held;               // no grid, unless it is a tensor whose elements were read
     const struct Step *step; // that made a scalar
+    bool vague;              // only its sizes were read, and they are unknown
 } Seen;
+
+// What a call can tell of an operand beyond its values.
+typedef enum Shows { SHOWS_VALUES, SHOWS_STRIDES, SHOWS_STORAGE } Shows;
 
 // An operand of a call, wherever in the arguments it stands.
 typedef struct Operand {
@@ -88,6 +97,7 @@ typedef struct Operand {
     bool leading; // in the first parameter
     bool written;
     Datum datum;
+    Shows shows; // at least
 } Operand;
 
 typedef struct Reading {
@@ -95,6 +105,12 @@ typedef struct Reading {
     NodeId node;
     Seen seen;
 } Reading;
+
+// Where a result of a subgraph lies, if not in a storage of its own size.
+typedef struct ResultPlace {
+    Tensor within; // what it may be a view of; no buffer if nothing
+    uint64_t path; // for Buffer.path, or 0
+} ResultPlace;
 
 // A call that has run.
 typedef struct Step {
@@ -108,7 +124,8 @@ typedef struct Step {
     const Operand *sent; // a collective's operands, by reading
     const Tensor *like;  // the first operand of an op with an in-place twin, if it lacks strides
     const Tensor *alias; // operands that the results may be views of
-    uint32_t n_aliases;
+    uint32_t n_aliases, n_places;
+    const ResultPlace *places; // by result
     const Reading *readings;
     uint32_t count;
     bool writes, counts_from_end; // the latter: it has a negative `dim`
@@ -120,6 +137,7 @@ typedef struct Step {
 typedef struct Invocation {
     const Op *op;
     uint64_t constants;
+    uint64_t texts; // names its subgraphs node by node
     bool counts_from_end;
     VEC(Operand) operands;
 } Invocation;
@@ -146,22 +164,57 @@ typedef enum Filling { FILLING_NONE, FILLING_ZERO, FILLING_ONE, FILLING_GIVEN } 
 
 typedef struct OpFacts {
     uint64_t name; // the same for an op and its in-place twin; 0 until the op is met
-    bool may_be_copy, is_assertion, commutes, sees_strides, ignores_order;
-    bool is_invocation; // it runs a subgraph once
+    bool may_be_copy, is_assertion, commutes, ignores_order;
+    uint8_t shows;      // a Shows, of every operand
     uint8_t filling;    // a Filling
     bool ignores_first; // it reads no element of its first argument
 } OpFacts;
 
-// How a result was annotated when it was first made, and from operands in what order of strides.
+// How a result was annotated when it was first made, and from operands of what strides.
 typedef struct FirstResult {
     const Type *type;
-    uint64_t order;
+    uint64_t strides;
 } FirstResult;
+
+// An annotation of the running node.
+typedef struct Claim {
+    const Type *type;
+    uint64_t result;  // names all that decides the sizes, dtype and device
+    uint64_t strides; // names what else decides the strides
+    const Node *call; // with `index`, the result to infer; NULL if it cannot be
+    uint32_t index;
+    bool allocates; // it is no view
+    bool stale;     // its strides were worked out for other operands
+} Claim;
+
+// A subgraph's output.
+typedef struct BodyOutput {
+    uint32_t owner; // the first input or output in its storage, counting inputs first
+    uint64_t place; // names where it lies and what surrounds it; 0 if it fills a new storage
+} BodyOutput;
+
+// What a run of a subgraph on inputs of its own has shown.
+typedef struct Body {
+    uint64_t name;             // the same for two that behave alike
+    uint64_t text;             // the same for two with the same nodes
+    bool *written, *addressed; // by input
+    BodyOutput *outputs;
+    uint32_t n_outputs;
+    bool writes, addresses, returns_input, returns_twice;
+    bool has_effect; // it does more than compute, draw and write its inputs
+} Body;
+
+// A symbol that the first program's annotations allow only one value.
+typedef struct Pin {
+    const Symbol *symbol;
+    Dim value;
+} Pin;
 
 typedef struct Fault {
     Status status;
     Site site;
     const char *message;
+    const char *code; // of an assumption's note
 } Fault;
 
 // The graph that is running.
@@ -207,6 +260,12 @@ typedef struct Machine {
     // What the first program did, for the second to be measured against.
     Map result_keys; // to indices in `results`
     VEC(FirstResult) results;
+    Inference *inference; // NULL until it is needed
+    VEC(Pin) pins;
+    VEC(const Body *) bodies;
+    VEC(Site) attrs;
+    // Where an op may return one of several storages, each case is checked in a run of its own.
+    uint32_t this_case, n_cases;
     VEC(uint64_t) steps; // their keys
     Map step_keys;       // of the first `n_indexed` steps
     uint32_t n_indexed;
@@ -216,6 +275,7 @@ typedef struct Machine {
     Map names; // of subgraphs, constants, generators and symbols, to indices in `name_list`
     VEC(uint64_t) name_list;
     Fault fault;            // the first thing that the second program does and may not
+    Fault doubt;            // what is left open, though the outcomes agree
     VEC(Fault) assumptions; // what it was taken to mean
 } Machine;
 
@@ -254,6 +314,8 @@ typedef enum Salt {
     SALT_SIZE,
     SALT_OVERWRITTEN,
     SALT_FILLING,
+    SALT_TYPE,
+    SALT_CASE,
 } Salt;
 
 // grid.c
@@ -261,11 +323,22 @@ typedef enum Salt {
 const Grid *grid_of_layout(Machine *m, const Layout *layout, const Dtype *dtype, const Grid *like);
 // At offset 0, and row-major if the type has no strides. NULL unless it is a tensor of known sizes.
 const Grid *grid_of_type(Machine *m, const Type *type);
+const Grid *grid_placed(Machine *m, const Grid *grid, Dim offset); // itself if it cannot be
 const Grid *grid_blind(Machine *m, uint64_t shape);
 const Grid *grid_densified(Machine *m, const Grid *grid); // keeps the order of the strides
 const Grid *grid_broadcast(Machine *m, const Grid *grid, const Grid *sizes); // NULL if it cannot be
 bool grid_repeats(const Grid *grid);                                         // it has a stride of 0
+bool grid_has_one_order(const Grid *grid); // at most one dimension has several elements
 bool type_has_real_strides(const Type *type);
+Dim size_pinned(Machine *m, Dim size); // with each pinned symbol replaced
+
+// types.c
+const Type *type_trusted(Machine *m, const Claim *claim); // of the unknown kind if nothing tells
+bool types_conflict(const Type *a, const Type *b);        // in what both state
+// By the op's rule, from what the operands really are. NULL if that cannot tell.
+const Type *type_inferred(Machine *m, const Node *call, uint32_t index);
+// Faults unless the running node, an integer, has the value with which it is annotated.
+void vouch_for_number(Machine *m, const Datum *datum);
 
 // tensor.c
 // A tensor with no storage yet, as the type describes it. `origin` names what is not known.
@@ -274,11 +347,17 @@ Tensor tensor_on_grid(const Grid *grid);
 Buffer *buffer_new(Machine *m, const Contents *contents, const Grid *allocated);
 // Gives an outline a new storage, holding `value`, which has its shape.
 Tensor tensor_allocate(Machine *m, Tensor outline, Held value);
+// A tensor of unknown sizes, such as a token or a generator's state.
+Tensor tensor_opaque(Machine *m, uint64_t name, const Step *step);
 // A copy of its whole storage, as clone_preserve_strides makes.
 Tensor tensor_duplicate(Machine *m, const Tensor *tensor);
 Held tensor_held(Machine *m, const Tensor *tensor);
 void tensor_write(Machine *m, const Tensor *tensor, Held value, bool in_place);
 Answer tensor_overlap(Machine *m, const Tensor *a, const Tensor *b);
+// Whether PyTorch takes them for the same elements, so that an op may read one and write the other.
+bool tensor_coincide(Machine *m, const Tensor *a, const Tensor *b);
+// Notes that an op reaches the tensor's storage by address.
+void tensor_addressed(const Tensor *tensor);
 uint64_t held_name(Machine *m, Held held);
 Held held_atom(Machine *m, uint64_t name, const Grid *shape, const Step *step);
 Held held_reshaped(Machine *m, Held held, const Grid *shape);
@@ -307,8 +386,7 @@ Tensor view_for_v2(Machine *m, const Tensor *base, const char *prefix);
 
 // copies.c
 bool may_be_plain_copy(const Op *op);
-bool is_plain_copy(Machine *m); // the running node, whose op may be one
-Datum run_plain_copy(Machine *m);
+Datum run_possible_copy(Machine *m);
 Datum run_copy(Machine *m); // copy and copy_
 // What a scatter or `copy` makes of its first operand before it writes.
 Tensor copy_for_writing(Machine *m, const Tensor *tensor);
@@ -327,7 +405,10 @@ void call_add_length(Machine *m, Str parameter, uint32_t length);
 // The running node's arguments from position `first` on, and its keywords.
 void call_add_node(Machine *m, uint32_t first);
 Seen datum_see(Machine *m, const Datum *datum);
-uint64_t attr_name(Machine *m, const Node *attr);
+
+// hazards.c
+void call_note_overlaps(Machine *m, Step *step);
+const char *operand_words(Machine *m, const Operand *operand);
 
 // calls.c
 // Runs m->call: reads its operands and writes those marked. `generator` is 0 unless it draws.
@@ -339,6 +420,7 @@ uint64_t call_key(Machine *m);     // what call_run would name it, overlaps and 
 // The generator's state if the running node draws, else 0.
 uint64_t call_generator(const Machine *m);
 void call_advance(Machine *m, const Step *step); // moves the generator past a draw
+bool call_has_effect(Machine *m, const Op *op);  // that the running node calls
 Datum run_call(Machine *m);
 
 // results.c
@@ -356,14 +438,11 @@ Datum tuple_item(Machine *m, const Datum *tuple);
 Filling op_filling(const Op *op);
 // The same for every way to write one number, or 0 if the running call's is not known.
 uint64_t filling_name(Machine *m, Filling filling);
-// Sizes go by their annotations, so a call that the original lacks must bear its own out.
-void vouch_for_size(Machine *m, uint64_t call, Dim annotated);
 
 // subgraphs.c
-uint64_t subgraph_name(Machine *m, const Graph *g); // the same for two that behave alike
-// Whether the running node's subgraphs do more than compute, draw and write tensors.
-bool subgraphs_have_effect(Machine *m, const Node *node);
-Datum run_invocation(Machine *m); // invoke_subgraph
+const Body *subgraph_body(Machine *m, const Graph *g);
+// Runs `g` in the middle of a node, on inputs of its own if `inputs` points to NULL.
+const Datum *subgraph_run(Machine *m, const Graph *g, const Datum **inputs);
 
 // wrappers.c
 bool is_generator_wrapper(const Op *op);
@@ -392,6 +471,12 @@ typedef VEC(V2Argument) V2Arguments;
 
 V2Arguments v2_arguments(Machine *m, const Node *node);
 
+// control.c
+Datum run_higher_order(Machine *m);
+// Runs m->call, which has these arguments, and gives its results and their number. False, with
+// nothing run, unless it passes its operands to its subgraphs in a known way.
+bool control_run(Machine *m, const V2Arguments *arguments, Datum *results, uint32_t *count);
+
 // machine.c
 typedef enum Effort {
     EFFORT_PROVE,    // which is all that a right rewrite takes
@@ -409,7 +494,10 @@ bool machine_ran(Machine *m, uint64_t key); // whether the first program ran a c
 bool machine_precedent(Machine *m, uint64_t name);
 __attribute__((format(printf, 3, 4))) void machine_fault(Machine *m, Status status,
                                                          const char *format, ...);
-__attribute__((format(printf, 2, 3))) void machine_assume(Machine *m, const char *format, ...);
+__attribute__((format(printf, 3, 4))) void machine_assume(Machine *m, const char *code,
+                                                          const char *format, ...);
+// Which of `count` cases this run checks at the call of that name.
+uint32_t machine_choose(Machine *m, uint64_t call, uint32_t count);
 // The first value that was given for `key`, which may be this one.
 uint64_t machine_first(Machine *m, uint64_t key, uint64_t value);
 bool machine_recall(const Machine *m, uint64_t key, uint64_t *value);

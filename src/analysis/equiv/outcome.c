@@ -1,8 +1,12 @@
 #include "analysis/equiv/outcome.h"
 
+#define ESCAPED UINT32_MAX // the number of what is neither an input nor a plain output
+
 static const char *subject(Machine *m, const Observed *o) {
     if (o->is_input)
         return arena_printf(m->arena, "input %s", site_node(o->site)->name);
+    if (o->number == ESCAPED)
+        return "a tensor that the caller is left with";
     if (o->node == NO_NODE)
         return arena_printf(m->arena, "output %u", o->number);
     return arena_printf(m->arena, "output %u (%s)", o->number, o->site.graph->nodes[o->node].name);
@@ -128,6 +132,11 @@ static Status compare_sharing(Machine *m, const Outcome *want, const Outcome *go
             !o->datum.tensor.buffer->derived && !want->items[i].datum.tensor.buffer->derived;
         Status status = plain ? STATUS_FINDING : STATUS_UNDECIDED;
         const char *shares = plain ? "shares" : "may share";
+        bool constant = o->datum.tensor.buffer->root->constant;
+        if (constant != want->items[i].datum.tensor.buffer->root->constant)
+            return blame_verdict(m, status, o->site, "%s %s its storage with a constant %s",
+                                 subject(m, o), shares,
+                                 constant ? "only here" : "only in the original");
         if (wanted[i] != found[i] && found[i] != i)
             return blame_verdict(m, status, o->site,
                                  "%s %s its storage with %s, which it does not in the original",
@@ -165,17 +174,16 @@ static Status compare_constants(Machine *m, Site end) {
     return STATUS_OK;
 }
 
-static Status compare_escaped(Machine *m, Site end) {
-    const Program *want = &m->programs[0], *got = &m->programs[1];
-    if (want->escaped.count != got->escaped.count)
-        return blame_verdict(m, STATUS_FINDING, end, "the caller is left with other tensors");
-    for (uint32_t i = 0; i < want->escaped.count; i++) {
-        Seen wanted = datum_see(m, &want->escaped.items[i]),
-             seen = datum_see(m, &got->escaped.items[i]);
-        if (wanted.name != seen.name)
-            return blame_value(m, wanted, seen, end, "a tensor that the caller is left with");
+static Outcome with_escaped(Machine *m, const Outcome *outcome, const Program *program) {
+    Outcome all = *outcome;
+    if (program->escaped.count) {
+        all.items = NEW_RAW(m->arena, Observed, all.count + program->escaped.count);
+        memcpy(all.items, outcome->items, all.count * sizeof(Observed));
     }
-    return STATUS_OK;
+    for (uint32_t i = 0; i < program->escaped.count; i++)
+        all.items[all.count++] =
+            (Observed){all.end, ESCAPED, NO_NODE, false, program->escaped.items[i]};
+    return all;
 }
 
 // An op without a schema only might have an effect.
@@ -285,9 +293,13 @@ static Status compare_tensors(Machine *m, const Outcome *want, const Outcome *go
 }
 
 Status outcomes_compare(Machine *m, const Outcome *want, const Outcome *got, bool halves) {
-    static Status (*const checks[])(Machine *, Site) = {
-        compare_constants, compare_escaped, compare_effects, compare_draws, compare_assertions};
-    Status status = compare_tensors(m, want, got, halves);
+    static Status (*const checks[])(Machine *, Site) = {compare_constants, compare_effects,
+                                                        compare_draws, compare_assertions};
+    Outcome wanted = with_escaped(m, want, &m->programs[0]),
+            found = with_escaped(m, got, &m->programs[1]);
+    if (wanted.count != found.count)
+        return blame_verdict(m, STATUS_FINDING, got->end, "the caller is left with other tensors");
+    Status status = compare_tensors(m, &wanted, &found, halves);
     for (uint32_t i = 0; i < COUNT_OF(checks) && status == STATUS_OK; i++)
         status = checks[i](m, got->end);
     return status;

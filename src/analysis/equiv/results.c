@@ -60,45 +60,21 @@ static bool is_untyped_scalar(const Machine *m, const Step *step) {
            (op->n_results == 0 || (op->n_results == 1 && !op->results[0].is_tensor));
 }
 
+// A stride or an offset goes by what was read, since its annotation may be stale in any graph.
 static Datum scalar_result(Machine *m, const Step *step, const Type *type, uint64_t name) {
-    // The annotation of a stride or an offset may be stale, so those go by what was read.
     bool by_value = (type->kind == TYPE_INT || type->kind == TYPE_BOOL) &&
-                    type->value != DIM_UNKNOWN && !strstr(step->op->name, "offset") &&
-                    !strstr(step->op->name, "stride");
+                    type->value != DIM_UNKNOWN &&
+                    !op_has(step->op, OP_READS_STRIDES | OP_READS_STORAGE);
     if (!by_value)
         return (Datum){DATUM_SCALAR, name, step_keep(m, step)};
-    vouch_for_size(m, name, type->value);
     return (Datum){DATUM_SCALAR, scalar_name(type->value)};
 }
 
-static bool has_one_order(const Grid *grid) {
-    uint32_t wide = 0;
-    for (uint32_t d = 0; d < grid->layout.rank; d++)
-        wide += grid->layout.sizes[d] != 1;
-    return wide < 2 && !grid->blind;
-}
-
-// The strides of a result follow from the order of its operands' strides. If those have changed
-// and the annotation has not, it may be stale.
 static Tensor result_outline(Machine *m, const Step *step, const Type *type, uint64_t name) {
-    uint32_t *slot = map_slot(m->arena, &m->result_keys, name);
-    if (*slot == MAP_NONE) {
-        *slot = m->results.count;
-        VEC_PUSH(m->arena, m->results, (FirstResult){type, step->order});
-    }
-    FirstResult first = m->results.items[*slot];
-    if (type != first.type && !(type_has_real_strides(type) && type_has_real_strides(first.type)) &&
-        (!type_is_tensor(type) || !type_is_tensor(first.type) || type_same_sizes(type, first.type)))
-        type = first.type;
     const Grid *grid = grid_of_type(m, type);
-    bool real = grid && type_has_real_strides(type);
-    if (real && (first.order == step->order || has_one_order(grid)))
-        return tensor_on_grid(grid);
-    const Grid *before = grid_of_type(m, first.type);
-    if (real && before && before->strides != grid->strides)
-        return tensor_on_grid(grid);
-    if (step->like && !real &&
-        (grid ? grid->shape == step->like->grid->shape : step->like->grid->blind)) {
+    if (grid && type_has_real_strides(type))
+        return tensor_on_grid(grid_placed(m, grid, step->n_aliases ? 0 : type->offset));
+    if (step->like && (grid ? grid->shape == step->like->grid->shape : step->like->grid->blind)) {
         Tensor like = *step->like;
         return (Tensor){NULL, like.grid->row_major, like.strides, like.order, .distinct = true};
     }
@@ -114,24 +90,29 @@ static Datum tensor_result(Machine *m, const Step *step, const Type *type, uint6
     const Tensor *alias =
         step->n_aliases ? &step->alias[index < step->n_aliases ? index : 0] : NULL;
     if (alias && alias->grid->dtype && outline.grid->dtype != alias->grid->dtype &&
-        outline.grid->dtype && op_has(step->op, OP_KNOWN) &&
-        !text_starts(step->op->name, "inductor."))
+        outline.grid->dtype && op_has(step->op, OP_KNOWN) && !op_has(step->op, OP_READS_STORAGE))
         alias = NULL;
+    const ResultPlace *place = index < step->n_places ? &step->places[index] : NULL;
+    alias = place && place->within.buffer ? &place->within : alias;
     if (alias) {
         if (!outline.distinct && !grid_repeats(outline.grid))
             outline = (Tensor){NULL, outline.grid->row_major, name, name, .distinct = true};
-        return datum_of_tensor(tensor_derive(m, alias, outline, DERIVE_ELEMENTS, name, true));
+        Derive how = op_has(step->op, OP_READS_STORAGE) ? DERIVE_ADDRESSES : DERIVE_ELEMENTS;
+        return datum_of_tensor(tensor_derive(m, alias, outline, how, name, true));
     }
     name = step->filling ? step->filling : name;
     Held value = op_has(step->op, OP_UNINITIALIZED) ? (Held){NULL, outline.grid}
                                                     : held_atom(m, name, outline.grid, step);
     Tensor tensor = tensor_allocate(m, outline, value);
     tensor.buffer->pending = step->sent ? step : NULL;
+    if (place && place->path)
+        tensor.buffer->path = place->path;
     return datum_of_tensor(tensor);
 }
 
+// `call` is the node that has this result at `index`, or NULL.
 static Datum make_result(Machine *m, const Step *step, const Type *type, uint64_t name,
-                         uint32_t index) {
+                         const Node *call, uint32_t index) {
     if (is_tuple(m, step->op, type)) {
         Datum tuple = tuple_new(m, step, 0, false);
         tuple.name = name;
@@ -140,13 +121,14 @@ static Datum make_result(Machine *m, const Step *step, const Type *type, uint64_
     if (op_has(step->op, OP_DATA_DEPENDENT | OP_CUSTOM | OP_HIGHER_ORDER) ||
         site_node(m->site)->detail->n_binds)
         define_symbols(m, type, name);
+    type = type_trusted(m, &(Claim){type, name, step->order, call, index, .allocates = true});
     if (type->kind == TYPE_UNKNOWN ? is_untyped_scalar(m, step) : !type_is_tensor(type))
         return scalar_result(m, step, type, name);
     return tensor_result(m, step, type, name, index);
 }
 
 Datum call_result(Machine *m, const Step *step, uint64_t name) {
-    return make_result(m, step, site_node(m->site)->type, name, 0);
+    return make_result(m, step, site_node(m->site)->type, name, site_node(m->site), 0);
 }
 
 Datum tuple_item(Machine *m, const Datum *tuple) {
@@ -168,7 +150,10 @@ Datum tuple_item(Machine *m, const Datum *tuple) {
     uint64_t name = tuple->tuple.whole && index == tuple->tuple.first
                         ? tuple->name
                         : item_name(m, tuple->name, &own);
-    Datum item = make_result(m, tuple->step, type, name, (uint32_t)index);
+    Site site = tuple->step->site;
+    bool direct = site.graph == m->site.graph && site.node == node->inputs[0];
+    Datum item =
+        make_result(m, tuple->step, type, name, direct ? site_node(site) : NULL, (uint32_t)index);
     tuple_set(m, tuple, &key, item);
     return item;
 }

@@ -1,4 +1,4 @@
-// Numbers whose values are known: the one that a tensor is filled with, and a symbolic size.
+// The ways to fill a tensor with a number.
 #include "analysis/equiv/machine.h"
 
 #include <stdlib.h>
@@ -61,45 +61,4 @@ uint64_t filling_name(Machine *m, Filling filling) {
     else if (number.kind != VALUE_FLOAT)
         return 0;
     return name_pair(SALT_FILLING, constant_name(m, &number)) | 1;
-}
-
-// What the running node computes from its arguments; DIM_UNKNOWN if that is not worked out here.
-static Dim compute_size(Machine *m, const Node *node) {
-    static const struct {
-        const char *name;
-        Dim (*apply)(Context *, Dim, Dim);
-    } table[] = {
-        {"operator.add", dim_add},     {"operator.sub", dim_sub},
-        {"operator.mul", dim_mul},     {"operator.floordiv", dim_floordiv},
-        {"operator.mod", dim_mod},     {"py.torch.sym_max", dim_max},
-        {"py.torch.sym_min", dim_min},
-    };
-    const Graph *g = m->site.graph;
-    Dim second = node_dim(g, node, node_param(node, 1));
-    NodeId operand = node_operand_at(node, 0);
-    if (op_is(node->op, "aten.sym_size.int") && operand != NO_NODE) {
-        const Type *type = g->nodes[operand].type;
-        int64_t d = second < 0 ? dim_add(m->ctx, second, type->rank) : second;
-        return type_is_tensor(type) && d >= 0 && d < type->rank ? type->sizes[d] : DIM_UNKNOWN;
-    }
-    for (uint32_t i = 0; i < COUNT_OF(table); i++)
-        if (text_is(node->op->name, table[i].name))
-            return table[i].apply(m->ctx, node_dim(g, node, node_param(node, 0)), second);
-    return DIM_UNKNOWN;
-}
-
-// The tracer's guards simplify sizes in ways that cannot be repeated here, so the original's
-// annotations are believed.
-void vouch_for_size(Machine *m, uint64_t call, Dim annotated) {
-    const Node *node = site_node(m->site);
-    if (machine_precedent(m, name_triple(SALT_DIM, call, annotated)))
-        return;
-    Dim computed = compute_size(m, node);
-    if (computed == DIM_UNKNOWN || computed == annotated)
-        return;
-    Buf words = {.arena = m->arena};
-    dim_print(&words, m->ctx, computed);
-    buf_puts(&words, ", but is annotated as ");
-    dim_print(&words, m->ctx, annotated);
-    machine_fault(m, STATUS_UNDECIDED, "%s computes %s", node->name, buf_text(&words));
 }

@@ -56,7 +56,7 @@ static bool describes_view(Machine *m, const Map *written, Str keyword) {
         if (name && map_get(written, MAP_KEY(name)) != MAP_NONE)
             return true;
     }
-    return text_is(keyword, "_all_bases");
+    return text_is(keyword, "_all_bases") || text_is(keyword, "_op_schema");
 }
 
 V2Arguments v2_arguments(Machine *m, const Node *node) {
@@ -236,7 +236,7 @@ static void state_order(Machine *m, const Signature *signature) {
         const V2Argument *argument = &signature->arguments.items[signature->order[i]];
         buf_printf(&list, "%s%s%s", i ? ", " : "", argument->name, argument->value ? "" : "!");
     }
-    machine_assume(m,
+    machine_assume(m, "assumed-schema",
                    "%s has no schema: its arguments are taken to be (%s), and those with a ! "
                    "written; give --schema if that is wrong",
                    site_node(m->site)->op->name, buf_text(&list));

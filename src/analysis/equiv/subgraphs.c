@@ -6,15 +6,19 @@
 
 enum { PATIENCE_PER_NODE = 8 }; // calls that nest can multiply a graph's size at every level
 
-// Runs `g` in the middle of a node, on inputs of its own if `inputs` points to NULL. The verifier
-// bounds the nesting.
-static const Datum *run_nested(Machine *m, const Graph *g, const Datum **inputs) {
+// The verifier bounds the nesting.
+const Datum *subgraph_run(Machine *m, const Graph *g, const Datum **inputs) {
     Frame outer = m->frame;
     Site site = m->site;
     m->patience -= (int64_t)g->count * PATIENCE_PER_NODE;
     m->frame.scope = name_pair(SALT_SUBGRAPH, g->name ? str_index(g->name) : 0);
     g = graph_lower(g);
-    *inputs = *inputs ? *inputs : machine_inputs(m, g);
+    if (!*inputs) {
+        *inputs = machine_inputs(m, g);
+        for (NodeId id = 0; id < g->n_inputs; id++)
+            if ((*inputs)[id].kind == DATUM_TENSOR)
+                (*inputs)[id].tensor.buffer->root->addressed = NEW(m->arena, bool, 1);
+    }
     const Datum *outputs = machine_run(m, g, *inputs);
     m->frame = outer;
     m->site = site;
@@ -59,72 +63,81 @@ static uint64_t add_history(Machine *m, uint64_t name, const Program *program) {
     return name_triple(name, unordered, program->generator);
 }
 
-uint64_t subgraph_name(Machine *m, const Graph *g) {
-    uint64_t key = name_pair(SALT_SUBGRAPH, MAP_KEY(g)), name = SALT_SUBGRAPH;
-    if (machine_recall(m, key, &name))
-        return name;
+static uint64_t name_text(Machine *m, const Graph *g) {
+    uint64_t name = SALT_SUBGRAPH;
+    for (const Node *node = g->nodes; node < g->nodes + g->count; node++) {
+        const Graph *nested = node->detail->subgraph;
+        name = name_triple(name, MAP_PAIR(node->op->index, node->call->index),
+                           nested ? subgraph_body(m, nested)->text : 0);
+        for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+            name = name_triple(name, node->inputs[slot], node_mark(node, slot));
+    }
+    return name;
+}
+
+static uint64_t place_in_storage(Machine *m, const Tensor *tensor) {
+    const Buffer *buffer = tensor->buffer;
+    const Grid *grid = tensor->grid, *whole = buffer->allocated;
+    if (!buffer->derived && whole && !buffer->path && grid->dense && whole->dense &&
+        dim_same(mapping_footprint(m->ctx, grid->read).high,
+                 mapping_footprint(m->ctx, whole->read).high))
+        return 0;
+    return name_triple(grid->name, buffer->path, buffer->root->now ? buffer->root->now->print : 0) |
+           1;
+}
+
+// Notes what became of the inputs, and in whose storage each output lies.
+static void trace_storages(Machine *m, Body *body, const Datum *inputs, uint32_t n_inputs,
+                           const Datum *outputs) {
+    Map owners = {0};
+    for (uint32_t i = 0; i < n_inputs; i++) {
+        if (inputs[i].kind != DATUM_TENSOR)
+            continue;
+        const Buffer *root = inputs[i].tensor.buffer->root;
+        map_put(m->arena, &owners, MAP_KEY(root), i);
+        body->writes |= body->written[i] = root->version || m->program->escaped.count;
+        body->addresses |= body->addressed[i] = *root->addressed;
+    }
+    for (uint32_t i = 0; i < body->n_outputs; i++) {
+        BodyOutput *output = &body->outputs[i];
+        output->owner = n_inputs + i;
+        if (outputs[i].kind != DATUM_TENSOR)
+            continue;
+        uint32_t *owner = map_slot(m->arena, &owners, MAP_KEY(outputs[i].tensor.buffer->root));
+        output->owner = *owner = *owner == MAP_NONE ? output->owner : *owner;
+        output->place = place_in_storage(m, &outputs[i].tensor);
+        body->returns_input |= output->owner < n_inputs;
+        body->returns_twice |= output->owner != n_inputs + i;
+    }
+}
+
+const Body *subgraph_body(Machine *m, const Graph *g) {
+    uint64_t key = name_pair(SALT_SUBGRAPH, MAP_KEY(g)), index = 0;
+    if (machine_recall(m, key, &index))
+        return m->bodies.items[index];
     signatures_learn(m, g);
+    Body *body = NEW(m->arena, Body, 1);
+    body->written = NEW(m->arena, bool, g->n_inputs);
+    body->addressed = NEW(m->arena, bool, g->n_inputs);
     Program outer = *m->program;
+    const Program *own = m->program;
     *m->program = (Program){.generator = SALT_GENERATOR};
-    const Datum *inputs = NULL, *outputs = run_nested(m, g, &inputs);
+    const Datum *inputs = NULL, *outputs = subgraph_run(m, g, &inputs);
     if (outputs) {
         Map seen = {0};
-        name = add_data(m, name, inputs, g->n_inputs, &seen);
-        name = add_data(m, name, outputs, graph_n_outputs(g), &seen);
-        name = add_data(m, name, m->program->escaped.items, m->program->escaped.count, &seen);
-        name = add_history(m, name, m->program);
+        body->n_outputs = graph_n_outputs(g);
+        body->outputs = NEW(m->arena, BodyOutput, body->n_outputs);
+        uint64_t name = add_data(m, SALT_SUBGRAPH, inputs, g->n_inputs, &seen);
+        name = add_data(m, name, outputs, body->n_outputs, &seen);
+        name = add_data(m, name, own->escaped.items, own->escaped.count, &seen);
+        body->name = add_history(m, name, own);
+        body->text = name_text(m, g);
+        trace_storages(m, body, inputs, g->n_inputs, outputs);
     }
-    const Program *own = m->program;
-    machine_first(m, name_pair(SALT_SUBGRAPH, name),
-                  own->effects.count || own->assertions.count || own->escaped.count ||
-                      name_of_written_constants(m, own));
+    body->has_effect = own->effects.count || own->assertions.count || own->escaped.count ||
+                       name_of_written_constants(m, own);
     *m->program = outer;
-    return machine_first(m, key, name);
-}
-
-bool subgraphs_have_effect(Machine *m, const Node *node) {
-    uint64_t found = 0;
-    for (uint32_t slot = 0; slot < node->n_inputs && !found; slot++) {
-        const Graph *body = m->site.graph->nodes[node->inputs[slot]].detail->subgraph;
-        if (body)
-            machine_recall(m, name_pair(SALT_SUBGRAPH, subgraph_name(m, body)), &found);
-    }
-    return found;
-}
-
-// Without types inside, the annotations of the call's own results say more than running it would.
-static bool has_plain_outputs(const Graph *g) {
-    for (uint32_t i = 0; i < graph_n_outputs(g); i++) {
-        NodeId output = graph_output_node(g, i);
-        if (output == NO_NODE ? value_width(&graph_output(g)->call->args.items[i]) != 0
-                              : g->nodes[output].type->kind == TYPE_UNKNOWN)
-            return false;
-    }
-    return !g->single_output;
-}
-
-Datum run_invocation(Machine *m) {
-    enum { FIRST_OPERAND = 2 }; // after the subgraph and its identifier
-    const Node *node = site_node(m->site);
-    const Value *args = &node->call->args;
-    NodeId attr = node_operand_at(node, 0);
-    const Graph *body = attr == NO_NODE ? NULL : m->site.graph->nodes[attr].detail->subgraph;
-    if (!body || args->count != FIRST_OPERAND + body->n_inputs || !has_plain_outputs(body))
-        return run_call(m);
-    Datum *operands = NEW_RAW(m->arena, Datum, body->n_inputs + 1);
-    for (uint32_t i = 0; i < body->n_inputs; i++) {
-        const Value *v = &args->items[FIRST_OPERAND + i];
-        if (value_width(v))
-            return run_call(m);
-        operands[i] = machine_argument(m, node, v);
-    }
-    const Datum *inputs = operands, *outputs = run_nested(m, body, &inputs);
-    Step *step = NEW(m->arena, Step, 1);
-    *step = (Step){.site = m->site, .op = node->op, .op_name = op_facts(m, node->op).name};
-    for (uint32_t i = 0; outputs && i < graph_n_outputs(body); i++)
-        step->key = name_pair(step->key, datum_see(m, &outputs[i]).name);
-    Datum tuple = tuple_new(m, step, 0, false);
-    for (uint32_t i = 0; outputs && i < graph_n_outputs(body); i++)
-        tuple_set(m, &tuple, &INT_VALUE(i), outputs[i]);
-    return tuple;
+    machine_first(m, key, m->bodies.count);
+    VEC_PUSH(m->arena, m->bodies, body);
+    return body;
 }

@@ -86,7 +86,7 @@ static const Contents *fill(Machine *m, const Tensor *outline, Held value) {
     const Grid *grid = outline->grid;
     if (!value.contents || grid->empty)
         return NULL;
-    if (value.grid == grid || (grid->packed && value.grid->packed))
+    if (value.grid->name == grid->name || (grid->packed && value.grid->packed))
         return value.contents;
     if (!outline->distinct && !grid_repeats(grid))
         return smear(m, NULL, grid, value);
@@ -96,13 +96,19 @@ static const Contents *fill(Machine *m, const Tensor *outline, Held value) {
 
 Tensor tensor_allocate(Machine *m, Tensor outline, Held value) {
     // The gaps in a new tensor hold nothing, so they cannot be shared with the source's.
-    bool has_gaps = value.grid == outline.grid && !outline.grid->dense && outline.grid->nested;
+    bool has_gaps =
+        value.grid->name == outline.grid->name && !outline.grid->dense && outline.grid->nested;
     const Contents *contents = has_gaps && !outline.grid->empty
                                    ? overwrite(m, NULL, outline.grid, value, false)
                                    : fill(m, &outline, value);
     outline.buffer = buffer_new(m, contents, outline.grid);
     outline.buffer->path = outline.real ? 0 : outline.strides;
     return outline;
+}
+
+Tensor tensor_opaque(Machine *m, uint64_t name, const Step *step) {
+    Tensor outline = {NULL, grid_blind(m, SALT_TOKEN), SALT_TOKEN, SALT_TOKEN, .distinct = true};
+    return tensor_allocate(m, outline, held_atom(m, name, outline.grid, step));
 }
 
 Held held_reshaped(Machine *m, Held held, const Grid *shape) {
@@ -182,6 +188,7 @@ Tensor tensor_derive(Machine *m, const Tensor *parent, Tensor outline, Derive ho
         d->key =
             name_triple(name_pair(key, parent->strides), parent->grid->name, parent->buffer->path);
         d->parent.buffer = parent->buffer->root;
+        tensor_addressed(parent);
     }
     refresh(m, d->parent.buffer);
     d->source = source_name(m, d);
@@ -189,6 +196,7 @@ Tensor tensor_derive(Machine *m, const Tensor *parent, Tensor outline, Derive ho
     outline.buffer = buffer_new(m, fill(m, &outline, derived_value(m, d)), NULL);
     outline.buffer->root = parent->buffer->root;
     outline.buffer->derived = d;
+    outline.buffer->flipped = parent->buffer->flipped;
     outline.buffer->path = name_triple(key, parent->grid->name, parent->buffer->path);
     return outline;
 }
@@ -198,6 +206,7 @@ Tensor tensor_duplicate(Machine *m, const Tensor *tensor) {
     copy.buffer = buffer_new(m, tensor_held(m, tensor).contents, tensor->buffer->allocated);
     copy.buffer->extent = tensor->buffer->extent;
     copy.buffer->path = tensor->buffer->path;
+    copy.buffer->addressed = tensor->buffer->root->addressed;
     return copy;
 }
 
@@ -275,4 +284,15 @@ Answer tensor_overlap(Machine *m, const Tensor *a, const Tensor *b) {
     if (bounds_disjoint(&m->reader.bounds, &a->grid->layout, &b->grid->layout))
         return ANSWER_NO;
     return contents_overlap(&m->reader, a->grid->read, b->grid->read);
+}
+
+// It compares all the strides of dense tensors, also those of dimensions of size 1.
+bool tensor_coincide(Machine *m, const Tensor *a, const Tensor *b) {
+    return a->buffer == b->buffer && a->grid->name == b->grid->name &&
+           (a->grid == b->grid || !layout_is_dense(m->ctx, &a->grid->layout));
+}
+
+void tensor_addressed(const Tensor *tensor) {
+    if (tensor->buffer->root->addressed)
+        *tensor->buffer->root->addressed = true;
 }

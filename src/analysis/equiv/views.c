@@ -58,8 +58,15 @@ static const Dtype *view_dtype(const View *view, const Grid *base) {
         const Value *dtype = node_param(view->describer, 1);
         return dtype && dtype->kind == VALUE_DTYPE ? dtype->dtype : NULL;
     }
-    bool changes = view->code == OP_VIEW_AS_REAL || view->code == OP_VIEW_AS_COMPLEX;
-    return changes ? view->type->dtype : base->dtype;
+    static const char *const pairs[][2] = {
+        {"float16", "complex32"}, {"float32", "complex64"}, {"float64", "complex128"}};
+    bool to_real = view->code == OP_VIEW_AS_REAL;
+    if (!to_real && view->code != OP_VIEW_AS_COMPLEX)
+        return base->dtype;
+    for (uint32_t i = 0; i < COUNT_OF(pairs); i++)
+        if (base->dtype == dtype_named(pairs[i][to_real]))
+            return dtype_named(pairs[i][!to_real]);
+    return NULL;
 }
 
 // The tracer's guards may have simplified a size, Min(s0, 1024) to s0. Both programs then use the
@@ -67,8 +74,8 @@ static const Dtype *view_dtype(const View *view, const Grid *base) {
 static void respell_sizes(Machine *m, const Type *type, Layout *layout, Dim *sizes) {
     bool annotated = machine_is_first(m) && type_is_tensor(type) && type->rank == layout->rank;
     for (uint32_t d = 0; d < layout->rank; d++) {
-        uint64_t size = layout->sizes[d], key = name_pair(SALT_SIZE, size);
-        bool compound = dim_is_symbolic(layout->sizes[d]) && !dim_as_symbol(m->ctx, (Dim)size);
+        uint64_t size = size_pinned(m, layout->sizes[d]), key = name_pair(SALT_SIZE, size);
+        bool compound = dim_is_symbolic((Dim)size) && !dim_as_symbol(m->ctx, (Dim)size);
         bool respelled = annotated && type->sizes[d] != DIM_UNKNOWN;
         if (compound)
             size = machine_first(m, key, respelled ? (uint64_t)type->sizes[d] : size);
@@ -77,7 +84,28 @@ static void respell_sizes(Machine *m, const Type *type, Layout *layout, Dim *siz
     layout->sizes = sizes;
 }
 
-void views_learn_sizes(Machine *m, const Graph *g) {
+// Two spellings of one size may leave a symbol a single value: s0 - 2 and 2.
+static void pin_symbol(Machine *m, Dim a, Dim b) {
+    enum { MOST_PINS = 8 };
+    Dim difference = size_pinned(m, dim_sub(m->ctx, a, b));
+    if (!dim_is_symbolic(difference) || m->pins.count == MOST_PINS)
+        return;
+    uint32_t count;
+    const DimTerm *terms = dim_terms(m->ctx, difference, &count);
+    for (const DimTerm *term = terms; term < terms + count; term++) {
+        const Symbol *symbol = term->count == 1 ? term->atoms[0]->symbol : NULL;
+        if (!symbol || (term->coefficient != 1 && term->coefficient != -1))
+            continue;
+        Dim value = dim_sub(m->ctx, dim_symbol(m->ctx, symbol->name),
+                            dim_mul(m->ctx, term->coefficient, difference));
+        if (value > 0) {
+            VEC_PUSH(m->arena, m->pins, (Pin){symbol, value});
+            return;
+        }
+    }
+}
+
+static void learn_sizes(Machine *m, const Graph *g) {
     for (NodeId id = g->n_inputs; symbols_all(m->ctx).count && id < g->count; id++) {
         const Node *node = &g->nodes[id];
         bool scatters = node->op->code == OP_SLICE_SCATTER;
@@ -89,9 +117,19 @@ void views_learn_sizes(Machine *m, const Graph *g) {
         Layout layout = layout_of_type(g->nodes[base].type, 0);
         layout = (scatters ? layout_of_scatter : layout_of_view)(m->arena, g, id, &layout);
         Dim sizes[GRID_RANK];
-        if (layout_known(&layout) && layout.rank <= GRID_RANK)
-            respell_sizes(m, g->nodes[part].type, &layout, sizes);
+        const Type *type = g->nodes[part].type;
+        if (!layout_known(&layout) || layout.rank > GRID_RANK || layout.rank != type->rank)
+            continue;
+        respell_sizes(m, type, &layout, sizes);
+        for (uint32_t d = 0; d < layout.rank; d++)
+            pin_symbol(m, sizes[d], type->sizes[d]);
     }
+}
+
+void views_learn_sizes(Machine *m, const Graph *g) {
+    learn_sizes(m, g);
+    if (m->pins.count) // the sizes are spelled otherwise now
+        learn_sizes(m, g);
 }
 
 static const Grid *work_out_grid(Machine *m, const View *view, const Grid *base) {
@@ -114,7 +152,7 @@ static const Grid *view_grid(Machine *m, const View *view, const Grid *base) {
     if (view->form == VIEW_OF_V2)
         return work_out_grid(m, view, base);
     const Node *node = view->describer, *running = site_node(m->site);
-    uint64_t key = name_pair(base->name, MAP_PAIR(node->op->index, node->call->index));
+    uint64_t key = name_pair(base->exact, MAP_PAIR(node->op->index, node->call->index));
     key = name_pair(key, MAP_PAIR(view->type->index, running->call->index));
     for (uint32_t slot = 1; slot < node->n_inputs; slot++)
         key = name_pair(key, m->site.graph->nodes[node->inputs[slot]].type->index);
@@ -170,38 +208,54 @@ static Tensor place_view(Machine *m, const View *view, const Tensor *base, const
                       (view->code == OP_EXPAND && grid->shape != base->grid->shape);
     Tensor tensor = {base->buffer, grid,       grid->strides,
                      grid->order,  base->real, grid->nested || (base->distinct && !may_repeat)};
-    if (view->code == OP_AS_STRIDED)
+    if (view->code == OP_AS_STRIDED) {
         vouch_for_bounds(m, &tensor);
+        tensor_addressed(base);
+    }
     if (base->real)
         return tensor;
-    if (grid == base->grid)
-        return *base;
+    if (grid->name == base->grid->name)
+        return (Tensor){base->buffer, grid, base->strides, base->order, .distinct = base->distinct};
     if (view->code == OP_VIEW)
         vouch_for_view(m, base, grid->shape, false);
     tensor.order = tensor.strides = name_triple(base->strides, base->grid->strides, grid->strides);
     return tensor;
 }
 
-// A view's annotation can be believed if its base still has the strides that it was annotated with.
-static Tensor view_outline(Machine *m, const View *view, const Tensor *base, uint64_t key) {
-    uint64_t origin = name_triple(key, base->strides, base->grid->shape);
-    Tensor outline = tensor_outline(m, view->type, name_pair(key, base->grid->shape), origin);
+// The type of a view whose layout could not be worked out. Its annotated strides hold only if its
+// base still has those that it was annotated with.
+static const Type *view_type(Machine *m, const View *view, const Tensor *base, uint64_t key) {
     const Grid *annotated = grid_of_type(m, view->base_type);
-    bool believed = view->form == VIEW_NODE && base->real && annotated &&
-                    type_has_real_strides(view->base_type) && annotated->strides == base->strides;
-    if (outline.real && believed && (outline.distinct || grid_repeats(outline.grid)))
+    bool current = view->form == VIEW_NODE && base->real && annotated &&
+                   type_has_real_strides(view->base_type) && annotated->strides == base->strides;
+    const Node *running = site_node(m->site);
+    int64_t index =
+        running == view->describer ? 0 : value_int(value_at(&running->call->args, 1), -1);
+    return type_trusted(m, &(Claim){view->type, name_triple(SALT_VIEW, key, base->grid->shape),
+                                    base->strides, view->form == VIEW_NODE ? view->describer : NULL,
+                                    (uint32_t)index, .stale = !current});
+}
+
+static Tensor view_outline(Machine *m, const Type *type, const Tensor *base, uint64_t key) {
+    uint64_t origin = name_triple(key, base->strides, base->grid->shape);
+    Tensor outline = tensor_outline(m, type, name_pair(key, base->grid->shape), origin);
+    if (outline.real && base->real && (outline.distinct || grid_repeats(outline.grid)))
         return outline;
     return (Tensor){NULL, outline.grid->row_major, origin, origin, .distinct = true};
 }
 
 static Tensor derive_view(Machine *m, const View *view, const Tensor *base) {
     bool reshapes = view->code == OP_VIEW || view->code == OP_RESHAPE;
-    const Grid *annotated = base->grid->blind ? NULL : grid_of_type(m, view->type);
-    if (annotated && annotated->dtype != base->grid->dtype)
-        annotated = NULL;
     uint64_t key = view_key(m, &(View){view->form, reshapes ? OP_VIEW : view->code, view->describer,
                                        .prefix = view->prefix});
-    Tensor outline = view_outline(m, view, base, key);
+    const Op *op = view->describer->op;
+    bool addresses =
+        view->code == OP_AS_STRIDED || (view->code == OP_OTHER && op_has(op, OP_READS_STORAGE));
+    const Type *type = view_type(m, view, base, key);
+    const Grid *annotated = base->grid->blind ? NULL : grid_of_type(m, type);
+    if (annotated && annotated->dtype != base->grid->dtype)
+        annotated = NULL;
+    Tensor outline = view_outline(m, type, base, key);
     bool settled = reshapes && annotated && base->real && mapping_is_static(base->grid->read) &&
                    mapping_is_static(annotated->read);
     if (view->code == OP_RESHAPE && settled)
@@ -209,10 +263,13 @@ static Tensor derive_view(Machine *m, const View *view, const Tensor *base) {
                                held_reshaped(m, tensor_held(m, base), annotated));
     if (view->code == OP_VIEW)
         vouch_for_view(m, base, outline.grid->shape, settled);
-    Derive how = view->code == OP_AS_STRIDED ? DERIVE_ADDRESSES
-                 : reshapes && annotated     ? DERIVE_RESHAPE
-                                             : DERIVE_ELEMENTS;
-    return tensor_derive(m, base, outline, how, key, view->code == OP_RESHAPE);
+    Derive how = addresses               ? DERIVE_ADDRESSES
+                 : reshapes && annotated ? DERIVE_RESHAPE
+                                         : DERIVE_ELEMENTS;
+    Tensor tensor = tensor_derive(m, base, outline, how, key, view->code == OP_RESHAPE);
+    // `imag` negates only what is conjugated.
+    tensor.buffer->flipped |= op_has(op, OP_FLIPS_BIT) && !text_is(op->brief, "imag");
+    return tensor;
 }
 
 static Tensor take_view(Machine *m, const View *view, const Tensor *base) {
@@ -236,24 +293,31 @@ static bool has_parts(const Machine *m, const Node *node) {
     return code == OP_OTHER && !type_is_tensor(node->type) && m->frame.indexed[m->site.node];
 }
 
-// A grid leaves out the stride of a dimension of size 1, so this goes by the annotation.
-static void vouch_for_dtype_view(Machine *m, const View *view) {
-    const Type *base = view->base_type;
-    if (!type_is_tensor(view->type) || !type_has_real_strides(base) || !base->rank ||
-        view->type->dtype->bytes == base->dtype->bytes)
+static void vouch_for_dtype_view(Machine *m, const View *view, const Tensor *base) {
+    const Layout *layout = &base->grid->layout;
+    const Dtype *dtype = view_dtype(view, base->grid);
+    const char *name = site_node(m->site)->name;
+    if (base->buffer->flipped &&
+        !machine_precedent(m, name_triple(SALT_CONVERT, base->buffer->path, view->code)))
+        machine_fault(m, STATUS_UNDECIDED, "%s may raise: its operand may be conjugated or negated",
+                      name);
+    if (!dtype || !layout->rank || dtype->bytes == layout->width || view->code == OP_VIEW_AS_REAL)
         return;
-    Dim last = base->strides[base->rank - 1];
-    if (last != 1 && !machine_precedent(m, name_triple(SALT_CONVERT, base->rank, last)))
+    Dim last = layout->strides[layout->rank - 1];
+    if (!base->real)
+        vouch_for_view(m, base, dtype->bytes, false);
+    else if (last != 1 && !machine_precedent(m, name_triple(SALT_CONVERT, layout->rank, last)))
         machine_fault(m, STATUS_FINDING, "%s would raise: its operand's last stride is not 1",
-                      site_node(m->site)->name);
+                      name);
 }
 
 Datum run_view(Machine *m) {
     const Node *node = site_node(m->site);
     Tensor base = machine_tensor(m, 0);
     View view = {VIEW_NODE, node->op->code, node, node->type, operand_type(m, node, 0)};
-    if (view.code == OP_VIEW_DTYPE || view.code == OP_VIEW_AS_COMPLEX)
-        vouch_for_dtype_view(m, &view);
+    if (view.code == OP_VIEW_DTYPE || view.code == OP_VIEW_AS_COMPLEX ||
+        view.code == OP_VIEW_AS_REAL)
+        vouch_for_dtype_view(m, &view, &base);
     if (has_parts(m, node))
         return (Datum){DATUM_PARTS, .name = view_key(m, &view), .tensor = base};
     return datum_of_tensor(take_view(m, &view, &base));
@@ -266,7 +330,8 @@ Datum run_indexing(Machine *m) {
     View view = {VIEW_NODE, OP_OTHER, node, node->type, operand_type(m, node, 0)};
     uint64_t key = view_key(m, &view);
     return datum_of_tensor(
-        tensor_derive(m, &base, view_outline(m, &view, &base, key), DERIVE_ELEMENTS, key, true));
+        tensor_derive(m, &base, view_outline(m, view_type(m, &view, &base, key), &base, key),
+                      DERIVE_ELEMENTS, key, true));
 }
 
 Datum run_part(Machine *m) {

@@ -9,12 +9,6 @@ bool is_generator_wrapper(const Op *op) {
            text_is(op->name, "higher_order.run_with_rng_state");
 }
 
-// A small tensor that stands for something other than elements: a token or a generator's state.
-static Datum stand_in(Machine *m, uint64_t name, const Step *step) {
-    Tensor outline = {NULL, grid_blind(m, SALT_TOKEN), SALT_TOKEN, SALT_TOKEN, .distinct = true};
-    return datum_of_tensor(tensor_allocate(m, outline, held_atom(m, name, outline.grid, step)));
-}
-
 Datum run_generator_wrapper(Machine *m) {
     const Node *node = site_node(m->site);
     bool replays = text_is(node->op->brief, "run_with_rng_state");
@@ -40,7 +34,8 @@ Datum run_generator_wrapper(Machine *m) {
     if (replays)
         return call_result(m, step, step->key);
     call_advance(m, step);
-    Datum tuple = tuple_new(m, step, 1, true), state = stand_in(m, generator, NULL);
+    Datum tuple = tuple_new(m, step, 1, true),
+          state = datum_of_tensor(tensor_opaque(m, generator, NULL));
     machine_first(m, name_pair(SALT_GENERATOR, datum_see(m, &state).name), generator);
     tuple_set(m, &tuple, &INT_VALUE(0), state);
     return tuple;
@@ -58,7 +53,8 @@ Datum run_with_effects(Machine *m) {
     const Step *step = call_run(m, call_generator(m), true);
     call_advance(m, step);
     Datum tuple = tuple_new(m, step, 1, op->n_results == 1);
-    tuple_set(m, &tuple, &INT_VALUE(0), stand_in(m, name_pair(SALT_TOKEN, step->key), step));
+    tuple_set(m, &tuple, &INT_VALUE(0),
+              datum_of_tensor(tensor_opaque(m, name_pair(SALT_TOKEN, step->key), step)));
     call_return_written(m, &tuple);
     return tuple;
 }
@@ -101,7 +97,7 @@ static void add_described_list(Machine *m, const Described *d, Str argument) {
         add_described(m, d, argument, true, i);
 }
 
-static void bind_v2(Machine *m, Described *d) {
+static V2Arguments bind_v2(Machine *m, Described *d) {
     const Value *kwargs = &d->node->call->kwargs;
     for (uint32_t i = 0; i < kwargs->count; i++)
         if (value_text(&kwargs->items[2 * i]))
@@ -116,11 +112,14 @@ static void bind_v2(Machine *m, Described *d) {
         else
             add_described(m, d, argument->name, false, 0);
     }
+    return arguments;
 }
 
 static Step *run_wrapped(Machine *m) {
     const Op *op = m->call.op;
-    Step *step = call_run(m, call_generator(m), op_has(op, OP_EFFECT | OP_COLLECTIVE));
+    bool has_effect = op_has(op, OP_HIGHER_ORDER) ? call_has_effect(m, op)
+                                                  : op_has(op, OP_EFFECT | OP_COLLECTIVE);
+    Step *step = call_run(m, call_generator(m), has_effect);
     call_advance(m, step);
     return step;
 }
@@ -135,13 +134,17 @@ static Datum run_v2(Machine *m, const Writes *writes) {
             Tensor base = machine_tensor(m, d.base_list->items[i].slot);
             d.bases[i] = tensor_duplicate(m, &base);
         }
-    bind_v2(m, &d);
-    const Step *step = run_wrapped(m);
-    int64_t first = step->op->n_results > 1 ? step->op->n_results : 1;
+    V2Arguments arguments = bind_v2(m, &d);
+    const Op *op = m->call.op;
+    int64_t first = op->n_results > 1 ? op->n_results : 1;
     for (uint32_t i = 0; writes->count && i < count; i++)
         if (d.bases[i].buffer && d.base_list->items[i].slot == writes->items[0].slot)
             first = writes->items[0].result.integer - i;
-    Datum tuple = tuple_new(m, step, 0, first == 1);
+    Datum tuple;
+    uint32_t own = 0;
+    if (!op_has(op, OP_HIGHER_ORDER) || !control_run(m, &arguments, &tuple, &own))
+        tuple = tuple_new(m, run_wrapped(m), 0, first == 1);
+    first = own ? own : first;
     for (uint32_t i = 0; i < count; i++)
         if (d.bases[i].buffer)
             tuple_set(m, &tuple, &INT_VALUE(first + i), datum_of_tensor(d.bases[i]));

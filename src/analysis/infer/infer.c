@@ -5,7 +5,7 @@
 #include "analysis/infer/assume.h"
 #include "analysis/infer/rule.h"
 
-typedef struct Inference {
+struct Inference {
     Context *ctx;
     Arena *arena;
     Map rule_index; // by op
@@ -14,7 +14,7 @@ typedef struct Inference {
     VEC(const Type *) types;
     Map visited; // graphs
     uint64_t budget;
-} Inference;
+};
 
 static bool names_op(const char *names, const Op *op) {
     bool is_core = text_starts(op->name, "aten.") || text_starts(op->name, "prims.");
@@ -309,4 +309,40 @@ void infer_module(Module *module, Place place) {
     for (uint32_t i = module->subgraphs.count; i-- > 0;)
         infer_graph(&in, (Graph *)module->subgraphs.items[i], 0);
     arena_free(in.arena);
+}
+
+Inference *inference_new(Context *ctx, Arena *arena) {
+    Inference *in = NEW(arena, Inference, 1);
+    *in = (Inference){.ctx = ctx, .arena = arena};
+    return in;
+}
+
+const Type *infer_result(Inference *in, const Node *call, const Type *const *operands,
+                         uint32_t index) {
+    enum { MOST_RESULTS = 1 << 12 };
+    // The rules read a graph, so the call gets one of its own.
+    static const NodeDetail plain;
+    uint32_t count = call->n_inputs;
+    Node *nodes = NEW_RAW(in->arena, Node, count + 1);
+    NodeId *inputs = NEW_RAW(in->arena, NodeId, count);
+    const Op *input = op_get(in->ctx, "input");
+    for (uint32_t slot = 0; slot < count; slot++) {
+        nodes[slot] = (Node){.op = input, .type = operands[slot], .detail = &plain};
+        inputs[slot] = slot;
+    }
+    nodes[count] = *call;
+    nodes[count].inputs = inputs;
+    nodes[count].type = type_of_kind(in->ctx, TYPE_UNKNOWN);
+    Graph g = {.ctx = in->ctx, .nodes = nodes, .count = count + 1, .n_inputs = count};
+    Rule rule = rule_for(in, call->op);
+    uint64_t budget = index < MOST_RESULTS ? index + 1 + call->op->n_results : 0;
+    Site s = {in->ctx,      arena_new(in->arena), &g, count, &nodes[count],
+              rule.variant, .budget = &budget};
+    const Type *type = NULL;
+    if (site_reserve(&s, (int64_t)index + 1)) {
+        rule.apply(&s);
+        type = s.results.items[index];
+    }
+    arena_free(s.arena);
+    return type;
 }

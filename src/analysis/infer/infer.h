@@ -6,3 +6,11 @@
 // Edits the module's graphs in place, so it is for readers only. They must have been verified.
 // Each assumption is noted once at `place`, with the option that overrides it.
 void infer_module(Module *module, Place place);
+
+typedef struct Inference Inference;
+
+Inference *inference_new(Context *ctx, Arena *arena);
+// The type of result `index` of a call whose operands have these types, by slot. The call's own
+// annotation plays no part. NULL if its op's rule cannot tell.
+const Type *infer_result(Inference *in, const Node *call, const Type *const *operands,
+                         uint32_t index);

@@ -8,3 +8,5 @@
 Status text_parse(const Document *doc, const Dump *dump, Module *module, Clues *clues);
 // Gives inputs and constants the types that a script's set-up code states.
 void script_read_types(Reader *reader, const Dump *dump, Graph *g);
+// Gives constants the elements that our own FX output states.
+void text_read_constants(const Document *doc, const Dump *dump, Graph *g);
