@@ -45,3 +45,15 @@ bool is_dotted_name(const char *text, size_t length) {
             return false;
     return length > 0;
 }
+
+bool unsigned_from_text(Context *ctx, const char *text, size_t length, Value *value) {
+    uint64_t number = 0;
+    for (size_t i = 0; i < length; i++)
+        if (!char_is_digit(text[i]) || __builtin_mul_overflow(number, 10, &number) ||
+            __builtin_add_overflow(number, text[i] - '0', &number))
+            return false;
+    if (number <= INT64_MAX || *text == '0')
+        return false;
+    *value = (Value){.kind = VALUE_OPAQUE, .text = intern_n(ctx, text, length)};
+    return true;
+}

@@ -11,3 +11,6 @@ const Op *op_spelled(Context *ctx, const char *name);
 const Type *subgraph_type(Context *ctx);
 // Whether it can be the name of a device, a layout or an op that is an argument: cuda:0, aten.mm.
 bool is_dotted_name(const char *text, size_t length);
+// An integer from 2**63 to 2**64 - 1, which PyTorch takes as a scalar. It is no size or index, so
+// it is kept as an opaque value of its digits. False for any other text.
+bool unsigned_from_text(Context *ctx, const char *text, size_t length, Value *value);

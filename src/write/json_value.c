@@ -23,6 +23,15 @@ void json_write_dim(Buf *out, const Context *ctx, Dim d) {
     buf_putc(out, '"');
 }
 
+// Whether it spells an integer from 2**63 to 2**64 - 1: see unsigned_from_text.
+static bool is_unsigned(Str text) {
+    size_t length = strspn(text, "0123456789");
+    if (text[length] || *text == '0')
+        return false;
+    return length == 19 ? strcmp(text, "9223372036854775807") > 0
+                        : length == 20 && strcmp(text, "18446744073709551615") <= 0;
+}
+
 static void write_spelt(Buf *out, const char *form, const char *text) {
     buf_puts(out, "{\"");
     buf_puts(out, form);
@@ -100,7 +109,7 @@ void json_write_argument(Buf *out, const Graph *g, const Node *node, const Conte
         write_spelt(out, v->kind == VALUE_ENUM ? "enum" : "device", v->text);
         break;
     case VALUE_OPAQUE:
-        write_spelt(out, "opaque", v->text);
+        write_spelt(out, is_unsigned(v->text) ? "int" : "opaque", v->text);
         break;
     case VALUE_ELLIPSIS:
         buf_puts(out, "{\"ellipsis\":null}");

@@ -3,6 +3,7 @@
 #include "read/export/tree.h"
 
 #include "read/bounds.h"
+#include "read/names.h"
 #include "support/units.h"
 
 #include <math.h>
@@ -146,6 +147,15 @@ int64_t export_int(Export *x, const cJSON *item) {
         return cJSON_IsTrue(item);
     export_fail(x, "bad-export", "expected a 64-bit integer for %s", name_of(item));
     return 0;
+}
+
+Value export_integer(Export *x, const cJSON *item) {
+    size_t length;
+    Value value;
+    const char *digits = disguised(x, item, &length);
+    return digits && unsigned_from_text(x->ctx, digits, length, &value)
+               ? value
+               : INT_VALUE(export_int(x, item));
 }
 
 double export_float(Export *x, const cJSON *item) {

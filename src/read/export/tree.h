@@ -33,6 +33,7 @@ __attribute__((format(printf, 3, 4))) void export_fail(Export *x, const char *co
                                                        const char *format, ...);
 // Each fails if the item is missing or of another kind.
 int64_t export_int(Export *x, const cJSON *item);
+Value export_integer(Export *x, const cJSON *item); // an argument, which may be unsigned
 double export_float(Export *x, const cJSON *item);
 Str export_string(Export *x, const cJSON *item);
 // A union's one member, whose name says which case it is. Never NULL.

@@ -201,7 +201,7 @@ static Value read_form(Scope *s, const char *form, const cJSON *item, uint32_t d
     if (text_starts(form, "as_sym_") || text_starts(form, "as_optional_"))
         return read_argument(s, item, depth + 1);
     if (text_starts(form, "as_int"))
-        return INT_VALUE(export_int(x, item));
+        return export_integer(x, item);
     if (text_starts(form, "as_bool"))
         return BOOL_VALUE(export_int(x, item));
     if (text_starts(form, "as_float"))

@@ -125,7 +125,7 @@ static bool spelt(JsonReader *r, const char *form, const char *text, Value *v) {
     }
     if (text_is(form, "int")) {
         v->kind = VALUE_INT;
-        return parse_int(text, length, &v->integer);
+        return parse_int(text, length, &v->integer) || unsigned_from_text(r->ctx, text, length, v);
     }
     if (text_is(form, "dtype")) {
         *v = (Value){.kind = VALUE_DTYPE, .dtype = dtype_find(text, length)};

@@ -292,7 +292,7 @@ static bool parse_number(Parser *p, Value *value) {
         return true;
     }
     if (!number_from_text(text, value))
-        return false;
+        return unsigned_from_text(p->ctx, text.text, line_length(text), value);
     at = p->at;
     if ((*at == '+' || *at == '-') && parse_imaginary(scan_number(p), &imaginary))
         *value = complex_value(p, value_number(value, 0), imaginary);

@@ -24,6 +24,7 @@ static Value classify(Parser *p, Line text, const char *type) {
         return NONE_VALUE;
     if (!is_string && line_length(text)) {
         if (constant_from_name(p->ctx, text, &value) || number_from_text(text, &value) ||
+            unsigned_from_text(p->ctx, text.text, line_length(text), &value) ||
             symbolic_from_text(p->ctx, text, &value))
             return value;
         bool is_name = is_dotted_name(text.text, line_length(text));
