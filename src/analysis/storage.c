@@ -57,7 +57,7 @@ static void allocate(Analysis *a, NodeId id, StorageKind kind, NodeId allocator,
         offset = type->offset;
     a->map.of[id] = a->map.count;
     a->map.layout[id] = layout_of_type(type, offset);
-    a->map.flipped[id] = has_bit(type);
+    a->map.flipped[id] = has_bit(type) || flips_bit(&a->g->nodes[id]);
     a->map.storages[a->map.of[id]] = (Storage){.kind = kind,
                                                .group = a->map.count++,
                                                .owner = id,
@@ -118,6 +118,10 @@ static void place_view(Analysis *a, NodeId id, NodeId base) {
     a->map.of[id] = a->map.of[base];
     a->map.layout[id] = layout;
     a->map.flipped[id] = a->map.flipped[base] || flips_bit(node) || has_bit(node->type);
+    // Where the schema does not say that it is a view, PyTorch first resolves the bit in a copy.
+    const Op *op = node->op->code == OP_GETITEM ? a->g->nodes[base].op : node->op;
+    if (a->map.flipped[base] && op->n_params && !op->params[0].alias)
+        a->map.storages[a->map.of[id]].uncertain = true;
 }
 
 // Everything that the node takes may be in what it returns, or be kept by it.
@@ -197,15 +201,19 @@ static NodeId cloned_operand(Analysis *a, NodeId maker, const Value *key) {
     return NO_NODE;
 }
 
-// An out= argument of the wrong size is resized, and may move.
+// An out= argument of the wrong size is resized and may move; matmul also restrides one.
 static bool is_resized(const Type *before, const Type *after) {
     if (before == after || !type_is_tensor(before) || !type_is_tensor(after))
         return false;
-    for (uint32_t d = 0; d < before->rank && d < after->rank; d++)
-        if (before->sizes[d] != after->sizes[d] &&
-            (dim_is_constant(before->sizes[d]) || dim_is_constant(after->sizes[d])))
-            return true;
-    return before->rank != after->rank;
+    bool same = before->rank == after->rank, strided = before->strides && after->strides;
+    for (uint32_t d = 0; same && d < before->rank; d++)
+        same = before->sizes[d] == after->sizes[d] &&
+               (!strided || before->sizes[d] == 1 || before->strides[d] == after->strides[d]);
+    return !same;
+}
+
+static bool has_out_argument(const Op *op) {
+    return op->n_params > 1 && op->params[op->n_params - 1].written && !op_has(op, OP_CUSTOM);
 }
 
 // For a node that returns the very operand that it writes.
@@ -213,7 +221,7 @@ static void place_written(Analysis *a, NodeId id, NodeId operand, const Op *op) 
     const Type *type = a->g->nodes[id].type;
     same_as(a, id, operand);
     if (!op_has(op, OP_RESHAPES_IN_PLACE) &&
-        !(op_has(op, OP_MUTATES) && is_resized(a->g->nodes[operand].type, type)))
+        !(has_out_argument(op) && is_resized(a->g->nodes[operand].type, type)))
         return;
     Storage *storage = &a->map.storages[a->map.of[id]];
     a->map.layout[id] = UNKNOWN_LAYOUT;

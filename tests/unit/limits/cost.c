@@ -33,6 +33,33 @@ Test(cost, counts_flops_as_pytorch_does) {
     cr_assert_eq(node_flops(g, test_node(g, "attention")), 131072);
 }
 
+Test(cost, counts_grouped_packed_and_recurrent_products) {
+    const Graph *g =
+        test_load(
+            "def forward(self, rows: \"bf16[32, 16]\", stack: \"bf16[4, 16, 8]\", "
+            "groups: \"bf16[4, 32, 16]\", columns: \"bf16[16, 24]\", ends: \"i32[4]\", "
+            "s: \"f32[32]\", packed: \"i8[24, 16]\", steps: \"f32[5, 2, 16]\", "
+            "wi: \"f32[32, 16]\", wh: \"f32[32, 8]\"):\n"
+            "    by_rows = torch.ops.aten._grouped_mm.default(rows, stack, ends)\n"
+            "    by_columns = torch.ops.aten._grouped_mm.default(groups, columns, ends)\n"
+            "    by_depth = torch.ops.aten._grouped_mm.default(rows, columns, ends)\n"
+            "    scaled = torch.ops.aten._scaled_grouped_mm.default(groups, stack, s, s)\n"
+            "    each = torch.ops.aten._foreach_mm.default([rows, rows], [columns, columns])\n"
+            "    quantized: \"bf16[32, 24]\" = "
+            "torch.ops.aten._weight_int8pack_mm.default(rows, packed, s)\n"
+            "    lstm = torch.ops.aten.mkldnn_rnn_layer.default(steps, wi, wh, s, s, s, s, "
+            "False, [], 2, 8, 1, True, False, False, True)\n"
+            "    return ()\n")
+            ->main;
+    cr_assert_eq(node_flops(g, test_node(g, "by_rows")), 2L * 32 * 16 * 8);
+    cr_assert_eq(node_flops(g, test_node(g, "by_columns")), 2L * 32 * 16 * 24);
+    cr_assert_eq(node_flops(g, test_node(g, "by_depth")), 2L * 32 * 16 * 24);
+    cr_assert_eq(node_flops(g, test_node(g, "scaled")), 2L * 4 * 32 * 16 * 8);
+    cr_assert_eq(node_flops(g, test_node(g, "each")), 2L * 2 * 32 * 16 * 24);
+    cr_assert_eq(node_flops(g, test_node(g, "quantized")), 2L * 32 * 16 * 24);
+    cr_assert_eq(node_flops(g, test_node(g, "lstm")), 2L * 5 * 2 * 32 * (16 + 8));
+}
+
 Test(cost, views_move_nothing_and_an_expansion_is_read_once) {
     const Graph *g = test_load(kernels)->main;
     cr_assert_eq(node_traffic(g, test_node(g, "rows")), 0);
