@@ -130,8 +130,8 @@ static void print_context(Program *p, Buf *out) {
     for (uint32_t i = 0; i < p->launchers.count; i++) {
         const Launcher *l = &p->launchers.items[i];
         if (l->name && l->configs->count > 1)
-            buf_printf(out, "    int %s; /* 0 to %u */\n", config_member(p, l),
-                       l->configs->count - 1);
+            buf_printf(out, "    int %s; /* 0 to %u; starts at the first that fits the device */\n",
+                       config_member(p, l), l->configs->count - 1);
     }
     buf_puts(out,
              "\n    /* The latest failure. */\n    char error[256];\n    cudaError_t cuda_error;\n"
@@ -154,6 +154,11 @@ static void print_configs(Program *p, Buf *out, const Launcher *l) {
             const Value *value = &kwargs->items[2 * i + 1];
             if (value_text(value - 1) && (value->kind == VALUE_INT || value->kind == VALUE_BOOL))
                 buf_printf(&line, "%s=%lld, ", value_text(value - 1), (long long)value->integer);
+        }
+        if (dict_get(config, "skipped")) {
+            buf_printf(out, "\n   Config %u: %swhich does not compile.", c,
+                       c_comment(p->arena, buf_text(&line)));
+            continue;
         }
         buf_printf(out, "\n   Config %u: %s%d threads, %d bytes of shared memory.", c,
                    c_comment(p->arena, buf_text(&line)),

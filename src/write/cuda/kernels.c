@@ -64,6 +64,8 @@ static bool read_launcher(Program *p, Launcher *l) {
         return false;
     for (uint32_t c = 0; c < l->configs->count; c++) {
         const Value *config = &l->configs->items[c];
+        if (dict_get(config, "skipped"))
+            continue;
         if (!value_text(dict_get(config, "entry")) || !value_text(dict_get(config, "cubin")) ||
             !in_range(config, "threads", 1, 1024) || !in_range(config, "shared", 0, 1 << 24) ||
             !in_range(config, "ctas", 1, 16) || !in_range(config, "scratch", 0, 1 << 30))
@@ -134,6 +136,15 @@ static bool is_multiple(Context *ctx, Dim d, int64_t of) {
     return true;
 }
 
+static bool has_hints(Program *p, Dim d) {
+    SymbolVec symbols = {0};
+    dim_collect_symbols(p->ctx, d, p->arena, &symbols);
+    for (uint32_t i = 0; i < symbols.count; i++)
+        if (!symbols.items[i]->has_hint)
+            return false;
+    return true;
+}
+
 // Why the launch may not use this argument of a launcher; NULL if it may.
 static const char *mismatch(Program *p, const Half *half, const Node *node, const KernelArg *arg) {
     const Value *v = launch_argument(node, arg, 0);
@@ -149,6 +160,9 @@ static const char *mismatch(Program *p, const Half *half, const Node *node, cons
                                                                                    : "aligned";
     }
     Dim value = node_dim(half->graph, node, v);
+    int64_t traced = dim_hint(p->ctx, value);
+    if (text_is(arg->type, "i32") && traced != (int32_t)traced && has_hints(p, value))
+        return "within 32 bits";
     if (arg->equals && value != 1)
         return "1";
     return !arg->multiple_of || is_multiple(p->ctx, value, arg->multiple_of) ? NULL

@@ -118,6 +118,10 @@ static void print_image(Program *p, Buf *out, Buf *table, const Launcher *l, uin
     const Value *config = &l->configs->items[c];
     const char *name = arena_printf(p->arena, "go_cubin_%u", l->first_image + c), *bytes;
     size_t size;
+    if (dict_get(config, "skipped")) {
+        buf_printf(table, "        {\"%s\", NULL, NULL, 0, 0, 0, 1, 0},\n", l->name);
+        return;
+    }
     if (!base64_decode(p->arena, value_text(dict_get(config, "cubin")), &bytes, &size) || !size) {
         if (!p->errors++)
             diag_bad_input(&p->ctx->diags, (Place){p->module->path}, "cuda-bad-kernel",
@@ -133,11 +137,12 @@ static void print_image(Program *p, Buf *out, Buf *table, const Launcher *l, uin
         fallback = arena_printf(p->arena, "go_ptx_%u", l->first_image + c);
         c_blob(out, fallback, ptx, str_length(ptx));
     }
-    buf_printf(table, "        {%s, %s, %s, %d, %d, %d, %d},\n",
+    buf_printf(table, "        {%s, %s, %s, %d, %d, %d, %d, %d},\n",
                c_string(p->arena, value_text(dict_get(config, "entry"))), name, fallback,
                (int)l->arch, (int)value_int(dict_get(config, "threads"), 0),
                (int)value_int(dict_get(config, "shared"), 0),
-               (int)value_int(dict_get(config, "ctas"), 0));
+               (int)value_int(dict_get(config, "ctas"), 0),
+               value_int(dict_get(config, "cooperative"), 0) != 0);
 }
 
 void print_images(Program *p, Buf *out) {
@@ -155,7 +160,7 @@ void print_images(Program *p, Buf *out) {
             buf_printf(out, "\n    %s",
                        c_string(p->arena, arena_strndup(p->arena, line, (size_t)(end + 1 - line))));
         buf_puts(out, ";\n");
-        buf_puts(&table, "        {\"graphopt_move\", NULL, go_move_ptx, 60, 256, 0, 1},\n");
+        buf_puts(&table, "        {\"graphopt_move\", NULL, go_move_ptx, 60, 256, 0, 1, 0},\n");
     }
     buf_printf(out,
                "\nstatic const go_image *go_images(void) {\n"

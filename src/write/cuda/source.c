@@ -106,6 +106,12 @@ static void print_loading(const Program *p, Buf *out) {
                   "    GO_TRY(go_cuda(ctx, cudaGetDevice(&ctx->device), \"cudaGetDevice\"));\n");
     if (images)
         buf_printf(out, "    GO_TRY(go_load_kernels(ctx, %u));\n", images);
+    for (const Launcher *l = p->launchers.items; l && l < p->launchers.items + p->launchers.count;
+         l++)
+        if (l->name)
+            buf_printf(out, "    GO_TRY(go_choose_config(ctx, %u, %u, %s%s));\n", l->first_image,
+                       l->configs->count, l->configs->count > 1 ? "&ctx->" : "NULL",
+                       l->configs->count > 1 ? config_member(p, l) : "");
     for (uint32_t i = 0; i < p->constants.count; i++)
         buf_printf(out, "    GO_TRY(go_upload(ctx, &ctx->constants[%u], go_constant_%u, %zu));\n",
                    i, i, p->constants.items[i].size);

@@ -93,6 +93,7 @@ class Simulator:
             for kernel in module.get("kernels", [])
             for form in kernel["compiled"]
             for index, config in enumerate(form["configs"])
+            if "cubin" in config
         ]
         self.hooks = []
         pointers = c.POINTER(c.c_void_p)

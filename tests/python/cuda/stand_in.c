@@ -141,8 +141,16 @@ cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *func, void **args) {
-    return launch(func, config->gridDim, config->blockDim, config->attrs->val.clusterDim.x, args,
-                  config->dynamicSmemBytes, config->stream);
+    unsigned cluster = 1;
+    for (unsigned i = 0; i < config->numAttrs; i++) {
+        const cudaLaunchAttribute *attribute = &config->attrs[i];
+        if (attribute->id == cudaLaunchAttributeClusterDimension)
+            cluster = attribute->val.clusterDim.x;
+        if (attribute->id == cudaLaunchAttributeCooperative && attribute->val.cooperative)
+            record("cooperative ");
+    }
+    return launch(func, config->gridDim, config->blockDim, cluster, args, config->dynamicSmemBytes,
+                  config->stream);
 }
 
 // NOLINTBEGIN(misc-unused-parameters)
@@ -170,6 +178,8 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
 
 cudaError_t cudaKernelSetAttributeForDevice(cudaKernel_t kernel, enum cudaFuncAttribute attr,
                                             int value, int device) {
+    if (attr == cudaFuncAttributeMaxDynamicSharedMemorySize && value > 227 << 10) // an H100's
+        return cudaErrorInvalidValue;
     if (attr == cudaFuncAttributeMaxDynamicSharedMemorySize)
         ((cudaLibrary_t)kernel)->shared_limit = (size_t)value;
     return cudaSuccess;

@@ -60,7 +60,8 @@ def _compile(job: Json) -> Json:
     try:
         return compile_job(job)
     except Exception as error:  # Triton's own exceptions do not all survive pickling
-        raise CompileError(f"{job['name']} does not compile for {job['arch']}: {error}") from None
+        causes = [error, error.__cause__] if error.__cause__ else [error]
+        return {"config": {"skipped": "\n".join(map(str, causes)).strip() or repr(error)}}
 
 
 def _run(jobs: dict[str, Json], workers: int) -> Iterator[tuple[str, Json]]:
@@ -93,6 +94,9 @@ def _results(jobs: dict[str, Json], workers: int, cache: Path, progress: Progres
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             finish(key, json.loads((cache / f"{key}.json").read_text(encoding="utf-8")), "cached")
     for key, result in _run({k: job for k, job in jobs.items() if k not in results}, workers):
+        if "skipped" in result["config"]:  # not cached: the cause may be this machine's
+            finish(key, result, "skipped")
+            continue
         try:
             cache.mkdir(parents=True, exist_ok=True)
             write_atomically(cache / f"{key}.json", json.dumps(result))
@@ -107,6 +111,22 @@ def _architecture(name: str) -> str:
     if not found or int(found.group(1)) < 7:
         raise CompileError(f"{name!r} is not an architecture such as sm_80 or sm_90")
     return f"sm_{found.group(1)}{found.group(2)}"
+
+
+def _form(kernel: Json, arch: str, variant: Json, results: list[Json]) -> Json:
+    """A config that does not compile keeps its place, and is skipped as the autotuner would."""
+    configs = [result["config"] for result in results]
+    built = [result for result in results if "skipped" not in result["config"]]
+    if not built:
+        raise CompileError(f"{kernel['name']} does not compile for {arch}: {configs[0]['skipped']}")
+    for index, config in enumerate(configs):
+        if "skipped" in config:
+            config["skipped"] = config["skipped"].splitlines()[-1]
+            message = f"config {index} of {kernel['name']} is skipped for {arch}"
+            warnings.warn(f"{message}: {config['skipped']}", stacklevel=2)
+    form = {"arch": arch, **variant, **built[0], "configs": configs}
+    del form["config"]
+    return form
 
 
 def compile_kernels(
@@ -138,11 +158,12 @@ def compile_kernels(
                 wanted |= made
                 forms.append((kernel, arch, variant, [key for key, _ in made]))
     results = _results(wanted, jobs or os.cpu_count() or 1, cache or default_cache(), progress)
+    made_forms = [
+        (kernel, _form(kernel, arch, variant, [results[key] for key in keys]))
+        for kernel, arch, variant, keys in forms
+    ]
     for kernel in kernels:
         kernel["compiled"] = [c for c in kernel.get("compiled") or [] if c["arch"] not in archs]
-    for kernel, arch, variant, keys in forms:
-        form = {"arch": arch, **variant, **results[keys[0]]}
-        form["configs"] = [results[key]["config"] for key in keys]
-        del form["config"]
+    for kernel, form in made_forms:
         if form not in kernel["compiled"]:
             kernel["compiled"].append(form)

@@ -1,12 +1,15 @@
 """What a kernel may be specialised for: what holds of its arguments at each of its launches.
 
 The rules are Triton's: pointers aligned to 16 bytes, integers that are multiples of 16 or equal
-to 1. Only what holds at every size counts, so nothing symbolic is specialised.
+to 1. Only what holds at every size counts, as that 16*s0 is a multiple of 16. A size is 32 bits
+wide if it fitted when the graph was traced, and the stubs check that it still does.
 """
 
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+from .sizes import divisor, traced_value
 
 Json = dict[str, Any]
 
@@ -59,39 +62,56 @@ def _known(value: Any, types: Mapping[str, Json]) -> Any:
     return value
 
 
-def _assumptions(kind: str, value: Any, types: Mapping[str, Json]) -> Json:
+def _size(value: Any, types: Mapping[str, Json]) -> Any:
+    """An integer argument as a number, or as the text of a symbolic size."""
+    if _is_node(value):
+        return types.get(value[1:], {}).get("value", "?")
+    return value.get("sym", value.get("int", "?")) if isinstance(value, dict) else value
+
+
+def _fits_32_bits(value: Any, types: Mapping[str, Json], hints: Mapping[str, int]) -> bool:
+    traced = traced_value(_size(value, types), hints)
+    return traced is not None and -(2**31) <= traced < 2**31
+
+
+def _assumptions(kind: str, values: list[Any], types: Mapping[str, Json]) -> Json:
+    """What holds of an argument's `values`, of which there is one for each config."""
     if kind.startswith("*"):
-        offset = types.get(value[1:], {}).get("offset") if _is_node(value) else None
+        offset = types.get(values[0][1:], {}).get("offset", "?") if _is_node(values[0]) else "?"
         bits = re.search(r"\d+", kind)
         width = max(int(bits.group()) // 8, 1) if bits else 1
-        aligned = type(offset) is int and offset * width % ALIGNMENT == 0
-        return {"multiple_of": ALIGNMENT} if aligned else {}
-    value = _known(value, types)
-    if type(value) is not int or kind[0] not in "iu" or kind in ("i1", "u1"):
+        return {"multiple_of": ALIGNMENT} if divisor(offset) * width % ALIGNMENT == 0 else {}
+    if kind[0] not in "iu" or kind in ("i1", "u1"):
         return {}
-    if value == 1:
+    sizes = [_size(value, types) for value in values]
+    if all(str(size) == "1" for size in sizes):
         return {"equals": 1}
-    return {"multiple_of": ALIGNMENT} if value % ALIGNMENT == 0 else {}
+    return {"multiple_of": ALIGNMENT} if all(divisor(s) % ALIGNMENT == 0 for s in sizes) else {}
 
 
-def variant_of(kernel: Json, launch: Json, types: Mapping[str, Json], generic: bool) -> Json:
+def variant_of(
+    kernel: Json, launch: Json, types: Mapping[str, Json], hints: Mapping[str, int], generic: bool
+) -> Json:
     """The `args` and `constexprs` of the compiled form that suits a launch.
 
-    `types` maps the names of the graph's nodes to their types.
+    `types` maps the names of the graph's nodes to their types, and `hints` symbols to their values.
     """
     pairs = launch["kwargs"]["kwargs"]["dict"]
     given = dict(zip(pairs[::2], pairs[1::2], strict=True))
-    tuned = {name for config in kernel["configs"] for name in config.get("kwargs", {})}
-    values = {**kernel.get("constants", {}), **given}
+    constants = kernel.get("constants", {})
+    bindings = [{**constants, **c.get("kwargs", {}), **given} for c in kernel["configs"]]
+    # Any other keyword is an option for the compiler, such as launch_cooperative_grid.
+    params = {param["name"]: parse_type(param["type"]) for param in kernel["params"]}
+    params |= {name: "constexpr" for name in given if name not in params}
     args, constexprs = [], {}
-    for param in kernel["params"]:
-        name = param["name"]
-        for path, kind in leaves(parse_type(param["type"])):
+    for name, whole in params.items():
+        for path, kind in leaves(whole):
             if kind != "constexpr":
-                arg: Json = {"name": name, "type": kind} | ({"path": list(path)} if path else {})
-                if not generic and name not in tuned:
-                    arg |= _assumptions(kind, _item(values[name], path), types)
-                args.append(arg)
+                values = [_item(binding[name], path) for binding in bindings if name in binding]
+                narrow = kind == "i64" and all(_fits_32_bits(v, types, hints) for v in values)
+                arg: Json = {"name": name, "type": "i32" if narrow else kind}
+                arg |= {"path": list(path)} if path else {}
+                args.append(arg if generic else arg | _assumptions(kind, values, types))
             elif name in given and not path:
                 constexprs[name] = _known(given[name], types)
                 if _is_node(constexprs[name]) or isinstance(constexprs[name], dict | list):
@@ -101,20 +121,23 @@ def variant_of(kernel: Json, launch: Json, types: Mapping[str, Json], generic: b
     return {"args": args, "constexprs": constexprs}
 
 
-def _strictness(variant: Json) -> int:
-    return sum("multiple_of" in arg or "equals" in arg for arg in variant["args"])
+def _strictness(variant: Json) -> tuple[int, int]:
+    assumed = (len(arg.keys() & {"multiple_of", "equals"}) for arg in variant["args"])
+    narrow = (arg["type"] == "i32" for arg in variant["args"])
+    return len(variant["constexprs"]), sum(assumed) + sum(narrow)
 
 
 def kernel_variants(module: Json, index: int, generic: bool) -> list[Json]:
     """The distinct variants that the launches of a kernel need, the most specialised first."""
     variants: list[Json] = []
+    hints = {s["name"]: int(s["hint"]) for s in module.get("symbols", []) if "hint" in s}
     for graph in module["graphs"]:
         launches = [node for node in graph["nodes"] if node.get("kernel") == index]
         if not launches:
             continue
         types = {n["name"]: module["types"][n["type"]] for n in graph["nodes"] if "type" in n}
         for launch in launches:
-            variant = variant_of(module["kernels"][index], launch, types, generic)
+            variant = variant_of(module["kernels"][index], launch, types, hints, generic)
             if variant not in variants:
                 variants.append(variant)
     return sorted(variants, key=_strictness, reverse=True)
