@@ -1,6 +1,7 @@
 library_sources += files(
   'account.c',
   'build.c',
+  'collectives.c',
   'conflict.c',
   'cut.c',
   'demands.c',

@@ -1,6 +1,7 @@
 // From a cut to a plan: which values really pass between the halves, and the order of each half.
 #include "passes/partition/plan.h"
 
+#include "passes/partition/collectives.h"
 #include "support/arith.h"
 
 #include <stdlib.h>
@@ -292,6 +293,7 @@ static Planner planner_new(Arena *arena, const Problem *p) {
 }
 
 static Plan finish_plan(Planner *w, U32Vec backward) {
+    backward = order_collectives(w->arena, w->p, backward);
     save_symbol_bindings(w);
     find_forward_nodes(w);
     Plan plan = {.saved = w->saved, .forward = order_forward(w), .backward = backward};

@@ -2,6 +2,7 @@
 #include "passes/partition/rules.h"
 
 #include "ir/effects.h"
+#include "passes/partition/collectives.h"
 
 static bool is_unpacked(const Problem *p, NodeId id) {
     for (uint32_t u = p->users.start[id]; u < p->users.start[id + 1]; u++) {
@@ -25,6 +26,13 @@ static bool is_free_view(const Problem *p, NodeId id) {
     return op_has(node->op, OP_IS_VIEW | OP_MAY_ALIAS);
 }
 
+// AOTAutograd cannot pass a device or the like between the halves, so each asks for its own.
+static bool is_setting(const Node *node) {
+    Str label = node->type->kind == TYPE_OPAQUE ? node->type->label : NULL;
+    return label && node->op->code != OP_INPUT &&
+           (text_is(label, "device") || text_is(label, "dtype") || text_is(label, "layout"));
+}
+
 static Form form_of(const Problem *p, NodeId id) {
     const Node *node = &p->joint->nodes[id];
     if (node->op->code == OP_ATTR || node->op->code == OP_OUTPUT ||
@@ -42,7 +50,7 @@ static Form form_of(const Problem *p, NodeId id) {
     case TYPE_FLOAT:
         return FORM_SCALAR;
     case TYPE_OPAQUE:
-        return FORM_OBJECT;
+        return is_setting(node) ? FORM_NOTHING : FORM_OBJECT;
     case TYPE_UNKNOWN:
         if (!input && is_unpacked(p, id))
             return FORM_TUPLE;
@@ -77,6 +85,8 @@ static bool can_replay(const Node *node) {
 static Ban ban_of_op(const Problem *p, NodeId id) {
     const Graph *g = p->joint;
     const Node *node = &g->nodes[id];
+    if (is_setting(node))
+        return BAN_NONE;
     if (p->sides.of[id].ordered) {
         if (op_has(node->op, OP_COLLECTIVE) && !op_has(node->op, OP_MUTATES | OP_EFFECT))
             return BAN_COLLECTIVE;
@@ -174,6 +184,8 @@ Status problem_build(Arena *arena, const Graph *joint, Problem *p) {
     Status status = apply_demands(scratch, p);
     if (status == STATUS_OK)
         status = check_cut_exists(scratch, p);
+    if (status == STATUS_OK)
+        fix_collectives(arena, p);
     arena_free(scratch);
     return status;
 }
@@ -230,6 +242,8 @@ const char *ban_reason(Arena *arena, const Problem *p, NodeId id) {
         return c->ban_by == NO_NODE
                    ? "it leaves its checkpoint region through a backward hook"
                    : arena_printf(arena, "%s uses it in a later checkpoint region", by);
+    case BAN_RANKS:
+        return arena_printf(arena, "every rank would have to repeat %s a block earlier", by);
     case BAN_RETURNED:
         return "both halves return its memory";
     case BAN_OVERWRITTEN:

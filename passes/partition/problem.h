@@ -24,6 +24,7 @@ typedef enum Ban {
     BAN_OPTION,      // --save
     BAN_POLICY,      // MUST_SAVE
     BAN_BOUNDARY,    // it leaves a checkpoint region for a later one, or for a backward hook
+    BAN_RANKS,       // the repeat of collective `ban_by` would have to move to an earlier block
     BAN_RETURNED,    // both halves return its memory
     BAN_OVERWRITTEN, // `ban_by` overwrites memory that it reads
     BAN_WRITTEN,     // `ban_by` writes its result
@@ -72,14 +73,21 @@ typedef struct Choice {
     int64_t bytes;     // of that storage at the hints; 0 for an input's or a constant's
 } Choice;
 
+// A collective of the forward that every plan runs again in the backward.
+typedef struct Repeat {
+    NodeId collective;
+    NodeId before; // it precedes the backward's own collectives from this node on, and no others
+} Repeat;
+
 // Unclaimed nodes have no ban but BAN_OPTION, BAN_OVERWRITTEN or BAN_WRITTEN. The forward runs one
 // only if it is saved, or a saved value depends on it.
 typedef struct Problem {
     const Graph *joint; // without dead code, and with every output valid
     Sides sides;
     Users users;
-    Choice *of;         // by node
-    uint32_t n_unsized; // wanted tensors outside the backward whose size is not known
+    Choice *of;          // by node
+    uint32_t n_unsized;  // wanted tensors outside the backward whose size is not known
+    VEC(Repeat) repeats; // in the order they run
 } Problem;
 
 // Fails with a diagnostic if a demand contradicts a ban, or --save or --recompute matches nothing.

@@ -257,14 +257,15 @@ static Status meet_limits(Job *job, Arena *arena, Plan *plan, Value *figures) {
     bool met = fits(job, chosen.trial);
     find_largest_sizes(job, chosen.trial);
     dict_put(job->ctx, figures, "limit", job_limit_figures(job, chosen.trial, met));
-    if (!met) {
+    bool accepted = met || option_flag(&job->ctx->options, "closest", false);
+    if (!met)
         job_report_miss(job, chosen.trial);
-    } else if (chosen.trial != job->standard) {
+    if (accepted && chosen.trial != job->standard) {
         *plan = plan_copy(arena, job->tasks->problem, chosen.trial->plan);
         plan->limited = true;
     }
     release(job, chosen.trial);
-    return met ? STATUS_OK : STATUS_FINDING;
+    return accepted ? STATUS_OK : STATUS_FINDING;
 }
 
 // These options do nothing on their own.

@@ -14,6 +14,7 @@
     {"max-peak", OPTION_SIZE, "SIZE", "hold at most this much at once, gradients included"},       \
     {"reserved", OPTION_SIZE, "SIZE",                                                              \
      "the part of --max-peak that is taken already: parameters, optimizer state"},                 \
+    {"closest", OPTION_FLAG, NULL, "if a limit is out of reach, warn and take the leanest plan"}, \
     {"objective", OPTION_CHOICE, "time|flops",                                                     \
      "what recomputation costs under a limit (default: time)"},                                    \
     {"frontier", OPTION_FLAG, NULL, "report the whole trade-off of memory against recomputation"}, \
@@ -25,5 +26,5 @@ bool limits_given(const Options *options);
 
 // Under a limit, replaces the default `*plan` with one that meets it, and adds "limit" to `figures`
 // and a line to the summary. Under --frontier it sets the module's "frontier" figures. A limit out
-// of reach is a STATUS_FINDING.
+// of reach is a STATUS_FINDING, except under --closest.
 Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figures);

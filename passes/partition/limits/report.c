@@ -271,14 +271,16 @@ static const char *exact_bytes(const Job *job, int64_t bytes) {
 void job_report_miss(const Job *job, const Trial *least) {
     const Timeline *t = &least->timeline;
     Place place = {job->tasks->problem->joint->module->path};
+    bool closest = option_flag(&job->ctx->options, "closest", false);
+    Severity severity = closest ? SEVERITY_WARNING : SEVERITY_ERROR;
     if (t->saved_bytes > job->max_saved) {
-        diag(&job->ctx->diags, SEVERITY_ERROR, place, "limit-out-of-reach",
+        diag(&job->ctx->diags, severity, place, "limit-out-of-reach",
              "cannot save as little as %s: the least that is safe is %s",
              format_bytes(job->max_saved).text, exact_bytes(job, t->saved_bytes));
         note_saved(job, &least->plan);
     } else {
         int64_t total = sat_add(t->peak_bytes, job->reserved);
-        diag(&job->ctx->diags, SEVERITY_ERROR, place, "limit-out-of-reach",
+        diag(&job->ctx->diags, severity, place, "limit-out-of-reach",
              "cannot bring the peak down to %s: the least that was reached is %s%s",
              format_bytes(job->max_peak + job->reserved).text, exact_bytes(job, total),
              job->reserved ? arena_printf(job->arena, ", of which %s is reserved",
