@@ -6,7 +6,8 @@
 //
 // It leaves alone effects, draws, `empty` and unknown ops; a tensor that is written, or that an op
 // clones in order to write (sharing it would force that copy); a value whose operand is written in
-// between; two tensors that are both returned; and nodes that the partitioner must tell apart.
+// between; two tensors that are both returned; nodes that the partitioner must tell apart; and
+// nodes whose annotations differ, such as their stream or memory pool.
 #include "passes/cse.h"
 
 #include "analysis/storage.h"
@@ -102,7 +103,7 @@ static bool same_computation(const Merger *m, NodeId a, NodeId b) {
     const Node *x = &m->g->nodes[a], *y = &m->g->nodes[b];
     if (x->op != y->op || x->call != y->call || x->type != y->type ||
         x->detail->kernel != y->detail->kernel || x->detail->target != y->detail->target ||
-        kind_of(m, a) != kind_of(m, b))
+        x->detail->extra != y->detail->extra || kind_of(m, a) != kind_of(m, b))
         return false;
     for (uint32_t slot = 0; slot < x->n_inputs; slot++)
         if (m->first[x->inputs[slot]] != m->first[y->inputs[slot]])
@@ -120,6 +121,7 @@ static NodeId *find(const Merger *m, NodeId id) {
             return entry;
     uint64_t hash = hash_mix(MAP_PAIR(node->op->index, node->call->index), kind_of(m, id));
     hash = hash_pointer(hash_pointer(hash, node->detail->target), node->type);
+    hash = hash_pointer(hash, node->detail->extra);
     for (uint32_t slot = 0; slot < node->n_inputs; slot++)
         hash = hash_mix(hash, m->first[node->inputs[slot]]);
     uint32_t at = (uint32_t)(hash >> 16) & m->mask;
@@ -169,7 +171,8 @@ static bool merge(Merger *m, NodeId id) {
 }
 
 // `keep` is NULL to keep every node.
-static const Graph *merge_all(Arena *scratch, const Graph *g, const bool *keep, bool changed) {
+static const Graph *merge_all(Arena *scratch, const Graph *g, const bool *keep, bool changed,
+                              bool merges) {
     Merger m = {g, storage_analyse(scratch, g), NEW(scratch, uint8_t, g->count),
                 NEW_RAW(scratch, NodeId, g->count), .mask = 15};
     while (m.mask < 2 * g->count)
@@ -180,7 +183,7 @@ static const Graph *merge_all(Arena *scratch, const Graph *g, const bool *keep, 
     note_output_facts(&m);
     for (NodeId n = 0; n < g->count; n++) {
         m.first[n] = n;
-        if (!keep || keep[n])
+        if (merges && (!keep || keep[n]))
             changed |= merge(&m, n);
     }
     if (!changed)
@@ -197,11 +200,12 @@ static const Graph *merge_all(Arena *scratch, const Graph *g, const bool *keep, 
 const Graph *graph_simplify(Arena *scratch, const Graph *g) {
     bool removed = false;
     const bool *keep = dce_keep(scratch, g, &removed);
-    return merge_all(scratch, g, keep, removed);
+    bool merges = !option_flag(&g->ctx->options, "keep-repeats", false);
+    return merge_all(scratch, g, keep, removed, merges);
 }
 
 static Status rewrite(const Graph *g, Arena *scratch, const Graph **result) {
-    *result = merge_all(scratch, g, NULL, false);
+    *result = merge_all(scratch, g, NULL, false, true);
     return STATUS_OK;
 }
 

@@ -22,9 +22,10 @@ typedef struct Builder {
     Context *ctx;
     Arena *arena;
     U32Vec groups[GROUPS];
-    U32Vec replays; // the draws that both halves run
-    bool *replayed; // the same, by node
-    NodeId *state;  // by such a draw: its generator state, in the half being built
+    U32Vec replays;  // the draws that both halves run
+    bool *replayed;  // the same, by node
+    bool *unchecked; // by saved tensor: autograd does not check its version
+    NodeId *state;   // by such a draw: its generator state, in the half being built
     Rewriter forward, backward;
 } Builder;
 
@@ -34,10 +35,39 @@ static Group group_of(const Builder *b, NodeId id) {
         return dim_as_symbol(b->ctx, node->type->value) ? SYMBOLS : EXPRESSIONS;
     if (b->p->of[id].form == FORM_OBJECT)
         return OBJECTS;
-    return node->flags & NODE_UNCHECKED ? UNCHECKED : CHECKED;
+    return b->unchecked[id] ? UNCHECKED : CHECKED;
+}
+
+// A tensor that the program stashed on `ctx` may be written before the backward. So may whatever is
+// saved in its place: its base, if the backward reads that through stashed views only, or its
+// views.
+static bool *find_unchecked(const Builder *b) {
+    const Graph *g = b->joint;
+    bool *stashed = NEW(b->arena, bool, g->count), *read = NEW(b->arena, bool, g->count);
+    bool any = false;
+    for (NodeId n = 0; n < g->count; n++) {
+        stashed[n] = (g->nodes[n].flags & NODE_UNCHECKED) ||
+                     (b->p->of[n].base != n && stashed[g->nodes[n].inputs[0]]);
+        any |= stashed[n];
+    }
+    if (!any)
+        return stashed;
+    for (uint32_t i = g->num_fwd_outputs; i < graph_n_outputs(g); i++)
+        if (graph_output_node(g, i) != NO_NODE)
+            read[graph_output_node(g, i)] = true;
+    for (uint32_t i = b->plan->backward.count; i-- > 0;) {
+        NodeId n = b->plan->backward.items[i];
+        bool reads = b->p->of[n].base == n || (read[n] && !stashed[n]);
+        for (uint32_t slot = 0; reads && slot < g->nodes[n].n_inputs; slot++)
+            read[g->nodes[n].inputs[slot]] = true;
+    }
+    for (NodeId n = 0; n < g->count; n++)
+        stashed[n] |= !read[n] && type_is_tensor(g->nodes[n].type);
+    return stashed;
 }
 
 static void classify(Builder *b) {
+    b->unchecked = find_unchecked(b);
     for (NodeId n = 0; n < b->joint->count; n++) {
         if (b->plan->saved[n]) {
             U32Vec *group = &b->groups[group_of(b, n)];
@@ -189,6 +219,8 @@ static void add_backward_input(Builder *b, NodeId id, Role role, const uint8_t *
     if (role == ROLE_SAVED) {
         const Storage *storage = s == NO_STORAGE ? NULL : &b->p->sides.storage.storages[s];
         input.flags &= ~NODE_DONATED;
+        if (b->unchecked[id])
+            input.flags |= NODE_UNCHECKED;
         if (storage && storage->kind == STORAGE_FRESH && !storage->returned && !storage->uncertain)
             input.flags |= NODE_DONATED;
     }

@@ -21,6 +21,9 @@
 static const OptionSpec options[] = {
     {"save", OPTION_TEXT, "WHAT", "do not recompute these: NODE, op:NAME or module:PATH, ..."},
     {"recompute", OPTION_TEXT, "WHAT", "do not save these: NODE, op:NAME or module:PATH, ..."},
+    {"lift-rule", OPTION_CHOICE, "unfused|materialized|reductions|far-users|long-chains",
+     "recompute even what this rule keeps for speed; may be repeated"},
+    {"keep-repeats", OPTION_FLAG, NULL, "do not merge repeated code before partitioning"},
     LIMIT_OPTIONS,
     {0},
 };

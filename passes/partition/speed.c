@@ -65,6 +65,20 @@ static bool takes_time(const Problem *p, NodeId id) {
            !op_has(p->joint->nodes[id].op, OP_UNINITIALIZED);
 }
 
+static const char *const rule_names[] = {
+    [BAN_FAR_USER] = "far-users",        [BAN_LONG_CHAIN] = "long-chains",
+    [BAN_MATERIALIZED] = "materialized", [BAN_REDUCTION] = "reductions",
+    [BAN_UNFUSED] = "unfused",
+};
+
+static bool is_lifted(const Problem *p, Ban ban) {
+    const char *rule;
+    for (uint32_t at = 0; (rule = option_next(&p->joint->ctx->options, "lift-rule", &at));)
+        if (text_is(rule, rule_names[ban]))
+            return true;
+    return false;
+}
+
 static void ban_if_slow(Problem *p, NodeId id, Ban ban, NodeId by) {
     if (takes_time(p, id))
         ban_node(p, id, ban, by);
@@ -99,15 +113,17 @@ static bool is_much_smaller(const Problem *p, NodeId id) {
 // Inductor fuses a pad, but its masked loads then slow down the whole kernel.
 static void ban_expensive_ops(Problem *p) {
     bool for_inductor = memory_model_read(&p->joint->ctx->options) == MEMORY_INDUCTOR;
+    bool any_kernel = is_lifted(p, BAN_UNFUSED), any_size = is_lifted(p, BAN_REDUCTION);
     for (NodeId n = p->joint->n_inputs; n + 1 < p->joint->count; n++) {
-        if (is_forward(p, n) && op_has(p->joint->nodes[n].op, OP_METADATA))
+        const Op *op = p->joint->nodes[n].op;
+        if (is_forward(p, n) && op_has(op, OP_METADATA))
             ban_node(p, n, BAN_UNFUSED, NO_NODE);
         else if (!takes_time(p, n))
             continue;
-        else if (!is_cheap(p->joint->nodes[n].op) ||
-                 (for_inductor && op_is(p->joint->nodes[n].op, "aten.constant_pad_nd")))
+        else if (any_kernel ? op->cost != COST_NONE || op_has(op, OP_SEEDED)
+                            : !is_cheap(op) || (for_inductor && op_is(op, "aten.constant_pad_nd")))
             ban_node(p, n, BAN_UNFUSED, NO_NODE);
-        else if (is_much_smaller(p, n))
+        else if (!any_size && is_much_smaller(p, n))
             ban_node(p, n, BAN_REDUCTION, NO_NODE);
     }
 }
@@ -208,7 +224,10 @@ static void ban_long_chains(Arena *arena, Problem *p) {
 
 void ban_for_speed(Arena *arena, Problem *p) {
     ban_expensive_ops(p);
-    ban_materialized(arena, p);
-    ban_far_users(arena, p);
-    ban_long_chains(arena, p);
+    if (!is_lifted(p, BAN_MATERIALIZED))
+        ban_materialized(arena, p);
+    if (!is_lifted(p, BAN_FAR_USER))
+        ban_far_users(arena, p);
+    if (!is_lifted(p, BAN_LONG_CHAIN))
+        ban_long_chains(arena, p);
 }

@@ -198,6 +198,8 @@ class Encoded:
             for key, flag in _FLAGS.items():
                 if meta.get(key):
                     entry.setdefault("flags", []).append(flag)
+        if (custom := meta.get("custom")) and (placement := _placement(custom)):
+            entry["placement"] = placement
         if bindings := meta.get("unbacked_bindings"):
             entry["binds"] = _bound_symbols(bindings)
 
@@ -219,6 +221,13 @@ class Encoded:
         if access not in self._paths:
             self._paths[access] = dotted(access)
         return self._paths[access]
+
+
+def _placement(custom: Mapping[str, Any]) -> dict[str, Json]:
+    """The stream and memory pool that a node runs in, where they are not the default ones."""
+    found = {key: custom.get(key) for key in ("mempool", "mempool_device")}
+    found["stream"] = custom.get("stream") or None
+    return {key: str(value) for key, value in found.items() if value is not None}
 
 
 def _bound_symbols(bindings: Mapping[Any, Any]) -> list[str]:
