@@ -31,6 +31,7 @@ from torch.fx import GraphModule
 from graphopt import files, kernels
 from graphopt.fx import encode, recording_writes
 from graphopt.fx.sources import dotted
+from graphopt.kernels.writes import declaring_writes
 from graphopt.library import Error, Module
 
 _GRAPH_FILE = re.compile(r"(?:rank(\d+)-)?\d{3,}-(?:joint|inference)\.json")
@@ -202,6 +203,7 @@ def capturing(directory: str | os.PathLike[str], codegen: bool = True) -> Iterat
         mock.patch.multiple(aot_autograd, **replacements),
         torch._dynamo.config.patch(caching_precompile=False),
         recording_writes(),
+        declaring_writes(keep_false=True),
         kernels.trace_without_gpu(interpret=True),
     ):
         try:

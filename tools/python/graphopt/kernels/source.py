@@ -9,6 +9,7 @@ import ast
 import builtins
 import contextlib
 import enum
+import functools
 import hashlib
 import inspect
 import linecache
@@ -225,19 +226,23 @@ class Bundle:
         ]
 
 
+def run_source(source: str, names: Mapping[str, Any]) -> types.ModuleType:
+    """A module that starts with `names`, and in which Triton can find its functions' text."""
+    name = "graphopt_kernel_" + hashlib.sha256(source.encode()).hexdigest()[:16]
+    # Triton reads a function's text back through `inspect`, which looks in this cache.
+    path = f"<{name}>"
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    module = sys.modules[name] = types.ModuleType(name)
+    vars(module).update(names, __file__=path)
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@functools.cache
+def _loaded(source: str) -> types.ModuleType:
+    return run_source(source, {})
+
+
 def load_kernel(entry: Mapping[str, Any]) -> Any:
     """Runs a table entry's source, and returns the kernel without its autotuner."""
-    source = entry["source"]
-    name = "graphopt_kernel_" + hashlib.sha256(source.encode()).hexdigest()[:16]
-    if name not in sys.modules:
-        # Triton reads a function's text back through `inspect`, which looks in this cache.
-        path = f"<{name}>"
-        linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-        module = sys.modules[name] = types.ModuleType(name)
-        module.__file__ = path
-        try:
-            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return getattr(sys.modules[name], entry["name"])
+    return getattr(_loaded(entry["source"]), entry["name"])
