@@ -20,8 +20,8 @@ SCHEMAS = [
 
 
 def _digest(x: Tensor) -> Tensor:
-    weights = torch.arange(1, 2 * x.numel(), 2).view(x.shape)
-    return (x * weights).sum()
+    weights = torch.arange(1, 2 * x.numel(), 2, device=x.device).view(x.shape)
+    return (x.long() * weights).sum()
 
 
 def _scale(x: Tensor, by: int) -> None:
@@ -63,6 +63,7 @@ for _schema, _body, _fake in zip(
 ):
     _name = _library.define(_schema.removeprefix("gen::"))
     _library.impl(_name, _body, "CPU")
+    _library.impl(_name, _body, "CUDA")
     _library.impl(_name, _fake, "Meta")
 
 # By kernel_idx: the kernel's body, and the arguments that it writes.

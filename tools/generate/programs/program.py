@@ -3,6 +3,7 @@
 Programs compute in integers, so results compare exactly whatever the order of a sum.
 """
 
+import contextlib
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,6 +44,23 @@ class Program:
         return function
 
 
+def draw_inputs(rng: random.Random) -> tuple[Input, ...]:
+    return tuple(_draw_input(rng, index) for index in range(rng.randint(1, 3)))
+
+
+def _draw_input(rng: random.Random, index: int) -> Input:
+    size = rng.choice(SHAPES)
+    order = list(range(len(size)))
+    if rng.random() < 0.15:
+        rng.shuffle(order)
+    stride, step = [0] * len(size), 2 if rng.random() < 0.1 else 1
+    for dim in reversed(order):
+        stride[dim], step = step, step * size[dim]
+    shared = index > 0 and rng.random() < 0.08
+    offset = rng.choice([0, 4, 12, 24]) if shared or rng.random() < 0.1 else 0
+    return Input(0 if shared else index, size, tuple(stride), offset)
+
+
 def make_inputs(seed: int, inputs: tuple[Input, ...]) -> list[Tensor]:
     generator = torch.Generator().manual_seed(seed)
     storages = {
@@ -52,7 +70,7 @@ def make_inputs(seed: int, inputs: tuple[Input, ...]) -> list[Tensor]:
     return [storages[i.storage].as_strided(i.size, i.stride, i.offset).detach() for i in inputs]
 
 
-def _addresses(t: Tensor) -> list[int]:
+def addresses(t: Tensor) -> list[int]:
     """Of each 4-byte word of each element."""
     width = t.element_size()
     found = [t.data_ptr() + word for word in range(0, width, 4)]
@@ -66,26 +84,14 @@ class Rejected(Exception):
 
 
 class Writer:
-    def __init__(self, seed: int, rng: random.Random) -> None:
-        self.rng = rng
-        self.inputs = tuple(self._draw_input(i) for i in range(rng.randint(1, 3)))
-        self.pool = [f"x{i}" for i in range(len(self.inputs))]
-        self.scope: dict[str, Any] = {"torch": torch, "env": calls.Eager()}
-        self.scope.update(zip(self.pool, make_inputs(seed, self.inputs), strict=True))
-        self.lines: list[str] = []
+    """Writes the body of a function of x0, x1 and so on, which have the values of `arguments`."""
 
-    def _draw_input(self, index: int) -> Input:
-        rng = self.rng
-        size = rng.choice(SHAPES)
-        order = list(range(len(size)))
-        if rng.random() < 0.15:
-            rng.shuffle(order)
-        stride, step = [0] * len(size), 2 if rng.random() < 0.1 else 1
-        for dim in reversed(order):
-            stride[dim], step = step, step * size[dim]
-        shared = index > 0 and rng.random() < 0.08
-        offset = rng.choice([0, 4, 12, 24]) if shared or rng.random() < 0.1 else 0
-        return Input(0 if shared else index, size, tuple(stride), offset)
+    def __init__(self, rng: random.Random, arguments: list[Tensor], **names: Any) -> None:
+        self.rng = rng
+        self.pool = [f"x{i}" for i in range(len(arguments))]
+        self.parameters = ", ".join(self.pool)
+        self.scope = {"torch": torch, **names, **dict(zip(self.pool, arguments, strict=True))}
+        self.lines: list[str] = []
 
     def value(self, name: str) -> Tensor:
         tensor: Tensor = self.scope[name]
@@ -142,10 +148,10 @@ class Writer:
 
     def check_writable(self, written: list[str], read: list[str]) -> None:
         """Eager PyTorch does not define a write that overlaps itself or what it reads."""
-        places = [a for name in written for a in _addresses(self.value(name))]
+        places = [a for name in written for a in addresses(self.value(name))]
         distinct = set(places)
         if len(distinct) != len(places) or any(
-            not distinct.isdisjoint(_addresses(self.value(name))) for name in read
+            not distinct.isdisjoint(addresses(self.value(name))) for name in read
         ):
             raise Rejected
 
@@ -361,6 +367,12 @@ class Writer:
         ]
         self.choose(forms)()
 
+    def statements(self, wanted: int) -> None:
+        while wanted:
+            with contextlib.suppress(Rejected):
+                self.statement()
+                wanted -= 1
+
     def outputs(self) -> list[str]:
         """Some tensors themselves, and some values computed from others once all is written."""
         names = [self.pick() for _ in range(self.rng.randint(1, 4))]
@@ -370,16 +382,10 @@ class Writer:
 def generate(seed: int, attempt: int = 0) -> Program:
     rng = random.Random(f"{seed}/{attempt}")
     torch.default_generator.manual_seed(seed)
-    writer = Writer(seed, rng)
-    wanted = rng.randint(2, 9)
-    while wanted:
-        try:
-            writer.statement()
-        except Rejected:
-            continue
-        wanted -= 1
+    inputs = draw_inputs(rng)
+    writer = Writer(rng, make_inputs(seed, inputs), env=calls.Eager())
+    writer.statements(rng.randint(2, 9))
     outputs = writer.outputs()
-    names = ", ".join(f"x{i}" for i in range(len(writer.inputs)))
     lines = [*writer.lines, f"return [{', '.join(outputs)}]"]
-    source = f"def program(env, {names}):\n" + "".join(f"    {line}\n" for line in lines)
-    return Program(seed, writer.inputs, source)
+    body = "".join(f"    {line}\n" for line in lines)
+    return Program(seed, inputs, f"def program(env, {writer.parameters}):\n{body}")

@@ -1,0 +1,1 @@
+"""Generated programs through the whole of torch.compile, with graphopt and without."""

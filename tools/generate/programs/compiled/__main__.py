@@ -1,0 +1,78 @@
+"""Runs generated programs through torch.compile, with graphopt and without, against eager PyTorch.
+
+Exits with 1 if stock PyTorch gets a program right and graphopt does not.
+"""
+
+import argparse
+import collections
+import json
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
+
+from .. import ROOT
+from .source import generate
+from .verdict import RIGHT
+from .worker import Worker
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog=f"python -m {__package__}", description=__doc__)
+    parser.add_argument("--count", type=int, default=100, help="how many programs")
+    parser.add_argument("--first", type=int, default=0, metavar="SEED", help="the first seed")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
+    parser.add_argument(
+        "--stock", choices=["always", "if-wrong"], default="always", help="when stock PyTorch runs"
+    )
+    parser.add_argument("--show", type=int, metavar="SEED", help="print one program")
+    parser.add_argument("-o", type=Path, default=os.devnull, help="a JSON line for each program")
+    args = parser.parse_args()
+    os.environ.setdefault("GRAPHOPT_LIBRARY", str(ROOT / "build" / "libgraphopt.so"))
+    if args.show is not None:
+        script = generate(args.show)
+        print(
+            f"# {script.inputs}\n# floats={script.floats} leaves={script.leaves} dynamic={script.dynamic}"
+        )
+        print(script.source)
+        return 0
+
+    workers: SimpleQueue[Worker] = SimpleQueue()
+    for _ in range(args.jobs):
+        workers.put(Worker(args.device))
+    deadline = time.monotonic() + args.seconds
+
+    def judge(seed: int) -> dict[str, str]:
+        if time.monotonic() > deadline:
+            return {}
+        worker = workers.get()
+        found = {"graphopt": worker.ask(seed, "graphopt")}
+        if args.stock == "always" or found["graphopt"] != RIGHT:
+            found["stock"] = worker.ask(seed, "stock")
+        if RIGHT not in found.values():  # is it wrong before any of Inductor's passes?
+            found["aot_eager"] = worker.ask(seed, "aot_eager")
+        workers.put(worker)
+        return found
+
+    counts: collections.Counter[str] = collections.Counter()
+    seeds = range(args.first, args.first + args.count)
+    with ThreadPoolExecutor(args.jobs) as pool, args.o.open("w") as log:
+        for seed, found in zip(seeds, pool.map(judge, seeds), strict=True):
+            if not found:
+                continue
+            print(json.dumps({"seed": seed, **found}), file=log, flush=True)
+            counts.update(f"{name}: {answer.split(':')[0]}" for name, answer in found.items())
+            if found["graphopt"] != RIGHT and found["stock"] == RIGHT:
+                counts["only graphopt is wrong"] += 1
+                print(f"seed {seed}: {found['graphopt']}", flush=True)
+    for name, count in sorted(counts.items()):
+        print(f"{count:>8,}  {name}")
+    return 1 if counts["only graphopt is wrong"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
