@@ -184,8 +184,8 @@ static const char *obstacle(const Planner *p, NodeId id, const Site *site) {
     const Node *node = &p->g->nodes[id];
     if (site->opaque)
         return "its results are used as one tuple";
-    if (site->kind == SITE_CUSTOM && !custom_can_be_unwrapped(node))
-        return "it wraps a higher-order op";
+    if (site->kind == SITE_CUSTOM && !custom_can_be_unwrapped(p->g, node))
+        return "it wraps a higher-order op whose arguments graphopt does not know";
     if (site->kind == SITE_TWIN && op_has(node_called_op(node), OP_COLLECTIVE) &&
         find_scattered_operand(p, id, site) != NO_NODE)
         return "an in-place collective needs contiguous tensors";

@@ -177,12 +177,49 @@ static bool inductor_has_foreach(const Op *op) {
     return false;
 }
 
+// A generated kernel takes a pointer's type from the buffer, and converts the value that it stores.
+static bool is_retyped(const Buffers *b, NodeId host) {
+    if (b->map.of[host] == NO_STORAGE)
+        return false;
+    NodeId owner = b->map.storages[buffer_of(b, host)->home].owner;
+    return b->g->nodes[owner].type->dtype != b->g->nodes[host].type->dtype;
+}
+
+// Whether Inductor may compute the tensor from the host's buffer inside the kernel that uses it.
+// Says so too once `budget` is spent.
+static bool is_fused_read(const Buffers *b, NodeId tensor, NodeId host, int *budget) {
+    const Node *node = &b->g->nodes[tensor];
+    if (b->map.of[tensor] == NO_STORAGE)
+        return false;
+    if (buffer_of(b, tensor) == buffer_of(b, host) || --*budget < 0)
+        return true;
+    for (uint32_t slot = 0; fuses(node->op) && slot < node->n_inputs; slot++)
+        if (is_fused_read(b, node->inputs[slot], host, budget))
+            return true;
+    return false;
+}
+
+// The kernel of scatter_ computes its source and index as it goes, so it would read rows that it
+// has already written.
+static bool reads_own_target(const Buffers *b, NodeId id, NodeId host) {
+    const Node *node = &b->g->nodes[id];
+    int budget = ACCESS_BUDGET;
+    for (uint32_t slot = 1; slot < node->n_inputs; slot++)
+        if (is_fused_read(b, node->inputs[slot], host, &budget))
+            return true;
+    return false;
+}
+
 static bool inductor_gains(const Worth *w, NodeId id, uint32_t index, NodeId host) {
     const Buffers *b = w->b;
     const Site *site = b->sites.of[id];
     const Op *op = node_called_op(&b->g->nodes[id]);
     NodeId goal = goal_of(w, site, index);
-    if (site->kind == SITE_SCATTER || is_element_scatter(op))
+    if (site->kind != SITE_KERNEL && site->kind != SITE_CUSTOM && is_retyped(b, host))
+        return false;
+    if (is_element_scatter(op))
+        return scatter_gains(w, id, host) && !reads_own_target(b, id, host);
+    if (site->kind == SITE_SCATTER)
         return scatter_gains(w, id, host);
     if (site->kind == SITE_COPY)
         return false;

@@ -99,6 +99,32 @@ static bool is_statistic(const Param *param) {
     return text_is(param->name, "running_mean") || text_is(param->name, "running_var");
 }
 
+// Whether the op's last arguments, in tuples or not, are the inputs of each of its subgraphs.
+static bool passes_operands_on(const Op *op) {
+    return text_is(op->name, "higher_order.cond") || text_is(op->name, "higher_order.while_loop") ||
+           text_is(op->name, "higher_order.invoke_subgraph");
+}
+
+static Writes writes_of_bodies(WriteList *list) {
+    const Node *node = list->node;
+    const Value *args = &node->call->args;
+    VEC(const Value *) flat = {0};
+    for (const Value *v = args->items; v < args->items + args->count; v++)
+        for (uint32_t i = 0; i < (value_is_sequence(v) ? v->count : 1); i++)
+            VEC_PUSH(list->arena, flat, value_is_sequence(v) ? &v->items[i] : v);
+    for (uint32_t i = 0; i < flat.count; i++) {
+        bool written = false;
+        for (uint32_t slot = 0; slot < node->n_inputs && slot < 3; slot++) {
+            const Graph *body = list->g->nodes[node->inputs[slot]].detail->subgraph;
+            written |= body && i + body->n_inputs >= flat.count &&
+                       body->written[i + body->n_inputs - flat.count];
+        }
+        if (written)
+            add_all(list, flat.items[i], NULL, NONE_VALUE);
+    }
+    return finish(list, false);
+}
+
 Writes node_writes(Arena *arena, const Graph *g, NodeId id) {
     const Node *node = &g->nodes[id];
     const Op *op = node->op->code == OP_WITH_EFFECTS ? node_called_op(node) : node->op;
@@ -113,6 +139,8 @@ Writes node_writes(Arena *arena, const Graph *g, NodeId id) {
             add_all(&list, node_called_param(node, i), op->params[i].name, NONE_VALUE);
     bool through_subgraph = op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER &&
                             (subgraph_behaviour(g, node) & WRITES_INPUT);
+    if (through_subgraph && passes_operands_on(node->op) && !node->call->kwargs.count)
+        return writes_of_bodies(&list);
     if (!through_subgraph && (op_has(op, OP_KNOWN) || !looks_mutating(g, id, op)))
         return finish(&list, false);
     for (uint32_t i = op == node->op ? 0 : 2; i < node->call->args.count; i++)
@@ -198,31 +226,48 @@ Writes node_functional_writes(Arena *arena, const Graph *g, NodeId id) {
     }
 }
 
-// Whether a node of `g` may write, or address the storage of, one of its inputs or a view of one.
-static unsigned use_of_inputs(const Graph *g) {
+static bool may_return_operand(const Op *op) {
+    return op_has(op, OP_IS_VIEW | OP_MAY_ALIAS | OP_MUTATES) || !op_has(op, OP_KNOWN) ||
+           op->code == OP_GETITEM || op->code == OP_WAIT ||
+           (op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER);
+}
+
+// By input: whether a node of `g` may write it, or a view of it.
+static const bool *written_inputs(const Graph *g) {
     Arena *scratch = arena_new(g->ctx->arena);
-    bool *in_input = NEW(scratch, bool, g->count), *like_input = NEW(scratch, bool, g->count);
-    unsigned found = 0;
+    bool *written = NEW(scratch, bool, g->count);
+    for (NodeId id = g->count; id-- > g->n_inputs;) {
+        const Node *node = &g->nodes[id];
+        Writes writes = node_writes(scratch, g, id);
+        for (uint32_t i = 0; i < writes.count; i++)
+            written[node->inputs[writes.items[i].slot]] = true;
+        // What add_ returns is what it wrote, and not its other operands.
+        bool returns_written =
+            op_has(node->op, OP_MUTATES) && !op_has(node->op, OP_RESHAPES_IN_PLACE);
+        for (uint32_t slot = 0; written[id] && !returns_written && slot < node->n_inputs; slot++)
+            written[node->inputs[slot]] |= may_return_operand(node->op);
+    }
+    const bool *inputs = NEW_COPY(g->arena, bool, written, g->n_inputs);
+    arena_free(scratch);
+    return inputs;
+}
+
+// Whether a node of `g` may address the storage of one of its inputs.
+static bool addresses_an_input(const Graph *g) {
+    Arena *scratch = arena_new(g->ctx->arena);
+    bool *like_input = NEW(scratch, bool, g->count), found = false;
     for (NodeId id = 0; id < g->count; id++) {
         const Node *node = &g->nodes[id];
         const Op *op = node->op;
-        bool passes_on = op_has(op, OP_IS_VIEW | OP_MAY_ALIAS | OP_MUTATES) ||
-                         !op_has(op, OP_KNOWN) || op->code == OP_GETITEM || op->code == OP_WAIT ||
-                         (op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER);
-        in_input[id] = id < g->n_inputs;
         // A scatter's result has its base's offset, and a copy of the memory around it.
-        bool inherits =
-            op_is_scatter(op) || op->code == OP_COPY || op->code >= OP_TRITON_FUNCTIONAL;
+        bool inherits = may_return_operand(op) || op_is_scatter(op) || op->code == OP_COPY ||
+                        op->code >= OP_TRITON_FUNCTIONAL;
         bool addresses = node_addresses_storage(g, id) || op->code == OP_VIEW_DTYPE;
-        like_input[id] = in_input[id];
+        like_input[id] = id < g->n_inputs;
         for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
-            in_input[id] |= passes_on && in_input[node->inputs[slot]];
-            like_input[id] |= (passes_on || inherits) && like_input[node->inputs[slot]];
-            found |= addresses && like_input[node->inputs[slot]] ? ADDRESSES_INPUT : 0;
+            like_input[id] |= inherits && like_input[node->inputs[slot]];
+            found |= addresses && like_input[node->inputs[slot]];
         }
-        Writes writes = node_writes(scratch, g, id);
-        for (uint32_t i = 0; i < writes.count; i++)
-            found |= in_input[node->inputs[writes.items[i].slot]] ? WRITES_INPUT : 0;
     }
     arena_free(scratch);
     return found;
@@ -234,7 +279,10 @@ static unsigned subgraph_behaviour(const Graph *g, const Node *node) {
     for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
         Graph *body = (Graph *)g->nodes[node->inputs[slot]].detail->subgraph;
         if (body && !body->behaviour) {
-            body->behaviour = SCANNED | use_of_inputs(body);
+            body->behaviour = SCANNED | (addresses_an_input(body) ? ADDRESSES_INPUT : 0);
+            body->written = written_inputs(body);
+            for (NodeId n = 0; n < body->n_inputs; n++)
+                body->behaviour |= body->written[n] ? WRITES_INPUT : 0;
             for (NodeId n = 0; n < body->count; n++)
                 body->behaviour |= (node_is_random(body, n) ? DRAWS : 0) |
                                    (node_has_effect(body, n) ? HAS_EFFECT : 0);

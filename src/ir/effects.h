@@ -21,7 +21,8 @@ typedef struct Writes {
 // The operands that running the node overwrites: copy_, add_, custom ops with a mutable schema,
 // triton_kernel_wrapper_mutation, the same inside with_effects. A Triton mutation writes the
 // arguments that its `writes` keyword lists; `lower` adds that, and writers leave it out.
-// Batch norms write their running statistics while training. A higher-order op whose subgraph
+// Batch norms write their running statistics while training. cond, while_loop and invoke_subgraph
+// write the operands that their subgraphs do. Any other higher-order op whose subgraph
 // may write an input is assumed to write every operand.
 // An op without a schema is assumed to write if its name ends in _ or it has no tensor result.
 Writes node_writes(Arena *arena, const Graph *g, NodeId id);

@@ -127,8 +127,9 @@ struct Graph {
     uint32_t n_inputs; // nodes 0 to n_inputs - 1
     // A joint's outputs from this one on belong to the backward; a forward's are its saved values.
     uint32_t num_fwd_outputs;
-    bool single_output; // it returns its one output bare, not in a tuple
-    uint8_t behaviour;  // of a subgraph: a cache for effects.c
+    bool single_output;  // it returns its one output bare, not in a tuple
+    uint8_t behaviour;   // of a subgraph: a cache for effects.c, like the next
+    const bool *written; // by input
     Str extra;
 };
 

@@ -36,4 +36,4 @@ Value lower_expand(Lowering *l, NodeId id, const Value *v);
 void lower_kernel(Lowering *l, NodeId id);
 // False, with nothing added, if the call is not one that can be unwrapped.
 bool lower_custom(Lowering *l, NodeId id);
-bool custom_can_be_unwrapped(const Node *node);
+bool custom_can_be_unwrapped(const Graph *g, const Node *node);

@@ -90,9 +90,16 @@ static bool is_marked(const Node *node) {
     return false;
 }
 
+// Such a wrapper describes its arguments by a Python object, which no text can hold.
+static bool wraps_higher_order(const Node *node) {
+    return node->op->code == OP_AUTO_FUNCTIONALIZED_V2 &&
+           op_has(node_called_op(node), OP_HIGHER_ORDER);
+}
+
 static bool lower_site(Lowering *l, NodeId id) {
+    const Node *node = &l->g->nodes[id];
     const Site *site = l->sites.of[id];
-    if (!site || site->opaque || !(l->all || is_marked(&l->g->nodes[id])))
+    if (!site || site->opaque || !(l->all || is_marked(node) || wraps_higher_order(node)))
         return false;
     switch (site->kind) {
     case SITE_SCATTER:
@@ -216,7 +223,10 @@ static const Graph *lower(const Graph *g, bool all) {
 }
 
 const Graph *graph_lower(const Graph *g) {
-    return graph_has_marks(g) ? lower(g, false) : g;
+    for (NodeId id = 0; id < g->count; id++)
+        if (is_marked(&g->nodes[id]) || wraps_higher_order(&g->nodes[id]))
+            return lower(g, false);
+    return g;
 }
 
 const Graph *graph_lower_all(const Graph *g) {

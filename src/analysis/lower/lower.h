@@ -4,7 +4,8 @@
 #include "ir/graph.h"
 
 // The graph with no marks in which each marked node writes its operand, and write-backs and
-// scatters that would copy a tensor onto itself are gone. `g` itself if it has no marks. Nodes keep
+// scatters that would copy a tensor onto itself are gone. A wrapped higher-order op is unwrapped,
+// marked or not. `g` itself if there is nothing to do. Nodes keep
 // their names; a new node has the name of the one it serves in detail->origin.
 const Graph *graph_lower(const Graph *g);
 

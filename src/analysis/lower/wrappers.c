@@ -167,19 +167,89 @@ static const Type *own_type(Context *ctx, const Node *node, uint32_t n_own) {
     return type_intern(ctx, &(Type){.kind = TYPE_TUPLE, .count = n_own, .items = all->items});
 }
 
-bool custom_can_be_unwrapped(const Node *node) {
+// The higher-order ops that PyTorch wraps when a body writes. The wrapper has their arguments as
+// keywords: `fixed` by name, and then each of `lists` item by item, as "operand0", "operand1".
+typedef struct Signature {
+    const char *op, *body, *fixed[3], *lists[2];
+    bool spread; // the list's items are arguments of their own, not a tuple
+} Signature;
+
+static const Signature signatures[] = {
+    {"higher_order.cond", "true_fn", {"pred", "true_fn", "false_fn"}, {"operand"}},
+    {"higher_order.while_loop",
+     "body_fn",
+     {"cond_fn", "body_fn"},
+     {"carried_input", "additional_input"}},
+    {"higher_order.invoke_subgraph", "subgraph", {"subgraph", "identifier"}, {"arg"}, true},
+};
+
+static const Signature *signature_of(const Op *op) {
+    for (size_t i = 0; i < COUNT_OF(signatures); i++)
+        if (text_is(op->name, signatures[i].op))
+            return &signatures[i];
+    return NULL;
+}
+
+// The subgraph whose outputs are the wrapped op's results, or NULL.
+static const Graph *body_of(const Graph *g, const Node *node, const Signature *signature) {
+    NodeId attr = node_operand(node, dict_get(&node->call->kwargs, signature->body));
+    return attr == NO_NODE ? NULL : g->nodes[attr].detail->subgraph;
+}
+
+bool custom_can_be_unwrapped(const Graph *g, const Node *node) {
     const Op *op = node_wrapped_op(node);
-    return op && !op_has(op, OP_HIGHER_ORDER);
+    if (!op || !op_has(op, OP_HIGHER_ORDER))
+        return op;
+    return signature_of(op) && body_of(g, node, signature_of(op));
+}
+
+static Value higher_order_arguments(Arena *arena, const Signature *signature, const Value *kwargs) {
+    VEC(Value) args = {0};
+    for (size_t i = 0; i < COUNT_OF(signature->fixed) && signature->fixed[i]; i++) {
+        const Value *v = dict_get(kwargs, signature->fixed[i]);
+        VEC_PUSH(arena, args, v ? *v : NONE_VALUE);
+    }
+    for (size_t i = 0; i < COUNT_OF(signature->lists) && signature->lists[i]; i++) {
+        uint32_t first = args.count;
+        for (const Value *v; (v = dict_get(kwargs, arena_printf(arena, "%s%u", signature->lists[i],
+                                                                args.count - first)));)
+            VEC_PUSH(arena, args, *v);
+        if (signature->spread)
+            continue;
+        uint32_t count = args.count - first;
+        Value *items = NEW_COPY(arena, Value, args.items + first, count);
+        args.count = first;
+        VEC_PUSH(arena, args, ITEMS_VALUE(VALUE_TUPLE, items, count));
+    }
+    return ITEMS_VALUE(VALUE_LIST, args.items, args.count);
+}
+
+// It returns a tuple even of one result, so its getitems stay as they are.
+static void lower_higher_order(Lowering *l, NodeId id, const Value *kwargs) {
+    const Node *node = &l->g->nodes[id];
+    const Op *op = node_wrapped_op(node);
+    uint32_t count = graph_n_outputs(body_of(l->g, node, signature_of(op)));
+    const Type *all = node->type, *type = type_of_kind(l->ctx, TYPE_UNKNOWN);
+    if (all->kind == TYPE_TUPLE && all->count >= count)
+        type =
+            type_intern(l->ctx, &(Type){.kind = TYPE_TUPLE, .count = count, .items = all->items});
+    Value args = higher_order_arguments(l->arena, signature_of(op), kwargs);
+    l->r.map[id] = lower_replace(l, id, op, type, args, EMPTY_DICT);
 }
 
 bool lower_custom(Lowering *l, NodeId id) {
     const Node *node = &l->g->nodes[id];
     const Site *site = l->sites.of[id];
-    if (!custom_can_be_unwrapped(node))
+    if (!custom_can_be_unwrapped(l->g, node))
         return false;
     const Op *op = node_wrapped_op(node);
     lower_targets(l, id);
     Keywords kwargs = unwrap_arguments(l, id);
+    if (op_has(op, OP_HIGHER_ORDER)) {
+        Value all = keywords_value(&kwargs);
+        lower_higher_order(l, id, &all);
+        return true;
+    }
     Value args = take_positional(l->arena, op, &kwargs);
     l->n_own[id] = count_own_results(node, site);
     l->r.map[id] = lower_replace(l, id, op, own_type(l->ctx, node, l->n_own[id]), args,

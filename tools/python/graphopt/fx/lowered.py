@@ -13,6 +13,7 @@ from torch.fx.immutable_collections import immutable_dict
 
 from graphopt.kernels import is_kernel_launch
 
+WRITTEN_ARGUMENTS = "graphopt_written_arguments"  # in a launch's meta: their names
 _CLONED = "only_clone_these_tensors"
 _NOT_FOR_MUTATION = ("writes", "tensors_to_clone", "tensor_bases")
 
@@ -35,6 +36,8 @@ def _adapt_launch(node: Node, source: Node) -> None:
     eager = source.meta.get("eager_input_vals")
     if _is_mutation(node.target):
         node.meta["val"] = None
+        if "tensors_to_clone" in source.kwargs:
+            node.meta[WRITTEN_ARGUMENTS] = source.kwargs["tensors_to_clone"]
         eager = eager and ((), _for_mutation(eager[1]))
     else:
         written = node.kwargs["tensors_to_clone"]
@@ -68,6 +71,13 @@ def _adapt_unwrapped(node: Node, wrapper: Node) -> None:
     )
 
 
+def _adapt_higher_order(node: Node, wrapper: Node) -> None:
+    results = wrapper.meta["val"]
+    node.meta["val"] = tuple(results[: len(results) - len(wrapper.kwargs["_all_bases"])])
+    if bindings := wrapper.meta.get("unbacked_bindings"):
+        node.meta["unbacked_bindings"] = bindings
+
+
 def mark_clones(graph: Graph) -> None:
     """A wrapper that is left clones all that it writes. Unless told, PyTorch 2.11 clones none."""
     wrappers = torch.ops.higher_order
@@ -85,7 +95,8 @@ def adapt_metadata(node: Node, source: Node) -> bool:
         _adapt_launch(node, source)
         return True
     wraps = getattr(source.target, "__name__", "").startswith("auto_functionalized")
-    if wraps and source.args[0] is node.target and isinstance(node.target, torch._ops.OpOverload):
-        _adapt_unwrapped(node, source)
+    if wraps and source.args[0] is node.target:
+        has_schema = isinstance(node.target, torch._ops.OpOverload)
+        (_adapt_unwrapped if has_schema else _adapt_higher_order)(node, source)
         return True
     return False
