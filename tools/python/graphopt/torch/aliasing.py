@@ -4,23 +4,13 @@ Its joint passes fold `x * 1` to `x`, even where the product is returned: the ca
 input itself. They have no hook, so a clone is put back afterwards.
 """
 
-import operator
-
 import torch
 from torch.fx import Graph, Node
 
+from graphopt.fx.storage import owner_of
 from graphopt.torch.passes import JOINT
 
 _OWNERS = "graphopt_output_owners"
-
-
-def _owner(node: Node) -> Node:
-    """The node that allocates the storage."""
-    while True:
-        view = node.args[0] if node.target is operator.getitem else node
-        if not getattr(view.target, "is_view", False):
-            return node
-        node = view.args[0]
 
 
 def _tensor_outputs(graph: Graph) -> dict[int, Node]:
@@ -37,7 +27,7 @@ def _tensor_outputs(graph: Graph) -> dict[int, Node]:
 
 
 def remember(graph: Graph) -> None:
-    owners = {position: _owner(node).name for position, node in _tensor_outputs(graph).items()}
+    owners = {position: owner_of(node).name for position, node in _tensor_outputs(graph).items()}
     graph.output_node().meta[_OWNERS] = owners
 
 
@@ -46,10 +36,12 @@ def restore(graph: Graph) -> None:
     before = output.meta.pop(_OWNERS, {})
     now = {at: node for at, node in _tensor_outputs(graph).items() if at in before}
     claims = {node: node.name for node in graph.find_nodes(op="placeholder")}
-    claims.update({_owner(n): before[at] for at, n in now.items() if _owner(n).name == before[at]})
+    claims.update(
+        {owner_of(n): before[at] for at, n in now.items() if owner_of(n).name == before[at]}
+    )
     clones: dict[tuple[Node, str], Node] = {}
     for position, node in now.items():
-        if claims.setdefault(_owner(node), before[position]) == before[position]:
+        if claims.setdefault(owner_of(node), before[position]) == before[position]:
             continue
         if (key := (node, before[position])) not in clones:
             with graph.inserting_before(output):

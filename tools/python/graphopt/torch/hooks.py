@@ -16,7 +16,7 @@ from torch._dynamo.backends import common
 from torch._dynamo.convert_frame import compile_lock
 from torch._functorch import config as functorch_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._inductor import compile_fx, config
+from torch._inductor import compile_fx, config, custom_graph_pass
 from torch._inductor.custom_graph_pass import CustomGraphPass, CustomPartitionerFn
 from torch._inductor.fx_passes import post_grad, reinplace
 from torch._inductor.utils import get_donated_idxs
@@ -25,9 +25,13 @@ from torch.fx import Graph, GraphModule
 from graphopt.fx import recording_writes
 from graphopt.fx.encode import DONATED
 from graphopt.torch import aliasing, passes
+from graphopt.torch.lowering import lowering_writes
 from graphopt.torch.order import keeping_order
 from graphopt.torch.session import Session
 from graphopt.torch.steps import StepCounter
+
+# A pass of this class is told `is_inference`. PyTorch 2.11 has none, and tells no pass.
+_INFERENCE_AWARE: Any = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", CustomGraphPass)
 
 
 class _Hook:
@@ -68,9 +72,9 @@ class Partitioner(_Hook, CustomPartitionerFn):
 class _GraphPass(_Hook, CustomGraphPass):
     """Runs the user's passes, then ours."""
 
-    def __call__(self, graph: Graph, **kwargs: Any) -> None:
+    def __call__(self, graph: Graph, **mode: bool) -> None:
         for hook in self._their_hooks():
-            hook(graph)
+            hook(graph, **(mode if isinstance(hook, _INFERENCE_AWARE) else {}))
         self.run(graph)
 
     def run(self, graph: Graph) -> None:
@@ -88,7 +92,7 @@ class _AfterJointPasses(_GraphPass):
         aliasing.restore(graph)
 
 
-class _BeforePostGradPasses(_GraphPass):
+class _BeforePostGradPasses(_GraphPass, _INFERENCE_AWARE):
     def run(self, graph: Graph) -> None:
         passes.remove_clones(self.session, graph)
 
@@ -129,6 +133,7 @@ def _compiling(session: Session) -> Iterator[None]:
         compile_lock,
         _settings(session),
         mock.patch.object(post_grad, "reinplace_inplaceable_ops", ours),
+        lowering_writes(),
         keeping_order() if "max-peak" in session.options else contextlib.nullcontext(),
     ):
         yield

@@ -7,7 +7,8 @@ import torch
 from torch._functorch import config as functorch_config
 from torch._inductor import config as inductor_config
 from torch._inductor.fx_passes import post_grad
-from torch.fx import Graph, GraphModule
+from torch._inductor.fx_passes import reinplace as inductor_reinplace
+from torch.fx import Graph, GraphModule, Node
 
 from graphopt.fx import Encoded
 from graphopt.fx.decode import replace_in_place
@@ -20,6 +21,16 @@ from graphopt.torch.session import Session
 JOINT = "graphopt_joint"  # in a joint graph's meta: the details that `encode` needs
 
 _FOR_INDUCTOR: dict[str, OptionValue] = {"for-inductor": True, "memory-model": "inductor"}
+# Those of the ops in Inductor's tables that `reinplace` writes in place too.
+_REINPLACED = {
+    *("cond", "while_loop", "invoke_subgraph", "triton_kernel_wrapper_functional"),
+    *("aten.index_put", "aten._unsafe_index_put", "aten._scaled_addmm", "aten._foreach_copy"),
+    *(f"aten._philox_{name}" for name in ("uniform", "uniform.Tensor", "normal", "randint")),
+    *(f"aten._foreach_{name}.List" for name in ("add", "mul", "div")),
+    *(f"aten._foreach_{name}.Scalar" for name in ("add", "mul", "div", "addcmul", "addcdiv")),
+    *("_c10d_functional.all_reduce", "_c10d_functional.all_reduce_coalesced"),
+}
+_REINPLACER_SETTINGS = ("reinplace_whenever_possible", "reinplace_scatter_chain_threshold")
 
 
 def _signature(graph: Json) -> list[tuple[Any, ...]]:
@@ -61,8 +72,26 @@ def remove_clones(session: Session, graph: Graph) -> None:
     _rewrite(session, "remove-clones", graph, "remove-clones", lambda: fallback(graph))
 
 
+def _only_pytorch_reinplaces(node: Node) -> bool:
+    """Whether Inductor's reinplacer has a rewrite for the node, and graphopt has none."""
+    op, wrappers = node.target, torch.ops.higher_order
+    if op in (wrappers.auto_functionalized_v2, wrappers.with_effects):
+        op = node.args[1 if op is wrappers.with_effects else 0]
+    if isinstance(op, torch._ops.HigherOrderOperator):
+        writes = node.target is wrappers.auto_functionalized_v2 or "tensors_to_clone" in node.kwargs
+        return writes and op.name() not in _REINPLACED
+    theirs = (
+        op in inductor_reinplace.inplaceable_ops or op in inductor_reinplace.inplaceable_foreach_ops
+    )
+    return theirs and str(op).removesuffix(".default") not in _REINPLACED
+
+
 def reinplace(session: Session, graph: Graph, fallback: Callable[[], object]) -> None:
     """Runs where Inductor's reinplacing would: the passes before it assume that nothing mutates."""
+    asked = any(getattr(inductor_config, name, 0) > 0 for name in _REINPLACER_SETTINGS)
+    if asked or any(map(_only_pytorch_reinplaces, graph.nodes)):
+        fallback()
+        return
     # Only inputs that PyTorch has donated are flagged, so any of them may be overwritten.
     _rewrite(
         session, "reinplace", graph, "reinplace", fallback, lower=True, overwrite_saved="always"

@@ -127,11 +127,20 @@ class Session:
                 "summary.txt": summary,
             }
             for file, content in contents.items():
-                files.write_whole(self.report_dir / name / file, content)
+                self.write_report(f"{name}/{file}", content)
         for diagnostic in report.get("diagnostics", ()):
             if diagnostic["severity"] == "warning":
                 warn(f"{diagnostic['message']} [{diagnostic['code']}]")
         return result
+
+    def write_report(self, name: str, text: str) -> None:
+        """Writes a file into `report_dir`. One that cannot be written ends the reports."""
+        try:
+            if self.report_dir:
+                files.write_whole(self.report_dir / name, text)
+        except OSError as error:
+            self.report_dir = None
+            warn(f"no more reports are written: {error} [report-dir]")
 
     def _give_up(
         self, name: str, stage: str, graph: GraphModule, details: Any, error: Exception

@@ -101,9 +101,7 @@ class StepCounter:
             saved += figures["saved_bytes"]
         session = self._session
         session.step = {"saved_bytes": saved, "peak_bytes": peak, "graphs": calls}
-        if session.report_dir:
-            text = json.dumps(session.step, indent=1) + "\n"
-            files.write_whole(session.report_dir / files.ranked("step.json"), text)
+        session.write_report(files.ranked("step.json"), json.dumps(session.step, indent=1) + "\n")
         if session.has_limit and len(calls) > 1:
             warn(
                 f"a limit applies to one graph, and this step runs {len(calls)}. Together they "

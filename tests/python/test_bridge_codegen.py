@@ -1,0 +1,118 @@
+"""Writes in place, through Inductor's code generation."""
+
+import importlib
+import os
+
+import pytest
+import torch
+from bridge_support import DEVICE, OLD_TORCH, assert_like_eager, randn, running
+
+
+@torch.library.custom_op("codegen::negate_", mutates_args=["x"])
+def negate_(x: torch.Tensor) -> None:
+    x.neg_()
+
+
+def rows(*numbers):
+    return torch.tensor(numbers, device=DEVICE)
+
+
+def read_before_custom_write(x, y):
+    pending = x * y
+    negate_(x)
+    return pending - 1
+
+
+def scatter_of_own_rows(x, y):
+    h = x @ y
+    return h.scatter(0, rows(1, 2, 3, 0)[:, None].expand(4, 4), h * 2) @ y
+
+
+def write_through_dtype_view(x, y):
+    x[1:].view(torch.int32)[rows(0, 2)] = 1 << 30
+    return x + y
+
+
+def foreach_write_after_read(x, y):
+    y.copy_(x.flip(0) + 1)
+    torch._foreach_mul_([x], 3)
+
+
+def write_into_concatenation(x, y):
+    part = x @ y
+    whole = torch.cat([part, y @ x])
+    negate_(whole)
+    return whole + 1, part.sum(0)
+
+
+def window_of_scatter(x, y):
+    return torch.as_strided_scatter(x[2:], y[0, :2], [2], [1], 9) + 1, x + 1
+
+
+PROGRAMS = [
+    read_before_custom_write,
+    scatter_of_own_rows,
+    write_through_dtype_view,
+    foreach_write_after_read,
+    write_into_concatenation,
+    window_of_scatter,
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_write_holds_after_code_generation(program):
+    with running(codegen=True) as run:
+        assert_like_eager(run, program, randn(4, 4), randn(4, 4))
+
+
+def test_parts_of_a_tensor_with_dynamic_sizes_keep_their_offsets():
+    def program(x):
+        negate_(x.unbind(0)[2])
+        return x
+
+    with running(codegen=True) as run:
+        assert_like_eager(run, program, randn(3, 4, 5), dynamic=True)
+
+
+def store(cache, row):
+    cache[1] = row
+    return cache.sum(0)
+
+
+region = torch.compiler.nested_compile_region(store)
+
+
+def in_region(cache, row):
+    return region(cache, region(cache, row))
+
+
+def in_branch(cache, row):
+    return torch.cond(row.sum() > -99, store, lambda cache, row: row * 2, (cache, row))
+
+
+def in_loop(cache, row):
+    start = torch.zeros((), dtype=torch.int64, device=DEVICE)
+    return torch.while_loop(lambda i, _: i < 2, lambda i, r: (i + 1, store(cache, r)), (start, row))
+
+
+@pytest.mark.skipif(OLD_TORCH, reason="PyTorch 2.11 refuses a body that writes")
+@pytest.mark.parametrize("call", [in_region, in_branch, in_loop])
+def test_a_higher_order_op_writes_its_operand_and_no_copy(call):
+    def program(cache, row):
+        made = cache + 1
+        pending = made * 2
+        return call(cache, row), call(made, row), pending - made
+
+    with torch.no_grad(), running(codegen=True) as run:
+        assert_like_eager(run, program, randn(4, 4), randn(4))
+    assert not {"clone", "copy_"} & set(run.ops(-1))
+
+
+def test_generated_programs_match_eager(root, monkeypatch):
+    monkeypatch.syspath_prepend(root)
+    source = importlib.import_module("tools.generate.programs.compiled.source")
+    verdict = importlib.import_module("tools.generate.programs.compiled.verdict").verdict
+    for seed in range(200 if os.environ.get("GRAPHOPT_SLOW") else 12):
+        script = source.generate(seed)
+        ours = verdict(script, "graphopt", DEVICE)
+        assert ours == "right" or verdict(script, "stock", DEVICE) != "right", script.source
