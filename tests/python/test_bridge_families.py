@@ -130,9 +130,8 @@ def test_the_settings_of_pytorchs_reinplacer_are_honoured():
 
 def test_an_unwritable_report_dir_stops_no_compile(tmp_path):
     (tmp_path / "file").touch()
-    with running(report_dir=tmp_path / "file" / "reports") as run:
-        with pytest.warns(UserWarning, match="no more reports"):
-            assert_like_eager(run, torch.sin, randn(4, grad=True))
+    with running(report_dir=tmp_path / "file" / "reports") as run, pytest.warns(match="no more"):
+        assert_like_eager(run, torch.sin, randn(4, grad=True))
     assert run.session.reports
 
 

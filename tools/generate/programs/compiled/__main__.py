@@ -5,6 +5,7 @@ Exits with 1 if stock PyTorch gets a program right and graphopt does not.
 
 import argparse
 import collections
+import dataclasses
 import json
 import os
 import sys
@@ -35,9 +36,7 @@ def main() -> int:
     os.environ.setdefault("GRAPHOPT_LIBRARY", str(ROOT / "build" / "libgraphopt.so"))
     if args.show is not None:
         script = generate(args.show)
-        print(
-            f"# {script.inputs}\n# floats={script.floats} leaves={script.leaves} dynamic={script.dynamic}"
-        )
+        print(f"# {dataclasses.replace(script, source='')}")
         print(script.source)
         return 0
 

@@ -86,7 +86,7 @@ class _Storages:
             (written or owner_of(operand) in self.written) and _buffer(graph.env[operand]) is buffer
             for operand in operands
         )
-        # The parts of a concatenation are computed inside it, and their other users read them there.
+        # The parts of a concatenation are computed inside it, and other users read them there.
         if written and isinstance(buffer, ir.ConcatKernel):
             shared = any(len(owner_of(operand).users) > 1 for operand in operands)
         if shared:
