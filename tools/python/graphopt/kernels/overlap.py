@@ -27,6 +27,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true as known
 from graphopt.library import Error
 
 from .source import run_source
+from .writes import written_arguments
 
 _table = triton_kernel_wrap.kernel_side_table
 
@@ -140,12 +141,10 @@ def _merged(launch: dict[str, Any]) -> dict[str, Any]:
     arguments, descriptors = dict(launch["kwargs"]), launch["tma_descriptor_metadata"]
     if not (pairs := _overlapping_pairs(arguments)):
         return launch
-    written = set(
-        triton_kernel_wrap.get_mutated_tensors(
-            launch["kernel_idx"], launch["constant_args_idx"], arguments, descriptors
-        )
-    )
-    pointers = []
+    kernel = _table.get_kernel(launch["kernel_idx"])
+    constants = _table.get_constant_args(launch["constant_args_idx"])
+    written = set(written_arguments(kernel, {**arguments, **constants}, descriptors) or ())
+    pointers: list[tuple[str, str, str | None]] = []
     for group in _groups([pair for pair in pairs if not written.isdisjoint(pair)]):
         base = _common_base([arguments[name] for name in group])
         if base is None or not descriptors.keys().isdisjoint(group):
@@ -167,8 +166,6 @@ def _merged(launch: dict[str, Any]) -> dict[str, Any]:
         arguments[base_name] = base
     if not pointers:
         return launch
-    kernel = _table.get_kernel(launch["kernel_idx"])
-    constants = _table.get_constant_args(launch["constant_args_idx"])
     tuned = getattr(kernel, "configs", None)
     given = {*arguments, *constants, *(tuned[0].kwargs if tuned else ())}
     params = (kernel.fn if tuned else kernel).params

@@ -24,6 +24,8 @@ from torch.fx import Graph, GraphModule
 
 from graphopt.fx import recording_writes
 from graphopt.fx.encode import DONATED
+from graphopt.kernels.overlap import merging_overlaps
+from graphopt.kernels.writes import declaring_writes
 from graphopt.torch import aliasing, passes
 from graphopt.torch.lowering import lowering_writes
 from graphopt.torch.order import keeping_order
@@ -134,6 +136,8 @@ def _compiling(session: Session) -> Iterator[None]:
         _settings(session),
         mock.patch.object(post_grad, "reinplace_inplaceable_ops", ours),
         lowering_writes(),
+        declaring_writes(),
+        merging_overlaps(),
         keeping_order() if "max-peak" in session.options else contextlib.nullcontext(),
     ):
         yield

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._functorch import config as functorch_config
 from torch._inductor import config as inductor_config
 from torch._inductor.fx_passes import post_grad
 from torch._inductor.fx_passes import reinplace as inductor_reinplace
@@ -15,7 +14,8 @@ from graphopt.fx.decode import replace_in_place
 from graphopt.fx.halves import decode_halves
 from graphopt.fx.lowered import mark_clones
 from graphopt.fx.values import Json
-from graphopt.library import Error, OptionValue
+from graphopt.library import OptionValue
+from graphopt.torch.partitioner import partition_options
 from graphopt.torch.session import Session
 
 JOINT = "graphopt_joint"  # in a joint graph's meta: the details that `encode` needs
@@ -99,28 +99,6 @@ def reinplace(session: Session, graph: Graph, fallback: Callable[[], object]) ->
     mark_clones(graph)
 
 
-def _budget(joint: GraphModule) -> float:
-    """PyTorch's activation budget: a region's, else the setting."""
-    annotation: Any = getattr(torch.fx.traceback, "_get_memory_budget_annotation", lambda _: None)
-    budgets: set[Any] = {annotation(node) for node in joint.graph.nodes} - {None}
-    if len(budgets) > 1:
-        raise Error(f"regions of one graph ask for different budgets: {sorted(budgets)}")
-    marked = (node.meta.get("memory_budget") for node in joint.graph.nodes)
-    default = functorch_config.activation_memory_budget
-    return float(next(iter(budgets), next((b for b in marked if b is not None), default)))
-
-
-def _partition_options(session: Session, joint: GraphModule) -> dict[str, OptionValue]:
-    if functorch_config.enable_activation_offloading:
-        raise Error("only PyTorch's partitioner offloads activations")
-    if "activation_quantization_aten_pass" in inductor_config.post_grad_fusion_options:
-        raise Error("only PyTorch's partitioner quantizes activations")
-    options = dict(_FOR_INDUCTOR)
-    if not session.has_limit and (budget := _budget(joint)) != 1:
-        options["memory-budget"] = budget
-    return options
-
-
 def partition(
     session: Session,
     joint: GraphModule,
@@ -134,7 +112,7 @@ def partition(
         "narrow-writes,partition",
         lambda encoded, answer: decode_halves(joint, encoded, answer, static_inputs),
         fallback,
-        lambda: _partition_options(session, joint),
+        lambda: _FOR_INDUCTOR | partition_options(joint, session.has_limit, session.strict),
         num_fwd_outputs=num_fwd_outputs,
         static_inputs=static_inputs,
     )
