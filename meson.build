@@ -116,6 +116,7 @@ endif
 
 subdir('tools/install')
 subdir('tools/bench/flow')
+subdir('tools/ops')
 
 criterion = dependency('criterion', required: get_option('tests'))
 if criterion.found()

@@ -44,11 +44,13 @@ static bool has_bit(const Type *type) {
     return type->special && (strstr(type->special, "conj") || strstr(type->special, "neg"));
 }
 
-// Conjugating a real tensor does nothing.
-static bool flips_bit(const Node *node) {
+// Conjugating a real tensor does nothing, but its negative bit may be passed on.
+static bool flips_bit(const Analysis *a, NodeId maker, const Type *result) {
+    const Node *node = &a->g->nodes[maker];
     return op_has(node->op, OP_FLIPS_BIT) &&
-           (!type_is_tensor(node->type) || node->type->dtype->kind == DTYPE_COMPLEX ||
-            op_is(node->op, "aten._neg_view"));
+           (!type_is_tensor(result) || result->dtype->kind == DTYPE_COMPLEX ||
+            op_is(node->op, "aten._neg_view") ||
+            (node->n_inputs && a->map.flipped[node->inputs[0]]));
 }
 
 static void allocate(Analysis *a, NodeId id, StorageKind kind, NodeId allocator, Dim offset) {
@@ -57,7 +59,7 @@ static void allocate(Analysis *a, NodeId id, StorageKind kind, NodeId allocator,
         offset = type->offset;
     a->map.of[id] = a->map.count;
     a->map.layout[id] = layout_of_type(type, offset);
-    a->map.flipped[id] = has_bit(type) || flips_bit(&a->g->nodes[id]);
+    a->map.flipped[id] = has_bit(type) || flips_bit(a, allocator, type);
     a->map.storages[a->map.of[id]] = (Storage){.kind = kind,
                                                .group = a->map.count++,
                                                .owner = id,
@@ -117,7 +119,8 @@ static void place_view(Analysis *a, NodeId id, NodeId base) {
     }
     a->map.of[id] = a->map.of[base];
     a->map.layout[id] = layout;
-    a->map.flipped[id] = a->map.flipped[base] || flips_bit(node) || has_bit(node->type);
+    a->map.flipped[id] =
+        a->map.flipped[base] || flips_bit(a, id, node->type) || has_bit(node->type);
     // Where the schema does not say that it is a view, PyTorch first resolves the bit in a copy.
     const Op *op = node->op->code == OP_GETITEM ? a->g->nodes[base].op : node->op;
     if (a->map.flipped[base] && op->n_params && !op->params[0].alias)
@@ -201,31 +204,19 @@ static NodeId cloned_operand(Analysis *a, NodeId maker, const Value *key) {
     return NO_NODE;
 }
 
-// An out= argument of the wrong size is resized and may move; matmul also restrides one.
-static bool is_resized(const Type *before, const Type *after) {
-    if (before == after || !type_is_tensor(before) || !type_is_tensor(after))
-        return false;
-    bool same = before->rank == after->rank, strided = before->strides && after->strides;
-    for (uint32_t d = 0; same && d < before->rank; d++)
-        same = before->sizes[d] == after->sizes[d] &&
-               (!strided || before->sizes[d] == 1 || before->strides[d] == after->strides[d]);
-    return !same;
-}
-
+// ATen resizes such an argument if it has to, and a few ops restride one of the right size.
 static bool has_out_argument(const Op *op) {
-    return op->n_params > 1 && op->params[op->n_params - 1].written && !op_has(op, OP_CUSTOM);
+    const Param *last = op->n_params ? &op->params[op->n_params - 1] : NULL;
+    return last && last->written && last->keyword_only && text_starts(op->name, "aten.");
 }
 
 // For a node that returns the very operand that it writes.
 static void place_written(Analysis *a, NodeId id, NodeId operand, const Op *op) {
-    const Type *type = a->g->nodes[id].type;
     same_as(a, id, operand);
-    if (!op_has(op, OP_RESHAPES_IN_PLACE) &&
-        !(has_out_argument(op) && is_resized(a->g->nodes[operand].type, type)))
-        return;
-    Storage *storage = &a->map.storages[a->map.of[id]];
-    a->map.layout[id] = UNKNOWN_LAYOUT;
-    a->may_join = storage->uncertain = storage->reshaped = true;
+    if (op_has(op, OP_RESHAPES_IN_PLACE) ||
+        (has_out_argument(op) &&
+         !type_same_layout(a->g->nodes[operand].type, a->g->nodes[id].type)))
+        a->map.layout[id] = UNKNOWN_LAYOUT;
 }
 
 static void place_item(Analysis *a, NodeId id) {
@@ -249,6 +240,9 @@ static void place_item(Analysis *a, NodeId id) {
     NodeId original = NO_NODE;
     if (same == NO_NODE && made_by->op->code >= OP_TRITON_FUNCTIONAL)
         original = cloned_operand(a, maker, key);
+    if (same == NO_NODE && made_by->op->inplace_twin &&
+        text_is(made_by->op->brief, "_foreach_copy"))
+        original = node_operand(made_by, value_at(node_param(made_by, 0), value_int(key, -1)));
     if (same == NO_NODE && original == NO_NODE && made_by->op->code == OP_TRITON_FUNCTIONAL)
         same = node_operand(made_by,
                             dict_get(dict_get(&made_by->call->kwargs, "kwargs"), value_text(key)));
@@ -316,7 +310,9 @@ static void record_uses(Analysis *a, NodeId id) {
         Storage *storage = &a->map.storages[written];
         storage->first_write = storage->first_write == NO_NODE ? id : storage->first_write;
         storage->last_write = id;
-        storage->reshaped |= op_has(node_called_op(node), OP_RESHAPES_IN_PLACE);
+        if (op_has(node_called_op(node), OP_RESHAPES_IN_PLACE) ||
+            has_out_argument(node_called_op(node)))
+            storage->uncertain = storage->reshaped = true;
     }
 }
 

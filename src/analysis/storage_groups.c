@@ -41,11 +41,13 @@ static bool may_return_operand(const Op *op) {
            text_starts(op->name, "aten.") || text_starts(op->name, "prims.");
 }
 
-// Only an op that addresses the storage can return it with another dtype.
+// Only an op that addresses the storage can return it with another dtype. Several results are
+// joined through the operands whatever their dtype, since they may be views of each other.
 static void join_operands(StorageMap *map, NodeId result, const Node *node) {
     const Op *op = node_called_op(node);
     const Type *type = map->graph->nodes[result].type;
-    bool converts = op_has(op, OP_KNOWN) && !op_has(op, OP_READS_STORAGE | OP_CUSTOM);
+    bool converts = op_has(op, OP_KNOWN) && !op_has(op, OP_READS_STORAGE | OP_CUSTOM) &&
+                    node == &map->graph->nodes[result];
     for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
         const Type *from = map->graph->nodes[node->inputs[slot]].type;
         if (!converts || !type_is_tensor(type) || !type_is_tensor(from) ||

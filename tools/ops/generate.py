@@ -60,7 +60,11 @@ def overloads() -> dict[str, Any]:
 
 
 def flags(op: Any) -> list[str]:
-    return sorted({TAG_FLAGS[tag.name] for tag in op.tags if tag.name in TAG_FLAGS})
+    found = {TAG_FLAGS[tag.name] for tag in op.tags if tag.name in TAG_FLAGS}
+    # Many kernels take their out= argument to be contiguous without checking.
+    if op.namespace == "aten" and any(argument.is_out for argument in op._schema.arguments):
+        found.add("OP_READS_STRIDES")
+    return sorted(found)
 
 
 def parameters(op: Any) -> list[str]:

@@ -12,12 +12,14 @@ static unsigned needs_of_other(const Op *op) {
         return op_has(op, OP_READS_STRIDES) ? STRIDES : 0;
     if (op_has(op, OP_CUSTOM | OP_HIGHER_ORDER | OP_NEEDS_ALIGNMENT))
         return ALIGNED;
-    if (op_has(op, OP_IS_VIEW | OP_MAY_ALIAS | OP_MUTATES | OP_RANDOM | OP_COLLECTIVE))
+    if (op_has(op, OP_IS_VIEW | OP_MAY_ALIAS | OP_MUTATES | OP_RANDOM | OP_COLLECTIVE |
+                       OP_READS_STRIDES))
         return STRIDES;
     if (op_has(op, OP_POINTWISE | OP_REDUCTION) || op->cost == COST_MATMUL ||
         op->cost == COST_ADD_MATMUL || op->inplace_twin)
         return ORDER;
-    return op_is(op, "aten.view_copy.dtype") ? ADDRESS : STRIDES;
+    return op_is(op, "aten.view_copy.dtype") || op_is(op, "aten.view_as_complex_copy") ? ADDRESS
+                                                                                       : STRIDES;
 }
 
 static bool same_width(const Type *a, const Type *b) {

@@ -1,0 +1,1 @@
+executable('op-facts', 'facts.c', dependencies: core_dep)
