@@ -82,7 +82,7 @@ static uint64_t payload(const Value *v) {
     case VALUE_ELLIPSIS:
         return 0;
     case VALUE_FLOAT:
-        return isnan(v->number) ? UINT64_MAX : (uint64_t)v->integer;
+        return isnan(v->number) ? UINT64_MAX - !signbit(v->number) : (uint64_t)v->integer;
     case VALUE_BOOL:
     case VALUE_INT:
     case VALUE_SYMBOLIC:

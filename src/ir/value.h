@@ -81,7 +81,7 @@ int64_t value_int(const Value *v, int64_t fallback); // an INT or a BOOL
 double value_number(const Value *v, double fallback);
 Str value_text(const Value *v); // of a STRING; else NULL
 
-// Exact: 1, 1.0 and True differ, as do 0.0 and -0.0; a NaN equals a NaN.
+// Exact: 1, 1.0 and True differ, as do 0.0 and -0.0; NaNs of one sign are equal.
 bool value_equal(const Value *a, const Value *b);
 uint64_t value_hash(uint64_t seed, const Value *v); // for tables; differs between runs
 Value value_copy(Arena *arena, const Value *v);     // deep
