@@ -8,10 +8,13 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+// minizip 1.1 overlooks the ZIP64 offset of a member beyond 4 GiB, which is where a large .pt2 has
+// its graph, and seeks to the placeholder UINT32_MAX. Seeks are shifted from there to the member.
 typedef struct Archive {
-    Bytes bytes;
-    uint64_t position;
+    FILE *file;
     unzFile zip;
+    uint64_t member; // the ZIP64 offset of the member that is open, or 0
+    uint64_t shift;
 } Archive;
 
 static voidpf archive_open(voidpf archive, const void *name, int mode) {
@@ -22,29 +25,24 @@ static voidpf archive_open(voidpf archive, const void *name, int mode) {
 
 static uLong archive_read(voidpf opaque, voidpf stream, void *to, uLong size) {
     (void)opaque;
-    Archive *archive = stream;
-    uint64_t left = archive->bytes.size - archive->position;
-    size = size < left ? size : left;
-    memcpy(to, archive->bytes.data + archive->position, size);
-    archive->position += size;
-    return size;
+    return fread(to, 1, size, ((Archive *)stream)->file);
 }
 
 static ZPOS64_T archive_tell(voidpf opaque, voidpf stream) {
     (void)opaque;
-    return ((Archive *)stream)->position;
+    return (ZPOS64_T)ftello(((Archive *)stream)->file);
 }
 
 static long archive_seek(voidpf opaque, voidpf stream, ZPOS64_T offset, int origin) {
     (void)opaque;
     Archive *archive = stream;
-    uint64_t from = origin == ZLIB_FILEFUNC_SEEK_SET   ? 0
-                    : origin == ZLIB_FILEFUNC_SEEK_CUR ? archive->position
-                                                       : archive->bytes.size;
-    if (offset > archive->bytes.size - from)
-        return -1;
-    archive->position = from + offset;
-    return 0;
+    if (offset == UINT32_MAX && archive->member)
+        archive->shift = archive->member - UINT32_MAX;
+    int whence = origin == ZLIB_FILEFUNC_SEEK_SET   ? SEEK_SET
+                 : origin == ZLIB_FILEFUNC_SEEK_CUR ? SEEK_CUR
+                                                    : SEEK_END;
+    offset += whence == SEEK_SET ? archive->shift : 0;
+    return offset > INT64_MAX / 2 ? -1 : fseeko(archive->file, (off_t)offset, whence);
 }
 
 static int archive_succeed(voidpf opaque, voidpf stream) {
@@ -53,8 +51,30 @@ static int archive_succeed(voidpf opaque, voidpf stream) {
     return 0;
 }
 
-static void archive_close(void *archive) {
-    unzClose(((Archive *)archive)->zip);
+static void archive_close(void *closing) {
+    Archive *archive = closing;
+    unzClose(archive->zip);
+    fclose(archive->file);
+}
+
+static uint64_t little_endian(const unsigned char *bytes, size_t count) {
+    uint64_t number = 0;
+    while (count--)
+        number = number << 8 | bytes[count];
+    return number;
+}
+
+// It ends the ZIP64 field among the current member's extra fields. 0 if there is none.
+static uint64_t zip64_offset(unzFile zip) {
+    unsigned char extra[256] = {0};
+    unzGetCurrentFileInfo64(zip, NULL, NULL, 0, extra, sizeof extra, NULL, 0);
+    for (size_t at = 0, end; at + 4 <= sizeof extra; at = end) {
+        size_t length = little_endian(extra + at + 2, 2);
+        end = at + 4 + length;
+        if (little_endian(extra + at, 2) == 1 && length >= 8 && end <= sizeof extra)
+            return little_endian(extra + at + 4 + (length / 8 - 1) * 8, 8);
+    }
+    return 0;
 }
 
 static bool is_model(const char *name) {
@@ -87,9 +107,11 @@ static Members survey(Arena *arena, unzFile zip) {
     return members;
 }
 
-static Status read_member(Arena *arena, Diags *diags, Place place, unzFile zip, size_t limit,
+static Status read_member(Arena *arena, Diags *diags, Place place, Archive *archive, size_t limit,
                           Bytes *bytes) {
     enum { STEP = 1 << 16 };
+    unzFile zip = archive->zip;
+    archive->member = zip64_offset(zip);
     Buf out = {.arena = arena};
     int got = unzOpenCurrentFile(zip) == UNZ_OK ? 1 : -1;
     while (got > 0) {
@@ -103,14 +125,15 @@ static Status read_member(Arena *arena, Diags *diags, Place place, unzFile zip, 
         return diag_bad_input(diags, place, "bad-archive",
                               "the archive's member is damaged, encrypted or compressed by a "
                               "method other than deflate");
+    archive->member = archive->shift = 0;
     *bytes = (Bytes){buf_text(&out), out.size};
     return STATUS_OK;
 }
 
 // Two more members of a .pt2 say which of a program's tensors are views of one storage. They are
 // added to the end of its JSON, as "weights_config" and "constants_config".
-static Status add_configs(Arena *arena, Diags *diags, Place place, unzFile zip, const char *model,
-                          size_t limit, Bytes *bytes) {
+static Status add_configs(Arena *arena, Diags *diags, Place place, Archive *archive,
+                          const char *model, size_t limit, Bytes *bytes) {
     static const char *const kinds[] = {"weights", "constants"};
     const char *slash = strrchr(model, '/'), *end = memrchr(bytes->data, '}', bytes->size);
     int root = slash ? (int)(slash - model) - (int)strlen("models") : -1;
@@ -122,11 +145,11 @@ static Status add_configs(Arena *arena, Diags *diags, Place place, unzFile zip, 
         const char *name =
             arena_printf(arena, "%.*sdata/%s/%.*s_%s_config.json", root, model, kinds[i],
                          (int)(strlen(slash + 1) - strlen(".json")), slash + 1, kinds[i]);
-        if (unzLocateFile(zip, name, 1) != UNZ_OK)
+        if (unzLocateFile(archive->zip, name, 1) != UNZ_OK)
             continue;
         Bytes config = {0};
-        Status status =
-            read_member(arena, diags, place, zip, out.size < limit ? limit - out.size : 0, &config);
+        Status status = read_member(arena, diags, place, archive,
+                                    out.size < limit ? limit - out.size : 0, &config);
         if (status)
             return status;
         buf_printf(&out, ", \"%s_config\": ", kinds[i]);
@@ -139,7 +162,7 @@ static Status add_configs(Arena *arena, Diags *diags, Place place, unzFile zip, 
     return STATUS_OK;
 }
 
-static Status extract(Arena *arena, Diags *diags, Place place, const Archive *archive, size_t limit,
+static Status extract(Arena *arena, Diags *diags, Place place, Archive *archive, size_t limit,
                       Bytes *bytes) {
     if (!archive->zip)
         return diag_bad_input(diags, place, "bad-archive",
@@ -159,15 +182,21 @@ static Status extract(Arena *arena, Diags *diags, Place place, const Archive *ar
              "the archive holds %u programs; reading %s. Unpack it to name another", members.models,
              members.model);
     unzGoToFilePos64(archive->zip, &members.chosen);
-    Status status = read_member(arena, diags, place, archive->zip, limit, bytes);
+    Status status = read_member(arena, diags, place, archive, limit, bytes);
     if (status || !members.model)
         return status;
-    return add_configs(arena, diags, place, archive->zip, members.model, limit, bytes);
+    return add_configs(arena, diags, place, archive, members.model, limit, bytes);
 }
 
-Status zip_extract(Arena *arena, Diags *diags, const char *path, size_t limit, Bytes *bytes) {
-    Archive *archive = NEW(arena, Archive, 1);
-    archive->bytes = *bytes;
+// Closes the file.
+static Status extract_from(Arena *arena, Diags *diags, const char *path, FILE *file, size_t limit,
+                           Bytes *bytes) {
+    if (!file)
+        return diag_bad_input(diags, (Place){.file = path}, "cannot-read",
+                              "cannot open the archive");
+    Arena *holder = arena_new(arena);
+    Archive *archive = NEW(holder, Archive, 1);
+    archive->file = file;
     zlib_filefunc64_def io = {.zopen64_file = archive_open,
                               .zread_file = archive_read,
                               .ztell64_file = archive_tell,
@@ -175,32 +204,27 @@ Status zip_extract(Arena *arena, Diags *diags, const char *path, size_t limit, B
                               .zclose_file = archive_succeed,
                               .zerror_file = archive_succeed,
                               .opaque = archive};
-    arena_defer(arena, archive_close, archive);
+    arena_defer(holder, archive_close, archive);
     archive->zip = unzOpen2_64("", &io);
-    return extract(arena, diags, (Place){.file = path}, archive, limit, bytes);
+    Status status = extract(arena, diags, (Place){.file = path}, archive, limit, bytes);
+    arena_free(holder);
+    return status;
 }
 
-static bool is_zip_file(const char *path, struct stat *status) {
-    bool regular = !text_is(path, "-") && stat(path, status) == 0 && S_ISREG(status->st_mode);
-    FILE *file = regular ? fopen(path, "rbe") : NULL;
-    if (!file)
-        return false;
-    char magic[4];
-    size_t size = fread(magic, 1, sizeof magic, file);
-    fclose(file);
-    return is_zip((Bytes){magic, size});
+Status zip_extract(Arena *arena, Diags *diags, const char *path, size_t limit, Bytes *bytes) {
+    return extract_from(arena, diags, path, fmemopen((void *)bytes->data, bytes->size, "rb"), limit,
+                        bytes);
 }
 
 Status input_read(Context *ctx, const char *path, Bytes *bytes) {
     struct stat status;
-    if (!is_zip_file(path, &status))
-        return file_read(ctx->arena, &ctx->diags, path, bytes);
-    Archive *archive = NEW(ctx->arena, Archive, 1);
-    Arena *holder = arena_new(ctx->arena);
-    arena_defer(holder, archive_close, archive);
-    archive->zip = unzOpen64(path);
-    Status result = extract(ctx->arena, &ctx->diags, (Place){.file = path}, archive,
+    bool regular = !text_is(path, "-") && stat(path, &status) == 0 && S_ISREG(status.st_mode);
+    FILE *file = regular ? fopen(path, "rbe") : NULL;
+    char magic[4];
+    if (file && is_zip((Bytes){magic, fread(magic, 1, sizeof magic, file)}))
+        return extract_from(ctx->arena, &ctx->diags, path, file,
                             inflation_limit((size_t)status.st_size), bytes);
-    arena_free(holder);
-    return result;
+    if (file)
+        fclose(file);
+    return file_read(ctx->arena, &ctx->diags, path, bytes);
 }
