@@ -85,6 +85,7 @@ typedef struct NodeDetail {
     Str target;            // an attr's name; an input's name in the program, if known
     const Graph *subgraph; // the graph that an attr names
     Str data;              // a constant attr's elements in row-major order, as base64
+    Str digest;            // of those elements, for a constant that is too large to hold them
     const Kernel *kernel;  // what a Triton wrapper launches; NULL in a text dump
     uint32_t storage;      // inputs and attrs with the same nonzero number share a storage
     int64_t region;        // the checkpoint region plus 1; 0 outside any

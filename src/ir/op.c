@@ -174,6 +174,22 @@ const Op *op_get(Context *ctx, const char *name) {
     return op_get_n(ctx, name, strlen(name));
 }
 
+static bool same_aliasing(const Param *a, const Param *b, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++)
+        if (a[i].written != b[i].written || !a[i].alias != !b[i].alias ||
+            a[i].has_default != b[i].has_default ||
+            !value_equal(&a[i].default_value, &b[i].default_value))
+            return false;
+    return true;
+}
+
+static bool declared_alike(const Op *a, const Op *b) {
+    return !((a->flags ^ b->flags) & (OP_EFFECT | OP_POINTWISE | OP_DISPUTED)) &&
+           a->n_params == b->n_params && a->n_results == b->n_results &&
+           same_aliasing(a->params, b->params, a->n_params) &&
+           same_aliasing(a->results, b->results, a->n_results);
+}
+
 const Op *op_declare(Context *ctx, const char *schema, uint32_t flags) {
     const char *colons = strstr(schema, "::"), *open = strchr(schema, '(');
     if (!colons || !open || colons == schema || open <= colons + 2)
@@ -192,6 +208,7 @@ const Op *op_declare(Context *ctx, const char *schema, uint32_t flags) {
     if (!op_has(op, OP_CUSTOM))
         return op;
     classify(&parsed);
+    parsed.flags |= op->schema && !declared_alike(op, &parsed) ? OP_DISPUTED : 0;
     op->schema = intern(ctx, schema);
     op->flags = parsed.flags | (op->flags & (OP_HIGHER_ORDER | OP_COLLECTIVE | OP_RANDOM));
     op->params = parsed.params;

@@ -91,6 +91,7 @@ typedef enum OpFlag {
     // It tells a tensor with a conjugate or negative bit from one with equal values: is_conj.
     OP_READS_BITS = 1 << 24,
     OP_NEEDS_ALIGNMENT = 1 << 25, // its GPU kernel refuses operands that are not 16-byte aligned
+    OP_DISPUTED = 1 << 26,        // it was given two schemas, which differ in what it does
 } OpFlag;
 
 // Which formula counts an op's FLOPs.

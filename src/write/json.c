@@ -286,6 +286,7 @@ static void write_annotations(Buf *out, const Node *node) {
     text_member(out, "target", detail->target);
     text_member(out, "subgraph", detail->subgraph ? detail->subgraph->name : NULL);
     text_member(out, "data", detail->data);
+    text_member(out, "digest", detail->digest);
     texts_member(out, "binds", detail->binds, detail->n_binds);
     text_member(out, "origin", detail->origin);
     if (node->marks) {

@@ -272,9 +272,11 @@ static void pair_all(Matcher *m, bool by_name) {
 
 static bool is_edited(const Matcher *m, NodeId a, NodeId b) {
     const Node *x = &m->a.g->nodes[a], *y = &m->b.g->nodes[b];
-    bool edited = m->a.call[a] != m->b.call[b] || x->n_inputs != y->n_inputs ||
-                  (x->role == ROLE_TANGENT) != (y->role == ROLE_TANGENT) ||
-                  (x->detail->data && y->detail->data && x->detail->data != y->detail->data);
+    bool edited =
+        m->a.call[a] != m->b.call[b] || x->n_inputs != y->n_inputs ||
+        (x->role == ROLE_TANGENT) != (y->role == ROLE_TANGENT) ||
+        (x->detail->data && y->detail->data && x->detail->data != y->detail->data) ||
+        (x->detail->digest && y->detail->digest && x->detail->digest != y->detail->digest);
     for (uint32_t slot = 0; !edited && slot < x->n_inputs; slot++)
         edited = m->a.partner[x->inputs[slot]] != y->inputs[slot];
     for (uint32_t i = 0; i < TYPE_LABELS; i++)

@@ -190,6 +190,10 @@ Step *call_run(Machine *m, uint64_t generator, bool has_effect) {
         note_effect(m, step, &facts);
     if (machine_is_first(m))
         VEC_PUSH(m->arena, m->steps, step->key);
+    if (op_has(call->op, OP_DISPUTED) && m->two_files)
+        m->doubt = (Fault){
+            STATUS_UNDECIDED, m->site,
+            arena_printf(m->arena, "%s is given other schemas for the two graphs", call->op->name)};
     if (facts.filling)
         step->filling = filling_name(m, facts.filling);
     if (op_has(call->op, OP_COLLECTIVE))
@@ -261,7 +265,9 @@ static Datum reshaped_in_place(Machine *m, const Step *step) {
         if (is_tensor(&m->call.operands.items[i]))
             VEC_PUSH(m->arena, m->program->escaped, m->call.operands.items[i].datum);
     Tensor tensor = m->call.operands.items[0].datum.tensor;
-    Tensor outline = tensor_outline(m, site_node(m->site)->type, step->key, step->key);
+    const Type *type =
+        type_trusted(m, &(Claim){site_node(m->site)->type, step->key, .stale = true});
+    Tensor outline = tensor_outline(m, type, step->key, step->key);
     outline = (Tensor){NULL, outline.grid->row_major, step->key, step->key, .distinct = true};
     Datum result =
         datum_of_tensor(tensor_derive(m, &tensor, outline, DERIVE_ADDRESSES, step->key, true));

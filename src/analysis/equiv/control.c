@@ -184,7 +184,7 @@ static void place_results(Machine *m, const Flow *flow, Step *step, uint32_t cou
     bool varies = false;
     for (uint32_t s = first; s < flow->subgraphs.count; s++) {
         const Body *body = subgraph_body(m, flow->subgraphs.items[s]);
-        varies |= body->returns_input || (flow->runs == RUNS_ONE && body->returns_twice);
+        varies |= body->returns_input || (flow->runs == RUNS_ONE && body->shares);
         for (uint32_t i = 0; i < count && i < body->n_outputs; i++)
             if (body->outputs[i].place)
                 places[i].path = name_triple(step->key, places[i].path, body->outputs[i].place);
@@ -200,6 +200,8 @@ static void place_results(Machine *m, const Flow *flow, Step *step, uint32_t cou
                     .operand;
             operand = operand ? operand : flow->inputs.items[owner].operand;
             places[i].within = operand ? operand->datum.tensor : (Tensor){0};
+        } else if (body->outputs[i].constant) {
+            places[i].within = machine_constant(m, name_pair(body->name, owner));
         } else if (owner != n_inputs + i) {
             Tensor *shared = &places[owner - n_inputs].within;
             if (!shared->buffer)

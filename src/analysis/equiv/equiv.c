@@ -74,6 +74,21 @@ static Status blame_count(Machine *m, Site place, const char *subject, uint32_t 
                          subject, has, what, has == 1 ? "" : "s", wanted);
 }
 
+// Both ran on the original's inputs. If only the rewrite says that those overlap, writes matter.
+static void doubt_overlaps(Check *c) {
+    Machine *m = &c->machine;
+    for (NodeId id = 0; id < c->before->n_inputs; id++) {
+        const Observed *got = &c->got.items[id];
+        if (got->datum.kind == DATUM_TENSOR && got->datum.tensor.buffer->root->version &&
+            site_node(got->site)->detail->storage && !c->before->nodes[id].detail->storage &&
+            got->site.graph != c->backward)
+            m->doubt = (Fault){
+                STATUS_UNDECIDED, got->site,
+                arena_printf(m->arena, "%s is written, and shares a storage only in the rewrite",
+                             site_node(got->site)->name)};
+    }
+}
+
 static Status run_whole(Check *c) {
     Machine *m = &c->machine;
     const Graph *g = c->after;
@@ -226,6 +241,7 @@ static void run_original(Check *c) {
 static Status compare(Check *c) {
     Machine *m = &c->machine;
     const Graph *last = c->backward ? c->backward : c->after;
+    m->two_files = c->before->module != c->after->module;
     m->by_kernel_table =
         has_kernel_table(c->before) && has_kernel_table(c->after) && has_kernel_table(c->backward);
     signatures_learn(m, c->before);
@@ -246,6 +262,7 @@ static Status compare(Check *c) {
         return blame_verdict(m, STATUS_FINDING, m->fault.site, "%s", m->fault.message);
     uint32_t diagnostics = m->ctx->diags.list.count;
     status = outcomes_compare(m, &c->want, &c->got, c->backward != NULL);
+    doubt_overlaps(c);
     if (status == STATUS_OK && m->fault.status == STATUS_OK)
         m->fault = m->doubt;
     if (status == STATUS_FINDING || m->fault.status == STATUS_OK)

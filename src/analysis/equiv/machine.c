@@ -155,17 +155,29 @@ static bool is_same_constant(Machine *m, Site first, const Node *attr) {
         return false;
     if (a->data && b->data)
         return a->data == b->data;
-    if (a->data || b->data)
-        m->doubt =
-            (Fault){STATUS_UNDECIDED, m->site,
-                    arena_printf(m->arena, "the constant %s may differ: %s lacks its elements",
-                                 attr->name, b->data ? "the original" : "the rewrite")};
-    else if (first.graph->module != m->site.graph->module && type_is_tensor(attr->type))
+    if (a->digest && b->digest)
+        return a->digest == b->digest;
+    if (a->data || b->data || a->digest || b->digest)
+        m->doubt = (Fault){
+            STATUS_UNDECIDED, m->site,
+            arena_printf(m->arena, "the constant %s may differ: %s lacks its elements", attr->name,
+                         b->data || (b->digest && !a->data) ? "the original" : "the rewrite")};
+    else if (m->two_files && !machine_is_first(m) && type_is_tensor(attr->type))
         machine_assume(
             m, "assumed-constant",
             "neither graph has the elements of the constant %s: assuming that they are the same",
             attr->name);
     return true;
+}
+
+static void add_constant(Machine *m, uint64_t name, Datum datum, bool owns_storage) {
+    map_put(m->arena, &m->program->attrs, name, m->items.count);
+    VEC_PUSH(m->arena, m->items, datum);
+    if (datum.kind != DATUM_TENSOR)
+        return;
+    datum.tensor.buffer->root->constant |= owns_storage;
+    VEC_PUSH(m->arena, m->program->constants,
+             (Constant){m->site, name, datum, datum_see(m, &datum)});
 }
 
 static Datum run_attr(Machine *m) {
@@ -180,19 +192,20 @@ static Datum run_attr(Machine *m) {
     else if (is_same_constant(m, m->attrs.items[first], node))
         node = site_node(m->attrs.items[first]);
     else
-        name = name_triple(name, node->type->index, MAP_KEY(node->detail->data));
+        name = name_triple(name, node->type->index,
+                           MAP_KEY(node->detail->data ? node->detail->data : node->detail->digest));
     uint32_t index = map_get(&m->program->attrs, name);
     if (index != MAP_NONE)
         return m->items.items[index];
     Datum datum = given_datum(m, node, name);
-    map_put(m->arena, &m->program->attrs, name, m->items.count);
-    VEC_PUSH(m->arena, m->items, datum);
-    if (datum.kind != DATUM_TENSOR)
-        return datum;
-    datum.tensor.buffer->root->constant |= !node->detail->storage;
-    VEC_PUSH(m->arena, m->program->constants,
-             (Constant){m->site, name, datum, datum_see(m, &datum)});
+    add_constant(m, name, datum, !node->detail->storage);
     return datum;
+}
+
+Tensor machine_constant(Machine *m, uint64_t name) {
+    if (map_get(&m->program->attrs, name) == MAP_NONE)
+        add_constant(m, name, datum_of_tensor(tensor_opaque(m, name, NULL)), true);
+    return m->items.items[map_get(&m->program->attrs, name)].tensor;
 }
 
 // Until it is waited for, a collective's result holds something else.

@@ -191,6 +191,7 @@ typedef struct Claim {
 typedef struct BodyOutput {
     uint32_t owner; // the first input or output in its storage, counting inputs first
     uint64_t place; // names where it lies and what surrounds it; 0 if it fills a new storage
+    bool constant;  // it lies in a constant of the subgraph
 } BodyOutput;
 
 // What a run of a subgraph on inputs of its own has shown.
@@ -200,7 +201,8 @@ typedef struct Body {
     bool *written, *addressed; // by input
     BodyOutput *outputs;
     uint32_t n_outputs;
-    bool writes, addresses, returns_input, returns_twice;
+    bool writes, addresses, returns_input;
+    bool shares;     // an output has no storage of its own
     bool has_effect; // it does more than compute, draw and write its inputs
 } Body;
 
@@ -234,6 +236,7 @@ typedef struct Machine {
     bool explains;
     Step passing;
     VEC(Reading) passing_readings;
+    bool two_files;       // the programs were read one by one
     bool by_kernel_table; // both programs have one; otherwise kernels go by index
 
     Program programs[2];
@@ -496,6 +499,8 @@ __attribute__((format(printf, 3, 4))) void machine_fault(Machine *m, Status stat
                                                          const char *format, ...);
 __attribute__((format(printf, 3, 4))) void machine_assume(Machine *m, const char *code,
                                                           const char *format, ...);
+// Stands for a subgraph's constant, which outlasts the call.
+Tensor machine_constant(Machine *m, uint64_t name);
 // Which of `count` cases this run checks at the call of that name.
 uint32_t machine_choose(Machine *m, uint64_t call, uint32_t count);
 // The first value that was given for `key`, which may be this one.

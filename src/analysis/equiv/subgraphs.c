@@ -106,8 +106,9 @@ static void trace_storages(Machine *m, Body *body, const Datum *inputs, uint32_t
         uint32_t *owner = map_slot(m->arena, &owners, MAP_KEY(outputs[i].tensor.buffer->root));
         output->owner = *owner = *owner == MAP_NONE ? output->owner : *owner;
         output->place = place_in_storage(m, &outputs[i].tensor);
+        output->constant = outputs[i].tensor.buffer->root->constant;
         body->returns_input |= output->owner < n_inputs;
-        body->returns_twice |= output->owner != n_inputs + i;
+        body->shares |= output->owner != n_inputs + i || output->constant;
     }
 }
 

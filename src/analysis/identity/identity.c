@@ -214,8 +214,8 @@ static void put_referent(Canon *c, const Graph *g, const Node *node) {
     } else if (node->op->code == OP_ATTR) {
         put(c, detail->subgraph ? map_get(&c->subgraphs, MAP_KEY(detail->subgraph)) : MAP_NONE);
         put(c, number(c, &c->targets, MAP_KEY(detail->target ? detail->target : node->name)));
-        put_text(c, detail->data);
-        if (!detail->subgraph && !detail->data)
+        put_text(c, detail->data ? detail->data : detail->digest);
+        if (!detail->subgraph && !detail->data && !detail->digest)
             warn(c, GAP_CONSTANT, g, node);
     }
 }

@@ -24,6 +24,7 @@ enum Member {
     TARGET,
     SUBGRAPH,
     DATA,
+    DIGEST,
     BINDS,
     ORIGIN,
     MEMBER_COUNT,
@@ -32,7 +33,7 @@ enum Member {
 static const char *const member_words[] = {
     "name",    "op",     "args",     "type",     "source", "module",       "tag",    "kwargs",
     "role",    "policy", "flags",    "in_place", "fresh",  "kwargs_order", "kernel", "region",
-    "storage", "target", "subgraph", "data",     "binds",  "origin",       NULL};
+    "storage", "target", "subgraph", "data",     "digest", "binds",        "origin", NULL};
 
 enum { VALUE_STACK = 1024 };
 
@@ -58,6 +59,7 @@ static const NodeDetail *read_detail(JsonReader *r, const cJSON *const *m) {
     detail->target = json_text(r, m[TARGET]);
     detail->subgraph = find_subgraph(r, json_text(r, m[SUBGRAPH]));
     detail->data = json_text(r, m[DATA]);
+    detail->digest = json_text(r, m[DIGEST]);
     detail->origin = json_text(r, m[ORIGIN]);
     const cJSON *item = json_items(r, m[BINDS]);
     Str *binds = NEW(r->ctx->arena, Str, json_count(item));

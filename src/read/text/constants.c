@@ -49,10 +49,11 @@ void text_read_constants(const Document *doc, const Dump *dump, Graph *g) {
     Owners o = {arena_new(g->ctx->arena)};
     for (uint32_t i = dump->line; i < doc->lines.count; i++) {
         Line line = doc->lines.items[i];
+        if (line.text == line.end || *line.text == ' ' || *line.text == '\t' || *line.text == '\r')
+            continue;
         if (line_starts(line, "_constant("))
             read_line(g->ctx, &o, line_trim(line));
-        else if (line_length(line_trim(line)) && *line.text != ' ' && *line.text != '\t' &&
-                 !line_starts(line, "def _constant("))
+        else if (!line_starts(line, "def _constant("))
             break;
     }
     if (o.texts.count)

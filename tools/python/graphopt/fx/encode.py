@@ -3,6 +3,7 @@
 import base64
 import collections
 import ctypes
+import hashlib
 import json
 import operator
 from collections.abc import Collection, Mapping
@@ -20,7 +21,7 @@ from graphopt.fx.values import Json, Values
 from graphopt.fx.writes import WAS_IN_PLACE
 
 DONATED = "graphopt_donated"
-LARGEST_CONSTANT = 16 << 20  # bytes; a larger one keeps only its type
+LARGEST_CONSTANT = 16 << 20  # bytes; a larger one keeps only its type and a digest
 
 _FLAGS = {
     DONATED: "donated",
@@ -40,14 +41,16 @@ def storage_of(value: object) -> int | None:
     return None
 
 
-def _elements(tensor: torch.Tensor) -> str | None:
+def _elements(tensor: torch.Tensor) -> dict[str, str]:
+    """The members of an attr that say what a constant holds."""
     if is_fake(tensor) or tensor.is_meta or tensor.layout is not torch.strided:
-        return None
-    if tensor.nbytes > LARGEST_CONSTANT:
-        return None
+        return {}
     with _disable_current_modes():
         dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
-        return base64.b64encode(ctypes.string_at(dense.data_ptr(), dense.nbytes)).decode()
+        raw = (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())
+    if dense.nbytes > LARGEST_CONSTANT:
+        return {"digest": "sha256:" + hashlib.sha256(raw).hexdigest()}
+    return {"data": base64.b64encode(raw).decode()}
 
 
 class Encoded:
@@ -149,9 +152,7 @@ class Encoded:
             return entry
         entry["type"] = self.types.index(node.meta.get("val", value))
         if self._with_data and isinstance(value, torch.Tensor):
-            data = _elements(value)
-            if data is not None:
-                entry["data"] = data
+            entry |= _elements(value)
         return entry
 
     def _subgraph(self, module: GraphModule, target: str) -> str:
