@@ -210,13 +210,18 @@ static bool has_out_argument(const Op *op) {
     return last && last->written && last->keyword_only && text_starts(op->name, "aten.");
 }
 
-// For a node that returns the very operand that it writes.
+// For a node that returns the very operand that it writes. addbmm_ resizes one that it broadcasts.
 static void place_written(Analysis *a, NodeId id, NodeId operand, const Op *op) {
+    const Type *before = a->g->nodes[operand].type, *after = a->g->nodes[id].type;
     same_as(a, id, operand);
-    if (op_has(op, OP_RESHAPES_IN_PLACE) ||
-        (has_out_argument(op) &&
-         !type_same_layout(a->g->nodes[operand].type, a->g->nodes[id].type)))
-        a->map.layout[id] = UNKNOWN_LAYOUT;
+    bool resized = has_out_argument(op)
+                       ? !type_same_layout(before, after)
+                       : op->cost == COST_ADD_MATMUL && !type_same_sizes(before, after);
+    if (!resized && !op_has(op, OP_RESHAPES_IN_PLACE))
+        return;
+    Storage *storage = &a->map.storages[a->map.of[id]];
+    storage->uncertain = storage->reshaped = true;
+    a->map.layout[id] = UNKNOWN_LAYOUT;
 }
 
 static void place_item(Analysis *a, NodeId id) {

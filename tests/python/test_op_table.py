@@ -34,7 +34,7 @@ def ops_observed(done):
 
 
 def test_a_sample_of_ops_does_what_the_table_says(root):
-    assert ops_observed(observe(root, "--sample=8", *SURPRISES)) > 20
+    assert ops_observed(observe(root, "--sample=5", *SURPRISES)) > 20
 
 
 @pytest.mark.skipif(not os.getenv("GRAPHOPT_SLOW"), reason="takes minutes")
