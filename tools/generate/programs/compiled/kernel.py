@@ -1,14 +1,12 @@
 """The Triton kernel that programs launch on a GPU. Like `blend_`, it reads again after writing."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 from torch import Tensor
 
 
 @triton.jit(do_not_specialize=["n", "m"])  # type: ignore[untyped-decorator]
-def _blend(out: Any, src: Any, n: Any, m: Any):  # type: ignore[no-untyped-def]
+def _blend(out, src, n, m):  # type: ignore[no-untyped-def]
     i = tl.arange(0, 256)
     for _ in tl.static_range(2):
         total = tl.sum(tl.load(src + i, i < m, other=0).to(tl.int64)) % 8

@@ -29,8 +29,7 @@ class Worker:
 
     def _start(self) -> None:
         self.connection, theirs = multiprocessing.Pipe()
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__])  # PyTorch is imported once
+        context = multiprocessing.get_context("spawn")
         self.process = context.Process(target=_serve, args=(theirs, self.device), daemon=True)
         self.process.start()
         theirs.close()

@@ -105,6 +105,7 @@ def lowering_writes() -> Iterator[None]:
             return offset
         if node.graph not in graphs:
             graphs[node.graph] = _Storages(node.graph)
+        graph.garbage_collect_values = False  # as_strided looks up the owner of its storage
         storages = graphs[node.graph]
         return storages.lower(graph, node, run_node) if storages.pinned else run_node(graph, node)
 
