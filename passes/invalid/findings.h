@@ -1,9 +1,9 @@
 // What the files of `check-invalid` and `repair-invalid` share. Every graph here is a joint.
 #pragma once
 
-#include "analysis/sides/sides.h"
-#include "analysis/ttir/launch.h"
+#include "analysis/sides.h"
 #include "passes/pass.h"
+#include "triton/launch.h"
 
 // How a node relates to an earlier value of the same tensor.
 typedef enum Step {

@@ -7,12 +7,12 @@
 // What a kernel writes comes from its TTIR, or from --writes. A write that the launch does not
 // declare is an error. It leaves alone what the analysis cannot follow. Launches in subgraphs are
 // only checked.
-#include "analysis/equiv/equiv.h"
-#include "analysis/ttir/launch.h"
-#include "analysis/ttir/stated.h"
+#include "check/equiv/equiv.h"
 #include "ir/effects.h"
 #include "passes/narrow_writes/narrow.h"
 #include "support/arith.h"
+#include "triton/launch.h"
+#include "triton/stated.h"
 
 const OptionSpec narrow_options[] = {WRITES_OPTION, {0}};
 

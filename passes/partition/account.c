@@ -1,10 +1,10 @@
 #include "passes/partition/account.h"
 
-#include "analysis/cost/cost.h"
-#include "analysis/lower/lower.h"
+#include "rewrite/lower.h"
 #include "support/arith.h"
 #include "support/hash.h"
 #include "support/units.h"
+#include "target/cost.h"
 
 #include <stdlib.h>
 

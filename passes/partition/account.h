@@ -1,8 +1,8 @@
 // What a pair of halves saves, recomputes and holds at its peak, whoever partitioned them.
 #pragma once
 
-#include "analysis/memory/memory.h"
 #include "ir/module.h"
+#include "target/memory.h"
 
 // A tensor that passes from the forward to the backward.
 typedef struct SavedTensor {

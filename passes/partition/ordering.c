@@ -3,8 +3,8 @@
 // leave that list. They would otherwise be saved, and an earlier control_deps cannot be.
 #include "passes/partition/ordering.h"
 
-#include "analysis/sides/sides.h"
-#include "ir/rewrite.h"
+#include "analysis/sides.h"
+#include "rewrite/rewrite.h"
 
 static const Value *waits_of(const Node *node) {
     const Value *after = value_at(&node->call->args, 0);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "passes/partition/problem.h"
-#include "solve/flow/flow.h"
+#include "solve/flow.h"
 
 typedef struct Plan {
     bool *saved;    // by node

@@ -2,7 +2,7 @@
 // again, whether the forward may save it, and what saving it holds in memory.
 #pragma once
 
-#include "analysis/sides/sides.h"
+#include "analysis/sides.h"
 #include "ir/module.h"
 
 // Why the backward does not run a node, from the weakest reason to the strongest. A node has the

@@ -3,9 +3,9 @@
 // the same thresholds as PyTorch's partitioner, whose cuts Inductor's scheduler is tuned for.
 #include "passes/partition/rules.h"
 
-#include "analysis/memory/memory.h"
 #include "ir/effects.h"
 #include "support/arith.h"
+#include "target/memory.h"
 
 enum {
     REDUCTION_RATIO = 4, // a result this many times smaller than its operands is worth keeping

@@ -6,9 +6,9 @@
 // the graph is right with the moves so far and no others, so a later refusal undoes nothing.
 #pragma once
 
-#include "analysis/bounds.h"
-#include "analysis/lower/needs.h"
-#include "analysis/sides/sides.h"
+#include "analysis/needs.h"
+#include "analysis/sides.h"
+#include "shape/bounds.h"
 
 #define NO_ACCESS UINT32_MAX
 

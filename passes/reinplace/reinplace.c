@@ -9,11 +9,11 @@
 //
 // It leaves alone any op that would copy nothing anyway (an `add` whose result is not written
 // back), and the order and the clones of a joint graph, which are the partitioner's business.
-#include "analysis/lower/build.h"
 #include "passes/pass.h"
 #include "passes/reinplace/hoist.h"
 #include "passes/reinplace/tenant.h"
 #include "passes/reinplace/worth.h"
+#include "rewrite/lowering.h"
 
 typedef struct Planner {
     Arena *arena;

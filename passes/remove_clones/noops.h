@@ -1,7 +1,7 @@
 // Recognizes the ops whose result holds the same values as one operand.
 #pragma once
 
-#include "analysis/lower/needs.h"
+#include "analysis/needs.h"
 
 // The slot of the operand that node `id` copies if the two have one dtype, device and shape, which
 // the caller checks; or NO_SLOT.

@@ -7,10 +7,10 @@
 // It leaves a copy that changes strides, one that a write to either side would tell from its
 // source, one whose offset a user depends on, and one that keeps outputs and inputs apart. Also one
 // whose removal would make a write, or the backward, copy or hold more: see keep.c.
-#include "analysis/lower/moved.h"
 #include "passes/pass.h"
 #include "passes/remove_clones/keep.h"
 #include "passes/remove_clones/noops.h"
+#include "rewrite/moved.h"
 
 typedef struct Remover {
     Buffers b;

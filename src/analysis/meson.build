@@ -1,1 +1,8 @@
-library_sources += files('bounds.c', 'layout.c', 'live.c', 'storage.c', 'storage_groups.c', 'view.c')
+library_sources += files(
+  'live.c',
+  'needs.c',
+  'sides.c',
+  'sites.c',
+  'storage.c',
+  'storage_groups.c',
+)

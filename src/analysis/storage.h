@@ -4,7 +4,7 @@
 // graph_lower(g). Time and memory are linear in the graph.
 #pragma once
 
-#include "analysis/layout.h"
+#include "shape/layout.h"
 
 typedef uint32_t StorageId;
 #define NO_STORAGE UINT32_MAX

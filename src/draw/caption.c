@@ -1,9 +1,9 @@
 #include "draw/caption.h"
 
-#include "analysis/ttir/launch.h"
 #include "ir/effects.h"
 #include "support/arith.h"
 #include "support/units.h"
+#include "triton/launch.h"
 
 enum { OPS_SHOWN = 3, WIDEST_OPS = 28 };
 

@@ -1,11 +1,11 @@
 // What the page knows. Strings stand once, in a table, and so does a node that no pass changed.
 #include "draw/page.h"
 
-#include "analysis/lower/lower.h"
-#include "analysis/memory/memory.h"
 #include "analysis/storage.h"
 #include "ir/effects.h"
+#include "rewrite/lower.h"
 #include "support/hash.h"
+#include "target/memory.h"
 #include "write/fx/fx.h"
 #include "write/json.h"
 #include "write/report.h"

@@ -1,6 +1,6 @@
 #include "draw/scene.h"
 
-#include "analysis/sides/sides.h"
+#include "analysis/sides.h"
 #include "support/arith.h"
 
 // Edges between the halves of a larger joint graph are long, and make `dot` slow and its picture

@@ -1,1 +1,20 @@
-library_sources += files('context.c', 'dim.c', 'dim_hint.c', 'dim_text.c', 'dtype.c', 'effects.c', 'graph.c', 'kernel.c', 'module.c', 'op.c', 'poly.c', 'query.c', 'rewrite.c', 'schema.c', 'source.c', 'type.c', 'value.c', 'verify.c', 'words.c')
+library_sources += files(
+  'context.c',
+  'dim.c',
+  'dim_hint.c',
+  'dim_text.c',
+  'dtype.c',
+  'effects.c',
+  'graph.c',
+  'kernel.c',
+  'module.c',
+  'op.c',
+  'poly.c',
+  'query.c',
+  'schema.c',
+  'source.c',
+  'type.c',
+  'value.c',
+  'verify.c',
+  'words.c',
+)

@@ -1,10 +1,10 @@
 // The loop that runs, verifies, times and checks passes.
 #include "pipeline/pipeline.h"
 
-#include "analysis/equiv/equiv.h"
-#include "ir/rewrite.h"
+#include "check/equiv/equiv.h"
 #include "ir/verify.h"
 #include "pipeline/trace.h"
+#include "rewrite/rewrite.h"
 #include "support/units.h"
 
 typedef struct Run {

@@ -1,7 +1,6 @@
 // Detects a file's format, lists its graphs, and completes the one that is loaded.
 #include "read/read.h"
 
-#include "analysis/infer/infer.h"
 #include "ir/verify.h"
 #include "read/decode.h"
 #include "read/export/export.h"
@@ -9,6 +8,7 @@
 #include "read/kind.h"
 #include "read/overrides.h"
 #include "read/text/text.h"
+#include "shape/infer.h"
 #include "support/units.h"
 
 typedef enum Format { FORMAT_TEXT, FORMAT_JSON, FORMAT_EXPORT } Format;

@@ -1,8 +1,8 @@
 // Tables list their entries in order of first use, so the bytes depend on the module alone.
 #include "write/json.h"
 
-#include "analysis/lower/lower.h"
 #include "ir/words.h"
+#include "rewrite/lower.h"
 #include "write/emit.h"
 #include "write/json_value.h"
 

@@ -1,11 +1,11 @@
 #include "tests/fuzz/targets.h"
 
-#include "analysis/ttir/ttir.h"
 #include "ir/verify.h"
 #include "pipeline/pipeline.h"
 #include "read/json.h"
 #include "read/read.h"
 #include "tools/graphopt/test/case.h"
+#include "triton/ttir.h"
 #include "write/emit.h"
 #include "write/json.h"
 #include "write/report.h"

@@ -1,9 +1,9 @@
 // Prints what the op table and the analyses say of each node of a graph file, one JSON object a
 // line, for observe.py to hold against what PyTorch does.
-#include "analysis/cost/cost.h"
-#include "analysis/lower/needs.h"
+#include "analysis/needs.h"
 #include "ir/effects.h"
 #include "read/read.h"
+#include "target/cost.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 // The frontier as a table and as a plot.
 #include "passes/partition/limits/frontier.h"
 
-#include "analysis/cost/cost.h"
+#include "target/cost.h"
 
 #include <math.h>
 

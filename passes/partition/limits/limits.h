@@ -1,9 +1,9 @@
 // Partitioning under a memory limit: the cheapest recomputation that fits.
 #pragma once
 
-#include "analysis/cost/cost.h"
-#include "analysis/memory/memory.h"
 #include "passes/partition/plan.h"
+#include "target/cost.h"
+#include "target/memory.h"
 
 // Rows for the pass's OptionSpec table.
 // clang-format off

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "passes/partition/limits/tasks.h"
-#include "solve/flow/flow.h"
+#include "solve/flow.h"
 
 #define UNSAVABLE (-1)
 

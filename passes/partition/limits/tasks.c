@@ -1,9 +1,9 @@
 #include "passes/partition/limits/tasks.h"
 
-#include "analysis/memory/fusion.h"
 #include "ir/effects.h"
 #include "passes/partition/plan.h"
 #include "support/arith.h"
+#include "target/fusion.h"
 
 #include <math.h>
 

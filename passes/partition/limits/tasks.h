@@ -6,9 +6,9 @@
 // returns the gradients.
 #pragma once
 
-#include "analysis/cost/cost.h"
-#include "analysis/memory/memory.h"
 #include "passes/partition/problem.h"
+#include "target/cost.h"
+#include "target/memory.h"
 
 typedef uint32_t TaskId;
 typedef uint32_t BufferId;

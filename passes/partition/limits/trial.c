@@ -1,7 +1,7 @@
 #include "passes/partition/limits/trial.h"
 
-#include "analysis/lower/lower.h"
 #include "passes/partition/limits/in_place.h"
+#include "rewrite/lower.h"
 #include "support/arith.h"
 
 enum { MOST_SYMBOLS = 8, MOST_GROWTH = 1 << 20 };

@@ -1,6 +1,6 @@
 // --emit=cuda: C that runs a graph's kernels through the CUDA runtime. docs/cuda.md describes it.
 #include "write/emit.h"
-#include "analysis/lower/lower.h"
+#include "rewrite/lower.h"
 #include "support/units.h"
 #include "write/cuda/print.h"
 

@@ -4,9 +4,9 @@
 // interface.c what the caller passes, and workspace.c where the rest lives. print.h is the way on.
 #pragma once
 
-#include "analysis/layout.h"
 #include "ir/module.h"
-#include "solve/placement/placement.h"
+#include "shape/layout.h"
+#include "solve/placement.h"
 #include "write/cuda/text.h"
 
 #define NO_INDEX UINT32_MAX

@@ -1,5 +1,5 @@
 // A graph as a class with a forward method, and its subgraphs as classes inside that.
-#include "analysis/lower/lower.h"
+#include "rewrite/lower.h"
 #include "support/limits.h"
 #include "write/fx/fx.h"
 #include "write/fx/python.h"

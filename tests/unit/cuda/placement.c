@@ -1,5 +1,5 @@
 // Buffer placement, against a check of every pair of blocks.
-#include "solve/placement/placement.h"
+#include "solve/placement.h"
 #include "support/arith.h"
 #include "tests/unit/harness.h"
 #include "tests/unit/limits/random.h"

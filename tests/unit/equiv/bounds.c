@@ -1,5 +1,5 @@
 // What a graph's views show of its symbols, and no more.
-#include "analysis/bounds.h"
+#include "shape/bounds.h"
 #include "../harness.h"
 
 static Bounds learn(const char *statement) {

@@ -1,5 +1,5 @@
 // Fingerprints against a byte-by-byte simulation, on random strided writes and reads.
-#include "analysis/equiv/contents.h"
+#include "check/equiv/contents.h"
 #include "../harness.h"
 
 enum { BYTES = 96, ATOMS = 3, WRITES = 6, ROUNDS = 400 };

@@ -1,6 +1,6 @@
 // The TTIR parser and the access analysis, on text that Triton's interpreter cannot run.
-#include "analysis/ttir/ttir.h"
 #include "tests/unit/harness.h"
+#include "triton/ttir.h"
 
 #define KERNEL(body)                                                                               \
     "module {\n"                                                                                   \

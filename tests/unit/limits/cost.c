@@ -1,4 +1,4 @@
-#include "analysis/cost/cost.h"
+#include "target/cost.h"
 
 #include "tests/unit/harness.h"
 

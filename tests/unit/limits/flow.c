@@ -1,4 +1,4 @@
-#include "solve/flow/flow.h"
+#include "solve/flow.h"
 
 #include "support/arith.h"
 #include "tests/unit/harness.h"

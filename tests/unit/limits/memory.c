@@ -1,4 +1,4 @@
-#include "analysis/memory/memory.h"
+#include "target/memory.h"
 
 #include "tests/unit/harness.h"
 

@@ -1,4 +1,4 @@
-#include "analysis/sides/sides.h"
+#include "analysis/sides.h"
 
 #include "tests/unit/harness.h"
 

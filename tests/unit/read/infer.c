@@ -1,7 +1,7 @@
 // Inference is checked against PyTorch's own annotations: they are removed, and must come back.
 #include "tests/unit/read/support.h"
 
-#include "analysis/infer/infer.h"
+#include "shape/infer.h"
 
 #include <glob.h>
 

@@ -4,7 +4,7 @@
 //     bench-flow              made-up deep and wide networks, of up to two million vertices
 //
 // Ours is timed from the list of arcs; igraph's from its finished graph.
-#include "solve/flow/flow.h"
+#include "solve/flow.h"
 
 #include "passes/partition/plan.h"
 #include "read/read.h"

@@ -1,8 +1,8 @@
 // `graphopt equiv`: does a rewrite, or a pair of halves, behave as the original does?
-#include "analysis/equiv/equiv.h"
+#include "check/equiv/equiv.h"
 
-#include "analysis/ttir/stated.h"
 #include "tools/graphopt/equiv/notes.h"
+#include "triton/stated.h"
 
 static Status load_original(Cli *cli, Module **module) {
     Status status = load_for_comparison(cli, 0, cli->operands.count == 3, module);

@@ -1,7 +1,7 @@
 // What became of one node, from the passes' remarks.
 #include "tools/graphopt/explain/explain.h"
 
-#include "analysis/sides/sides.h"
+#include "analysis/sides.h"
 #include "support/units.h"
 
 enum { MOST_NAMES = 6, MOST_RELATED = 8, MOST_TYPOS = 2 };

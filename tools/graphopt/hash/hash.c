@@ -1,5 +1,5 @@
 // `graphopt hash`: prints a graph's cache key.
-#include "analysis/identity/identity.h"
+#include "check/identity.h"
 #include "tools/graphopt/command.h"
 
 static Status print_key(Cli *cli, Module *module) {

@@ -1,6 +1,6 @@
 #include "tools/graphopt/reduce/cut.h"
 
-#include "ir/rewrite.h"
+#include "rewrite/rewrite.h"
 
 typedef enum Fate {
     FATE_KEPT,

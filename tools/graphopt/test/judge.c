@@ -1,7 +1,7 @@
 #include "tools/graphopt/test/judge.h"
 
-#include "analysis/lower/lower.h"
 #include "read/decode.h"
+#include "rewrite/lower.h"
 #include "support/linediff.h"
 #include "support/units.h"
 #include "tools/graphopt/test/patterns.h"

@@ -1,1 +1,0 @@
-library_sources += files('device.c', 'flops.c')

@@ -1,1 +1,0 @@
-library_sources += files('build.c', 'lower.c', 'moved.c', 'needs.c', 'sites.c', 'wrappers.c')

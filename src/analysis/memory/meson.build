@@ -1,1 +1,0 @@
-library_sources += files('fusion.c', 'inductor.c', 'peak.c', 'timeline.c')

@@ -1,0 +1,98 @@
+// What a storage holds, and the fingerprint of a read from it.
+//
+// Contents never change: a write makes new ones, which refer to the old. At the bottom lie atoms,
+// the inputs and the results of ops, of which only a name is known. A read that puts byte `a` of
+// atom `c` at position `p` has the fingerprint sum(c * A^a * P^p), for fixed residues A and P. That
+// depends only on which bytes end up where, not on the views, copies and writes that took them
+// there, and over a strided region it is a product of geometric series, whatever its size. Symbolic
+// sizes enter the exponents as arbitrary numbers.
+#pragma once
+
+#include "check/equiv/mapping.h"
+#include "check/equiv/print.h"
+
+typedef struct Site {
+    const Graph *graph; // may be NULL
+    NodeId node;
+} Site;
+
+// A NULL Contents is uninitialized memory.
+typedef struct Contents {
+    Print print;               // an atom's coefficient; equal prints mean equal contents
+    const struct Patch *patch; // NULL for an atom
+    const struct Step *step;   // the call that made an atom; else NULL
+    Site site;                 // the node that made or wrote it
+    const struct Patch *echo;  // a later write that changed nothing, for explanations; or NULL
+} Contents;
+
+typedef struct Patch {
+    const Contents *before;
+    const Mapping *map; // from the bytes that were written, to `source`
+    const Contents *source;
+    uint64_t rearranges; // names `map`, if this is all there is and `source` is an atom; else 0
+    bool in_place;       // it overwrote a tensor, and did not fill a new one
+    // Set if the write replaced everything: what a new storage would hold after it. Reads go on
+    // from there, which spares proving that they lie within a symbolic extent.
+    const Contents *whole;
+    // The same write before it was traced through earlier copies, for explanations.
+    const Mapping *given_map;
+    const Contents *given_source;
+    // A skip list: `hull` bounds this patch and those before it, back to `jump`.
+    uint32_t depth;
+    const Contents *jump;
+    Footprint footprint, hull;
+} Patch;
+
+// The reader of contents. A quick one gives each read a few steps, and a thorough one shares a
+// large budget among them. A read that runs out, or meets a symbolic overlap that it cannot work
+// out, takes the contents for an atom of their own: equal fingerprints still mean equal bytes, but
+// different ones no longer prove a difference.
+typedef struct Reader {
+    Context *ctx;
+    Arena *arena;
+    bool thorough;
+    bool explains;  // every write leaves a patch
+    int64_t budget; // steps left in all
+    int64_t fuel;   // steps left for this read
+    bool ran_out;   // a thorough reader might have done better
+    bool inexact;   // some read was not worked out
+    Map known;      // names of series and of reads, to their index in `prints`
+    VEC(Print) prints;
+    VEC(const Contents *) chain;
+    VEC(Mapping) pieces;
+    Bounds bounds;
+} Reader;
+
+const Contents *contents_atom(Arena *arena, uint64_t name, const struct Step *step, Site site);
+// The fingerprint of reading an atom whose coefficient is 1.
+Print contents_weight(Reader *reader, const Mapping *read);
+Print contents_read(Reader *reader, const Contents *contents, const Mapping *given);
+// The same for a read that `name` names. Quick if the contents are only a rearranged atom, as a
+// model's are: each of its layers reads other atoms in the same ways.
+Print contents_read_named(Reader *reader, const Contents *contents, const Mapping *read,
+                          uint64_t name);
+// What `model`, a rearranged atom whose coefficient is 1, would be with `atom` in that one's place.
+const Contents *contents_rearrange(Arena *arena, const Contents *model, const Contents *atom,
+                                   Site site);
+// `map` goes from the bytes to write, which must be distinct, to `source`. The result has the
+// print of `before` if that already holds them.
+const Contents *contents_write(Reader *reader, const Contents *before, const Mapping *map,
+                               const Contents *source, Site site, bool in_place);
+
+// `after`, whose latest write left the storage holding just `whole`.
+const Contents *contents_replaced(Arena *arena, const Contents *after, const Contents *whole);
+
+typedef enum Meeting {
+    MEETING_NONE,
+    MEETING_WITHIN, // the read lies in the write
+    MEETING_OTHER,  // in part, or it cannot be told
+} Meeting;
+
+// For MEETING_WITHIN, *onward is the read in terms of the write's source.
+Meeting contents_meet(const Bounds *bounds, const Mapping *read, const Mapping *write,
+                      Mapping *onward);
+
+typedef enum Answer { ANSWER_NO, ANSWER_YES, ANSWER_UNSURE } Answer;
+
+// Whether two mappings have a `from` address in common.
+Answer contents_overlap(Reader *reader, const Mapping *a, const Mapping *b);

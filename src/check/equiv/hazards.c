@@ -1,0 +1,118 @@
+// Operands of one call that overlap, of which one is written. What an op makes of those is part of
+// its name.
+#include "check/equiv/machine.h"
+
+#include <stdlib.h>
+
+// An elementwise op may write the very tensor that it reads.
+static bool may_share(Machine *m, const Operand *written, const Operand *other) {
+    const Op *op = m->call.op;
+    bool elementwise = op_has(op, OP_POINTWISE) ||
+                       (text_starts(op->brief, "_foreach_") && written->index == other->index &&
+                        written->in_list == other->in_list);
+    return elementwise && !op_has(op, OP_CUSTOM) && !other->written &&
+           tensor_coincide(m, &written->datum.tensor, &other->datum.tensor);
+}
+
+const char *operand_words(Machine *m, const Operand *operand) {
+    Str node = m->site.graph->nodes[operand->node].name;
+    return operand->parameter ? arena_printf(m->arena, "%s (its %s)", node, operand->parameter)
+                              : node;
+}
+
+static void note_overlap(Machine *m, Step *step, const Operand *written, const Operand *other) {
+    const Tensor *a = &written->datum.tensor, *b = &other->datum.tensor;
+    Answer overlap =
+        !written->written || may_share(m, written, other) ? ANSWER_NO : tensor_overlap(m, a, b);
+    if (overlap == ANSWER_NO)
+        return;
+    uint64_t place = name_triple(dim_sub(m->ctx, a->grid->read->from, b->grid->read->from),
+                                 a->strides, b->strides);
+    step->overlaps += name_triple(written->label, other->label, place);
+    if (step->hazard && (step->hazard_certain || overlap != ANSWER_YES))
+        return;
+    step->hazard_certain = overlap == ANSWER_YES;
+    step->hazard =
+        arena_printf(m->arena, "writes %s while it %s %s, which %s it", operand_words(m, written),
+                     other->written ? "writes" : "reads", operand_words(m, other),
+                     step->hazard_certain ? "overlaps" : "may overlap");
+}
+
+// The addresses that an operand may touch: all of them, or their remainders by a common period.
+typedef struct Extent {
+    const Operand *operand;
+    Dim low, high;
+    int64_t start;         // `low` at the hints
+    uint32_t next_written; // the index of the next extent that is written
+} Extent;
+
+static int compare_extents(const void *a, const void *b) {
+    const Extent *x = a, *y = b;
+    if (x->start != y->start)
+        return x->start < y->start ? -1 : 1;
+    return (x->operand > y->operand) - (x->operand < y->operand);
+}
+
+// Rows lie apart by address, and columns by remainder. Takes the measure by which fewer meet.
+static void measure(Machine *m, Extent *extents, uint32_t count) {
+    Footprint *prints = NEW_RAW(m->arena, Footprint, count), all = {0};
+    double lengths = 0, widths = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        prints[i] = mapping_footprint(m->ctx, extents[i].operand->datum.tensor.grid->read);
+        all = i ? footprint_union(m->ctx, &all, &prints[i]) : prints[i];
+        lengths += (double)dim_hint(m->ctx, dim_sub(m->ctx, prints[i].high, prints[i].low));
+        widths += (double)(prints[i].last - prints[i].first);
+    }
+    double length = (double)dim_hint(m->ctx, dim_sub(m->ctx, all.high, all.low));
+    bool periodic = all.period && widths * length < lengths * (double)(all.last - all.first);
+    for (uint32_t i = 0; i < count; i++) {
+        extents[i].low = periodic ? prints[i].first : prints[i].low;
+        extents[i].high = periodic ? prints[i].last : prints[i].high;
+        extents[i].start = dim_hint(m->ctx, extents[i].low);
+    }
+}
+
+// Compares the operands in one storage, each with those that begin before it ends.
+static void sweep(Machine *m, Step *step, Extent *extents, uint32_t count) {
+    measure(m, extents, count);
+    qsort(extents, count, sizeof *extents, compare_extents);
+    bool ascending = true;
+    extents[count - 1].next_written = count;
+    for (uint32_t i = count - 1; i-- > 0;) {
+        const Extent *next = &extents[i + 1];
+        extents[i].next_written = next->operand->written ? i + 1 : next->next_written;
+        ascending &= dim_le(m->ctx, extents[i].low, next->low) &&
+                     extents[i].operand->datum.tensor.buffer == next->operand->datum.tensor.buffer;
+    }
+    for (uint32_t i = 0; i < count; i++)
+        for (uint32_t j = i; --m->patience > 0;) {
+            j = extents[i].operand->written ? j + 1 : extents[j].next_written;
+            if (j == count || (ascending && dim_le(m->ctx, extents[i].high, extents[j].low)))
+                break;
+            note_overlap(m, step, extents[i].operand, extents[j].operand);
+            note_overlap(m, step, extents[j].operand, extents[i].operand);
+        }
+}
+
+void call_note_overlaps(Machine *m, Step *step) {
+    const Operand *operands = m->call.operands.items;
+    uint32_t count = m->call.operands.count;
+    uint32_t *next = NEW(m->arena, uint32_t, count); // in the same storage, plus 1
+    for (uint32_t i = 0; i < count; i++)
+        if (operands[i].datum.kind == DATUM_TENSOR) {
+            next[i] = operands[i].datum.tensor.buffer->root->mark;
+            operands[i].datum.tensor.buffer->root->mark = i + 1;
+        }
+    for (uint32_t i = 0; i < count; i++) {
+        if (operands[i].datum.kind != DATUM_TENSOR)
+            continue;
+        uint32_t *mark = &operands[i].datum.tensor.buffer->root->mark, last = *mark;
+        *mark = 0;
+        if (!last || !next[last - 1])
+            continue;
+        VEC(Extent) extents = {0};
+        for (; last; last = next[last - 1])
+            VEC_PUSH(m->arena, extents, (Extent){&operands[last - 1]});
+        sweep(m, step, extents.items, extents.count);
+    }
+}

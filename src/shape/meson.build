@@ -1,0 +1,17 @@
+library_sources += files(
+  'assume.c',
+  'bounds.c',
+  'factory.c',
+  'indexing.c',
+  'infer.c',
+  'layout.c',
+  'network.c',
+  'pointwise.c',
+  'reduction.c',
+  'scalar.c',
+  'site.c',
+  'strides.c',
+  'view.c',
+  'view_rules.c',
+  'wrapper.c',
+)

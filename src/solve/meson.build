@@ -1,0 +1,6 @@
+library_sources += files(
+  'flow.c',
+  'placement.c',
+  'skyline.c',
+  'stacking.c',
+)

@@ -1,1 +1,0 @@
-library_sources += files('placement.c', 'skyline.c', 'stacking.c')

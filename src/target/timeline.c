@@ -1,0 +1,235 @@
+// Turns the lives of storages into bytes alive at each step.
+#include "target/memory.h"
+
+#include "support/arith.h"
+#include "target/lives.h"
+
+typedef struct Half {
+    const Graph *g;
+    StorageMap map;
+    const Life *lives;
+    uint32_t base;        // the step of its first node
+    uint32_t *allocation; // by storage: its place in the list, or NO_ALLOCATION
+} Half;
+
+#define NO_ALLOCATION UINT32_MAX
+
+typedef struct Builder {
+    Arena *arena, *scratch;
+    MemoryModel model;
+    uint32_t n_steps;
+    VEC(Allocation) list;
+} Builder;
+
+MemoryModel memory_model_read(const Options *options) {
+    return text_is(option_text(options, "memory-model", NULL), "inductor") ? MEMORY_INDUCTOR
+                                                                           : MEMORY_EAGER;
+}
+
+const char *memory_model_name(MemoryModel model) {
+    return model == MEMORY_INDUCTOR ? "inductor" : "eager";
+}
+
+const char *memory_class_name(MemoryClass kind) {
+    static const char *const names[MEMORY_CLASSES] = {"saved", "recomputed", "gradients", "outputs",
+                                                      "temporaries"};
+    return names[kind];
+}
+
+// By node: its last user, or itself.
+static NodeId *last_users(Arena *arena, const Graph *g) {
+    NodeId *last = NEW_RAW(arena, NodeId, g->count);
+    for (NodeId n = 0; n < g->count; n++) {
+        last[n] = n;
+        for (uint32_t slot = 0; slot < g->nodes[n].n_inputs; slot++)
+            last[g->nodes[n].inputs[slot]] = n;
+    }
+    return last;
+}
+
+Life *eager_lives(Arena *arena, const StorageMap *map) {
+    const NodeId *last_user = last_users(arena, map->graph);
+    Life *lives = NEW_RAW(arena, Life, map->count);
+    for (StorageId s = 0; s < map->count; s++) {
+        const Storage *storage = &map->storages[s];
+        NodeId first = storage->allocator == NO_NODE ? storage->owner : storage->allocator;
+        // A tuple holds all of its results until the last has been taken out.
+        NodeId last = storage->last_use > last_user[first] ? storage->last_use : last_user[first];
+        lives[s] = (Life){first, last, true};
+    }
+    return lives;
+}
+
+static Half add_half(Builder *b, StorageMap map, uint32_t base) {
+    const Graph *g = map.graph;
+    Half half = {.g = g, .map = map, .base = base};
+    half.lives = b->model == MEMORY_INDUCTOR ? inductor_lives(b->scratch, &half.map)
+                                             : eager_lives(b->scratch, &half.map);
+    half.allocation = node_table(b->scratch, half.map.count);
+    for (StorageId s = 0; s < half.map.count; s++) {
+        const Storage *storage = &half.map.storages[s];
+        if (storage->kind != STORAGE_FRESH || !half.lives[s].exists)
+            continue;
+        int64_t bytes = storage_bytes(&half.map, s);
+        if (bytes <= 0)
+            continue;
+        half.allocation[s] = b->list.count;
+        VEC_PUSH(b->arena, b->list,
+                 (Allocation){g, storage->owner, MEMORY_TEMPORARY, bytes,
+                              base + half.lives[s].first, base + half.lives[s].last});
+    }
+    return half;
+}
+
+static Allocation *allocation_of(Builder *b, const Half *half, NodeId node) {
+    if (node == NO_NODE || half->map.of[node] == NO_STORAGE)
+        return NULL;
+    uint32_t index = half->allocation[half->map.of[node]];
+    return index == NO_ALLOCATION ? NULL : &b->list.items[index];
+}
+
+// Outputs `from` to `to` - 1 stay to the end.
+static void keep_outputs(Builder *b, const Half *half, uint32_t from, uint32_t to,
+                         MemoryClass kind) {
+    for (uint32_t i = from; i < to; i++) {
+        Allocation *allocation = allocation_of(b, half, graph_output_node(half->g, i));
+        if (allocation) {
+            allocation->kind = kind;
+            allocation->last_step = b->n_steps - 1;
+        }
+    }
+}
+
+// The backward's next input that a saved tensor could arrive in.
+static NodeId next_saved_input(const Graph *backward, NodeId from) {
+    for (NodeId n = from; n < backward->n_inputs; n++) {
+        const Node *input = &backward->nodes[n];
+        if (!type_is_scalar(input->type) &&
+            (input->role == ROLE_SAVED || input->role == ROLE_PRIMAL))
+            return n;
+    }
+    return backward->n_inputs;
+}
+
+// Extends each saved value to its last use in the backward, which is found by name or else by
+// position. Returns their bytes.
+static int64_t pass_saved(Builder *b, const Half *forward, const Half *backward, uint32_t from) {
+    NodeId *inputs = node_table(b->scratch, backward->g->ctx->strings.set.count); // by name
+    for (NodeId n = 0; n < backward->g->n_inputs; n++)
+        inputs[str_index(backward->g->nodes[n].name)] = n;
+    int64_t total = 0;
+    NodeId cursor = 0;
+    for (uint32_t i = from; i < graph_n_outputs(forward->g); i++) {
+        NodeId saved = graph_output_node(forward->g, i);
+        if (saved == NO_NODE || type_is_scalar(forward->g->nodes[saved].type))
+            continue;
+        NodeId by_position = next_saved_input(backward->g, cursor);
+        cursor = by_position + 1;
+        Allocation *allocation = allocation_of(b, forward, saved);
+        if (!allocation)
+            continue;
+        if (allocation->kind != MEMORY_SAVED)
+            total = sat_add(total, allocation->bytes);
+        allocation->kind = MEMORY_SAVED;
+        NodeId input = inputs[str_index(forward->g->nodes[saved].name)];
+        if (input == NO_NODE)
+            input = by_position;
+        if (input >= backward->g->n_inputs || backward->map.of[input] == NO_STORAGE)
+            continue;
+        uint32_t last = backward->base + backward->lives[backward->map.of[input]].last;
+        if (last > allocation->last_step)
+            allocation->last_step = last;
+    }
+    return total;
+}
+
+static void mark_recomputed(Builder *b, const Half *forward, const Half *backward) {
+    bool *in_forward = NEW(b->scratch, bool, forward->g->ctx->strings.set.count); // by name
+    for (NodeId n = 0; n < forward->g->count; n++)
+        in_forward[str_index(forward->g->nodes[n].name)] = true;
+    for (StorageId s = 0; s < backward->map.count; s++) {
+        if (backward->allocation[s] == NO_ALLOCATION)
+            continue;
+        const Node *node = &backward->g->nodes[backward->map.storages[s].owner];
+        Str name = node->detail->origin ? node->detail->origin : node->name;
+        if (in_forward[str_index(name)])
+            b->list.items[backward->allocation[s]].kind = MEMORY_RECOMPUTED;
+    }
+}
+
+static uint32_t forward_outputs(const Graph *g) {
+    uint32_t count = graph_n_outputs(g);
+    return g->num_fwd_outputs < count ? g->num_fwd_outputs : count;
+}
+
+static int64_t add_pair(Builder *b, StorageMap first_storage, const Graph *second) {
+    const Graph *first = first_storage.graph;
+    Half forward = add_half(b, first_storage, 0);
+    Half backward = add_half(b, storage_analyse(b->scratch, second), first->count);
+    mark_recomputed(b, &forward, &backward);
+    int64_t saved = pass_saved(b, &forward, &backward, forward_outputs(first));
+    keep_outputs(b, &forward, 0, forward_outputs(first), MEMORY_OUTPUT);
+    keep_outputs(b, &backward, 0, graph_n_outputs(second), MEMORY_GRADIENT);
+    return saved;
+}
+
+static void add_single(Builder *b, StorageMap storage) {
+    const Graph *g = storage.graph;
+    Half half = add_half(b, storage, 0);
+    uint32_t own = g->kind == GRAPH_PLAIN      ? graph_n_outputs(g)
+                   : g->kind == GRAPH_BACKWARD ? 0
+                                               : forward_outputs(g);
+    keep_outputs(b, &half, own, graph_n_outputs(g),
+                 g->kind == GRAPH_FORWARD ? MEMORY_SAVED : MEMORY_GRADIENT);
+    keep_outputs(b, &half, 0, own, MEMORY_OUTPUT);
+}
+
+// Sums the allocations of one class, or of all for MEMORY_CLASSES.
+int64_t *timeline_of_class(Arena *arena, const Timeline *t, MemoryClass kind) {
+    __extension__ typedef __int128 Wide;
+    int64_t *live = NEW_RAW(arena, int64_t, t->n_steps);
+    Arena *scratch = arena_new(arena);
+    // Two words a step, since the arena need not align to 16 bytes.
+    int64_t *high = NEW(scratch, int64_t, (size_t)t->n_steps + 1);
+    int64_t *low = NEW(scratch, int64_t, (size_t)t->n_steps + 1);
+    for (uint32_t i = 0; i < t->n_allocations; i++) {
+        const Allocation *a = &t->allocations[i];
+        if (kind != MEMORY_CLASSES && a->kind != kind)
+            continue;
+        high[a->first_step] += a->bytes >> 32;
+        low[a->first_step] += a->bytes & UINT32_MAX;
+        high[a->last_step + 1] -= a->bytes >> 32;
+        low[a->last_step + 1] -= a->bytes & UINT32_MAX;
+    }
+    Wide sum = 0;
+    for (uint32_t step = 0; step < t->n_steps; step++) {
+        sum += (Wide)high[step] * ((int64_t)1 << 32) + low[step];
+        live[step] = sum > INT64_MAX ? INT64_MAX : (int64_t)sum;
+    }
+    arena_free(scratch);
+    return live;
+}
+
+Timeline memory_timeline(Arena *arena, const Graph *first, const Graph *second, MemoryModel model) {
+    Builder b = {arena, arena_new(arena), model, first->count + (second ? second->count : 0)};
+    Timeline t = {first, second, storage_analyse(arena, first), b.n_steps};
+    if (second)
+        t.saved_bytes = add_pair(&b, t.first_storage, second);
+    else
+        add_single(&b, t.first_storage);
+    arena_free(b.scratch);
+    t.allocations = b.list.items;
+    t.n_allocations = b.list.count;
+    t.live = timeline_of_class(arena, &t, MEMORY_CLASSES);
+    for (uint32_t step = 0; step < t.n_steps; step++)
+        if (t.live[step] > t.peak_bytes) {
+            t.peak_bytes = t.live[step];
+            t.peak_step = step;
+        }
+    for (uint32_t i = 0; i < t.n_allocations; i++) {
+        const Allocation *a = &t.allocations[i];
+        if (allocation_is_alive(a, t.peak_step))
+            t.at_peak[a->kind] = sat_add(t.at_peak[a->kind], a->bytes);
+    }
+    return t;
+}

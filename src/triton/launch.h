@@ -1,0 +1,35 @@
+// Launches of Triton kernels, and what their TTIR says that they read and write.
+#pragma once
+
+#include "ir/kernel.h"
+#include "triton/ttir.h"
+
+static inline bool node_is_launch(const Node *node) {
+    return node->op->code == OP_TRITON_FUNCTIONAL || node->op->code == OP_TRITON_MUTATION;
+}
+
+int64_t launch_index(const Node *launch);          // its kernel_idx, or -1
+const Value *launch_arguments(const Node *launch); // a dict, never NULL
+// The operand passed as that argument; NO_NODE if there is none, or it is a scalar.
+NodeId launch_tensor(const Graph *g, NodeId launch, const char *argument);
+// "kernel softmax_backward", or "kernel 1" if there is no table.
+const char *launch_label(Arena *arena, const Node *launch);
+
+// The union over the kernel's autotune configs.
+typedef struct KernelAccess {
+    bool known;        // there is TTIR for every config, and it fits the parameters
+    const char *doubt; // why not, or why something is ACCESS_ASSUMED: "it has no TTIR"
+    Map arguments;     // MAP_KEY(name) to Access bits
+} KernelAccess;
+
+// Start with `AccessCache cache = {.arena = arena}`.
+typedef struct AccessCache {
+    Arena *arena;
+    VEC(const KernelAccess *) results;
+    VEC(TtirModule) modules;
+    Map result_of, module_of;
+} AccessCache;
+
+const KernelAccess *launch_access(AccessCache *cache, const Graph *g, NodeId launch);
+// Access bits. An argument of which nothing is known is read, and assumed written.
+unsigned access_to(const KernelAccess *access, Str argument);
