@@ -17,7 +17,6 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._dynamo.symbolic_convert import InstructionTranslator
@@ -28,7 +27,7 @@ from torch._inductor.custom_graph_pass import CustomPartitionerFn
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx import GraphModule
 
-from graphopt import files, kernels
+from graphopt import files, kernels, patches
 from graphopt.fx import encode, recording_writes
 from graphopt.fx.sources import dotted
 from graphopt.kernels.writes import declaring_writes
@@ -193,14 +192,11 @@ class Recorder:
 def capturing(directory: str | os.PathLike[str], codegen: bool = True) -> Iterator[Recorder]:
     """Writes each graph that is compiled meanwhile. Without `codegen`, they run op by op."""
     recorder = Recorder(Path(directory), codegen)
-    replacements: dict[str, Any] = {
-        "aot_stage2_compile": functools.partial(recorder.compile, aot_autograd.aot_stage2_compile),
-        # A hit in these caches would skip tracing.
-        "should_use_local_autograd_cache": lambda: False,
-        "should_use_remote_autograd_cache": lambda: False,
-    }
+    compile_graph = functools.partial(recorder.compile, patches.original("compile_graph"))
     with (
-        mock.patch.multiple(aot_autograd, **replacements),
+        patches.patched(
+            compile_graph=compile_graph, local_cache=lambda: False, remote_cache=lambda: False
+        ),
         torch._dynamo.config.patch(caching_precompile=False),
         recording_writes(),
         declaring_writes(keep_false=True),

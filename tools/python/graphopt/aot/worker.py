@@ -4,12 +4,12 @@ import base64
 import re
 import types
 from typing import Any
-from unittest import mock
 
 from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import ASTSource, compile
-from triton.runtime.driver import driver
+
+from graphopt import patches
 
 from ..kernels import decode_constant, load_kernel
 from .variants import ALIGNMENT, Json, leaves, parse_type
@@ -81,7 +81,7 @@ def compile_job(job: Json) -> Json:
     target = GPUTarget("cuda", int(job["arch"].removeprefix("sm_")), 32)
     # tl.target_info asks the active driver, which Triton's own cache does not take into account.
     device = types.SimpleNamespace(get_current_target=lambda: target)
-    with mock.patch.object(driver, "_active", device), knobs.compilation.scope():
+    with patches.patched(driver=device), knobs.compilation.scope():
         knobs.compilation.always_compile = True
         compiled = compile(source, target=target, options=options)
     meta, ptx = compiled.metadata, compiled.asm["ptx"]

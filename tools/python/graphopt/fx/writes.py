@@ -11,13 +11,14 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.utils._pytree import tree_leaves
+
+from graphopt import patches
 
 WAS_IN_PLACE = "graphopt_was_in_place"
 _NAMES_OLD_VALUE = "graphopt_names_old_value"  # in the meta of a copy that must stay
@@ -112,9 +113,9 @@ def _is_whole_write(op: Any, write: Node, old: Any) -> bool:
     return same_dtype and _family(write.target) == _family(op) != "aten.copy"
 
 
-def _keeping_copies(module: Any, name: str) -> contextlib.AbstractContextManager[Any]:
+def _keeping_copies(name: str) -> Any:
     """Hides our copies from a pass of Inductor's that would replace them by their sources."""
-    original = getattr(module, name)
+    original = patches.original(name)
 
     def run(graph: Any, *args: Any, **kwargs: Any) -> Any:
         with contextlib.ExitStack() as stack:
@@ -124,15 +125,13 @@ def _keeping_copies(module: Any, name: str) -> contextlib.AbstractContextManager
                     node.target = torch.Tensor.copy_
             return original(graph, *args, **kwargs)
 
-    return mock.patch.object(module, name, run)
+    return run
 
 
 @contextlib.contextmanager
 def recording_writes() -> Iterator[None]:
     """Graphs that are traced meanwhile get the `was_in_place` flag when they are encoded."""
-    from torch._inductor.fx_passes import joint_graph, post_grad
-
-    dispatch = FunctionalTensorMode.__torch_dispatch__
+    dispatch = patches.original("functionalize")
 
     def recording(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         proxies = get_proxy_mode() if isinstance(op, torch._ops.OpOverload) else None
@@ -156,9 +155,6 @@ def recording_writes() -> Iterator[None]:
                 _trace_as_copy(tensor, old, tracer)
         return result
 
-    with (
-        mock.patch.object(FunctionalTensorMode, "__torch_dispatch__", recording),
-        _keeping_copies(post_grad, "remove_noop_ops"),
-        _keeping_copies(joint_graph, "constant_fold_uniform_value"),
-    ):
+    passes = {name: _keeping_copies(name) for name in ("remove_noops", "fold_constants")}
+    with patches.patched(functionalize=recording, **passes):
         yield

@@ -7,9 +7,10 @@ import types
 import warnings
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
+
+from graphopt import patches
 
 
 class _AbsentGpu:
@@ -43,14 +44,13 @@ def _run_first_config(tuner: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _interpret(kernel: Any, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> None:
     from triton.runtime import interpreter
-    from triton.runtime.jit import JITFunction
 
     def call(function: Any, *operands: Any, **keywords: Any) -> Any:
-        patches = interpreter._patch_lang(function.fn)
+        scope = interpreter._patch_lang(function.fn)
         try:
             return interpreter.InterpretedFunction(function.fn).rewrite()(*operands, **keywords)
         finally:
-            patches.restore()
+            scope.restore()
 
     def bind(function: Any, tensor: Any, owner: Any = None) -> Any:
         return function if tensor is None else types.MethodType(function, tensor)
@@ -63,10 +63,8 @@ def _interpret(kernel: Any, *args: Any, grid: Any, warmup: bool = False, **kwarg
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     # Without TRITON_INTERPRET, helpers and methods such as `x.sum()` are JITFunctions too.
-    with (
-        mock.patch.object(JITFunction, "__call__", call),
-        mock.patch.object(JITFunction, "__get__", bind, create=True),
-        mock.patch.object(interpreter, "_patch_lang_tensor", patch_tensor_and_index),
+    with patches.patched(
+        call_helper=call, bind_helper=bind, interpret_tensor=patch_tensor_and_index
     ):
         interpreter.InterpretedFunction(kernel.fn).run(*args, grid=grid, warmup=warmup, **kwargs)
 
@@ -79,16 +77,8 @@ def _interpret_or_skip(kernel: Any, *args: Any, **kwargs: Any) -> None:
         warnings.warn(f"{message}: {error}", stacklevel=2)
 
 
-@contextlib.contextmanager
-def _launching_with(run: Any) -> Iterator[None]:
-    from triton.runtime.autotuner import Autotuner
-    from triton.runtime.jit import JITFunction
-
-    with (
-        mock.patch.object(JITFunction, "run", torch.compiler.disable(run)),
-        mock.patch.object(Autotuner, "run", _run_first_config),
-    ):
-        yield
+def _launching_with(run: Any) -> contextlib.AbstractContextManager[None]:
+    return patches.patched(run_kernel=torch.compiler.disable(run), run_tuner=_run_first_config)
 
 
 def interpreted() -> contextlib.AbstractContextManager[None]:
@@ -110,8 +100,6 @@ def trace_without_gpu(interpret: bool = False) -> Iterator[None]:
     # Dynamo looks `has_triton` up when it meets a kernel. Modules that bind it on import must do
     # so first: they would go on to ask the real driver.
     importlib.import_module("torch._inductor.compile_fx")
-    from torch.utils import _triton
-    from triton.runtime.driver import driver
 
     @functools.cache
     def yes(**_: object) -> bool:
@@ -121,9 +109,7 @@ def trace_without_gpu(interpret: bool = False) -> Iterator[None]:
         return None
 
     with (
-        mock.patch.object(driver, "_active", _AbsentGpu()),
-        mock.patch.object(_triton, "has_triton", yes),
-        mock.patch.object(_triton, "has_triton_tensor_descriptor_host_tma", yes),
+        patches.patched(driver=_AbsentGpu(), has_triton=yes, has_descriptors=yes),
         _launching_with(_interpret_or_skip if interpret else skip),
     ):
         yield

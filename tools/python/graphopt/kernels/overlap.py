@@ -15,7 +15,6 @@ import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._higher_order_ops import triton_kernel_wrap
@@ -24,6 +23,7 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true as known
 
+from graphopt import patches
 from graphopt.library import Error
 
 from .source import run_source
@@ -180,13 +180,12 @@ def _merged(launch: dict[str, Any]) -> dict[str, Any]:
 @contextlib.contextmanager
 def merging_overlaps() -> Iterator[None]:
     """Applies to the launches that are functionalized meanwhile."""
-    wrapper = type(triton_kernel_wrap.triton_kernel_wrapper_mutation)
-    original = wrapper.__call__
+    original = patches.original("launch")
     names = ("kernel_idx", "constant_args_idx", "grid", "tma_descriptor_metadata", "kwargs")
 
     def call(self: Any, *args: Any, **launch: Any) -> Any:
         launch.update(zip(names, args, strict=False))
         return original(self, *args[len(names) :], **_merged(launch))
 
-    with mock.patch.object(wrapper, "__call__", call):
+    with patches.patched(launch=call):
         yield

@@ -10,13 +10,13 @@ import functools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
-from unittest import mock
 
 import sympy
 import torch
 from torch._higher_order_ops import triton_kernel_wrap
 from torch.utils._python_dispatch import _disable_current_modes
 
+from graphopt import patches
 from graphopt.library import Module
 
 from .entry import describe_kernel
@@ -98,10 +98,8 @@ def _with_writes(accesses: Any, names: list[str]) -> Any:
 @contextlib.contextmanager
 def declaring_writes(keep_false: bool = False) -> Iterator[None]:
     """Meanwhile PyTorch uses graphopt's analysis. With `keep_false` that only adds to its own."""
-    names_only = hasattr(triton_kernel_wrap, "identify_mutated_tensors")  # PyTorch 2.11
-    function = "identify_mutated_tensors" if names_only else "identify_accessed_tensors"
-    current = getattr(triton_kernel_wrap, function)
-    original = getattr(current, "original", current)
+    original = patches.original("kernel_writes")
+    names_only = original.__name__ == "identify_mutated_tensors"  # PyTorch 2.11
 
     def identify(kernel: Any, arguments: Mapping[str, Any], descriptors: Any) -> Any:
         theirs = original(kernel, arguments, descriptors)
@@ -116,6 +114,5 @@ def declaring_writes(keep_false: bool = False) -> Iterator[None]:
             names = list(dict.fromkeys([*recorded, *names]))
         return names if names_only else _with_writes(theirs, names)
 
-    identify.__dict__["original"] = original
-    with mock.patch.object(triton_kernel_wrap, function, identify):
+    with patches.patched(kernel_writes=identify):
         yield

@@ -1,8 +1,7 @@
 """Installs a session in torch.compile.
 
-Inductor's settings take the partitioner and the graph passes. Three things have no setting, and
-replace a function instead: reinplacing, fusion under a peak limit, and the entry to AOTAutograd,
-where the bridge learns which graph is a joint and which of a backward's inputs are donated.
+Inductor's settings take the partitioner and the graph passes.
+`graphopt.patches` lists what has no setting.
 """
 
 import contextlib
@@ -10,18 +9,17 @@ import functools
 import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
-from torch._dynamo.backends import common
 from torch._dynamo.convert_frame import compile_lock
 from torch._functorch import config as functorch_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import compile_fx, config, custom_graph_pass
 from torch._inductor.custom_graph_pass import CustomGraphPass, CustomPartitionerFn
-from torch._inductor.fx_passes import post_grad, reinplace
+from torch._inductor.fx_passes import reinplace
 from torch._inductor.utils import get_donated_idxs
 from torch.fx import Graph, GraphModule
 
+from graphopt import patches
 from graphopt.fx import recording_writes
 from graphopt.fx.encode import DONATED
 from graphopt.kernels.overlap import merging_overlaps
@@ -134,7 +132,7 @@ def _compiling(session: Session) -> Iterator[None]:
     with (
         compile_lock,
         _settings(session),
-        mock.patch.object(post_grad, "reinplace_inplaceable_ops", ours),
+        patches.patched(reinplace=ours),
         lowering_writes(),
         declaring_writes(),
         merging_overlaps(),
@@ -166,7 +164,7 @@ def _noting_donations(session: Session, compiler: Callable[..., Any]) -> Callabl
 
 @contextlib.contextmanager
 def installed(session: Session) -> Iterator[None]:
-    original = getattr(common.aot_module_simplified, "original", common.aot_module_simplified)
+    original = patches.original("aot_module")
     counter = StepCounter(session)
 
     def aot_module(module: GraphModule, inputs: Any, **kwargs: Any) -> Any:
@@ -179,6 +177,5 @@ def installed(session: Session) -> Iterator[None]:
         with _compiling(session), recording_writes(), functorch_config.patch(uncached):
             return counter.compile(original, module, inputs, **kwargs)
 
-    aot_module.__dict__["original"] = original
-    with _settings(session), mock.patch.object(common, "aot_module_simplified", aot_module):
+    with _settings(session), patches.patched(aot_module=aot_module):
         yield

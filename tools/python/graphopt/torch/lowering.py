@@ -14,7 +14,6 @@ import collections
 import contextlib
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._inductor import ir, lowering
@@ -23,6 +22,7 @@ from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 from torch.utils._ordered_set import OrderedSet
 
+from graphopt import patches
 from graphopt.fx.storage import is_tensor, owner_of, written_operands
 from graphopt.torch import offsets
 
@@ -97,7 +97,7 @@ class _Storages:
 
 @contextlib.contextmanager
 def lowering_writes() -> Iterator[None]:
-    run_node = GraphLowering.run_node
+    run_node, call_function = patches.original("run_node"), patches.original("call_function")
     graphs: dict[Graph, _Storages] = {}
 
     def careful(graph: GraphLowering, node: Node) -> Any:
@@ -109,8 +109,9 @@ def lowering_writes() -> Iterator[None]:
         storages = graphs[node.graph]
         return storages.lower(graph, node, run_node) if storages.pinned else run_node(graph, node)
 
-    with (
-        mock.patch.object(GraphLowering, "run_node", careful),
-        mock.patch.dict(lowering.lowerings, offsets.LOWERINGS),
-    ):
+    def call(graph: GraphLowering, op: Any, args: Any, kwargs: Any) -> Any:
+        ours = offsets.LOWERINGS.get(op)
+        return ours(*args, **kwargs) if ours else call_function(graph, op, args, kwargs)
+
+    with patches.patched(run_node=careful, call_function=call):
         yield

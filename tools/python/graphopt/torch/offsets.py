@@ -51,8 +51,6 @@ def _window(base: Any, dtype: torch.dtype, size: Any, stride: Any, shift: Any) -
 
 def _as_strided(x: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
     node = V.graph.current_node
-    if node.target is not aten.as_strided.default:  # called by another lowering
-        return lowering.as_strided(x, size, stride, storage_offset)
     owner = owner_of(node)
     value, whole, base = node.meta["val"], owner.meta["val"], V.graph.env[owner]
     shift = _expression(value.storage_offset()) - _expression(whole.storage_offset())
@@ -70,7 +68,7 @@ def _as_strided_scatter(
     node = V.graph.current_node
     value, start = node.meta["val"], _expression(node.args[0].meta["val"].storage_offset())
     shift = sympy.Integer(0) if storage_offset is None else _expression(storage_offset) - start
-    if node.target is not aten.as_strided_scatter.default or shift.is_negative:
+    if shift.is_negative:
         return lowering.as_strided_scatter(x, src, size, stride, storage_offset)
     copy = stored_like(lowering.clone(x), value)
     lowering.copy_(_window(copy, value.dtype, size, stride, shift), src)

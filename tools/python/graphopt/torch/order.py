@@ -11,9 +11,8 @@ Now `a`, `b` and `x` are alive together. So a fusion is refused if it would swap
 import contextlib
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
-from torch._inductor.scheduler import Scheduler
+from graphopt import patches
 
 
 class _Windows:
@@ -41,16 +40,16 @@ class _Windows:
 
 @contextlib.contextmanager
 def keeping_order() -> Iterator[None]:
-    fuse_nodes = Scheduler.fuse_nodes
+    fuse_nodes, theirs = patches.original("fuse_nodes"), patches.original("raises_peak")
 
     def fuse_in_order(scheduler: Any, nodes: list[Any]) -> Any:
-        windows, theirs = _Windows(nodes), scheduler.can_fusion_increase_peak_memory
+        windows = _Windows(nodes)
 
-        def raises_peak(first: Any, second: Any) -> bool:
-            return not windows.overlap(first, second) or theirs(first, second)
+        def raises_peak(scheduler: Any, first: Any, second: Any) -> bool:
+            return not windows.overlap(first, second) or theirs(scheduler, first, second)
 
-        with mock.patch.object(scheduler, "can_fusion_increase_peak_memory", raises_peak):
+        with patches.patched(raises_peak=raises_peak):
             return fuse_nodes(scheduler, nodes)
 
-    with mock.patch.object(Scheduler, "fuse_nodes", fuse_in_order):
+    with patches.patched(fuse_nodes=fuse_in_order):
         yield

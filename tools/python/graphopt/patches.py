@@ -1,0 +1,75 @@
+"""Every place where graphopt replaces a part of PyTorch or Triton for a while, and why.
+
+None of these has a setting or a hook. A test checks that each still exists.
+"""
+
+import contextlib
+import pkgutil
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+_WRAP, _AOT = "torch._higher_order_ops.triton_kernel_wrap", "torch._functorch.aot_autograd"
+_PASSES, _JIT = "torch._inductor.fx_passes", "triton.runtime.jit:JITFunction"
+
+# By name: the module or class, and its attribute. PyTorch has renamed those that have several.
+PLACES: dict[str, tuple[str, ...]] = {
+    # The bridge learns which graph is a joint, and which of a backward's inputs are donated.
+    "aot_module": ("torch._dynamo.backends.common", "aot_module_simplified"),
+    # `reinplace` runs in its place.
+    "reinplace": (f"{_PASSES}.post_grad", "reinplace_inplaceable_ops"),
+    # Readers are stored before a write, and offsets count from the start of the storage.
+    "run_node": ("torch._inductor.graph:GraphLowering", "run_node"),
+    "call_function": ("torch._inductor.graph:GraphLowering", "call_function"),
+    # Fusion keeps the order of a plan that was chosen for its peak.
+    "fuse_nodes": ("torch._inductor.scheduler:Scheduler", "fuse_nodes"),
+    "raises_peak": ("torch._inductor.scheduler:Scheduler", "can_fusion_increase_peak_memory"),
+    # The ops that the program ran in place are noted, and two passes leave those notes alone.
+    "functionalize": (
+        "torch._subclasses.functional_tensor:FunctionalTensorMode",
+        "__torch_dispatch__",
+    ),
+    "remove_noops": (f"{_PASSES}.post_grad", "remove_noop_ops"),
+    "fold_constants": (f"{_PASSES}.joint_graph", "constant_fold_uniform_value"),
+    # PyTorch gets a kernel's true writes, and one argument for tensors that overlap.
+    "kernel_writes": (_WRAP, "identify_mutated_tensors", "identify_accessed_tensors"),
+    "launch": (f"{_WRAP}:TritonKernelWrapperMutation", "__call__"),
+    # Capture sees each graph, which a hit in a cache would hide.
+    "compile_graph": (_AOT, "aot_stage2_compile"),
+    "local_cache": (_AOT, "should_use_local_autograd_cache"),
+    "remote_cache": (_AOT, "should_use_remote_autograd_cache"),
+    # Kernels are traced and compiled with no GPU.
+    "driver": ("triton.runtime.driver:driver", "_active"),
+    "has_triton": ("torch.utils._triton", "has_triton"),
+    "has_descriptors": ("torch.utils._triton", "has_triton_tensor_descriptor_host_tma"),
+    # They run in Triton's interpreter, helpers and methods included.
+    "run_kernel": (_JIT, "run"),
+    "run_tuner": ("triton.runtime.autotuner:Autotuner", "run"),
+    "call_helper": (_JIT, "__call__"),
+    "bind_helper": (_JIT, "__get__"),
+    "interpret_tensor": ("triton.runtime.interpreter", "_patch_lang_tensor"),
+}
+
+_originals: dict[str, Any] = {}
+
+
+def locate(name: str) -> tuple[Any, str]:
+    path, *attributes = PLACES[name]
+    owner = pkgutil.resolve_name(path)
+    return owner, next((a for a in attributes if hasattr(owner, a)), attributes[0])
+
+
+def original(name: str) -> Any:
+    """What stood there before any patch of ours, so that patches do not pile up."""
+    return _originals[name] if name in _originals else getattr(*locate(name), None)
+
+
+@contextlib.contextmanager
+def patched(**replacements: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for name, replacement in replacements.items():
+            if name not in _originals:
+                _originals[name] = original(name)
+                stack.callback(_originals.pop, name)
+            stack.enter_context(mock.patch.object(*locate(name), replacement, create=True))
+        yield
