@@ -8,9 +8,52 @@ foreach row : fs.read('table.def').split('\n')
 endforeach
 
 # The passes that need several files.
-subdir('remove_clones')
-subdir('reinplace')
-subdir('narrow_writes')
-subdir('invalid')
-subdir('partition')
-subdir('partition/limits')
+library_sources += files(
+  'invalid/check_invalid.c',
+  'invalid/find.c',
+  'invalid/past.c',
+  'invalid/repair_invalid.c',
+  'invalid/report.c',
+  'narrow_writes/build.c',
+  'narrow_writes/narrow_writes.c',
+  'narrow_writes/outcomes.c',
+  'partition/account.c',
+  'partition/build.c',
+  'partition/collectives.c',
+  'partition/conflict.c',
+  'partition/cut.c',
+  'partition/demands.c',
+  'partition/limits/bounds.c',
+  'partition/limits/cuts.c',
+  'partition/limits/emit.c',
+  'partition/limits/frontier.c',
+  'partition/limits/in_place.c',
+  'partition/limits/knapsack.c',
+  'partition/limits/limits.c',
+  'partition/limits/moves.c',
+  'partition/limits/network.c',
+  'partition/limits/profile.c',
+  'partition/limits/report.c',
+  'partition/limits/schedule.c',
+  'partition/limits/search.c',
+  'partition/limits/tasks.c',
+  'partition/limits/trial.c',
+  'partition/ordering.c',
+  'partition/partition.c',
+  'partition/plan.c',
+  'partition/problem.c',
+  'partition/remarks.c',
+  'partition/snapshot.c',
+  'partition/speed.c',
+  'reinplace/buffers.c',
+  'reinplace/fit.c',
+  'reinplace/hazards.c',
+  'reinplace/hoist.c',
+  'reinplace/refusal.c',
+  'reinplace/reinplace.c',
+  'reinplace/tenant.c',
+  'reinplace/worth.c',
+  'remove_clones/keep.c',
+  'remove_clones/noops.c',
+  'remove_clones/remove_clones.c',
+)

@@ -1,1 +1,44 @@
-library_sources += files('emit.c', 'json.c', 'json_value.c', 'report.c')
+# The fixed parts of generated C and Python are kept as source files, and become string literals.
+runtime_parts = {
+  'cuda': ['types.h', 'core.c', 'sizes.c', 'callbacks.c', 'kernels.c', 'moves.c', 'constants.c', 'move.ptx'],
+  'fx': ['constants.py', 'kernels.py', 'missing.py', 'seeds.py'],
+}
+runtime_text = configuration_data()
+foreach format, parts : runtime_parts
+  foreach part : parts
+    text = import('fs').read(format / 'runtime' / part + '.in')
+    runtime_text.set(
+      'RUNTIME_' + part.underscorify().to_upper(),
+      '"' + text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n') + '"',
+    )
+  endforeach
+endforeach
+configure_file(output: 'runtime_text.h', configuration: runtime_text)
+
+library_sources += files(
+  'cuda/body.c',
+  'cuda/callbacks.c',
+  'cuda/data.c',
+  'cuda/emit.c',
+  'cuda/expressions.c',
+  'cuda/header.c',
+  'cuda/interface.c',
+  'cuda/kernels.c',
+  'cuda/launchers.c',
+  'cuda/source.c',
+  'cuda/steps.c',
+  'cuda/tensors.c',
+  'cuda/text.c',
+  'cuda/workspace.c',
+  'emit.c',
+  'fx/allowed.c',
+  'fx/class.c',
+  'fx/file.c',
+  'fx/kernels.c',
+  'fx/python.c',
+  'fx/statement.c',
+  'fx/symbols.c',
+  'json.c',
+  'json_value.c',
+  'report.c',
+)

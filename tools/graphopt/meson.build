@@ -1,9 +1,28 @@
-command_sources += files('cli.c', 'help.c', 'io.c', 'optimize.c', 'outputs.c', 'tables.c')
-subdir('list')
-subdir('explain')
-subdir('equiv')
-subdir('frontier')
-subdir('diff')
-subdir('hash')
-subdir('reduce')
-subdir('test')
+command_sources += files(
+  'cli.c',
+  'diff/diff.c',
+  'equiv/equiv.c',
+  'equiv/notes.c',
+  'explain/explain.c',
+  'explain/halves.c',
+  'explain/node.c',
+  'frontier/frontier.c',
+  'hash/hash.c',
+  'help.c',
+  'io.c',
+  'list/list.c',
+  'optimize.c',
+  'outputs.c',
+  'reduce/cut.c',
+  'reduce/failure.c',
+  'reduce/reduce.c',
+  'reduce/script.c',
+  'tables.c',
+  'test/case.c',
+  'test/create.c',
+  'test/judge.c',
+  'test/patterns.c',
+  'test/results.c',
+  'test/suite.c',
+  'test/test.c',
+)

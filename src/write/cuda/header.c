@@ -1,6 +1,6 @@
 // graph.h: the structs and functions that the caller sees.
 #include "write/cuda/print.h"
-#include "write/cuda/runtime_text.h"
+#include "write/runtime_text.h"
 
 const char *struct_name(const Program *p, const Half *half, bool inputs) {
     return arena_printf(p->arena, "%s_%s%s%s", p->prefix, p->n_halves == 2 ? half->name : "",

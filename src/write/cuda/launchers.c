@@ -1,6 +1,6 @@
 // Each kernel's typed launch function, the calls to it, and the embedded code.
 #include "write/cuda/print.h"
-#include "write/cuda/runtime_text.h"
+#include "write/runtime_text.h"
 
 void print_launcher_signature(const Program *p, Buf *out, const Launcher *l) {
     buf_printf(out,

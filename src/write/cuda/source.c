@@ -1,6 +1,6 @@
 // graph.c: the helpers that this graph needs, its functions, and last the embedded data.
 #include "write/cuda/print.h"
-#include "write/cuda/runtime_text.h"
+#include "write/runtime_text.h"
 
 // Requires of the sizes that no buffer's extent comes near overflowing.
 static void print_size_check(Printer *printer, Buf *out) {

@@ -3,8 +3,8 @@
 #include "write/emit.h"
 #include "write/fx/fx.h"
 #include "write/fx/python.h"
-#include "write/fx/runtime_text.h"
 #include "write/fx/writer.h"
+#include "write/runtime_text.h"
 
 // Modules that register ops which `import torch` does not, by the start of the op's name.
 static const char *const op_modules[][2] = {

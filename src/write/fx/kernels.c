@@ -1,7 +1,7 @@
 // Python that puts the kernel table where the Triton wrappers look for it.
 #include "write/fx/python.h"
-#include "write/fx/runtime_text.h"
 #include "write/fx/writer.h"
+#include "write/runtime_text.h"
 
 // Runs the kernel's source, unless that has been done. Returns its index in _scopes.
 static uint32_t write_definition(FxWriter *w, Map *defined, const Kernel *kernel) {

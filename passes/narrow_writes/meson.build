@@ -1,1 +1,0 @@
-library_sources += files('build.c', 'narrow_writes.c', 'outcomes.c')

@@ -1,1 +1,0 @@
-library_sources += files('keep.c', 'noops.c', 'remove_clones.c')

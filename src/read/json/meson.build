@@ -1,1 +1,0 @@
-library_sources += files('cursor.c', 'module.c', 'node.c', 'tables.c', 'values.c')

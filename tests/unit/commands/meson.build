@@ -1,1 +1,0 @@
-test_sources += files('graphs.c', 'patterns.c')

@@ -1,1 +1,0 @@
-test_sources += files('placement.c', 'stubs.c')

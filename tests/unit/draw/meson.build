@@ -1,1 +1,0 @@
-test_sources += can_draw ? files('fold.c', 'pictures.c', 'support.c') : []

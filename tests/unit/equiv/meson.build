@@ -1,1 +1,0 @@
-test_sources += files('bounds.c', 'contents.c', 'marks.c')

@@ -1,1 +1,0 @@
-test_sources += files('explain.c', 'partition.c', 'random.c', 'sides.c')

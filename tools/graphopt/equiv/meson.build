@@ -1,1 +1,0 @@
-command_sources += files('equiv.c', 'notes.c')

@@ -1,1 +1,0 @@
-command_sources += files('explain.c', 'halves.c', 'node.c')

@@ -1,1 +1,0 @@
-command_sources += files('cut.c', 'failure.c', 'reduce.c', 'script.c')
