@@ -3,6 +3,7 @@
 
 #include "ir/effects.h"
 #include "passes/partition/collectives.h"
+#include "target/bodies.h"
 
 static bool is_unpacked(const Problem *p, NodeId id) {
     for (uint32_t u = p->users.start[id]; u < p->users.start[id + 1]; u++) {
@@ -98,6 +99,8 @@ static Ban ban_of_op(const Problem *p, NodeId id) {
         return BAN_PINNED;
     if (op_has(node->op, OP_DATA_DEPENDENT))
         return BAN_DATA_DEPENDENT;
+    if (bodies_have_known_cost(g, id))
+        return BAN_UNFUSED;
     if (op_has(node->op, OP_HIGHER_ORDER) ||
         (op_has(node->op, OP_CUSTOM) && !op_has(node->op, OP_IS_VIEW)))
         return BAN_OPAQUE;

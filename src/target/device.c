@@ -3,6 +3,7 @@
 
 #include "ir/effects.h"
 #include "ir/module.h"
+#include "target/bodies.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -157,10 +158,16 @@ static double arithmetic_rate(const Device *device, const Graph *g, const Node *
     return attends ? fmax(device->flops / 3, device->wide_flops) : device->flops;
 }
 
+static double measure_seconds(const void *model, const Graph *g, NodeId id) {
+    return cost_seconds(model, g, id);
+}
+
 double cost_seconds(const CostModel *model, const Graph *g, NodeId id) {
     const Declared *declared = cost_declared(model, g, id);
     if (declared && declared->seconds >= 0)
         return declared->seconds;
+    if (node_runs_bodies(g, id))
+        return bodies_total(g, id, measure_seconds, model);
     const Device *device = &model->device;
     double rate = arithmetic_rate(device, g, &g->nodes[id]);
     double computing = (double)cost_flops(model, g, id) / rate;

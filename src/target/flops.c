@@ -3,6 +3,7 @@
 
 #include "ir/effects.h"
 #include "support/arith.h"
+#include "target/bodies.h"
 
 // The type of a tensor argument, if it has at least `rank` dimensions.
 static const Type *tensor_of(const Graph *g, const Node *node, const Value *v, uint32_t rank) {
@@ -133,7 +134,14 @@ static int64_t attention_flops(const Graph *g, const Node *node, uint32_t first,
     return sat_mul(2, sat_mul(scores, width));
 }
 
+static double measure_flops(const void *data, const Graph *g, NodeId id) {
+    (void)data;
+    return (double)node_flops(g, id);
+}
+
 int64_t node_flops(const Graph *g, NodeId id) {
+    if (node_runs_bodies(g, id))
+        return (int64_t)bodies_total(g, id, measure_flops, NULL);
     const Node *node = &g->nodes[id];
     if (op_has(node->op, OP_HIGHER_ORDER)) {
         if (text_is(node->op->brief, "flex_attention"))

@@ -63,6 +63,10 @@ static inline bool allocation_is_alive(const Allocation *allocation, uint32_t st
 // `second` is the backward of `first`, or NULL.
 Timeline memory_timeline(Arena *arena, const Graph *first, const Graph *second, MemoryModel model);
 
+// By node: the bytes that it holds only while it runs, besides its results. For a higher-order op
+// that is what its body allocates.
+int64_t *scratch_bytes(Arena *arena, const StorageMap *map, MemoryModel model);
+
 const Node *timeline_node(const Timeline *timeline, uint32_t step);
 // By step: the bytes of one class that are alive. For a stacked plot.
 int64_t *timeline_of_class(Arena *arena, const Timeline *timeline, MemoryClass kind);

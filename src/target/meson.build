@@ -1,4 +1,5 @@
 library_sources += files(
+  'bodies.c',
   'device.c',
   'flops.c',
   'fusion.c',

@@ -1,7 +1,9 @@
 // Turns the lives of storages into bytes alive at each step.
 #include "target/memory.h"
 
+#include "ir/module.h"
 #include "support/arith.h"
+#include "target/bodies.h"
 #include "target/lives.h"
 
 typedef struct Half {
@@ -14,9 +16,17 @@ typedef struct Half {
 
 #define NO_ALLOCATION UINT32_MAX
 
+// Many calls may share one body.
+typedef struct BodyPeaks {
+    Arena *arena;
+    MemoryModel model;
+    Map index; // by body
+    VEC(int64_t) bytes;
+} BodyPeaks;
+
 typedef struct Builder {
     Arena *arena, *scratch;
-    MemoryModel model;
+    BodyPeaks *bodies;
     uint32_t n_steps;
     VEC(Allocation) list;
 } Builder;
@@ -60,11 +70,51 @@ Life *eager_lives(Arena *arena, const StorageMap *map) {
     return lives;
 }
 
+static Timeline timeline_of(Arena *arena, const Graph *first, const Graph *second,
+                            BodyPeaks *bodies);
+
+// The most that the node's bodies hold at once, with their results.
+static int64_t peak_inside(BodyPeaks *bodies, const Graph *g, const Node *node) {
+    int64_t peak = 0;
+    for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
+        const Graph *body = g->nodes[node->inputs[slot]].detail->subgraph;
+        if (!body)
+            continue;
+        if (map_get(&bodies->index, MAP_KEY(body)) == MAP_NONE) {
+            int64_t bytes = timeline_of(bodies->arena, body, NULL, bodies).peak_bytes;
+            map_put(bodies->arena, &bodies->index, MAP_KEY(body), bodies->bytes.count);
+            VEC_PUSH(bodies->arena, bodies->bytes, bytes);
+        }
+        peak = max_i64(peak, bodies->bytes.items[map_get(&bodies->index, MAP_KEY(body))]);
+    }
+    return peak;
+}
+
+static int64_t *find_scratch(Arena *arena, const StorageMap *map, BodyPeaks *bodies) {
+    const Graph *g = map->graph;
+    int64_t *bytes = NEW(arena, int64_t, g->count);
+    for (NodeId n = g->n_inputs; g->module->subgraphs.count && n < g->count; n++)
+        if (node_runs_bodies(g, n))
+            bytes[n] = peak_inside(bodies, g, &g->nodes[n]);
+    // A body's results are the node's, except that a loop holds its own beside each round's.
+    for (StorageId s = 0; g->module->subgraphs.count && s < map->count; s++) {
+        NodeId n = map->storages[s].allocator;
+        if (map->storages[s].kind == STORAGE_FRESH && n != NO_NODE && bytes[n] &&
+            !node_is_loop(g, n))
+            bytes[n] = max_i64(0, bytes[n] - max_i64(0, storage_bytes(map, s)));
+    }
+    return bytes;
+}
+
+int64_t *scratch_bytes(Arena *arena, const StorageMap *map, MemoryModel model) {
+    return find_scratch(arena, map, &(BodyPeaks){arena, model});
+}
+
 static Half add_half(Builder *b, StorageMap map, uint32_t base) {
     const Graph *g = map.graph;
     Half half = {.g = g, .map = map, .base = base};
-    half.lives = b->model == MEMORY_INDUCTOR ? inductor_lives(b->scratch, &half.map)
-                                             : eager_lives(b->scratch, &half.map);
+    half.lives = b->bodies->model == MEMORY_INDUCTOR ? inductor_lives(b->scratch, &half.map)
+                                                     : eager_lives(b->scratch, &half.map);
     half.allocation = node_table(b->scratch, half.map.count);
     for (StorageId s = 0; s < half.map.count; s++) {
         const Storage *storage = &half.map.storages[s];
@@ -78,6 +128,11 @@ static Half add_half(Builder *b, StorageMap map, uint32_t base) {
                  (Allocation){g, storage->owner, MEMORY_TEMPORARY, bytes,
                               base + half.lives[s].first, base + half.lives[s].last});
     }
+    const int64_t *scratch = find_scratch(b->scratch, &half.map, b->bodies);
+    for (NodeId n = 0; n < g->count; n++)
+        if (scratch[n])
+            VEC_PUSH(b->arena, b->list,
+                     (Allocation){g, n, MEMORY_TEMPORARY, scratch[n], base + n, base + n});
     return half;
 }
 
@@ -210,8 +265,9 @@ int64_t *timeline_of_class(Arena *arena, const Timeline *t, MemoryClass kind) {
     return live;
 }
 
-Timeline memory_timeline(Arena *arena, const Graph *first, const Graph *second, MemoryModel model) {
-    Builder b = {arena, arena_new(arena), model, first->count + (second ? second->count : 0)};
+static Timeline timeline_of(Arena *arena, const Graph *first, const Graph *second,
+                            BodyPeaks *bodies) {
+    Builder b = {arena, arena_new(arena), bodies, first->count + (second ? second->count : 0)};
     Timeline t = {first, second, storage_analyse(arena, first), b.n_steps};
     if (second)
         t.saved_bytes = add_pair(&b, t.first_storage, second);
@@ -232,4 +288,8 @@ Timeline memory_timeline(Arena *arena, const Graph *first, const Graph *second, 
             t.at_peak[a->kind] = sat_add(t.at_peak[a->kind], a->bytes);
     }
     return t;
+}
+
+Timeline memory_timeline(Arena *arena, const Graph *first, const Graph *second, MemoryModel model) {
+    return timeline_of(arena, first, second, &(BodyPeaks){arena, model});
 }

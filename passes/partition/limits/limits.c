@@ -299,7 +299,7 @@ Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figu
                                  tasks_learn_marks(scratch, &tasks, job.standard->marked[1]));
     if (pricing.memory == MEMORY_INDUCTOR)
         tasks_learn_inductor(scratch, &tasks);
-    job.inexact = pricing.memory != MEMORY_EAGER ||
+    job.inexact = pricing.memory != MEMORY_EAGER || problem->joint->module->subgraphs.count ||
                   unforeseen > job.standard->timeline.peak_bytes / TOLERATED_ERROR;
     if (option_flag(options, "frontier", false)) {
         need_points(&job);

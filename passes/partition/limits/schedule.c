@@ -78,10 +78,12 @@ static void count_run(Schedule *s, Run run, int sign) {
 
 static void insert_run(Schedule *s, Run run) {
     const Task *task = &s->tasks->of[run_task(run)];
-    int64_t allocated = 0;
+    int64_t allocated = task->scratch;
     for (uint32_t i = 0; i < task->n_outputs; i++)
         allocated += s->tasks->buffers[task->first_output + i].bytes;
     StepId step = profile_insert(&s->profile, run, allocated, !task->fused);
+    if (task->scratch)
+        profile_add_freed(&s->profile, step, task->scratch);
     for (uint32_t i = 0; i < task->n_inputs; i++)
         add_touch(s, task_inputs(s->tasks, task)[i], (Touch){run, step});
     for (uint32_t i = 0; i < task->n_outputs; i++)

@@ -3,6 +3,7 @@
 #include "ir/effects.h"
 #include "passes/partition/plan.h"
 #include "support/arith.h"
+#include "target/bodies.h"
 #include "target/fusion.h"
 
 #include <math.h>
@@ -32,6 +33,7 @@ typedef struct Builder {
     TaskId *last_reader;    // by buffer
     BufferId *of_storage;   // by storage
     U32Vec pending;         // the results of the task being added
+    const int64_t *scratch; // by node
     int64_t largest_buffer; // what sizes are clamped to
 } Builder;
 
@@ -47,9 +49,9 @@ static uint8_t reruns_allowed(const Builder *b, NodeId n) {
     if (choice->ban > BAN_LAST_FOR_SPEED && !(declared && choice->ban == BAN_OPAQUE))
         return 0;
     // What has no ban only because it is unclaimed, or because the user demands it, runs once.
-    bool delicate = b->problem->sides.of[n].ordered ||
-                    op_has(op, OP_COLLECTIVE | OP_DATA_DEPENDENT) ||
-                    (!declared && op_has(op, OP_CUSTOM | OP_HIGHER_ORDER));
+    bool delicate =
+        b->problem->sides.of[n].ordered || op_has(op, OP_COLLECTIVE | OP_DATA_DEPENDENT) ||
+        (!declared && op_has(op, OP_CUSTOM | OP_HIGHER_ORDER) && !bodies_have_known_cost(b->g, n));
     if (delicate)
         return 1;
     if (b->tasks->pricing->memory == MEMORY_INDUCTOR)
@@ -92,9 +94,11 @@ static void add_result(Builder *b, Task *task, NodeId n) {
         task->most_reruns = 0;
     if (old != NO_BUFFER) {
         b->tasks->buffer_of[n] = old;
-        // This name for it cannot be made again, so the memory must stay where it is.
+        // This name for it cannot be made again, so the memory must stay where it is. A body that
+        // returns its operand is the exception: it returns the new copy when it runs again.
         TaskId maker = b->buffers.items[old].maker;
-        if (maker < b->list.count && b->buffers.items[old].savable)
+        if (maker < b->list.count && b->buffers.items[old].savable &&
+            !node_runs_bodies(b->g, task->node))
             b->list.items[maker].most_reruns = 0;
         return;
     }
@@ -163,6 +167,7 @@ static void add_node(Builder *b, NodeId n) {
     }
     BufferId state = add_generator_state(b, n);
     Task task = begin_task(b, n);
+    task.scratch = min_i64(b->scratch[n], b->largest_buffer);
     add_input(b, state);
     for (uint32_t slot = 0; slot < node->n_inputs; slot++)
         add_input(b, buffer_of[node->inputs[slot]]);
@@ -258,6 +263,7 @@ Tasks tasks_build(Arena *arena, const Problem *problem, const Pricing *pricing) 
     Builder b = {.arena = arena, .tasks = &tasks, .problem = problem, .g = g};
     b.last_reader = node_table(scratch, 2 * g->count);
     b.of_storage = node_table(scratch, problem->sides.storage.count);
+    b.scratch = scratch_bytes(scratch, &problem->sides.storage, pricing->memory);
     b.largest_buffer = ((int64_t)1 << 59) / g->count;
     VEC_PUSH(arena, b.inputs, NO_BUFFER); // so that `inputs` is never NULL
     Plan order = plan_saving_all(scratch, problem);

@@ -39,6 +39,7 @@ typedef struct Task {
     uint8_t most_reruns; // how often the backward may run a task from before the boundary
     bool required;       // it runs in its own place even if nothing there uses it
     bool fused;          // it is part of a larger kernel: memory is not measured while it runs
+    int64_t scratch;     // the bytes that it holds only while it runs
     int64_t flops;
     double seconds;
     int64_t cost; // the objective, with ties broken by traffic; positive, in no particular unit
