@@ -7,16 +7,16 @@
 
 enum { OPS_SHOWN = 3, WIDEST_OPS = 28 };
 
-typedef struct Writer {
+typedef struct CaptionWriter {
     Arena *arena;
     const Diagram *d;
-    const Box *box;
+    const DiagramBox *box;
     const Context *ctx;
     Caption caption;
-    VEC(const Item *) shown; // the members that the rows describe: one repetition's
-} Writer;
+    VEC(const SceneItem *) shown; // the members that the rows describe: one repetition's
+} CaptionWriter;
 
-const char *state_name(State state) {
+const char *state_name(NodeState state) {
     static const char *const names[] = {
         [STATE_INVALID] = "invalid",     [STATE_PATH] = "path to invalid",
         [STATE_REPAIRED] = "repaired",   [STATE_REMOVED] = "removed",
@@ -26,13 +26,13 @@ const char *state_name(State state) {
     return names[state];
 }
 
-static const Item *member(const Writer *w, uint32_t i) {
+static const SceneItem *member(const CaptionWriter *w, uint32_t i) {
     return &w->d->scene->items.items[w->box->members.items[i]];
 }
 
-static void add_row(Writer *w, RowKind kind, State state, const char *text) {
+static void add_row(CaptionWriter *w, RowKind kind, NodeState state, const char *text) {
     if (text && *text)
-        VEC_PUSH(w->arena, w->caption.rows, (Row){kind, state, text});
+        VEC_PUSH(w->arena, w->caption.rows, (CaptionRow){kind, state, text});
 }
 
 static const char *op_title(Arena *arena, const Node *node) {
@@ -42,7 +42,7 @@ static const char *op_title(Arena *arena, const Node *node) {
     return op_has(op, OP_CUSTOM) || !op_has(op, OP_KNOWN) ? op->packet : op->brief;
 }
 
-static const char *describe_type(const Writer *w, const Type *type) {
+static const char *describe_type(const CaptionWriter *w, const Type *type) {
     if (type->kind == TYPE_UNKNOWN || type->kind == TYPE_NONE)
         return NULL;
     const char *text = type->kind == TYPE_TUPLE ? arena_printf(w->arena, "%u result%s", type->count,
@@ -52,9 +52,9 @@ static const char *describe_type(const Writer *w, const Type *type) {
     return bytes ? arena_printf(w->arena, "%s · %s", text, format_bytes(bytes).text) : text;
 }
 
-static const char *input_title(const Item *item) {
+static const char *input_title(const SceneItem *item) {
     const Node *node = item->node;
-    if (item->kind == ITEM_STUB || node->role == ROLE_SAVED)
+    if (item->kind == ITEM_FROM_FORWARD || node->role == ROLE_SAVED)
         return "from the forward";
     if (node->op->code == OP_ATTR)
         return node->detail->subgraph ? "subgraph" : "constant";
@@ -69,7 +69,7 @@ static bool is_numbered(const char *name, const char *stem) {
     return rest && (!*rest || (*rest == '_' && !rest[1 + strspn(rest + 1, "0123456789")]));
 }
 
-static void describe_node(Writer *w, const Item *item) {
+static void describe_node(CaptionWriter *w, const SceneItem *item) {
     const Node *node = item->node;
     const Value *key = node->op->code == OP_GETITEM ? value_at(&node->call->args, 1) : NULL;
     const char *title = item_is_source(item) ? input_title(item) : op_title(w->arena, node);
@@ -103,14 +103,14 @@ static int interest(const Node *node) {
     return op_has(op, OP_IS_VIEW) || op->code == OP_CAST ? 1 : op_has(op, OP_POINTWISE) ? 2 : 3;
 }
 
-static bool says_more(const Writer *w, const Node *a, const Node *b) {
+static bool says_more(const CaptionWriter *w, const Node *a, const Node *b) {
     if (interest(a) != interest(b))
         return interest(a) > interest(b);
     return type_bytes_hint(w->ctx, a->type) > type_bytes_hint(w->ctx, b->type);
 }
 
 // "3 mm, silu, mul + 9 more"
-static const char *list_ops(const Writer *w) {
+static const char *list_ops(const CaptionWriter *w) {
     Buf text = {.arena = w->arena};
     const char *listed[OPS_SHOWN];
     uint32_t n_listed = 0, counted = 0;
@@ -140,7 +140,7 @@ static const char *list_ops(const Writer *w) {
 
 // What the modules of all members have in common. A component in which only repetitions differ
 // becomes a star.
-static const char *common_module(const Writer *w) {
+static const char *common_module(const CaptionWriter *w) {
     const char *first = NULL, *other = NULL;
     size_t length = 0;
     for (uint32_t i = 0; i < w->shown.count; i++) {
@@ -166,7 +166,7 @@ static const char *common_module(const Writer *w) {
 }
 
 // "model.py:64–67", with the function if its name says anything.
-static const char *describe_lines(const Writer *w, const Source *lead) {
+static const char *describe_lines(const CaptionWriter *w, const Source *lead) {
     if (!lead || !lead->file)
         return NULL;
     uint32_t low = lead->line, high = lead->line;
@@ -195,11 +195,11 @@ static const char *describe_lines(const Writer *w, const Source *lead) {
 }
 
 // The largest value that goes on to another box; failing that, the last.
-static const Node *result_of(const Writer *w) {
+static const Node *result_of(const CaptionWriter *w) {
     const Node *result = VEC_LAST(w->shown)->node;
     int64_t most = 0;
     for (uint32_t i = 0; i < w->shown.count; i++) {
-        const Item *item = w->shown.items[i];
+        const SceneItem *item = w->shown.items[i];
         int64_t bytes = type_bytes_hint(w->ctx, item->node->type);
         bool leaves = item->last_user != NO_ITEM &&
                       (&w->d->boxes.items[w->d->box_of[item->last_user]] != w->box ||
@@ -213,7 +213,7 @@ static const Node *result_of(const Writer *w) {
     return result;
 }
 
-static void describe_group(Writer *w) {
+static void describe_group(CaptionWriter *w) {
     const Node *lead = w->shown.items[0]->node, *first = lead, *last = VEC_LAST(w->shown)->node;
     if (item_is_source(w->shown.items[0])) {
         w->caption.is_input = true;
@@ -239,9 +239,9 @@ static void describe_group(Writer *w) {
                                       source_brief(w->arena, lead->source));
 }
 
-// The calls of the first repetition; failing that its ghosts, or its inputs.
-static void choose_shown(Writer *w) {
-    static const ItemKind kinds[] = {ITEM_CALL, ITEM_GHOST, ITEM_INPUT, ITEM_STUB};
+// The calls of the first repetition; failing that its removed nodes, or its inputs.
+static void choose_shown(CaptionWriter *w) {
+    static const ItemKind kinds[] = {ITEM_CALL, ITEM_REMOVED, ITEM_INPUT, ITEM_FROM_FORWARD};
     for (size_t k = 0; k < COUNT_OF(kinds) && !w->shown.count; k++) {
         uint32_t repetition = 0;
         for (uint32_t i = 0; i + w->box->n_followers < w->box->members.count; i++) {
@@ -254,22 +254,22 @@ static void choose_shown(Writer *w) {
     }
 }
 
-typedef struct Tally {
+typedef struct StateCount {
     uint32_t count, repetitions;
     int64_t bytes;
-} Tally;
+} StateCount;
 
 // In a group, a view or an input that is saved or recomputed is not worth a word, as it is free.
-static bool is_free(const Writer *w, const Item *item, State state) {
+static bool is_free(const CaptionWriter *w, const SceneItem *item, NodeState state) {
     return w->d->grouped && (state == STATE_SAVED || state == STATE_RECOMPUTED) && item->remark &&
            !item->bytes[state] && type_bytes_hint(w->ctx, item->node->type);
 }
 
-static Tally tally(const Writer *w, State state) {
-    Tally t = {0};
+static StateCount tally(const CaptionWriter *w, NodeState state) {
+    StateCount t = {0};
     Map seen = {0};
     for (uint32_t i = 0; i < w->box->members.count; i++) {
-        const Item *item = member(w, i);
+        const SceneItem *item = member(w, i);
         if (!item_is(item, state) || is_free(w, item, state))
             continue;
         t.count++;
@@ -280,7 +280,7 @@ static Tally tally(const Writer *w, State state) {
     return t;
 }
 
-static const char *word_tag(const Writer *w, State state, Tally t, bool is_group) {
+static const char *word_tag(const CaptionWriter *w, NodeState state, StateCount t, bool is_group) {
     Buf text = {.arena = w->arena};
     bool reads = is_group && state == STATE_SAVED && w->box->panel == 1;
     buf_puts(&text, reads ? "reads " : "");
@@ -291,7 +291,7 @@ static const char *word_tag(const Writer *w, State state, Tally t, bool is_group
     else
         buf_puts(&text,
                  state == STATE_COPY_KEPT && t.count > 1 ? "copies kept" : state_name(state));
-    const Item *first = w->shown.items[0];
+    const SceneItem *first = w->shown.items[0];
     int64_t own = is_group ? 0 : type_bytes_hint(w->ctx, first->node->type);
     if (t.bytes && t.bytes != own)
         buf_printf(&text, " · %s", format_bytes(t.bytes).text);
@@ -304,16 +304,16 @@ static const char *word_tag(const Writer *w, State state, Tally t, bool is_group
     return buf_text(&text);
 }
 
-static void add_states(Writer *w, bool is_group) {
-    for (State state = 0; state < STATES; state++) {
-        Tally t = tally(w, state);
+static void add_states(CaptionWriter *w, bool is_group) {
+    for (NodeState state = 0; state < STATES; state++) {
+        StateCount t = tally(w, state);
         if (!t.count)
             continue;
         if (state == STATE_SAVED && w->d->scene->saved_bytes)
             w->caption.saved_share = (double)t.bytes / (double)w->d->scene->saved_bytes;
         // A group that lost some nodes still runs, and one that reads saved values saves none.
         bool shapes =
-            !is_group || (state == STATE_REMOVED ? w->shown.items[0]->kind == ITEM_GHOST
+            !is_group || (state == STATE_REMOVED ? w->shown.items[0]->kind == ITEM_REMOVED
                                                  : state != STATE_SAVED || !w->box->panel);
         if (shapes && w->caption.state == STATES)
             w->caption.state = state;
@@ -322,8 +322,8 @@ static void add_states(Writer *w, bool is_group) {
     }
 }
 
-static void add_outputs(Writer *w) {
-    const Item *returned = NULL;
+static void add_outputs(CaptionWriter *w) {
+    const SceneItem *returned = NULL;
     uint32_t count = 0;
     for (uint32_t i = 0; i < w->box->members.count; i++) {
         if (member(w, i)->output != NOT_RETURNED) {
@@ -340,10 +340,10 @@ static void add_outputs(Writer *w) {
                        : arena_printf(w->arena, "%s %ss", format_count(count).text, noun));
 }
 
-Caption caption_box(Arena *arena, const Diagram *d, const Box *box) {
-    Writer w = {arena, d, box, d->scene->module->ctx, {.state = STATES, .saved_share = -1}};
+Caption caption_box(Arena *arena, const Diagram *d, const DiagramBox *box) {
+    CaptionWriter w = {arena, d, box, d->scene->module->ctx, {.state = STATES, .saved_share = -1}};
     choose_shown(&w);
-    const Item *first = w.shown.items[0];
+    const SceneItem *first = w.shown.items[0];
     uint32_t telling = 1U << STATE_INVALID | 1U << STATE_PATH | 1U << STATE_REPAIRED;
     bool lone = box->members.count == 1 &&
                 (item_is_source(first) || !first->node->source || first->states & telling);
@@ -362,7 +362,7 @@ Caption caption_box(Arena *arena, const Diagram *d, const Box *box) {
 
 const char *caption_frame(Arena *arena, const Diagram *d, uint32_t frame) {
     const Outline *o = d->outline;
-    const Repeat *repeat = &o->repeats.items[d->frames.items[frame].repeat];
+    const RepeatedLayer *repeat = &o->repeats.items[d->frames.items[frame].repeat];
     Map modules = {0}; // by twin: a node of the first repetition
     for (NodeId n = repeat->start; n < repeat->end; n++) {
         if (!o->repetition[n])

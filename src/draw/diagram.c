@@ -4,14 +4,14 @@ uint32_t diagram_place(Arena *arena, Diagram *d, ItemId item, uint32_t box) {
     if (box == NO_BOX) {
         box = d->boxes.count;
         VEC_PUSH(arena, d->boxes,
-                 (Box){.panel = d->scene->items.items[item].panel, .frame = NO_FRAME});
+                 (DiagramBox){.panel = d->scene->items.items[item].panel, .frame = NO_FRAME});
     }
     VEC_PUSH(arena, d->boxes.items[box].members, item);
     d->box_of[item] = box;
     return box;
 }
 
-void diagram_link(Arena *arena, Diagram *d, Map *index, Edge link) {
+void diagram_link(Arena *arena, Diagram *d, Map *index, SceneEdge link) {
     if (link.from == link.to && (link.kind != EDGE_NEXT || d->grouped))
         return;
     uint32_t *slot = map_slot(arena, index, MAP_PAIR(link.from, link.to));

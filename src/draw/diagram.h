@@ -7,27 +7,27 @@
 #define NO_BOX UINT32_MAX
 #define NO_FRAME UINT32_MAX
 
-typedef struct Box {
+typedef struct DiagramBox {
     U32Vec members; // items, in order; then those that only go with them, as inputs do
     uint32_t n_followers;
     uint32_t panel;
     uint32_t frame;             // or NO_FRAME
     uint32_t hidden_neighbours; // at the rim of a focus
     bool focused;
-} Box;
+} DiagramBox;
 
 // The boxes of a repeated layer, which stand for all its repetitions.
-typedef struct Frame {
+typedef struct RepeatFrame {
     uint32_t panel, repeat;
     uint32_t count;
-} Frame;
+} RepeatFrame;
 
 typedef struct Diagram {
     const Scene *scene;
     const Outline *outline;
-    VEC(Box) boxes;
-    VEC(Edge) links; // between boxes
-    VEC(Frame) frames;
+    VEC(DiagramBox) boxes;
+    VEC(SceneEdge) links; // between boxes
+    VEC(RepeatFrame) frames;
     uint32_t *box_of;     // by item, or NO_BOX
     uint32_t *repetition; // by item; 0 outside a frame
     bool grouped;         // a box may hold different nodes, rather than one or its repetitions
@@ -43,4 +43,4 @@ Diagram diagram_focus(Arena *arena, const Scene *scene, const U32Vec *centres, u
 // For the two above. Puts an item into a box, or a new one for NO_BOX; returns the box.
 uint32_t diagram_place(Arena *arena, Diagram *d, ItemId item, uint32_t box);
 // Adds a link, or strengthens the one that `index` knows between the same boxes.
-void diagram_link(Arena *arena, Diagram *d, Map *index, Edge link);
+void diagram_link(Arena *arena, Diagram *d, Map *index, SceneEdge link);

@@ -17,12 +17,12 @@
 enum { WIDEST_HEADING = 100, WIDEST_TOOLTIP = 400, WIDEST_REASON = 36 }; // in characters
 enum { MOST_REASONS = 4, MOST_REASON_LINES = 6, HEIGHT_SWEEPS = 8 };
 
-typedef struct Look {
+typedef struct NodeStyle {
     const char *shape, *style, *pen, *peripheries, *colour, *fill;
-} Look;
+} NodeStyle;
 
 // No two differ in colour alone.
-static const Look looks[] = {
+static const NodeStyle styles[] = {
     [STATE_INVALID] = {"octagon", "filled", "3", "1", RED, "#ffd8d3"},
     [STATE_PATH] = {"box", "filled", "3", "1", RED, "#fff1ef"},
     [STATE_REPAIRED] = {"octagon", "filled,dashed", "1.5", "1", "#8250df", "#f6eeff"},
@@ -33,9 +33,9 @@ static const Look looks[] = {
     [STATE_IN_PLACE] = {"component", "filled", "1.4", "1", "#116329", "#d8f8df"},
     [STATES] = {"box", "filled,rounded", "1", "1", "#8c959f", "#ffffff"},
 };
-static const Look input_look = {"box", "filled", "0", "1", "#e6eaef", "#e6eaef"};
+static const NodeStyle input_style = {"box", "filled", "0", "1", "#e6eaef", "#e6eaef"};
 
-typedef struct Painter {
+typedef struct DotWriter {
     Arena *arena;
     const Diagram *d;
     Agraph_t *graph;
@@ -43,7 +43,7 @@ typedef struct Painter {
     Agnode_t *top[MOST_PANELS]; // for the legend to stand above
     uint32_t states;            // that occur
     uint32_t n_reasons;
-} Painter;
+} DotWriter;
 
 // Graphviz's older headers lack const.
 static char *unconst(const char *text) {
@@ -63,52 +63,52 @@ static void set_label(void *object, Buf *html) {
     set(object, "label", agstrdup_html(agraphof(object), unconst(buf_text(html))));
 }
 
-static void set_look(Agnode_t *node, const Look *look) {
-    set(node, "shape", look->shape);
-    set(node, "style", look->style);
-    set(node, "penwidth", look->pen);
-    set(node, "peripheries", look->peripheries);
-    set(node, "color", look->colour);
-    set(node, "fillcolor", look->fill);
+static void set_style(Agnode_t *node, const NodeStyle *style) {
+    set(node, "shape", style->shape);
+    set(node, "style", style->style);
+    set(node, "penwidth", style->pen);
+    set(node, "peripheries", style->peripheries);
+    set(node, "color", style->colour);
+    set(node, "fillcolor", style->fill);
 }
 
 static void open_table(Buf *html) {
     buf_puts(html, "<table border=\"0\" cellspacing=\"0\" cellpadding=\"0\">");
 }
 
-typedef struct Lettering {
+typedef struct Font {
     const char *face, *colour, *element;
     int size;
-} Lettering;
+} Font;
 
-static void add_line(Buf *html, Lettering lettering, const char *text, uint32_t widest) {
-    buf_printf(html, "<tr><td><font face=\"%s\" color=\"%s\" point-size=\"%d\">", lettering.face,
-               lettering.colour, lettering.size);
-    if (lettering.element)
-        buf_printf(html, "<%s>", lettering.element);
+static void add_line(Buf *html, Font font, const char *text, uint32_t widest) {
+    buf_printf(html, "<tr><td><font face=\"%s\" color=\"%s\" point-size=\"%d\">", font.face,
+               font.colour, font.size);
+    if (font.element)
+        buf_printf(html, "<%s>", font.element);
     markup_label(html, text, widest);
-    if (lettering.element)
-        buf_printf(html, "</%s>", lettering.element);
+    if (font.element)
+        buf_printf(html, "</%s>", font.element);
     buf_puts(html, "</font></td></tr>");
 }
 
-static Lettering lettering_of(const Caption *caption, const Row *row) {
+static Font font_of(const Caption *caption, const CaptionRow *row) {
     switch (row->kind) {
     case ROW_TITLE:
-        return caption->state == STATE_REMOVED ? (Lettering){SANS, FAINT, "s", 12}
-                                               : (Lettering){SANS, INK, "b", 12};
+        return caption->state == STATE_REMOVED ? (Font){SANS, FAINT, "s", 12}
+                                               : (Font){SANS, INK, "b", 12};
     case ROW_CODE:
-        return (Lettering){MONO, INK, NULL, 10};
+        return (Font){MONO, INK, NULL, 10};
     case ROW_DETAIL:
-        return (Lettering){SANS, FAINT, NULL, 10};
+        return (Font){SANS, FAINT, NULL, 10};
     default:
-        return (Lettering){SANS, row->state == STATES ? INK : looks[row->state].colour, "b", 10};
+        return (Font){SANS, row->state == STATES ? INK : styles[row->state].colour, "b", 10};
     }
 }
 
 // The reason for a finding hangs under its box, broken into lines at spaces.
-static void add_reason(Painter *p, Agraph_t *parent, Agnode_t *node, const Caption *caption) {
-    const char *colour = looks[caption->state].colour, *rest = caption->reason;
+static void add_reason(DotWriter *p, Agraph_t *parent, Agnode_t *node, const Caption *caption) {
+    const char *colour = styles[caption->state].colour, *rest = caption->reason;
     Buf html = {.arena = p->arena};
     open_table(&html);
     for (int line = 1; *rest; line++) {
@@ -117,7 +117,7 @@ static void add_reason(Painter *p, Agraph_t *parent, Agnode_t *node, const Capti
             const char *space = memrchr(rest, ' ', WIDEST_REASON);
             length = space ? (size_t)(space - rest) : strcspn(rest, " ");
         }
-        add_line(&html, (Lettering){SANS, colour, "i", 11}, arena_strndup(p->arena, rest, length),
+        add_line(&html, (Font){SANS, colour, "i", 11}, arena_strndup(p->arena, rest, length),
                  WIDEST_ROW);
         rest += length + (rest[length] == ' ');
     }
@@ -135,27 +135,27 @@ static void add_reason(Painter *p, Agraph_t *parent, Agnode_t *node, const Capti
 // The more a box saves, the deeper its blue.
 static const char *saved_fill(double share) {
     return share >= 0.1                 ? "#b0d7ff"
-           : share >= 0.01 || share < 0 ? looks[STATE_SAVED].fill
+           : share >= 0.01 || share < 0 ? styles[STATE_SAVED].fill
                                         : "#f5faff";
 }
 
-static void add_box(Painter *p, Agraph_t *parent, uint32_t index) {
-    const Box *box = &p->d->boxes.items[index];
+static void add_box(DotWriter *p, Agraph_t *parent, uint32_t index) {
+    const DiagramBox *box = &p->d->boxes.items[index];
     Caption caption = caption_box(p->arena, p->d, box);
     char *name = arena_printf(p->arena, "b%u", index);
     Agnode_t *node = p->nodes[index] = agnode(parent, name, 1);
     Buf html = {.arena = p->arena}, tooltip = {.arena = p->arena};
     open_table(&html);
     if (box->focused)
-        add_line(&html, (Lettering){SANS, INK, "b", 12}, "▼ focus ▼", WIDEST_ROW);
+        add_line(&html, (Font){SANS, INK, "b", 12}, "▼ focus ▼", WIDEST_ROW);
     for (uint32_t i = 0; i < caption.rows.count; i++)
-        add_line(&html, lettering_of(&caption, &caption.rows.items[i]), caption.rows.items[i].text,
+        add_line(&html, font_of(&caption, &caption.rows.items[i]), caption.rows.items[i].text,
                  WIDEST_ROW);
     buf_puts(&html, "</table>");
     set_label(node, &html);
     set(node, "id", name);
-    set_look(node,
-             caption.is_input && caption.state == STATES ? &input_look : &looks[caption.state]);
+    set_style(node,
+              caption.is_input && caption.state == STATES ? &input_style : &styles[caption.state]);
     if (box->focused)
         set(node, "penwidth", "4");
     if (caption.state == STATE_INVALID || caption.state == STATE_REPAIRED)
@@ -173,12 +173,12 @@ static void add_box(Painter *p, Agraph_t *parent, uint32_t index) {
     p->states |= 1U << caption.state;
 }
 
-static Agraph_t *add_cluster(const Painter *p, Agraph_t *parent, const char *name,
+static Agraph_t *add_cluster(const DotWriter *p, Agraph_t *parent, const char *name,
                              const char *title, bool repeats) {
     Agraph_t *cluster = agsubg(parent, arena_printf(p->arena, "cluster_%s", name), 1);
     Buf html = {.arena = p->arena};
     open_table(&html);
-    add_line(&html, (Lettering){SANS, INK, "b", 15}, title, WIDEST_ROW);
+    add_line(&html, (Font){SANS, INK, "b", 15}, title, WIDEST_ROW);
     buf_puts(&html, "</table>");
     set_label(cluster, &html);
     set(cluster, "labeljust", "l");
@@ -190,13 +190,13 @@ static Agraph_t *add_cluster(const Painter *p, Agraph_t *parent, const char *nam
 }
 
 // The box with the longest way down, or NULL if there is none.
-static Agnode_t *find_top(const Painter *p, uint32_t panel) {
+static Agnode_t *find_top(const DotWriter *p, uint32_t panel) {
     const Diagram *d = p->d;
     uint32_t *height = NEW(p->arena, uint32_t, d->boxes.count), top = NO_BOX;
     // Links are nearly in order, and may form cycles, so a few sweeps are all that is done.
     for (int sweep = 0; sweep < HEIGHT_SWEEPS; sweep++) {
         for (uint32_t i = d->links.count; i-- > 0;) {
-            Edge link = d->links.items[i];
+            SceneEdge link = d->links.items[i];
             if (link.kind != EDGE_NEXT && height[link.from] <= height[link.to])
                 height[link.from] = height[link.to] + 1;
         }
@@ -207,7 +207,7 @@ static Agnode_t *find_top(const Painter *p, uint32_t panel) {
     return top == NO_BOX ? NULL : p->nodes[top];
 }
 
-static void add_panel(Painter *p, uint32_t panel, bool framed) {
+static void add_panel(DotWriter *p, uint32_t panel, bool framed) {
     const Diagram *d = p->d;
     const char *name = d->scene->panels[panel].name;
     Agraph_t *parent = framed ? add_cluster(p, p->graph, name, name, false) : p->graph;
@@ -217,7 +217,7 @@ static void add_panel(Painter *p, uint32_t panel, bool framed) {
             frames[i] = add_cluster(p, parent, arena_printf(p->arena, "repeat_%u", i),
                                     caption_frame(p->arena, d, i), true);
     for (uint32_t b = 0; b < d->boxes.count; b++) {
-        const Box *box = &d->boxes.items[b];
+        const DiagramBox *box = &d->boxes.items[b];
         if (box->panel == panel)
             add_box(p, box->frame == NO_FRAME ? parent : frames[box->frame], b);
     }
@@ -229,7 +229,7 @@ static void add_panel(Painter *p, uint32_t panel, bool framed) {
     set(p->top[panel], "shape", "plaintext");
 }
 
-static void add_link(const Painter *p, Edge link) {
+static void add_link(const DotWriter *p, SceneEdge link) {
     Agedge_t *edge = agedge(p->graph, p->nodes[link.from], p->nodes[link.to], NULL, 1);
     if (link.kind == EDGE_PATH) {
         set(edge, "color", RED);
@@ -248,13 +248,13 @@ static void add_link(const Painter *p, Edge link) {
     }
 }
 
-static Agedge_t *add_hidden_edge(const Painter *p, Agnode_t *from, Agnode_t *to) {
+static Agedge_t *add_hidden_edge(const DotWriter *p, Agnode_t *from, Agnode_t *to) {
     Agedge_t *edge = agedge(p->graph, from, to, NULL, 1);
     set(edge, "style", "invis");
     return edge;
 }
 
-static Agnode_t *add_key(const Painter *p, Agraph_t *row, const char *label, Agnode_t *before) {
+static Agnode_t *add_key(const DotWriter *p, Agraph_t *row, const char *label, Agnode_t *before) {
     Agnode_t *key = agnode(row, arena_printf(p->arena, "legend_%d", agnnodes(row)), 1);
     set(key, "label", label);
     set(key, "shape", "plaintext");
@@ -267,14 +267,14 @@ static Agnode_t *add_key(const Painter *p, Agraph_t *row, const char *label, Agn
     return key;
 }
 
-// A row above everything else, of the looks that occur. Its ends hold the forward to the left of
+// A row above everything else, of the styles that occur. Its ends hold the forward to the left of
 // the backward.
-static void add_legend(const Painter *p) {
+static void add_legend(const DotWriter *p) {
     Agraph_t *row = agsubg(p->graph, "legend", 1);
     set(row, "rank", "source");
     Agnode_t *first = add_key(p, row, p->states & ~(1U << STATES) ? "Legend:" : " ", NULL),
              *last = first;
-    for (State state = 0; state < STATES; state++) {
+    for (NodeState state = 0; state < STATES; state++) {
         if (!(p->states >> state & 1))
             continue;
         last =
@@ -282,8 +282,8 @@ static void add_legend(const Painter *p) {
                     state == STATE_SAVED && p->d->scene->saved_bytes ? "saved (deeper blue: more)"
                                                                      : state_name(state),
                     last);
-        set_look(last, &looks[state]);
-        set(last, "fontcolor", looks[state].colour);
+        set_style(last, &styles[state]);
+        set(last, "fontcolor", styles[state].colour);
     }
     last = add_key(p, row,
                    p->d->frames.count ? "In a grey frame, bold figures are totals, and\\la dotted "
@@ -294,7 +294,7 @@ static void add_legend(const Painter *p) {
     add_hidden_edge(p, last, p->top[1] ? p->top[1] : p->top[0]);
 }
 
-static void add_heading(const Painter *p, uint32_t panel) {
+static void add_heading(const DotWriter *p, uint32_t panel) {
     const Scene *s = p->d->scene;
     const char *slash = strrchr(s->module->path, '/');
     Buf title = {.arena = p->arena}, html = {.arena = p->arena};
@@ -303,9 +303,9 @@ static void add_heading(const Painter *p, uint32_t panel) {
         buf_printf(&title, ": %s, %s nodes", s->panels[panel].name,
                    format_count(s->panels[panel].n_nodes).text);
     open_table(&html);
-    add_line(&html, (Lettering){SANS, INK, "b", 16}, buf_text(&title), WIDEST_HEADING);
+    add_line(&html, (Font){SANS, INK, "b", 16}, buf_text(&title), WIDEST_HEADING);
     if (p->d->note)
-        add_line(&html, (Lettering){SANS, FAINT, NULL, 11}, p->d->note, WIDEST_HEADING);
+        add_line(&html, (Font){SANS, FAINT, NULL, 11}, p->d->note, WIDEST_HEADING);
     buf_puts(&html, "</table>");
     set_label(p->graph, &html);
 }
@@ -343,8 +343,8 @@ static void print_graph(Buf *out, Arena *arena, Agraph_t *graph) {
 
 void dot_write(Buf *out, const Diagram *d, uint32_t panel, bool bare) {
     Arena *arena = arena_new(out->arena);
-    Painter p = {arena, d, agopen("graphopt", Agdirected, NULL),
-                 NEW(arena, Agnode_t *, d->boxes.count)};
+    DotWriter p = {arena, d, agopen("graphopt", Agdirected, NULL),
+                   NEW(arena, Agnode_t *, d->boxes.count)};
     arena_defer(arena, close_graph, p.graph);
     set_defaults(p.graph);
     for (uint32_t i = 0; i < d->scene->n_panels; i++)

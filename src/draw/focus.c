@@ -6,7 +6,7 @@
 static U32Vec *list_neighbours(Arena *arena, const Scene *s) {
     U32Vec *neighbours = NEW(arena, U32Vec, s->items.count);
     for (uint32_t i = 0; i < s->edges.count; i++) {
-        Edge edge = s->edges.items[i];
+        SceneEdge edge = s->edges.items[i];
         VEC_PUSH(arena, neighbours[edge.from], edge.to);
         VEC_PUSH(arena, neighbours[edge.to], edge.from);
     }
@@ -16,7 +16,7 @@ static U32Vec *list_neighbours(Arena *arena, const Scene *s) {
 // A saved value leads to its namesake in the other half, though no edge is drawn.
 static void join_halves(Arena *arena, const Scene *s, U32Vec *neighbours) {
     for (ItemId id = 0; id < s->items.count; id++) {
-        const Item *item = &s->items.items[id];
+        const SceneItem *item = &s->items.items[id];
         ItemId maker =
             item->panel && item_is_source(item) ? scene_find(s, 0, item->node->name) : NO_ITEM;
         if (maker != NO_ITEM) {
@@ -72,8 +72,8 @@ Diagram diagram_focus(Arena *arena, const Scene *s, const U32Vec *centres, uint3
     }
     Map index = {0};
     for (uint32_t i = 0; i < s->edges.count; i++) {
-        Edge edge = s->edges.items[i];
-        Edge link = {d.box_of[edge.from], d.box_of[edge.to], edge.kind};
+        SceneEdge edge = s->edges.items[i];
+        SceneEdge link = {d.box_of[edge.from], d.box_of[edge.to], edge.kind};
         if (link.from != NO_BOX && link.to != NO_BOX)
             diagram_link(arena, &d, &index, link);
     }

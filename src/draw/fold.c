@@ -17,21 +17,21 @@ typedef struct Folding {
     const char *unit; // what a box holds
 } Folding;
 
-typedef struct Seat {
+typedef struct BoxKey {
     uint64_t key;
     uint32_t repeat, repetition;
     bool absorbed; // it sits in its first user's box, and is no part of what that box computes
-} Seat;
+} BoxKey;
 
-typedef struct Folder {
+typedef struct FoldContext {
     Arena *arena;
     const Scene *scene;
     const Outline *outline;
     uint32_t most_boxes;
     bool *pinned; // by item: it keeps a box of its own
-} Folder;
+} FoldContext;
 
-static void pin_path(const Folder *f, ItemId id, uint32_t *room) {
+static void pin_path(const FoldContext *f, ItemId id, uint32_t *room) {
     const Scene *s = f->scene;
     for (uint32_t step = 0; id != NO_ITEM && *room && step < PINNED_STEPS; step++) {
         *room -= !f->pinned[id];
@@ -40,11 +40,11 @@ static void pin_path(const Folder *f, ItemId id, uint32_t *room) {
     }
 }
 
-static void pin(const Folder *f) {
+static void pin(const FoldContext *f) {
     const Scene *s = f->scene;
     uint32_t room = f->most_boxes / 3, tangents = 0;
     for (ItemId id = 0; id < s->items.count; id++) {
-        const Item *item = &s->items.items[id];
+        const SceneItem *item = &s->items.items[id];
         tangents += item->node->role == ROLE_TANGENT;
         if (item_is(item, STATE_INVALID) || item_is(item, STATE_REPAIRED) ||
             (item_is(item, STATE_PATH) && !item->next_on_path))
@@ -55,70 +55,72 @@ static void pin(const Folder *f) {
             pin_path(f, id, &room);
 }
 
-static Seat alone(ItemId id) {
-    return (Seat){.key = hash_mix(1, id), .repeat = NO_REPEAT};
+static BoxKey alone(ItemId id) {
+    return (BoxKey){.key = hash_mix(1, id), .repeat = NO_REPEAT};
 }
 
 // An input, or whatever else has no line of its own, goes with its first user.
-static Seat seat_of_follower(const Folder *f, const Folding *how, const Seat *seats, ItemId id) {
-    const Item *item = &f->scene->items.items[id];
+static BoxKey key_of_follower(const FoldContext *f, const Folding *how, const BoxKey *keys,
+                              ItemId id) {
+    const SceneItem *item = &f->scene->items.items[id];
     if (item->first_user == NO_ITEM || f->pinned[item->first_user])
-        return how->group ? (Seat){hash_mix(2, MAP_PAIR(item->panel, item->first_user)), NO_REPEAT}
-                          : alone(id);
-    Seat seat = seats[item->first_user];
-    const Seat *last = &seats[item->last_user];
-    seat.absorbed = how->group != NULL;
+        return how->group
+                   ? (BoxKey){hash_mix(2, MAP_PAIR(item->panel, item->first_user)), NO_REPEAT}
+                   : alone(id);
+    BoxKey key = keys[item->first_user];
+    const BoxKey *last = &keys[item->last_user];
+    key.absorbed = how->group != NULL;
     if (how->group)
-        return seat;
-    if (seat.repeat == NO_REPEAT || seat.repeat != last->repeat ||
-        seat.repetition != last->repetition)
+        return key;
+    if (key.repeat == NO_REPEAT || key.repeat != last->repeat || key.repetition != last->repetition)
         return alone(id);
-    seat.key = hash_mix(seat.key, item->slot + 1);
-    return seat;
+    key.key = hash_mix(key.key, item->slot + 1);
+    return key;
 }
 
 // As inductor_seeds does.
-static bool comes_from_nowhere(const Outline *o, const Item *item) {
+static bool comes_from_nowhere(const Outline *o, const SceneItem *item) {
     return o->has_sources && !item->node->source && !item->node->n_inputs &&
            item->first_user != NO_ITEM;
 }
 
 // The backward runs it for one of its own nodes.
-static bool runs_late(const Item *item) {
+static bool runs_late(const SceneItem *item) {
     return item->panel && item->first_user != NO_ITEM &&
            (item->moved || item_is(item, STATE_RECOMPUTED));
 }
 
-static bool follows_its_user(const Folder *f, const Folding *how, const Item *item) {
+static bool follows_its_user(const FoldContext *f, const Folding *how, const SceneItem *item) {
     return item_is_source(item) || comes_from_nowhere(f->outline, item) || item->place == NO_NODE ||
            item->place < f->outline->graph->n_inputs ||
            (how->group && runs_late(item) && (how->coarse || op_has(item->node->op, OP_IS_VIEW)));
 }
 
 // In the repetition of `host`, or else in its own.
-static Seat seat_by_place(const Folder *f, const Folding *how, ItemId id, const Seat *host) {
+static BoxKey key_by_place(const FoldContext *f, const Folding *how, ItemId id,
+                           const BoxKey *host) {
     const Outline *o = f->outline;
-    const Item *item = &f->scene->items.items[id];
-    Seat seat = {.repeat = NO_REPEAT};
+    const SceneItem *item = &f->scene->items.items[id];
+    BoxKey key = {.repeat = NO_REPEAT};
     if (how->repeats && o->repeat_of[item->place] != NO_REPEAT) {
-        seat.repeat = host ? host->repeat : o->repeat_of[item->place];
-        seat.repetition = host ? host->repetition : o->repetition[item->place];
+        key.repeat = host ? host->repeat : o->repeat_of[item->place];
+        key.repetition = host ? host->repetition : o->repetition[item->place];
     }
-    if (!how->group && seat.repeat == NO_REPEAT)
+    if (!how->group && key.repeat == NO_REPEAT)
         return alone(id);
-    NodeId place = seat.repeat == NO_REPEAT ? item->place : o->twin[item->place];
-    seat.key = hash_mix(hash_mix(3, MAP_PAIR(seat.repeat, item->panel)),
-                        how->group ? how->group[place] : MAP_PAIR(item->node->op->index, place));
-    return seat;
+    NodeId place = key.repeat == NO_REPEAT ? item->place : o->twin[item->place];
+    key.key = hash_mix(hash_mix(3, MAP_PAIR(key.repeat, item->panel)),
+                       how->group ? how->group[place] : MAP_PAIR(item->node->op->index, place));
+    return key;
 }
 
 // What the partitioner moved to the other half belongs to the layer that it works for there: a
 // node computed early to its operand's, and a recomputed one to its user's. A write-back to an
 // input goes with the value that it writes.
-static Seat *assign_seats(const Folder *f, Arena *arena, const Folding *how) {
-    const Item *items = f->scene->items.items;
+static BoxKey *assign_keys(const FoldContext *f, Arena *arena, const Folding *how) {
+    const SceneItem *items = f->scene->items.items;
     uint32_t count = f->scene->items.count;
-    Seat *seats = NEW(arena, Seat, count);
+    BoxKey *keys = NEW(arena, BoxKey, count);
     for (ItemId id = 0; id < count; id++) {
         bool writes_back = items[id].node->op->code == OP_COPY_ && !items[id].node->source;
         ItemId operand = writes_back ? items[id].last_operand : items[id].first_operand;
@@ -126,60 +128,61 @@ static Seat *assign_seats(const Folder *f, Arena *arena, const Folding *how) {
                       operand != NO_ITEM && !f->pinned[operand] &&
                       !follows_its_user(f, how, &items[operand]);
         if (f->pinned[id] || follows_its_user(f, how, &items[id]))
-            seats[id] = alone(id);
+            keys[id] = alone(id);
         else if (hosted && how->group)
-            seats[id] = seats[operand];
+            keys[id] = keys[operand];
         else
-            seats[id] = seat_by_place(f, how, id, hosted ? &seats[operand] : NULL);
+            keys[id] = key_by_place(f, how, id, hosted ? &keys[operand] : NULL);
     }
     for (ItemId id = count; id-- > 0;) {
         if (f->pinned[id])
             continue;
         if (follows_its_user(f, how, &items[id]))
-            seats[id] = seat_of_follower(f, how, seats, id);
+            keys[id] = key_of_follower(f, how, keys, id);
         else if (runs_late(&items[id]))
-            seats[id] = seat_by_place(f, how, id, &seats[items[id].first_user]);
+            keys[id] = key_by_place(f, how, id, &keys[items[id].first_user]);
     }
-    return seats;
+    return keys;
 }
 
 static uint32_t frame_of(Arena *arena, Diagram *d, uint32_t panel, uint32_t repeat) {
     for (uint32_t i = 0; i < d->frames.count; i++)
         if (d->frames.items[i].panel == panel && d->frames.items[i].repeat == repeat)
             return i;
-    VEC_PUSH(arena, d->frames, (Frame){panel, repeat, d->outline->repeats.items[repeat].count});
+    VEC_PUSH(arena, d->frames,
+             (RepeatFrame){panel, repeat, d->outline->repeats.items[repeat].count});
     return d->frames.count - 1;
 }
 
 // A constant or a size that every layer uses would tie the picture in knots.
-static bool is_shared_constant(const Scene *s, Edge edge) {
-    const Item *item = &s->items.items[edge.from];
+static bool is_shared_constant(const Scene *s, SceneEdge edge) {
+    const SceneItem *item = &s->items.items[edge.from];
     return edge.to != item->first_user &&
            (type_is_scalar(item->node->type) || op_has(item->node->op, OP_FACTORY));
 }
 
-static void add_links(Arena *arena, Diagram *d, const Seat *seats) {
+static void add_links(Arena *arena, Diagram *d, const BoxKey *keys) {
     const Scene *s = d->scene;
     bool *runs = NEW(arena, bool, d->boxes.count);
     // By item: what stands for it at the tail of a link. An absorbed input has no links.
     ItemId *tail = NEW(arena, ItemId, s->items.count);
     for (ItemId id = 0; id < s->items.count; id++) {
-        const Item *item = &s->items.items[id];
-        runs[d->box_of[id]] |= item->kind != ITEM_GHOST;
+        const SceneItem *item = &s->items.items[id];
+        runs[d->box_of[id]] |= item->kind != ITEM_REMOVED;
         tail[id] = id;
-        if (seats[id].absorbed &&
+        if (keys[id].absorbed &&
             (!item->node->n_inputs || item_is_source(item) || op_has(item->node->op, OP_IS_VIEW)))
             tail[id] = item->first_operand == NO_ITEM ? NO_ITEM : tail[item->first_operand];
     }
     Map index = {0};
     bool *loops = NEW(arena, bool, d->boxes.count); // one link back is enough to show it
     for (uint32_t i = 0; i < s->edges.count; i++) {
-        Edge edge = s->edges.items[i];
+        SceneEdge edge = s->edges.items[i];
         ItemId from = edge.kind == EDGE_PATH ? edge.from : tail[edge.from];
         if (from == NO_ITEM ||
             (edge.kind == EDGE_DATA && d->grouped && is_shared_constant(s, edge)))
             continue;
-        Edge link = {d->box_of[from], d->box_of[edge.to], edge.kind};
+        SceneEdge link = {d->box_of[from], d->box_of[edge.to], edge.kind};
         uint32_t frame = d->boxes.items[link.from].frame;
         if (edge.kind == EDGE_GONE && runs[link.from] && runs[link.to])
             continue;
@@ -196,30 +199,30 @@ static void add_links(Arena *arena, Diagram *d, const Seat *seats) {
     }
 }
 
-static Diagram apply(const Folder *f, Arena *arena, const Folding *how) {
+static Diagram apply(const FoldContext *f, Arena *arena, const Folding *how) {
     const Scene *s = f->scene;
     Diagram d = {.scene = s,
                  .outline = f->outline,
                  .box_of = node_table(arena, s->items.count),
                  .repetition = NEW(arena, uint32_t, s->items.count),
                  .grouped = how->group != NULL};
-    const Seat *seats = assign_seats(f, arena, how);
+    const BoxKey *keys = assign_keys(f, arena, how);
     // Absorbed items open no box, so boxes are numbered in the order in which they run.
     Map boxes = {0};
     for (int absorbed = 0; absorbed < 2; absorbed++) {
         for (ItemId id = 0; id < s->items.count; id++) {
-            if (seats[id].absorbed != absorbed)
+            if (keys[id].absorbed != absorbed)
                 continue;
-            uint32_t *box = map_slot(arena, &boxes, seats[id].key);
+            uint32_t *box = map_slot(arena, &boxes, keys[id].key);
             *box = diagram_place(arena, &d, id, *box);
-            d.repetition[id] = seats[id].repetition;
-            Box *made = &d.boxes.items[*box];
-            made->n_followers += seats[id].absorbed;
-            if (seats[id].repeat != NO_REPEAT && made->frame == NO_FRAME)
-                made->frame = frame_of(arena, &d, made->panel, seats[id].repeat);
+            d.repetition[id] = keys[id].repetition;
+            DiagramBox *made = &d.boxes.items[*box];
+            made->n_followers += keys[id].absorbed;
+            if (keys[id].repeat != NO_REPEAT && made->frame == NO_FRAME)
+                made->frame = frame_of(arena, &d, made->panel, keys[id].repeat);
         }
     }
-    add_links(arena, &d, seats);
+    add_links(arena, &d, keys);
     const char *once = d.frames.count ? "repeated layers are drawn once" : NULL;
     if (how->unit)
         d.note =
@@ -238,7 +241,8 @@ static uint32_t count_boxes(const Diagram *d) {
 }
 
 // A folding that leaves fewer than `least` boxes shows too little, and does not fit either.
-static bool fits(const Folder *f, Folding how, uint32_t least, uint32_t most, Diagram *result) {
+static bool fits(const FoldContext *f, Folding how, uint32_t least, uint32_t most,
+                 Diagram *result) {
     Arena *arena = arena_new(f->arena);
     *result = apply(f, arena, &how);
     uint32_t count = count_boxes(result);
@@ -249,7 +253,7 @@ static bool fits(const Folder *f, Folding how, uint32_t least, uint32_t most, Di
     return false;
 }
 
-static bool fits_by_program(const Folder *f, Diagram *d) {
+static bool fits_by_program(const FoldContext *f, Diagram *d) {
     const Outline *o = f->outline;
     uint32_t least = f->most_boxes < 48 ? f->most_boxes / 8 : 6;
     // The box of a group is larger than that of a node, so a picture of them is full sooner.
@@ -274,7 +278,7 @@ static bool fits_by_program(const Folder *f, Diagram *d) {
 }
 
 // Smaller groups cannot fit.
-static uint32_t least_size(const Folder *f, bool repeats) {
+static uint32_t least_size(const FoldContext *f, bool repeats) {
     const Outline *o = f->outline;
     uint32_t drawn = 0;
     for (NodeId n = o->graph->n_inputs; n < o->graph->count; n++)
@@ -283,7 +287,7 @@ static uint32_t least_size(const Folder *f, bool repeats) {
 }
 
 Diagram diagram_fold(Arena *arena, const Scene *s, const Outline *o, uint32_t most_boxes) {
-    Folder f = {arena, s, o, most_boxes, NEW(arena, bool, s->items.count)};
+    FoldContext f = {arena, s, o, most_boxes, NEW(arena, bool, s->items.count)};
     pin(&f);
     Diagram d;
     if (fits(&f, (Folding){0}, 0, most_boxes, &d) ||

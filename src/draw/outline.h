@@ -6,12 +6,12 @@
 
 // `count` times the same ops, types and source lines. The first and the last repetition may differ
 // a little: one makes what all share, or computes no gradient for its input.
-typedef struct Repeat {
+typedef struct RepeatedLayer {
     NodeId start, end;
     uint32_t count;
-} Repeat;
+} RepeatedLayer;
 
-typedef VEC(Repeat) Repeats;
+typedef VEC(RepeatedLayer) RepeatedLayers;
 
 // How far apart two neighbouring nodes are in the program.
 enum {
@@ -26,12 +26,12 @@ enum {
 
 typedef struct Outline {
     const Graph *graph;
-    Repeats repeats;      // disjoint
-    uint32_t *repeat_of;  // by node, or NO_REPEAT
-    uint32_t *repetition; // by node, from 0
-    NodeId *twin;         // by node in a repeat: the one that stands for it in every repetition
-    uint8_t *gap;         // by node: between it and the one before
-    uint32_t *crossing;   // by node: how many values made shortly before it are used from it on
+    RepeatedLayers repeats; // disjoint
+    uint32_t *repeat_of;    // by node, or NO_REPEAT
+    uint32_t *repetition;   // by node, from 0
+    NodeId *twin;           // by node in a repeat: the one that stands for it in every repetition
+    uint8_t *gap;           // by node: between it and the one before
+    uint32_t *crossing;     // by node: how many values made shortly before it are used from it on
     bool has_modules, has_sources;
 } Outline;
 

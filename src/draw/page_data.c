@@ -10,14 +10,14 @@
 #include "write/json.h"
 #include "write/report.h"
 
-typedef struct Data {
+typedef struct PageWriter {
     Arena *arena;
     Buf *out;
     const Module *module;
     StrPool pool;
     Buf strings, nodes, graphs, scratch;
     Map node_index, graph_index, type_text, source_text, code_text;
-} Data;
+} PageWriter;
 
 static void next_item(Buf *list) {
     if (list->size && list->data[list->size - 1] != '[')
@@ -35,7 +35,7 @@ static void open_list(Buf *list) {
 }
 
 // Its index in the table, where 0 is the empty string.
-static uint32_t string(Data *d, const char *text) {
+static uint32_t string(PageWriter *d, const char *text) {
     uint32_t count = d->pool.set.count;
     Str s = pool_intern(&d->pool, text ? text : "", text ? strlen(text) : 0);
     if (d->pool.set.count > count) {
@@ -45,12 +45,12 @@ static uint32_t string(Data *d, const char *text) {
     return str_index(s);
 }
 
-static Buf *fresh_scratch(Data *d) {
+static Buf *fresh_scratch(PageWriter *d) {
     d->scratch.size = 0;
     return &d->scratch;
 }
 
-static uint32_t type_string(Data *d, const Type *type) {
+static uint32_t type_string(PageWriter *d, const Type *type) {
     uint32_t *slot = map_slot(d->arena, &d->type_text, MAP_KEY(type));
     if (*slot == MAP_NONE) {
         Buf *text = fresh_scratch(d);
@@ -61,7 +61,7 @@ static uint32_t type_string(Data *d, const Type *type) {
     return *slot;
 }
 
-static uint32_t source_string(Data *d, const Source *source) {
+static uint32_t source_string(PageWriter *d, const Source *source) {
     uint32_t *slot = map_slot(d->arena, &d->source_text, MAP_KEY(source));
     if (*slot == MAP_NONE) {
         Buf *text = fresh_scratch(d);
@@ -77,7 +77,7 @@ static uint32_t source_string(Data *d, const Source *source) {
 }
 
 // A kernel's source, or a subgraph's listing.
-static uint32_t code_string(Data *d, const NodeDetail *detail) {
+static uint32_t code_string(PageWriter *d, const NodeDetail *detail) {
     const void *owner = detail->kernel ? (const void *)detail->kernel : detail->subgraph;
     uint32_t *slot = map_slot(d->arena, &d->code_text, MAP_KEY(owner));
     if (*slot == MAP_NONE) {
@@ -104,7 +104,7 @@ static void add_marks(Buf *text, const Graph *g, const Node *node) {
 }
 
 // The right-hand side of its statement.
-static uint32_t call_string(Data *d, const Graph *g, NodeId id) {
+static uint32_t call_string(PageWriter *d, const Graph *g, NodeId id) {
     const Node *node = &g->nodes[id];
     if (node->op->code == OP_INPUT)
         return string(d, node->detail->target == node->name ? NULL : node->detail->target);
@@ -117,7 +117,7 @@ static uint32_t call_string(Data *d, const Graph *g, NodeId id) {
     return string(d, text_starts(call, "torch.ops.") ? call + strlen("torch.ops.") : call);
 }
 
-static uint32_t add_node(Data *d, const Graph *g, NodeId id) {
+static uint32_t add_node(PageWriter *d, const Graph *g, NodeId id) {
     const Node *node = &g->nodes[id];
     uint32_t fields[] = {string(d, node->name),          string(d, node_called_op(node)->name),
                          type_string(d, node->type),     call_string(d, g, id),
@@ -138,7 +138,7 @@ static uint32_t add_node(Data *d, const Graph *g, NodeId id) {
     return count;
 }
 
-static uint32_t add_graph(Data *d, const Graph *g) {
+static uint32_t add_graph(PageWriter *d, const Graph *g) {
     uint32_t index = map_get(&d->graph_index, MAP_KEY(g));
     if (index != MAP_NONE)
         return index;
@@ -152,11 +152,11 @@ static uint32_t add_graph(Data *d, const Graph *g) {
     return index;
 }
 
-static void open_member(const Data *d, const char *key) {
+static void open_member(const PageWriter *d, const char *key) {
     buf_printf(d->out, ",\n\"%s\":[", key);
 }
 
-static void write_stage(Data *d, const Stage *stage) {
+static void write_stage(PageWriter *d, const Stage *stage) {
     open_list(d->out);
     put_int(d->out, string(d, stage->pass));
     put_int(d->out, add_graph(d, stage->forward ? stage->forward : stage->main));
@@ -166,7 +166,7 @@ static void write_stage(Data *d, const Stage *stage) {
 }
 
 // A pass that ends with a finding leaves no stage, but may have changed the graph.
-static void write_stages(Data *d) {
+static void write_stages(PageWriter *d) {
     const Module *m = d->module;
     const Stage *last = m->stages.count ? &VEC_LAST(m->stages) : NULL;
     open_member(d, "stages");
@@ -178,7 +178,7 @@ static void write_stages(Data *d) {
     buf_putc(d->out, ']');
 }
 
-static void write_remarks(Data *d) {
+static void write_remarks(PageWriter *d) {
     open_member(d, "remarks");
     for (uint32_t i = 0; i < d->module->remarks.count; i++) {
         const Remark *r = &d->module->remarks.items[i];
@@ -194,7 +194,7 @@ static void write_remarks(Data *d) {
 }
 
 // Each with the node that made its storage, which the summary charges for it.
-static void write_saved(Data *d) {
+static void write_saved(PageWriter *d) {
     const Graph *g = d->module->forward ? d->module->forward : d->module->main;
     open_member(d, "saved");
     if (g->kind == GRAPH_FORWARD) {
@@ -226,7 +226,7 @@ static uint32_t plot_step(const Timeline *t, uint32_t step) {
     return (step > half + t->second->n_inputs ? step - t->second->n_inputs : half) - inputs;
 }
 
-static void write_memory(Data *d) {
+static void write_memory(PageWriter *d) {
     const Graph *graphs[2] = {0};
     module_graphs(d->module, graphs);
     // The model may have been an option of the partitioner alone.
@@ -267,7 +267,7 @@ static void write_memory(Data *d) {
     buf_puts(d->out, "]}");
 }
 
-static void write_diagram(Data *d, const Pictures *pictures) {
+static void write_diagram(PageWriter *d, const Pictures *pictures) {
     const Diagram *diagram = &pictures->diagram;
     buf_printf(d->out, ",\n\"folding\":%u", string(d, diagram->note));
     open_member(d, "pictures");
@@ -292,7 +292,7 @@ static void write_diagram(Data *d, const Pictures *pictures) {
     buf_putc(d->out, ']');
 }
 
-static void write_table(const Data *d, const char *key, const Buf *items) {
+static void write_table(const PageWriter *d, const char *key, const Buf *items) {
     open_member(d, key);
     buf_add(d->out, items->data, items->size);
     buf_putc(d->out, ']');
@@ -301,7 +301,7 @@ static void write_table(const Data *d, const char *key, const Buf *items) {
 void page_write_data(Buf *out, const Module *module, const Pictures *pictures) {
     Arena *arena = arena_new(out->arena);
     Buf empty = {.arena = arena};
-    Data d = {arena, out, module, {.arena = arena}, empty, empty, empty, empty};
+    PageWriter d = {arena, out, module, {.arena = arena}, empty, empty, empty, empty};
     string(&d, NULL);
     Value report = report_build(module->ctx, module, STATUS_OK, false);
     buf_puts(out, "{\"report\":");

@@ -7,11 +7,11 @@
 // unreadable.
 enum { MOST_NODES_WITHOUT_STUBS = 32 };
 
-typedef struct Builder {
+typedef struct SceneBuilder {
     Scene *scene;
     Map places;
     uint8_t *panel_of_place;
-} Builder;
+} SceneBuilder;
 
 ItemId scene_find(const Scene *scene, uint32_t panel, Str name) {
     return name && str_index(name) < scene->n_names ? scene->panels[panel].by_name[str_index(name)]
@@ -37,29 +37,29 @@ static uint8_t *split_sides(Arena *arena, const Graph *g) {
     return panel;
 }
 
-static ItemId add_item(Builder *b, const Node *node, ItemKind kind, uint32_t panel) {
+static ItemId add_item(SceneBuilder *b, const Node *node, ItemKind kind, uint32_t panel) {
     Scene *s = b->scene;
     NodeId place = map_get(&b->places, MAP_KEY(node->name));
     if (place == NO_NODE && node->detail->origin)
         place = map_get(&b->places, MAP_KEY(node->detail->origin));
     s->panels[panel].by_name[str_index(node->name)] = s->items.count;
     VEC_PUSH(s->arena, s->items,
-             (Item){.node = node,
-                    .kind = kind,
-                    .panel = panel,
-                    .output = NOT_RETURNED,
-                    .moved = s->module->forward && s->reference->kind == GRAPH_JOINT &&
-                             place != NO_NODE && b->panel_of_place[place] != panel,
-                    .place = place,
-                    .first_user = NO_ITEM,
-                    .last_user = NO_ITEM,
-                    .first_operand = NO_ITEM,
-                    .last_operand = NO_ITEM});
+             (SceneItem){.node = node,
+                         .kind = kind,
+                         .panel = panel,
+                         .output = NOT_RETURNED,
+                         .moved = s->module->forward && s->reference->kind == GRAPH_JOINT &&
+                                  place != NO_NODE && b->panel_of_place[place] != panel,
+                         .place = place,
+                         .first_user = NO_ITEM,
+                         .last_user = NO_ITEM,
+                         .first_operand = NO_ITEM,
+                         .last_operand = NO_ITEM});
     return s->items.count - 1;
 }
 
 static void connect(Scene *s, ItemId from, ItemId to, uint32_t slot) {
-    Item *operand = &s->items.items[from];
+    SceneItem *operand = &s->items.items[from];
     if (operand->first_user == NO_ITEM) {
         operand->first_user = to;
         operand->slot = slot;
@@ -68,7 +68,7 @@ static void connect(Scene *s, ItemId from, ItemId to, uint32_t slot) {
     if (!slot)
         s->items.items[to].first_operand = from;
     s->items.items[to].last_operand = from;
-    VEC_PUSH(s->arena, s->edges, (Edge){from, to, EDGE_DATA});
+    VEC_PUSH(s->arena, s->edges, (SceneEdge){from, to, EDGE_DATA});
 }
 
 static void add_outputs(Scene *s, const Graph *g, const ItemId *item_of) {
@@ -76,7 +76,7 @@ static void add_outputs(Scene *s, const Graph *g, const ItemId *item_of) {
         NodeId n = graph_output_node(g, i);
         if (n == NO_NODE)
             continue;
-        Item *item = &s->items.items[item_of[n]];
+        SceneItem *item = &s->items.items[item_of[n]];
         bool late = i >= g->num_fwd_outputs;
         if (g->kind == GRAPH_FORWARD && late) {
             item->states |= 1U << STATE_SAVED;
@@ -101,7 +101,7 @@ static uint32_t evident_states(const Scene *s, const Graph *g, const Node *node)
 }
 
 // `panel_of` is by node, or NULL if all go into `panel`.
-static void add_graph(Builder *b, const Graph *g, uint32_t panel, const uint8_t *panel_of) {
+static void add_graph(SceneBuilder *b, const Graph *g, uint32_t panel, const uint8_t *panel_of) {
     Scene *s = b->scene;
     ItemId *item_of = NEW(s->arena, ItemId, g->count);
     bool stubs = panel_of && g->count > MOST_NODES_WITHOUT_STUBS;
@@ -110,7 +110,7 @@ static void add_graph(Builder *b, const Graph *g, uint32_t panel, const uint8_t 
         panel = panel_of ? panel_of[n] : panel;
         for (uint32_t slot = 0; stubs && panel && slot < node->n_inputs; slot++)
             if (scene_find(s, panel, g->nodes[node->inputs[slot]].name) == NO_ITEM)
-                add_item(b, &g->nodes[node->inputs[slot]], ITEM_STUB, panel);
+                add_item(b, &g->nodes[node->inputs[slot]], ITEM_FROM_FORWARD, panel);
         bool given = node->op->code == OP_INPUT || node->op->code == OP_ATTR;
         item_of[n] = add_item(b, node, given ? ITEM_INPUT : ITEM_CALL, panel);
         s->items.items[item_of[n]].states = evident_states(s, g, node);
@@ -129,7 +129,7 @@ static bool is_about_one_half(const Scene *s, const Remark *r) {
 }
 
 // By name: 1 plus the panel in which a node is missed, or 0.
-static uint8_t *find_missing(const Builder *b) {
+static uint8_t *find_missing(const SceneBuilder *b) {
     const Scene *s = b->scene;
     uint8_t *missing = NEW(s->arena, uint8_t, s->n_names);
     for (uint32_t i = 0; i < s->module->remarks.count; i++) {
@@ -146,39 +146,39 @@ static uint8_t *find_missing(const Builder *b) {
     return missing;
 }
 
-static void add_ghosts_of(Builder *b, const Graph *g, uint8_t *missing) {
+static void add_removed_of(SceneBuilder *b, const Graph *g, uint8_t *missing) {
     Scene *s = b->scene;
     ItemId first = s->items.count;
     for (NodeId n = 0; g && n + 1 < g->count; n++) {
         const Node *node = &g->nodes[n];
         uint8_t *wanted = &missing[str_index(node->name)];
         if (*wanted)
-            add_item(b, node, ITEM_GHOST, *wanted - 1U);
+            add_item(b, node, ITEM_REMOVED, *wanted - 1U);
         *wanted = 0;
         for (uint32_t panel = 0; panel < s->n_panels && s->items.count > first; panel++) {
             ItemId to = scene_find(s, panel, node->name);
             for (uint32_t slot = 0; to != NO_ITEM && slot < node->n_inputs; slot++) {
                 ItemId from = scene_find(s, panel, g->nodes[node->inputs[slot]].name);
                 if (from != NO_ITEM && (from >= first || to >= first))
-                    VEC_PUSH(s->arena, s->edges, (Edge){from, to, EDGE_GONE});
+                    VEC_PUSH(s->arena, s->edges, (SceneEdge){from, to, EDGE_GONE});
             }
         }
     }
 }
 
 // Each as it last was.
-static void add_ghosts(Builder *b) {
+static void add_removed(SceneBuilder *b) {
     const Module *module = b->scene->module;
     uint8_t *missing = find_missing(b);
     for (uint32_t i = module->stages.count; i-- > 0;) {
         const Stage *stage = &module->stages.items[i];
-        add_ghosts_of(b, stage->forward, missing);
-        add_ghosts_of(b, stage->backward, missing);
-        add_ghosts_of(b, stage->main, missing);
+        add_removed_of(b, stage->forward, missing);
+        add_removed_of(b, stage->backward, missing);
+        add_removed_of(b, stage->main, missing);
     }
 }
 
-static State state_of(Verdict verdict) {
+static NodeState state_of(Verdict verdict) {
     switch (verdict) {
     case VERDICT_REMOVED:
         return STATE_REMOVED;
@@ -201,8 +201,8 @@ static State state_of(Verdict verdict) {
     }
 }
 
-static void apply_remark(Item *item, const Remark *r) {
-    State state = state_of(r->verdict);
+static void apply_remark(SceneItem *item, const Remark *r) {
+    NodeState state = state_of(r->verdict);
     // Both halves have a node of that name, and only one of them is meant.
     if ((state == STATE_RECOMPUTED || state == STATE_SAVED) && !item_is(item, state))
         return;
@@ -227,7 +227,7 @@ static void apply_remarks(Scene *s) {
             s->saved_bytes = sat_add(s->saved_bytes, r->bytes);
         for (uint32_t panel = 0; panel < s->n_panels; panel++) {
             ItemId id = scene_find(s, panel, r->node);
-            if (id != NO_ITEM && s->items.items[id].kind != ITEM_STUB &&
+            if (id != NO_ITEM && s->items.items[id].kind != ITEM_FROM_FORWARD &&
                 (!is_about_one_half(s, r) || panel == (r->graph == GRAPH_BACKWARD)))
                 apply_remark(&s->items.items[id], r);
         }
@@ -239,8 +239,8 @@ static void add_paths(Scene *s) {
     for (ItemId id = 0; id < s->items.count; id++) {
         for (uint32_t panel = 0; panel < s->n_panels; panel++) {
             ItemId from = scene_find(s, panel, s->items.items[id].next_on_path);
-            if (from != NO_ITEM && s->items.items[from].kind != ITEM_STUB)
-                VEC_PUSH(s->arena, s->edges, (Edge){from, id, EDGE_PATH});
+            if (from != NO_ITEM && s->items.items[from].kind != ITEM_FROM_FORWARD)
+                VEC_PUSH(s->arena, s->edges, (SceneEdge){from, id, EDGE_PATH});
         }
     }
 }
@@ -248,7 +248,7 @@ static void add_paths(Scene *s) {
 // The remark on a recomputed node names only its first copy.
 static void price_later_copies(Scene *s) {
     for (ItemId id = 0; id < s->items.count; id++) {
-        Item *item = &s->items.items[id];
+        SceneItem *item = &s->items.items[id];
         ItemId first = scene_find(s, item->panel, item->node->detail->origin);
         if (item_is(item, STATE_RECOMPUTED) && first != NO_ITEM && !item->remark) {
             item->bytes[STATE_RECOMPUTED] = s->items.items[first].bytes[STATE_RECOMPUTED];
@@ -270,14 +270,14 @@ Scene scene_build(Arena *arena, const Module *module) {
         s.panels[0].name = main->kind == GRAPH_PLAIN ? "graph" : graph_kind_name(main->kind);
     for (uint32_t panel = 0; panel < s.n_panels; panel++)
         s.panels[panel].by_name = node_table(arena, s.n_names);
-    Builder b = {&s, graph_names(arena, s.reference), split_sides(arena, s.reference)};
+    SceneBuilder b = {&s, graph_names(arena, s.reference), split_sides(arena, s.reference)};
     if (module->forward) {
         add_graph(&b, module->forward, 0, NULL);
         add_graph(&b, module->backward, 1, NULL);
     } else {
         add_graph(&b, main, 0, halves ? split_sides(arena, main) : NULL);
     }
-    add_ghosts(&b);
+    add_removed(&b);
     apply_remarks(&s);
     price_later_copies(&s);
     add_paths(&s);

@@ -5,7 +5,7 @@
 #include "ir/module.h"
 
 // In the order in which they claim a box's shape.
-typedef enum State {
+typedef enum NodeState {
     STATE_INVALID,
     STATE_PATH, // between a tangent and an invalid output
     STATE_REPAIRED,
@@ -15,20 +15,20 @@ typedef enum State {
     STATE_COPY_KEPT,
     STATE_IN_PLACE,
     STATES,
-} State;
+} NodeState;
 
 typedef enum ItemKind {
     ITEM_CALL,
-    ITEM_INPUT, // also an attr
-    ITEM_GHOST, // a node of an earlier stage that is gone
-    ITEM_STUB,  // in the backward of a joint graph, it stands for a node of the forward
+    ITEM_INPUT,        // also an attr
+    ITEM_REMOVED,      // a node of an earlier stage that is gone
+    ITEM_FROM_FORWARD, // in the backward of a joint graph, it stands for a node of the forward
 } ItemKind;
 
 typedef uint32_t ItemId;
 #define NO_ITEM UINT32_MAX
 #define NOT_RETURNED UINT32_MAX
 
-typedef struct Item {
+typedef struct SceneItem {
     const Node *node;
     ItemKind kind;
     uint32_t panel;
@@ -43,14 +43,14 @@ typedef struct Item {
     ItemId first_user, last_user;
     ItemId first_operand, last_operand;
     uint32_t slot; // where its first user takes it
-} Item;
+} SceneItem;
 
 typedef enum EdgeKind { EDGE_GONE, EDGE_NEXT, EDGE_DATA, EDGE_PATH } EdgeKind;
 
-typedef struct Edge {
+typedef struct SceneEdge {
     uint32_t from, to;
     EdgeKind kind; // EDGE_NEXT, from one repetition to the next, arises only by folding
-} Edge;
+} SceneEdge;
 
 enum { MOST_PANELS = 2 };
 
@@ -67,18 +67,18 @@ typedef struct Scene {
     const Graph *reference; // the graph as it was read, whose layers are still alike
     Panel panels[MOST_PANELS];
     uint32_t n_panels, n_names;
-    VEC(Item) items; // but for ghosts, each after its operands
-    VEC(Edge) edges;
+    VEC(SceneItem) items; // but for removed ones, each after its operands
+    VEC(SceneEdge) edges;
     int64_t saved_bytes;
 } Scene;
 
 Scene scene_build(Arena *arena, const Module *module);
 ItemId scene_find(const Scene *scene, uint32_t panel, Str name); // or NO_ITEM
 
-static inline bool item_is(const Item *item, State state) {
+static inline bool item_is(const SceneItem *item, NodeState state) {
     return (item->states >> state & 1) != 0;
 }
 
-static inline bool item_is_source(const Item *item) {
-    return item->kind == ITEM_INPUT || item->kind == ITEM_STUB;
+static inline bool item_is_source(const SceneItem *item) {
+    return item->kind == ITEM_INPUT || item->kind == ITEM_FROM_FORWARD;
 }

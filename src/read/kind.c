@@ -97,35 +97,35 @@ static bool has_output_free_of_tangents(const Graph *g, int64_t count) {
 
 // A backward half has tangents too, but its other inputs are saved values under their own names,
 // and all its outputs are gradients.
-static bool looks_joint(const Graph *g, Inputs in, const Clues *clues) {
+static bool looks_joint(const Graph *g, Inputs in, const KindHints *hints) {
     int64_t count = joint_forward_outputs(g);
     if (count < 1 || (in.numbered && !in.in_sequence) || misfit_primal(g, count) != NO_NODE)
         return false;
     if (has_output_free_of_tangents(g, count))
         return true;
     // Either a joint graph whose outputs are invalid, or a backward that saved only primals.
-    return in.numbered && !clues->half_class;
+    return in.numbered && !hints->half_class;
 }
 
-GraphKind kind_guess(const Graph *g, const Heading *heading, const Clues *clues) {
+GraphKind kind_guess(const Graph *g, const Heading *heading, const KindHints *hints) {
     if (heading->has_kind)
         return heading->kind;
     Inputs in = count_inputs(g);
-    if (clues->joint_signature)
+    if (hints->joint_signature)
         return GRAPH_JOINT;
-    if (clues->first_saved >= 0)
+    if (hints->first_saved >= 0)
         return GRAPH_FORWARD;
     if (in.tangents)
-        return clues->first_gradient != 0 && looks_joint(g, in, clues) ? GRAPH_JOINT
+        return hints->first_gradient != 0 && looks_joint(g, in, hints) ? GRAPH_JOINT
                                                                        : GRAPH_BACKWARD;
     return in.numbered && in.numbered == in.primals ? GRAPH_FORWARD : GRAPH_PLAIN;
 }
 
-static GraphKind choose_kind(const Graph *g, const Heading *heading, const Clues *clues,
+static GraphKind choose_kind(const Graph *g, const Heading *heading, const KindHints *hints,
                              Place place) {
     const Options *options = &g->ctx->options;
     const char *given = option_text(options, "graph-kind", NULL);
-    GraphKind kind = kind_guess(g, heading, clues);
+    GraphKind kind = kind_guess(g, heading, hints);
     if (given) {
         kind_from_name((Line){given, given + strlen(given)}, &kind);
     } else if (!heading->has_kind && option_given(options, "num-fwd-outputs")) {
@@ -160,16 +160,16 @@ static Status count_joint_outputs(Graph *g, Place place) {
     return STATUS_OK;
 }
 
-static void count_forward_outputs(Graph *g, const Clues *clues, int64_t from_siblings,
+static void count_forward_outputs(Graph *g, const KindHints *hints, int64_t from_siblings,
                                   Place place) {
-    int64_t count = clues->first_saved >= 0 ? clues->first_saved : from_siblings;
+    int64_t count = hints->first_saved >= 0 ? hints->first_saved : from_siblings;
     bool known = count >= 0 && count <= graph_n_outputs(g);
     g->num_fwd_outputs = known ? (uint32_t)count : graph_n_outputs(g);
     if (!known)
         diag(&g->ctx->diags, SEVERITY_NOTE, place, "assumed-fwd-outputs",
              "nothing says which outputs of this forward half are saved for its backward; taking "
              "none to be; override with --num-fwd-outputs=N");
-    else if (clues->first_saved < 0)
+    else if (hints->first_saved < 0)
         diag(&g->ctx->diags, SEVERITY_NOTE, place, "assumed-fwd-outputs",
              "inferred %u forward output%s of %u from the file's other graphs; override with "
              "--num-fwd-outputs=N",
@@ -232,9 +232,9 @@ void note_assumed_sides(const Graph *g) {
     arena_free(arena);
 }
 
-Status kind_settle(Graph *g, const Heading *heading, const Clues *clues, int64_t from_siblings,
+Status kind_settle(Graph *g, const Heading *heading, const KindHints *hints, int64_t from_siblings,
                    Place place) {
-    g->kind = choose_kind(g, heading, clues, place);
+    g->kind = choose_kind(g, heading, hints, place);
     for (NodeId n = 0; g->kind == GRAPH_BACKWARD && n < g->n_inputs; n++)
         if (g->nodes[n].role == ROLE_PRIMAL)
             g->nodes[n].role = ROLE_SAVED;
@@ -251,7 +251,7 @@ Status kind_settle(Graph *g, const Heading *heading, const Clues *clues, int64_t
     if (count >= 0)
         g->num_fwd_outputs = (uint32_t)count;
     else if (g->kind == GRAPH_FORWARD)
-        count_forward_outputs(g, clues, from_siblings, place);
+        count_forward_outputs(g, hints, from_siblings, place);
     else
         status = count_joint_outputs(g, place);
     if (!status && g->kind == GRAPH_JOINT && !count_inputs(g).tangents)

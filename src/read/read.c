@@ -11,30 +11,30 @@
 #include "shape/infer.h"
 #include "support/units.h"
 
-typedef enum Format { FORMAT_TEXT, FORMAT_JSON, FORMAT_EXPORT } Format;
+typedef enum InputFormat { FORMAT_TEXT, FORMAT_JSON, FORMAT_EXPORT } InputFormat;
 
 // Listing a graph takes parsing it, so the result waits here for the first load.
-typedef struct Entry {
+typedef struct ParsedGraph {
     const Dump *dump; // of a text
-    Clues clues;
+    KindHints hints;
     bool parsed;
     Module *module; // NULL if it has errors
     const Diagnostic *diagnostics;
     uint32_t n_diagnostics;
     GraphKind kind;
     int64_t forward_outputs, saved_inputs; // of a joint graph and a backward half; else -1
-} Entry;
+} ParsedGraph;
 
 typedef struct InputState {
     Arena *arena;
-    Format format;
+    InputFormat format;
     Bytes text;
     const Document *doc;
     uint32_t wrap_width;
-    VEC(Entry) entries;
+    VEC(ParsedGraph) entries;
 } InputState;
 
-static Module *parse(const Input *input, Entry *entry) {
+static Module *parse(const Input *input, ParsedGraph *entry) {
     const InputState *state = input->state;
     Module *module = NULL;
     if (state->format == FORMAT_JSON)
@@ -45,7 +45,7 @@ static Module *parse(const Input *input, Entry *entry) {
     module->compile_id = entry->dump->heading.compile_id;
     module->torch = entry->dump->heading.torch;
     module->rank = entry->dump->heading.rank;
-    if (text_parse(state->doc, entry->dump, module, &entry->clues))
+    if (text_parse(state->doc, entry->dump, module, &entry->hints))
         return NULL;
     mark_tokens((Graph *)module->main);
     text_read_constants(state->doc, entry->dump, (Graph *)module->main);
@@ -53,10 +53,10 @@ static Module *parse(const Input *input, Entry *entry) {
 }
 
 // Parses, and keeps the diagnostics back until the graph is loaded.
-static Entry parse_quietly(const Input *input, const Dump *dump) {
+static ParsedGraph parse_quietly(const Input *input, const Dump *dump) {
     Diags *diags = &input->ctx->diags;
     uint32_t reported = diags->list.count;
-    Entry entry = {.dump = dump, .parsed = true, .forward_outputs = -1, .saved_inputs = -1};
+    ParsedGraph entry = {.dump = dump, .parsed = true, .forward_outputs = -1, .saved_inputs = -1};
     entry.module = parse(input, &entry);
     entry.n_diagnostics = diags->list.count - reported;
     if (entry.n_diagnostics)
@@ -66,7 +66,7 @@ static Entry parse_quietly(const Input *input, const Dump *dump) {
     return entry;
 }
 
-static void release_diagnostics(const Input *input, const Entry *entry) {
+static void release_diagnostics(const Input *input, const ParsedGraph *entry) {
     Diags *diags = &input->ctx->diags;
     for (uint32_t i = 0; i < entry->n_diagnostics; i++)
         VEC_PUSH(diags->arena, diags->list, entry->diagnostics[i]);
@@ -77,17 +77,17 @@ static void release_diagnostics(const Input *input, const Entry *entry) {
              input->state->wrap_width);
 }
 
-static void add_entry(Input *input, Entry entry, Listing listing) {
+static void add_entry(Input *input, ParsedGraph entry, Listing listing) {
     listing.nodes = entry.module ? entry.module->main->count : 0;
     VEC_PUSH(input->state->arena, input->state->entries, entry);
     VEC_PUSH(input->state->arena, input->graphs, listing);
 }
 
-static void list_dump(Input *input, Entry entry) {
+static void list_dump(Input *input, ParsedGraph entry) {
     const Heading *heading = &entry.dump->heading;
     const Graph *g = entry.module ? entry.module->main : NULL;
-    entry.kind = g                             ? kind_guess(g, heading, &entry.clues)
-                 : entry.clues.joint_signature ? GRAPH_JOINT
+    entry.kind = g                             ? kind_guess(g, heading, &entry.hints)
+                 : entry.hints.joint_signature ? GRAPH_JOINT
                                                : heading->kind;
     if (g && entry.kind == GRAPH_JOINT)
         entry.forward_outputs = joint_forward_outputs(g);
@@ -110,13 +110,13 @@ static bool opens_the_file(const Document *doc, const Dump *dump) {
 }
 
 // A report also quotes its author's model, whose `forward` is no graph.
-static bool is_graph(const Document *doc, const Entry *entry, bool alone) {
-    if (entry->dump->heading.announces || entry->clues.generated || entry->clues.joint_signature)
+static bool is_graph(const Document *doc, const ParsedGraph *entry, bool alone) {
+    if (entry->dump->heading.announces || entry->hints.generated || entry->hints.joint_signature)
         return true;
-    if (entry->clues.calls_operators && entry->module && !entry->clues.skipped_lines)
+    if (entry->hints.calls_operators && entry->module && !entry->hints.skipped_lines)
         return true;
     return alone && opens_the_file(doc, entry->dump) &&
-           (entry->clues.calls_operators || !entry->dump->root->class_name);
+           (entry->hints.calls_operators || !entry->dump->root->class_name);
 }
 
 static Status report_no_graph(const Input *input) {
@@ -153,8 +153,8 @@ static Status open_text(Input *input) {
     state->wrap_width = document_wrap_width(state->doc);
     size_t nodes = 0;
     for (uint32_t i = 0; i < dumps.count; i++) {
-        Entry entry = parse_quietly(input, dumps.items[i]);
-        if ((nodes += entry.clues.nodes) > document_most_nodes(state->doc))
+        ParsedGraph entry = parse_quietly(input, dumps.items[i]);
+        if ((nodes += entry.hints.nodes) > document_most_nodes(state->doc))
             return diag_bad_input(&input->ctx->diags, (Place){input->path, entry.dump->line, 0},
                                   "input-too-large", "a text of this size may hold %zu nodes",
                                   document_most_nodes(state->doc));
@@ -177,7 +177,7 @@ static Status open_text(Input *input) {
 }
 
 static void open_json(Input *input) {
-    Entry entry = parse_quietly(input, NULL);
+    ParsedGraph entry = parse_quietly(input, NULL);
     Listing listing = {.kind = "plain", .rank = -1, .line = 1};
     if (entry.module) {
         listing.kind = graph_kind_name(entry.module->main->kind);
@@ -224,7 +224,7 @@ static void unbreak_json(Arena *arena, Bytes *text) {
     text->data = copy;
 }
 
-static Format detect_format(Bytes text) {
+static InputFormat detect_format(Bytes text) {
     const char *at = text.data + strspn(text.data, " \t\r\n");
     if (*at != '{')
         return FORMAT_TEXT;
@@ -321,7 +321,7 @@ static bool same_compilation(const Listing *a, const Listing *b) {
 
 // A forward half's own outputs, from the joint graph before it or the backward half after it.
 static int64_t outputs_from_siblings(const Input *input, uint32_t index, const Graph *g) {
-    const Entry *entries = input->state->entries.items;
+    const ParsedGraph *entries = input->state->entries.items;
     const Listing *listings = input->graphs.items;
     bool passed_forward = false;
     for (uint32_t i = index; i-- > 0 && !passed_forward;) {
@@ -354,7 +354,7 @@ static Heading stated_heading(const Graph *g) {
 
 // The graphs are still the reader's own, so they are completed in place.
 static Status complete(const Input *input, uint32_t index, Module *module) {
-    const Entry *entry = &input->state->entries.items[index];
+    const ParsedGraph *entry = &input->state->entries.items[index];
     const Options *options = &input->ctx->options;
     Place place = {input->path, entry->dump ? entry->dump->line : 0, 0};
     Graph *g = (Graph *)module->main;
@@ -367,12 +367,12 @@ static Status complete(const Input *input, uint32_t index, Module *module) {
     if (!is_ours || option_given(options, "input-type"))
         infer_module(module, place);
     if (entry->dump) {
-        status = kind_settle(g, &entry->dump->heading, &entry->clues,
+        status = kind_settle(g, &entry->dump->heading, &entry->hints,
                              outputs_from_siblings(input, index, g), place);
     } else if (!is_ours || option_given(options, "num-fwd-outputs") ||
                option_given(options, "graph-kind")) {
         Heading heading = stated_heading(g);
-        status = kind_settle(g, &heading, &(Clues){.first_saved = -1}, -1, place);
+        status = kind_settle(g, &heading, &(KindHints){.first_saved = -1}, -1, place);
     }
     if (!status && !is_ours) {
         note_assumed_sides(g);
@@ -388,7 +388,7 @@ Status input_load(const Input *input, uint32_t index, Module **module) {
         return diag_bad_input(diags, (Place){.file = input->path}, "no-graph",
                               "there is no graph %u: the file holds %u", index + 1,
                               input->graphs.count);
-    Entry *entry = &input->state->entries.items[index];
+    ParsedGraph *entry = &input->state->entries.items[index];
     if (entry->parsed)
         release_diagnostics(input, entry);
     Module *loaded = entry->parsed ? entry->module : parse(input, entry);

@@ -29,9 +29,9 @@ enum {
     OWN_BLOCK = 16 << 10, // an allocation this large has a block to itself, which realloc can grow
 };
 
-typedef struct Block {
-    struct Block *next, **link;
-} Block;
+typedef struct ArenaBlock {
+    struct ArenaBlock *next, **link;
+} ArenaBlock;
 
 typedef struct Deferred {
     struct Deferred *next;
@@ -42,7 +42,7 @@ typedef struct Deferred {
 struct Arena {
     char *next, *end;
     size_t block_size;
-    Block *blocks;
+    ArenaBlock *blocks;
     Deferred *deferred;
     Arena *root, *parent, *child, *sibling, **link;
     jmp_buf *trap;     // on the root
@@ -94,7 +94,7 @@ Arena *arena_new(Arena *parent) {
 static void free_leaf(Arena *arena) {
     for (Deferred *d = arena->deferred; d; d = d->next)
         d->release(d->object);
-    for (Block *block = arena->blocks, *next; block; block = next) {
+    for (ArenaBlock *block = arena->blocks, *next; block; block = next) {
         next = block->next;
         free(block);
     }
@@ -131,8 +131,8 @@ void arena_defer(Arena *arena, void (*release)(void *), void *object) {
 }
 
 static char *add_block(Arena *arena, size_t size) {
-    Block *block = reallocate(arena, NULL, sizeof *block + size);
-    *block = (Block){arena->blocks, &arena->blocks};
+    ArenaBlock *block = reallocate(arena, NULL, sizeof *block + size);
+    *block = (ArenaBlock){arena->blocks, &arena->blocks};
     if (block->next)
         block->next->link = &block->next;
     arena->blocks = block;
@@ -183,7 +183,7 @@ void *arena_grow(Arena *arena, void *old, size_t old_bytes, size_t new_bytes) {
     }
     if (new_bytes > PTRDIFF_MAX / 2)
         arena_out_of_memory(arena);
-    Block *block = reallocate(arena, (Block *)old - 1, sizeof *block + new_bytes);
+    ArenaBlock *block = reallocate(arena, (ArenaBlock *)old - 1, sizeof *block + new_bytes);
     *block->link = block;
     if (block->next)
         block->next->link = &block->next;

@@ -3,14 +3,14 @@
 #include "support/hash.h"
 #include "support/map.h"
 
-typedef struct Side {
+typedef struct DiffSide {
     DiffLines lines;
     uint64_t *hashes;
     uint32_t done; // lines before this one are in the result
-} Side;
+} DiffSide;
 
-static Side split(Arena *arena, const char *text) {
-    Side side = {0};
+static DiffSide split(Arena *arena, const char *text) {
+    DiffSide side = {0};
     while (*text) {
         size_t length = strcspn(text, "\n");
         VEC_PUSH(arena, side.lines, (DiffLine){' ', text, (uint32_t)length});
@@ -22,14 +22,14 @@ static Side split(Arena *arena, const char *text) {
     return side;
 }
 
-static bool same_line(const Side *a, uint32_t i, const Side *b, uint32_t j) {
+static bool same_line(const DiffSide *a, uint32_t i, const DiffSide *b, uint32_t j) {
     const DiffLine *x = &a->lines.items[i], *y = &b->lines.items[j];
     return x->length == y->length && memcmp(x->text, y->text, x->length) == 0;
 }
 
 enum { REPEATED = INT32_MAX };
 
-static Map positions(Arena *arena, const Side *side) {
+static Map positions(Arena *arena, const DiffSide *side) {
     Map map = {0};
     for (uint32_t i = 0; i < side->lines.count; i++) {
         uint32_t *slot = map_slot(arena, &map, side->hashes[i]);
@@ -39,7 +39,7 @@ static Map positions(Arena *arena, const Side *side) {
 }
 
 // For each line of `a`, its partner in `b` or MAP_NONE: the longest ascending run of unique lines.
-static uint32_t *anchors(Arena *arena, const Side *a, const Side *b) {
+static uint32_t *anchors(Arena *arena, const DiffSide *a, const DiffSide *b) {
     Map in_a = positions(arena, a), in_b = positions(arena, b);
     uint32_t n = a->lines.count, length = 0;
     uint32_t *partner = NEW_RAW(arena, uint32_t, n), *previous = NEW_RAW(arena, uint32_t, n);
@@ -67,7 +67,7 @@ static uint32_t *anchors(Arena *arena, const Side *a, const Side *b) {
     return chosen;
 }
 
-static void take(Arena *arena, DiffLines *result, Side *side, uint32_t end, char kind) {
+static void take(Arena *arena, DiffLines *result, DiffSide *side, uint32_t end, char kind) {
     for (; side->done < end; side->done++) {
         DiffLine line = side->lines.items[side->done];
         line.kind = kind;
@@ -76,7 +76,8 @@ static void take(Arena *arena, DiffLines *result, Side *side, uint32_t end, char
 }
 
 // Advances both sides to the given lines, keeping what the stretches begin and end with.
-static void advance(Arena *arena, DiffLines *result, Side *a, uint32_t i, Side *b, uint32_t j) {
+static void advance(Arena *arena, DiffLines *result, DiffSide *a, uint32_t i, DiffSide *b,
+                    uint32_t j) {
     for (; a->done < i && b->done < j && same_line(a, a->done, b, b->done); b->done++)
         take(arena, result, a, a->done + 1, ' ');
     uint32_t tail = 0;
@@ -90,7 +91,7 @@ static void advance(Arena *arena, DiffLines *result, Side *a, uint32_t i, Side *
 
 DiffLines linediff(Arena *arena, const char *before, const char *after) {
     Arena *scratch = arena_new(arena);
-    Side a = split(scratch, before), b = split(scratch, after);
+    DiffSide a = split(scratch, before), b = split(scratch, after);
     const uint32_t *partner = anchors(scratch, &a, &b);
     DiffLines result = {0};
     for (uint32_t i = 0; i < a.lines.count; i++)

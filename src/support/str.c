@@ -2,23 +2,23 @@
 
 #include "support/hash.h"
 
-typedef struct Span {
+typedef struct StrKey {
     const char *text;
     size_t length;
-} Span;
+} StrKey;
 
 static bool same_text(const void *member, const void *key) {
-    const Span *span = key;
+    const StrKey *span = key;
     return str_length(member) == span->length && memcmp(member, span->text, span->length) == 0;
 }
 
 Str pool_find(const StrPool *pool, const char *text, size_t length) {
-    Span span = {length ? text : "", length};
+    StrKey span = {length ? text : "", length};
     return set_find(&pool->set, hash_bytes(span.text, length), same_text, &span);
 }
 
 Str pool_intern(StrPool *pool, const char *text, size_t length) {
-    Span span = {length ? text : "", length};
+    StrKey span = {length ? text : "", length};
     uint64_t hash = hash_bytes(span.text, length);
     Str found = set_find(&pool->set, hash, same_text, &span);
     if (found)

@@ -3,12 +3,12 @@
 #include "support/arith.h"
 #include "support/units.h"
 
-typedef struct Tally {
+typedef struct CountAndBytes {
     int64_t count, bytes;
-} Tally;
+} CountAndBytes;
 
 typedef struct Changes {
-    Tally copies_removed, copies_kept, dead, merged;
+    CountAndBytes copies_removed, copies_kept, dead, merged;
     bool looked_at_copies;
 } Changes;
 
@@ -25,7 +25,7 @@ static Changes count_changes(const Module *module) {
     Map settled = {0};
     for (uint32_t i = module->remarks.count; i-- > 0;) {
         const Remark *r = &module->remarks.items[i];
-        Tally *tally = NULL;
+        CountAndBytes *tally = NULL;
         if (r->verdict == VERDICT_REMOVED && !is_about_copies(r->pass)) {
             tally = r->other ? &changes.merged : &changes.dead;
         } else if (r->verdict == VERDICT_REMOVED || r->verdict == VERDICT_IN_PLACE ||
@@ -39,7 +39,7 @@ static Changes count_changes(const Module *module) {
                 tally = &changes.copies_kept;
         }
         if (tally)
-            *tally = (Tally){tally->count + 1, sat_add(tally->bytes, r->bytes)};
+            *tally = (CountAndBytes){tally->count + 1, sat_add(tally->bytes, r->bytes)};
     }
     arena_free(scratch);
     return changes;

@@ -27,17 +27,17 @@ bool export_detect(Bytes text) {
     return false;
 }
 
-static bool is_taken(const Scope *s, Str name) {
+static bool is_taken(const ExportGraph *s, Str name) {
     return map_get(&s->nodes, MAP_KEY(name)) != MAP_NONE || type_of_name(s, name);
 }
 
 // For a node that the file does not name.
-static Str invent_name(const Scope *s, const char *stem) {
+static Str invent_name(const ExportGraph *s, const char *stem) {
     Str name = intern(s->x->ctx, stem);
     return is_taken(s, name) ? fresh_name(s->x->ctx, stem) : name;
 }
 
-static NodeId add(Scope *s, const Node *node, Value args, Value kwargs) {
+static NodeId add(ExportGraph *s, const Node *node, Value args, Value kwargs) {
     if (s->x->failed)
         return 0;
     NodeId id = graph_add(s->g, node, args, kwargs);
@@ -89,7 +89,8 @@ static bool is_positional(const Op *op, const cJSON *input, Str name, uint32_t p
            !op->params[position].keyword_only && !op->params[position].has_default;
 }
 
-static void read_call(Scope *s, const Op *op, const cJSON *inputs, Value *args, Value *kwargs) {
+static void read_call(ExportGraph *s, const Op *op, const cJSON *inputs, Value *args,
+                      Value *kwargs) {
     Export *x = s->x;
     Value pairs = EMPTY_LIST;
     *args = EMPTY_LIST;
@@ -115,7 +116,7 @@ static const cJSON *output_case(Export *x, const cJSON *output) {
     return export_member(output, "name") ? output : export_case(x, output);
 }
 
-static const Type *tuple_type(Scope *s, const cJSON *outputs, bool nested) {
+static const Type *tuple_type(ExportGraph *s, const cJSON *outputs, bool nested) {
     Export *x = s->x;
     VEC(const Type *) items = {0};
     FOR_ITEMS(output, x, outputs) {
@@ -130,7 +131,7 @@ static const Type *tuple_type(Scope *s, const cJSON *outputs, bool nested) {
                        &(Type){.kind = TYPE_TUPLE, .count = items.count, .items = items.items});
 }
 
-static void add_getitems(Scope *s, NodeId tuple, const cJSON *outputs, bool nested) {
+static void add_getitems(ExportGraph *s, NodeId tuple, const cJSON *outputs, bool nested) {
     Export *x = s->x;
     uint32_t index = 0;
     FOR_ITEMS(output, x, outputs) {
@@ -150,7 +151,7 @@ static void add_getitems(Scope *s, NodeId tuple, const cJSON *outputs, bool nest
     }
 }
 
-static void read_node(Scope *s, const cJSON *item) {
+static void read_node(ExportGraph *s, const cJSON *item) {
     Export *x = s->x;
     const cJSON *metadata = export_member(item, "metadata");
     const cJSON *outputs = export_member(item, "outputs");
@@ -184,7 +185,7 @@ static void read_node(Scope *s, const cJSON *item) {
     add_getitems(s, id, several, false);
 }
 
-static void read_input(Scope *s, const cJSON *input, const cJSON *spec) {
+static void read_input(ExportGraph *s, const cJSON *input, const cJSON *spec) {
     static const char *const targets[] = {"parameter_name", "buffer_name", "tensor_constant_name",
                                           "custom_obj_name"};
     Export *x = s->x;
@@ -215,7 +216,7 @@ static const cJSON *list_member(Export *x, const cJSON *graph, const char *name)
 
 static Graph *read_graph(Export *x, const cJSON *graph, const cJSON *signature, Str name,
                          uint32_t depth) {
-    Scope s = {.x = x, .g = graph_new(x->module, GRAPH_PLAIN, name), .depth = depth};
+    ExportGraph s = {.x = x, .g = graph_new(x->module, GRAPH_PLAIN, name), .depth = depth};
     read_type_tables(&s, graph);
     const cJSON *specs = export_member(signature, "input_specs"),
                 *spec = specs ? specs->child : NULL;
@@ -239,7 +240,7 @@ static Graph *read_graph(Export *x, const cJSON *graph, const cJSON *signature, 
     return s.g;
 }
 
-NodeId add_subgraph(Scope *s, const cJSON *argument) {
+NodeId add_subgraph(ExportGraph *s, const cJSON *argument) {
     Export *x = s->x;
     Str target = export_string(x, export_member(argument, "name")), name = target;
     if (s->depth + 1 >= LIMIT_NESTING)

@@ -17,14 +17,14 @@ typedef struct Export {
 } Export;
 
 // One graph of the file.
-typedef struct Scope {
+typedef struct ExportGraph {
     Export *x;
     Graph *g;
     uint32_t depth;
     Map nodes; // by name
     Map type_index;
     VEC(const Type *) types;
-} Scope;
+} ExportGraph;
 
 // tree.c
 // Parses the text, keeping its large integers and non-finite floats. NULL after a diagnostic.
@@ -48,12 +48,12 @@ static inline const cJSON *export_member(const cJSON *object, const char *name) 
          (item) = (item)->next)
 
 // values.c
-void read_type_tables(Scope *s, const cJSON *graph);
-const Type *type_of_name(const Scope *s, Str name); // NULL if the tables lack it
+void read_type_tables(ExportGraph *s, const cJSON *graph);
+const Type *type_of_name(const ExportGraph *s, Str name); // NULL if the tables lack it
 // The name in a tensor, symbolic scalar or object; NULL for a constant or a list.
 Str argument_name(Export *x, const cJSON *chosen);
-Value read_argument(Scope *s, const cJSON *argument, uint32_t depth);
+Value read_argument(ExportGraph *s, const cJSON *argument, uint32_t depth);
 
 // export.c
 // Reads a subgraph and adds the attr that holds it.
-NodeId add_subgraph(Scope *s, const cJSON *argument);
+NodeId add_subgraph(ExportGraph *s, const cJSON *argument);

@@ -123,7 +123,7 @@ static const Type *read_tensor_type(Export *x, const cJSON *meta) {
     return type_intern(x->ctx, &type);
 }
 
-void read_type_tables(Scope *s, const cJSON *graph) {
+void read_type_tables(ExportGraph *s, const cJSON *graph) {
     static const struct {
         const char *name;
         TypeKind kind;
@@ -151,7 +151,7 @@ void read_type_tables(Scope *s, const cJSON *graph) {
     }
 }
 
-const Type *type_of_name(const Scope *s, Str name) {
+const Type *type_of_name(const ExportGraph *s, Str name) {
     uint32_t index = map_get(&s->type_index, MAP_KEY(name));
     return index == MAP_NONE ? NULL : s->types.items[index];
 }
@@ -162,7 +162,7 @@ Str argument_name(Export *x, const cJSON *chosen) {
     return cJSON_IsString(name) && !export_member(chosen, "graph") ? export_string(x, name) : NULL;
 }
 
-static Value node_named(Scope *s, Str name) {
+static Value node_named(ExportGraph *s, Str name) {
     NodeId id = map_get(&s->nodes, MAP_KEY(name));
     if (id == MAP_NONE)
         export_fail(s->x, "undefined-name", "`%s` is used before it is defined", name);
@@ -174,7 +174,7 @@ static Value text_value(Export *x, ValueKind kind, const char *text) {
 }
 
 // `form` is the union's case. A list's items have its form, without the plural.
-static Value read_form(Scope *s, const char *form, const cJSON *item, uint32_t depth) {
+static Value read_form(ExportGraph *s, const char *form, const cJSON *item, uint32_t depth) {
     Export *x = s->x;
     Str name = argument_name(x, item);
     if (depth >= LIMIT_NESTING)
@@ -230,7 +230,7 @@ static Value read_form(Scope *s, const char *form, const cJSON *item, uint32_t d
     return NONE_VALUE;
 }
 
-Value read_argument(Scope *s, const cJSON *argument, uint32_t depth) {
+Value read_argument(ExportGraph *s, const cJSON *argument, uint32_t depth) {
     const cJSON *chosen = export_case(s->x, argument);
     return read_form(s, chosen->string, chosen, depth);
 }

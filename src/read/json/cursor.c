@@ -5,17 +5,17 @@
 #include <errno.h>
 
 static void release(void *cursor) {
-    cJSON_Delete(((Cursor *)cursor)->tree);
+    cJSON_Delete(((JsonCursor *)cursor)->tree);
 }
 
-Cursor *cursor_new(Context *ctx, Arena *arena, const char *path, Bytes text) {
-    Cursor *c = NEW(arena, Cursor, 1);
-    *c = (Cursor){ctx, arena, path, text, .line = 1};
+JsonCursor *cursor_new(Context *ctx, Arena *arena, const char *path, Bytes text) {
+    JsonCursor *c = NEW(arena, JsonCursor, 1);
+    *c = (JsonCursor){ctx, arena, path, text, .line = 1};
     arena_defer(arena, release, c);
     return c;
 }
 
-Place cursor_place(Cursor *c) {
+Place cursor_place(JsonCursor *c) {
     if (c->start < c->counted) {
         c->counted = c->line_start = 0;
         c->line = 1;
@@ -29,7 +29,7 @@ Place cursor_place(Cursor *c) {
     return (Place){c->path, c->line, (uint32_t)(c->start - c->line_start) + 1};
 }
 
-bool cursor_fail(Cursor *c, const char *code, const char *format, ...) {
+bool cursor_fail(JsonCursor *c, const char *code, const char *format, ...) {
     if (c->failed)
         return false;
     c->failed = true;
@@ -42,7 +42,7 @@ bool cursor_fail(Cursor *c, const char *code, const char *format, ...) {
 }
 
 // The next character that is not white space; NUL at the end.
-static char peek(Cursor *c) {
+static char peek(JsonCursor *c) {
     for (; c->at < c->text.size; c->at++) {
         char next = c->text.data[c->at];
         if (next != ' ' && next != '\n' && next != '\t' && next != '\r')
@@ -51,7 +51,7 @@ static char peek(Cursor *c) {
     return '\0';
 }
 
-static bool malformed(Cursor *c, const char *problem) {
+static bool malformed(JsonCursor *c, const char *problem) {
     peek(c);
     c->start = c->at;
     if (c->at == c->text.size)
@@ -59,7 +59,7 @@ static bool malformed(Cursor *c, const char *problem) {
     return cursor_fail(c, "bad-json", "malformed JSON: %s", problem);
 }
 
-static bool take(Cursor *c, char wanted, const char *problem) {
+static bool take(JsonCursor *c, char wanted, const char *problem) {
     if (peek(c) != wanted)
         return malformed(c, problem);
     c->at++;
@@ -67,7 +67,7 @@ static bool take(Cursor *c, char wanted, const char *problem) {
 }
 
 // Steps into an array or object, or on to its next entry. False at its end.
-static bool next_entry(Cursor *c, bool *first, char open, char close) {
+static bool next_entry(JsonCursor *c, bool *first, char open, char close) {
     if (c->failed || (*first && !take(c, open, open == '{' ? "expected {" : "expected [")))
         return false;
     if (peek(c) == close) {
@@ -80,11 +80,11 @@ static bool next_entry(Cursor *c, bool *first, char open, char close) {
     return peek(c) != close || malformed(c, "JSON allows no comma after the last item");
 }
 
-bool cursor_item(Cursor *c, bool *first) {
+bool cursor_item(JsonCursor *c, bool *first) {
     return next_entry(c, first, '[', ']');
 }
 
-Str cursor_member(Cursor *c, bool *first) {
+Str cursor_member(JsonCursor *c, bool *first) {
     if (!next_entry(c, first, '{', '}'))
         return NULL;
     if (peek(c) != '"') {
@@ -115,12 +115,12 @@ static size_t value_end(Bytes text, size_t at, size_t *deepest) {
     return text.size;
 }
 
-void cursor_skip(Cursor *c) {
+void cursor_skip(JsonCursor *c) {
     size_t depth;
     c->at = value_end(c->text, c->at, &depth);
 }
 
-const cJSON *cursor_value(Cursor *c) {
+const cJSON *cursor_value(JsonCursor *c) {
     if (c->failed)
         return NULL;
     peek(c);
@@ -148,7 +148,7 @@ const cJSON *cursor_value(Cursor *c) {
     return NULL;
 }
 
-void cursor_expect_utf8(Cursor *c) {
+void cursor_expect_utf8(JsonCursor *c) {
     const char *nul = memchr(c->text.data, '\0', c->text.size);
     if (nul) {
         c->start = (size_t)(nul - c->text.data);
@@ -166,14 +166,14 @@ void cursor_expect_utf8(Cursor *c) {
     }
 }
 
-void cursor_expect_end(Cursor *c) {
+void cursor_expect_end(JsonCursor *c) {
     peek(c);
     if (c->at < c->text.size)
         malformed(c, "text after the end of the module");
 }
 
 // Keeps the value's own text, so that numbers survive exactly.
-void cursor_keep_member(Cursor *c, Str key, Buf *extra) {
+void cursor_keep_member(JsonCursor *c, Str key, Buf *extra) {
     if (!cursor_value(c))
         return;
     char *value = arena_strndup(c->arena, c->text.data + c->start, c->at - c->start);
@@ -194,14 +194,14 @@ void cursor_keep_member(Cursor *c, Str key, Buf *extra) {
     }
 }
 
-Str cursor_unknown_members(Cursor *c, const char *const *known) {
+Str cursor_unknown_members(JsonCursor *c, const char *const *known) {
     const cJSON *member = c->tree->child;
     while (member && word_index(known, member->string) >= 0)
         member = member->next;
     if (!member || c->failed)
         return NULL;
     Arena *scratch = arena_new(c->arena);
-    Cursor *inner = cursor_new(c->ctx, scratch, c->path, c->text);
+    JsonCursor *inner = cursor_new(c->ctx, scratch, c->path, c->text);
     inner->at = c->start;
     Buf extra = {.arena = scratch};
     Str key;

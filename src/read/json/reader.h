@@ -20,7 +20,7 @@ extern const char *const table_words[];
 typedef struct JsonReader {
     Context *ctx;
     Module *module;
-    Cursor *c;
+    JsonCursor *c;
     Arena *arena;
     bool table_read[TABLE_COUNT];
     VEC(const void *) tables[TABLE_COUNT];

@@ -166,7 +166,7 @@ void json_read_table(JsonReader *r, TableKind kind) {
 }
 
 static void read_ahead(JsonReader *r, TableKind kind) {
-    Cursor *waiting = r->c;
+    JsonCursor *waiting = r->c;
     const Graph *graph = r->graph;
     r->c = cursor_new(r->ctx, r->arena, waiting->path, waiting->text);
     r->graph = NULL;

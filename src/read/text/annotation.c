@@ -118,16 +118,16 @@ static bool is_tensor_like(Line text) {
            (open > text.text && open + 1 < text.end && (is_digit(open[1]) || open[1] == ']'));
 }
 
-const Type *parse_annotation(Parser *p) {
+const Type *parse_annotation(FxParser *p) {
     char c = peek(p);
     if (c != '"' && c != '\'') {
         // Before PyTorch 2.2 the annotation had no quotes. A Python type says nothing.
         Line text = scan_source(p, ",=;#");
         const Type *type = type_from_annotation(p->ctx, text);
-        p->clues.generated |= type != NULL;
+        p->hints.generated |= type != NULL;
         return type;
     }
-    Reader *r = p->reader;
+    TextReader *r = p->reader;
     Line text = scan_quoted(p);
     uint32_t index = str_index(pool_intern(&r->annotations, text.text, line_length(text)));
     if (index == r->types.count) {
@@ -135,9 +135,9 @@ const Type *parse_annotation(Parser *p) {
         VEC_PUSH(r->arena, r->types, type);
     }
     const Type *type = r->types.items[index];
-    p->clues.generated |= type != NULL;
+    p->hints.generated |= type != NULL;
     if (!type && is_tensor_like(text)) {
-        p->clues.generated = true;
+        p->hints.generated = true;
         fail_at(p, text.text, "bad-type",
                 "cannot read this type; expected a dtype, up to %d sizes, then optionally as many "
                 "strides and a device, as in f32[4, 8][8, 1]cpu",
@@ -187,8 +187,8 @@ static Provenance parse_provenance(Context *ctx, Line comment) {
     return found;
 }
 
-void read_comment(Parser *p, Line comment) {
-    Reader *r = p->reader;
+void read_comment(FxParser *p, Line comment) {
+    TextReader *r = p->reader;
     uint32_t index = str_index(pool_intern(&r->comments, comment.text, line_length(comment)));
     if (index == r->provenances.count) {
         Provenance provenance = parse_provenance(p->ctx, comment);

@@ -6,28 +6,28 @@
 
 #include <math.h>
 
-bool enter_brackets(Parser *p) {
+bool enter_brackets(FxParser *p) {
     if (p->depth >= LIMIT_NESTING)
         fail_at(p, p->at, "too-deep", "brackets are nested more than %d deep", LIMIT_NESTING);
     p->depth += !p->failed;
     return !p->failed;
 }
 
-Value pop_items(Parser *p, ValueKind kind, uint32_t from) {
+Value pop_items(FxParser *p, ValueKind kind, uint32_t from) {
     uint32_t width = p->stack.count - from;
     p->stack.count = from;
     const Value *items = width ? NEW_COPY(p->arena, Value, p->stack.items + from, width) : NULL;
     return ITEMS_VALUE(kind, items, kind == VALUE_DICT ? width / 2 : width);
 }
 
-void push_item(Parser *p, Value item) {
+void push_item(FxParser *p, Value item) {
     if (p->stack.count == MOST_ARGUMENTS)
         fail_at(p, p->at, "input-too-large", "a statement may have %d arguments", MOST_ARGUMENTS);
     VEC_PUSH(p->arena, p->stack, item);
 }
 
 // After an item: whether another follows.
-static bool more_items(Parser *p, char close) {
+static bool more_items(FxParser *p, char close) {
     if (accept(p, ','))
         return peek(p) != close && !p->failed;
     if (*p->at != close) {
@@ -38,12 +38,12 @@ static bool more_items(Parser *p, char close) {
     return false;
 }
 
-static void leave_brackets(Parser *p, char close) {
+static void leave_brackets(FxParser *p, char close) {
     p->depth--;
     p->at += *p->at == close;
 }
 
-Value parse_items(Parser *p, ValueKind kind, char close) {
+Value parse_items(FxParser *p, ValueKind kind, char close) {
     uint32_t from = p->stack.count;
     if (!enter_brackets(p))
         return NONE_VALUE;
@@ -64,7 +64,7 @@ Value parse_items(Parser *p, ValueKind kind, char close) {
 }
 
 // Reads `name =`, if that is what follows.
-static Str accept_keyword(Parser *p) {
+static Str accept_keyword(FxParser *p) {
     const char *start = p->at;
     Line name = scan_name(p);
     if (line_length(name) && accept(p, '=') && *p->at != '=')
@@ -74,7 +74,7 @@ static Str accept_keyword(Parser *p) {
 }
 
 // FX spells a keyword that Python reserves as **{'from': 0}.
-static void push_unpacked(Parser *p) {
+static void push_unpacked(FxParser *p) {
     const char *start = p->at;
     Value dict = parse_operand(p);
     bool named = dict.kind == VALUE_DICT;
@@ -86,7 +86,7 @@ static void push_unpacked(Parser *p) {
         push_item(p, dict.items[i]);
 }
 
-void parse_call_arguments(Parser *p, const Value *receiver, Value *args, Value *kwargs) {
+void parse_call_arguments(FxParser *p, const Value *receiver, Value *args, Value *kwargs) {
     *args = EMPTY_LIST;
     *kwargs = EMPTY_DICT;
     if (!enter_brackets(p))
@@ -196,7 +196,7 @@ bool symbolic_from_text(Context *ctx, Line text, Value *value) {
 }
 
 // What is not a literal or a node: a symbolic size, or source that must not hide a node.
-static Value parse_source(Parser *p) {
+static Value parse_source(FxParser *p) {
     Line text = scan_source(p, ",:;#");
     Value value = NONE_VALUE;
     if (!line_length(text))
@@ -211,7 +211,7 @@ static Value parse_source(Parser *p) {
     return (Value){.kind = VALUE_OPAQUE, .text = intern_line(p->ctx, text)};
 }
 
-static bool device_from_call(Parser *p, Value args, Value kwargs, Value *device) {
+static bool device_from_call(FxParser *p, Value args, Value kwargs, Value *device) {
     Str type = value_text(args.count ? value_at(&args, 0) : dict_get(&kwargs, "type"));
     int64_t index = value_int(args.count > 1 ? value_at(&args, 1) : dict_get(&kwargs, "index"), -1);
     if (type && index >= 0)
@@ -220,7 +220,7 @@ static bool device_from_call(Parser *p, Value args, Value kwargs, Value *device)
     return type && is_dotted_name(type, str_length(type));
 }
 
-static Value complex_value(Parser *p, double real, double imaginary) {
+static Value complex_value(FxParser *p, double real, double imaginary) {
     Value parts[] = {FLOAT_VALUE(real), FLOAT_VALUE(imaginary)};
     return ITEMS_VALUE(VALUE_COMPLEX, NEW_COPY(p->arena, Value, parts, 2), 2);
 }
@@ -230,7 +230,7 @@ static bool is_number(const Value *v) {
 }
 
 // A constructor of a constant, from its opening bracket.
-static bool parse_constructor(Parser *p, Line name, Value *value) {
+static bool parse_constructor(FxParser *p, Line name, Value *value) {
     bool device = line_is(name, "device") || line_is(name, "torch.device");
     if (!device && !line_is(name, "slice") && !line_is(name, "complex") &&
         !line_is(name, "float") && !line_is(name, "torch.Size"))
@@ -259,7 +259,7 @@ static bool parse_constructor(Parser *p, Line name, Value *value) {
     return line_is(name, "torch.Size") && value_is_sequence(first);
 }
 
-static Line scan_number(Parser *p) {
+static Line scan_number(FxParser *p) {
     const char *start = p->at, *at = start + (*start == '-' || *start == '+');
     for (; is_name_char(*at) || *at == '.'; at++)
         at += (*at | 0x20) == 'e' && (at[1] == '-' || at[1] == '+');
@@ -275,7 +275,7 @@ static bool parse_imaginary(Line text, double *imaginary) {
     return true;
 }
 
-static bool parse_number(Parser *p, Value *value) {
+static bool parse_number(FxParser *p, Value *value) {
     const char *digits = p->at + (*p->at == '-'), *at = digits;
     int64_t small = 0;
     for (; is_digit(*at) && at - digits < 18; at++)
@@ -302,7 +302,7 @@ static bool parse_number(Parser *p, Value *value) {
 }
 
 // A named tuple that holds nodes, such as torch_return_types_max(a, b), reads as a plain one.
-static bool holds_nodes(Parser *p) {
+static bool holds_nodes(FxParser *p) {
     const char *open = p->at++;
     Line text = scan_source(p, ")");
     p->at = open;
@@ -312,7 +312,7 @@ static bool holds_nodes(Parser *p) {
     return false;
 }
 
-static bool parse_named(Parser *p, Value *value) {
+static bool parse_named(FxParser *p, Value *value) {
     Line name = scan_dotted(p);
     if (*p->at == '(') {
         if (line_starts(name, "torch.return_types.") && holds_nodes(p)) {
@@ -334,7 +334,7 @@ static bool parse_named(Parser *p, Value *value) {
     return true;
 }
 
-static bool parse_simple(Parser *p, Value *value) {
+static bool parse_simple(FxParser *p, Value *value) {
     char c = peek(p);
     if (is_name_start(c))
         return parse_named(p, value);
@@ -357,7 +357,7 @@ static bool parse_simple(Parser *p, Value *value) {
     return true;
 }
 
-Value parse_operand(Parser *p) {
+Value parse_operand(FxParser *p) {
     peek(p);
     const char *start = p->at;
     Value value = NONE_VALUE;
@@ -375,7 +375,7 @@ Value parse_operand(Parser *p) {
     return value;
 }
 
-Value parse_argument(Parser *p) {
+Value parse_argument(FxParser *p) {
     peek(p);
     const char *start = p->at;
     Value value = NONE_VALUE;

@@ -3,15 +3,15 @@
 
 #include "support/limits.h"
 
-static void add_inputs(Parser *p);
+static void add_inputs(FxParser *p);
 
-const Value *lookup(const Parser *p, Line name) {
+const Value *lookup(const FxParser *p, Line name) {
     Str interned = pool_find(&p->ctx->strings, name.text, line_length(name));
     uint32_t index = interned ? map_get(&p->names, MAP_KEY(interned)) : MAP_NONE;
     return index == MAP_NONE ? NULL : &p->bound.items[index];
 }
 
-static void bind_interned(Parser *p, Str interned, Value value) {
+static void bind_interned(FxParser *p, Str interned, Value value) {
     uint32_t *slot = map_slot(p->arena, &p->names, MAP_KEY(interned));
     if (*slot != MAP_NONE) {
         fail_at(p, p->statement, "duplicate-name",
@@ -24,11 +24,11 @@ static void bind_interned(Parser *p, Str interned, Value value) {
     VEC_PUSH(p->arena, p->bound, value);
 }
 
-void bind(Parser *p, Line name, Value value) {
+void bind(FxParser *p, Line name, Value value) {
     bind_interned(p, intern_line(p->ctx, name), value);
 }
 
-Value resolve(Parser *p, Line name) {
+Value resolve(FxParser *p, Line name) {
     const Value *bound = lookup(p, name);
     if (bound)
         return *bound;
@@ -51,7 +51,7 @@ Value resolve(Parser *p, Line name) {
     return NONE_VALUE;
 }
 
-void begin_statement(Parser *p) {
+void begin_statement(FxParser *p) {
     peek(p);
     p->statement = p->at;
     size_t offset = (size_t)(p->at - p->block->text.data);
@@ -60,7 +60,7 @@ void begin_statement(Parser *p) {
         p->origin++;
 }
 
-static Node new_node(const Parser *p, Str name, const Op *op, const Type *type) {
+static Node new_node(const FxParser *p, Str name, const Op *op, const Type *type) {
     Origin origin = p->block->origins.items[p->origin];
     uint32_t offset = (uint32_t)(p->statement - p->block->text.data);
     return (Node){.name = name,
@@ -71,7 +71,7 @@ static Node new_node(const Parser *p, Str name, const Op *op, const Type *type) 
 }
 
 // Inputs wait until the first other node, since later lines may annotate, rename or replace them.
-Node *declare_input(Parser *p, Line name, const Type *type) {
+Node *declare_input(FxParser *p, Line name, const Type *type) {
     if (p->inputs_added)
         fail_at(p, name.text, "syntax", "an input is declared after the first operation");
     Node node = new_node(p, intern_line(p->ctx, name), op_get(p->ctx, "input"), type);
@@ -81,7 +81,7 @@ Node *declare_input(Parser *p, Line name, const Type *type) {
     return &VEC_LAST(p->inputs);
 }
 
-static void add_inputs(Parser *p) {
+static void add_inputs(FxParser *p) {
     for (uint32_t i = 0; i < p->outside.count; i++) {
         Str name = p->outside.items[i];
         if (map_get(&p->names, MAP_KEY(name)) == MAP_NONE)
@@ -92,7 +92,7 @@ static void add_inputs(Parser *p) {
     p->inputs_added = true;
 }
 
-static bool make_room(Parser *p) {
+static bool make_room(FxParser *p) {
     if (p->g->count + p->inputs.count >= LIMIT_NODES)
         fail_at(p, p->statement, "input-too-large", "a graph may have %d nodes", LIMIT_NODES);
     if (++p->reader->nodes > document_most_nodes(p->reader->doc))
@@ -102,7 +102,7 @@ static bool make_room(Parser *p) {
     return !p->failed;
 }
 
-static void add_node(Parser *p, Node *node, NodeDetail detail, Value args, Value kwargs) {
+static void add_node(FxParser *p, Node *node, NodeDetail detail, Value args, Value kwargs) {
     if (!make_room(p))
         return;
     node->source = p->provenance.source;
@@ -114,7 +114,7 @@ static void add_node(Parser *p, Node *node, NodeDetail detail, Value args, Value
     bind_interned(p, node->name, NODE_VALUE(id));
 }
 
-static bool is_tensor_operand(const Parser *p, const Value *v) {
+static bool is_tensor_operand(const FxParser *p, const Value *v) {
     if (v->kind != VALUE_NODE)
         return false;
     const Type *type =
@@ -123,7 +123,7 @@ static bool is_tensor_operand(const Parser *p, const Value *v) {
 }
 
 // The first Triton wrapper had one bare grid, and cloned every tensor without listing them.
-static Value modernize_triton(Parser *p, const Op *op, Value kwargs) {
+static Value modernize_triton(FxParser *p, const Op *op, Value kwargs) {
     Context *ctx = p->ctx;
     const Value *grid = dict_get(&kwargs, "grid"), *operands = dict_get(&kwargs, "kwargs");
     if (value_is_sequence(grid) && grid->count && grid->count <= 3 &&
@@ -146,7 +146,7 @@ static Value modernize_triton(Parser *p, const Op *op, Value kwargs) {
 }
 
 // That wrapper also returned its scalar arguments. Such a result is just another name for one.
-static bool bind_passed_through(Parser *p, Line name, Value args) {
+static bool bind_passed_through(FxParser *p, Line name, Value args) {
     Str key = value_text(value_at(&args, 1));
     if (!key || args.items[0].kind != VALUE_NODE || args.items[0].node >= p->g->count)
         return false;
@@ -168,7 +168,7 @@ static bool bind_passed_through(Parser *p, Line name, Value args) {
     return true;
 }
 
-void add_call(Parser *p, Line name, const Type *type, const Op *op, Value args, Value kwargs) {
+void add_call(FxParser *p, Line name, const Type *type, const Op *op, Value args, Value kwargs) {
     if (p->failed || (op->code == OP_GETITEM && bind_passed_through(p, name, args)))
         return;
     if (op->code == OP_TRITON_FUNCTIONAL || op->code == OP_TRITON_MUTATION)
@@ -177,7 +177,7 @@ void add_call(Parser *p, Line name, const Type *type, const Op *op, Value args, 
     add_node(p, &node, (NodeDetail){0}, args, kwargs);
 }
 
-void add_attr(Parser *p, Line name, const Type *type, Str target) {
+void add_attr(FxParser *p, Line name, const Type *type, Str target) {
     NodeDetail detail = {.target = target};
     uint32_t index = map_get(&p->subgraphs, MAP_KEY(target));
     if (index != MAP_NONE) {
@@ -188,7 +188,7 @@ void add_attr(Parser *p, Line name, const Type *type, Str target) {
     add_node(p, &node, detail, EMPTY_LIST, EMPTY_DICT);
 }
 
-void add_output(Parser *p, Value result) {
+void add_output(FxParser *p, Value result) {
     if (!make_room(p))
         return;
     p->g->single_output = !value_is_sequence(&result);
@@ -211,7 +211,7 @@ static bool marks_a_cut(Line line) {
 
 // Other output lands between a graph's lines. One that may hold part of the graph is an error,
 // since leaving out a statement would change its meaning.
-void skip_stray_line(Parser *p) {
+void skip_stray_line(FxParser *p) {
     p->at = p->statement;
     Line line = scan_line(p);
     if (has_statement(line))

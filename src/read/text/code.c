@@ -21,41 +21,41 @@ static const struct {
     {"^", "xor", "ixor"},
 };
 
-static const Op *named_op(Parser *p, const char *family, const char *name) {
+static const Op *named_op(FxParser *p, const char *family, const char *name) {
     return op_get(p->ctx, arena_printf(p->arena, "%s.%s", family, name));
 }
 
-static void add_operator(Parser *p, Target target, const char *name, Value args) {
+static void add_operator(FxParser *p, Target target, const char *name, Value args) {
     add_call(p, target.name, target.type, named_op(p, "operator", name), args, EMPTY_DICT);
 }
 
-static int accept_operator(Parser *p) {
+static int accept_operator(FxParser *p) {
     for (size_t i = 0; i < COUNT_OF(binary_operators); i++)
         if (accept_text(p, binary_operators[i].text))
             return (int)i;
     return -1;
 }
 
-static bool at_statement_end(Parser *p) {
+static bool at_statement_end(FxParser *p) {
     char c = peek(p);
     return c == '\n' || c == ';' || c == '#' || !c;
 }
 
-static Value parse_subscript(Parser *p) {
+static Value parse_subscript(FxParser *p) {
     Value keys = parse_items(p, VALUE_TUPLE, ']');
     if (keys.kind == VALUE_TUPLE && !keys.count && p->at[-2] == '[')
         fail_at(p, p->at - 1, "syntax", "expected an index");
     return keys;
 }
 
-static void parse_call(Parser *p, Target target, const Op *op, const Value *receiver) {
+static void parse_call(FxParser *p, Target target, const Op *op, const Value *receiver) {
     Value args, kwargs;
     parse_call_arguments(p, receiver, &args, &kwargs);
     add_call(p, target.name, target.type, op, args, kwargs);
 }
 
 // self.a.b, or getattr(self.a, "0").b where a part is no identifier. Appends the dotted path.
-static bool parse_self_path(Parser *p, Buf *path, uint32_t depth) {
+static bool parse_self_path(FxParser *p, Buf *path, uint32_t depth) {
     if (depth < LIMIT_NESTING && accept_text(p, "getattr(")) {
         if (!parse_self_path(p, path, depth + 1) || !accept(p, ',') ||
             (peek(p) != '"' && *p->at != '\''))
@@ -74,7 +74,7 @@ static bool parse_self_path(Parser *p, Buf *path, uint32_t depth) {
     return true;
 }
 
-static bool parse_member(Parser *p, Target target) {
+static bool parse_member(FxParser *p, Target target) {
     const char *start = p->at;
     Buf path = {.arena = p->arena};
     if ((*start != 's' && *start != 'g') || !parse_self_path(p, &path, 0) || path.size < 2) {
@@ -89,7 +89,7 @@ static bool parse_member(Parser *p, Target target) {
     return true;
 }
 
-static bool parse_unary(Parser *p, Target target) {
+static bool parse_unary(FxParser *p, Target target) {
     const char *start = p->at;
     const char *name = accept(p, '-')          ? "neg"
                        : accept(p, '+')        ? "pos"
@@ -106,7 +106,7 @@ static bool parse_unary(Parser *p, Target target) {
 }
 
 // What follows a first operand: .method(...), .attribute, [index], or an operator.
-static void parse_suffix(Parser *p, Target target, Value first) {
+static void parse_suffix(FxParser *p, Target target, Value first) {
     if (accept(p, '[')) {
         Value key = parse_subscript(p);
         add_call(p, target.name, target.type, op_get(p->ctx, "operator.getitem"),
@@ -134,7 +134,7 @@ static void parse_suffix(Parser *p, Target target, Value first) {
 }
 
 // getattr(torch.ops.aten.random, "from")(...): an overload whose name Python reserves.
-static bool parse_reserved_overload(Parser *p, Target target) {
+static bool parse_reserved_overload(FxParser *p, Target target) {
     const char *start = p->at;
     if (accept_text(p, "getattr(") && text_starts(p->at, "torch.ops.")) {
         Line packet = scan_dotted(p);
@@ -152,13 +152,13 @@ static bool parse_reserved_overload(Parser *p, Target target) {
 }
 
 // Our own output binds each symbol that it writes in place: `s0 = x.size(0)  # size symbol`.
-static bool binds_symbol(const Parser *p) {
+static bool binds_symbol(const FxParser *p) {
     bool opens_line =
         p->statement == p->block->text.data + p->block->origins.items[p->origin].offset;
     return opens_line && line_find(rest_of_line(p), "# size symbol");
 }
 
-static void parse_right_side(Parser *p, Target target) {
+static void parse_right_side(FxParser *p, Target target) {
     peek(p);
     const char *start = p->at;
     if (!text_starts(start, "torch.ops.")) {
@@ -174,7 +174,7 @@ static void parse_right_side(Parser *p, Target target) {
     }
     Line callee = scan_dotted(p);
     if (line_length(callee) && accept(p, '(')) {
-        p->clues.calls_operators |=
+        p->hints.calls_operators |=
             line_starts(callee, "torch.ops.") || line_starts(callee, "torch._higher_order_ops.");
         parse_call(p, target, op_from_name(p->ctx, callee), NULL);
         return;
@@ -184,7 +184,7 @@ static void parse_right_side(Parser *p, Target target) {
     parse_suffix(p, target, first);
 }
 
-Target parse_target(Parser *p) {
+Target parse_target(FxParser *p) {
     Target target = {.name = scan_name(p)};
     if (line_length(target.name) && accept(p, ':'))
         target.type = parse_annotation(p);
@@ -192,7 +192,7 @@ Target parse_target(Parser *p) {
 }
 
 // `x += y;  iadd = x` and `x[i] = y;  setitem = x`: the node's name comes second.
-static void finish_in_place(Parser *p, const char *name, Value args) {
+static void finish_in_place(FxParser *p, const char *name, Value args) {
     const char *end = p->at;
     Target target = {0};
     if (accept(p, ';'))
@@ -207,7 +207,7 @@ static void finish_in_place(Parser *p, const char *name, Value args) {
     add_operator(p, target, name, args);
 }
 
-static bool parse_in_place(Parser *p, Value first) {
+static bool parse_in_place(FxParser *p, Value first) {
     if (accept(p, '[')) {
         Value key = parse_subscript(p);
         expect(p, '=');
@@ -224,7 +224,7 @@ static bool parse_in_place(Parser *p, Value first) {
 }
 
 // Skips `a = b = None`, also one that is cut off.
-static bool skip_release(Parser *p) {
+static bool skip_release(FxParser *p) {
     const char *at = p->at;
     for (bool first = true;; first = false) {
         const char *name = at;
@@ -235,7 +235,7 @@ static bool skip_release(Parser *p) {
             at++;
         if (!first && (*at == '\n' || *at == '#' || *at == ';') && (is_none || is_empty)) {
             p->at = at;
-            p->clues.generated = true;
+            p->hints.generated = true;
             return true;
         }
         if (is_empty || *at++ != '=')
@@ -245,7 +245,7 @@ static bool skip_release(Parser *p) {
     }
 }
 
-static void parse_return(Parser *p) {
+static void parse_return(FxParser *p) {
     p->in_return = true;
     bool wrapped = accept_text(p, "pytree.tree_unflatten(") ||
                    accept_text(p, "torch.utils._pytree.tree_unflatten(");
@@ -274,7 +274,7 @@ static void parse_return(Parser *p) {
 }
 
 // Parses one statement, and returns whether the line may hold another.
-static bool parse_statement(Parser *p) {
+static bool parse_statement(FxParser *p) {
     begin_statement(p);
     if (skip_release(p))
         return true;
@@ -317,13 +317,13 @@ static bool parse_statement(Parser *p) {
 }
 
 // FX_GRAPH_SHOW_META puts a string in triple quotes before each statement.
-static void skip_docstring(Parser *p) {
+static void skip_docstring(FxParser *p) {
     const char *end = strstr(p->at, "\"\"\"");
     p->at = end ? end + 3 : p->at + strlen(p->at);
 }
 
 // Whether the line starts as every statement does: with a name and then `=`, a type or an operator.
-static bool opens_statement(Parser *p) {
+static bool opens_statement(FxParser *p) {
     const char *start = p->at;
     Line name = scan_name(p);
     bool spaced = *p->at == ' ', opens = line_length(name) ? peek(p) != ':' : *p->at == '(';
@@ -338,7 +338,7 @@ static bool opens_statement(Parser *p) {
     return opens;
 }
 
-void parse_code_line(Parser *p) {
+void parse_code_line(FxParser *p) {
     if (peek(p) == '#') {
         read_comment(p, scan_line(p));
         return;

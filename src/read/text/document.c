@@ -213,7 +213,7 @@ uint32_t document_wrap_width(const Document *doc) {
                                                                                    : 0;
 }
 
-void block_add(Block *block, const Document *doc, uint32_t index, const char *from) {
+void block_add(TextBlock *block, const Document *doc, uint32_t index, const char *from) {
     Line line = doc->lines.items[index];
     Origin origin = {(uint32_t)block->text.size, index, (uint32_t)(from - line.text)};
     VEC_PUSH(block->text.arena, block->origins, origin);
@@ -234,7 +234,7 @@ static const char *skip_cleaned(Line line, size_t count) {
     return line.text;
 }
 
-void block_diag(const Document *doc, const Block *block, size_t offset, Severity severity,
+void block_diag(const Document *doc, const TextBlock *block, size_t offset, Severity severity,
                 const char *code, const char *format, va_list args) {
     uint32_t i = block->origins.count - 1;
     offset = offset < block->text.size ? offset : block->text.size - 1;

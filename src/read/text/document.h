@@ -31,15 +31,15 @@ typedef struct Origin {
 } Origin;
 
 // Lines without their prefixes, each ended by '\n'. A NUL follows the last.
-typedef struct Block {
+typedef struct TextBlock {
     Buf text;
     VEC(Origin) origins;
-} Block;
+} TextBlock;
 
 // Appends what follows `from` in line `index`.
-void block_add(Block *block, const Document *doc, uint32_t index, const char *from);
+void block_add(TextBlock *block, const Document *doc, uint32_t index, const char *from);
 // Reports on byte `offset` of the block, with its place and line in the file as given.
-__attribute__((format(printf, 6, 0))) void block_diag(const Document *doc, const Block *block,
+__attribute__((format(printf, 6, 0))) void block_diag(const Document *doc, const TextBlock *block,
                                                       size_t offset, Severity severity,
                                                       const char *code, const char *format,
                                                       va_list args);

@@ -4,7 +4,7 @@
 #include <strings.h>
 
 // Dynamo's graphs open with `l_x_ = L_x_`: the node's name, then the argument's.
-void add_alias(Parser *p, Target target, Value value) {
+void add_alias(FxParser *p, Target target, Value value) {
     if (value.kind == VALUE_NODE && !p->inputs_added) {
         Node *input = &p->inputs.items[value.node];
         size_t length = str_length(input->name);
@@ -14,7 +14,7 @@ void add_alias(Parser *p, Target target, Value value) {
             detail->target = input->name;
             input->detail = detail;
             input->name = intern_line(p->ctx, target.name);
-            p->clues.generated = true;
+            p->hints.generated = true;
         }
     }
     bind(p, target.name, value);
@@ -26,7 +26,7 @@ static void describe_input(Node *input, Line comment) {
 }
 
 // `primals_1: "f32[4]"` on its own declares the type of an input that is unpacked later.
-void parse_declaration(Parser *p, Target target) {
+void parse_declaration(FxParser *p, Target target) {
     if (p->inputs_added || !target.type) {
         skip_stray_line(p);
         return;
@@ -40,7 +40,7 @@ void parse_declaration(Parser *p, Target target) {
 
 // `a, b, = fx_pytree.tree_flatten_spec([primals, tangents], self._in_spec)` and `a, b, = args`
 // name the real inputs, which replace the parameters.
-bool parse_unpacking(Parser *p) {
+bool parse_unpacking(FxParser *p) {
     p->at = p->statement;
     if (p->inputs_added || p->unpacked || (*p->at != '(' && !line_find(rest_of_line(p), "= ")))
         return false;
@@ -54,7 +54,7 @@ bool parse_unpacking(Parser *p) {
                                         !lookup(p, line_trim((Line){rest.text + 1, rest.end})))))
         return false;
     p->unpacked = true;
-    p->clues.generated |= flattens;
+    p->hints.generated |= flattens;
     p->inputs.count = 0;
     p->names = (Map){0};
     p->at = text.text + (*text.text == '(');
@@ -75,7 +75,7 @@ bool parse_unpacking(Parser *p) {
 }
 
 // The boxed calling convention: `args_iter = iter(args_list)`, `x = next(args_iter)`, ...
-bool parse_boxed_input(Parser *p, Target target) {
+bool parse_boxed_input(FxParser *p, Target target) {
     if (p->inputs_added)
         return false;
     if (line_is(target.name, "args_iter") && accept_text(p, "iter(")) {
@@ -90,7 +90,7 @@ bool parse_boxed_input(Parser *p, Target target) {
     return true;
 }
 
-void parse_signature(Parser *p) {
+void parse_signature(FxParser *p) {
     accept_text(p, "def forward(");
     p->depth = 1;
     if (!accept_text(p, "self"))
@@ -120,7 +120,7 @@ void parse_signature(Parser *p) {
     if (accept_text(p, "->"))
         scan_source(p, ":");
     expect(p, ':');
-    p->clues.joint_signature = p->inputs.count >= 2 &&
+    p->hints.joint_signature = p->inputs.count >= 2 &&
                                text_is(p->inputs.items[0].name, "primals") &&
                                text_is(p->inputs.items[1].name, "tangents");
 }

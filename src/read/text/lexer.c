@@ -5,11 +5,11 @@
 
 enum { FREE_SCANS = 1 << 20, SCAN_FACTOR = 8 };
 
-static size_t offset_of(const Parser *p, const char *at) {
+static size_t offset_of(const FxParser *p, const char *at) {
     return (size_t)(at - p->block->text.data);
 }
 
-void report_at(Parser *p, const char *at, Severity severity, const char *code, const char *format,
+void report_at(FxParser *p, const char *at, Severity severity, const char *code, const char *format,
                ...) {
     va_list args;
     va_start(args, format);
@@ -17,7 +17,7 @@ void report_at(Parser *p, const char *at, Severity severity, const char *code, c
     va_end(args);
 }
 
-void fail_cut_short(Parser *p) {
+void fail_cut_short(FxParser *p) {
     if (p->failed)
         return;
     p->failed = true;
@@ -29,7 +29,7 @@ void fail_cut_short(Parser *p) {
          "ask for the whole dump, or read what there is with --fragment");
 }
 
-void fail_at(Parser *p, const char *at, const char *code, const char *format, ...) {
+void fail_at(FxParser *p, const char *at, const char *code, const char *format, ...) {
     if (p->failed)
         return;
     // A graph with no end was cut, and whatever is wrong with its last line follows from that.
@@ -45,21 +45,21 @@ void fail_at(Parser *p, const char *at, const char *code, const char *format, ..
     va_end(args);
 }
 
-void fail_expected(Parser *p, const char *what) {
+void fail_expected(FxParser *p, const char *what) {
     fail_at(p, p->at, "syntax", "expected %s%s", what,
             *p->at == '\n' ? " before the end of the line; was it wrapped or cut?" : "");
 }
 
 // With descriptions, each output has a line: `mm,  # GradAOTOutput(grad_of=...)`.
-static void read_description(Parser *p, Line comment) {
-    int64_t *first = line_starts(comment, "# SavedForBackwards") ? &p->clues.first_saved
-                     : line_find(comment, "GradAOTOutput(")      ? &p->clues.first_gradient
+static void read_description(FxParser *p, Line comment) {
+    int64_t *first = line_starts(comment, "# SavedForBackwards") ? &p->hints.first_saved
+                     : line_find(comment, "GradAOTOutput(")      ? &p->hints.first_gradient
                                                                  : NULL;
     if (first && *first < 0 && p->n_outputs)
         *first = p->n_outputs - 1;
 }
 
-void skip_layout(Parser *p) {
+void skip_layout(FxParser *p) {
     for (;;) {
         if (is_blank(*p->at) || (p->depth && *p->at == '\n')) {
             p->at++;
@@ -75,7 +75,7 @@ void skip_layout(Parser *p) {
     }
 }
 
-bool accept_text(Parser *p, const char *text) {
+bool accept_text(FxParser *p, const char *text) {
     if (peek(p) != *text || !text_starts(p->at, text))
         return false;
     size_t length = strlen(text);
@@ -85,7 +85,7 @@ bool accept_text(Parser *p, const char *text) {
     return true;
 }
 
-bool expect(Parser *p, char c) {
+bool expect(FxParser *p, char c) {
     if (accept(p, c))
         return true;
     const char quoted[] = {'`', c, '`', 0};
@@ -93,7 +93,7 @@ bool expect(Parser *p, char c) {
     return false;
 }
 
-Line scan_name(Parser *p) {
+Line scan_name(FxParser *p) {
     bool found = is_name_start(peek(p));
     const char *start = p->at, *at = start;
     while (found && is_name_char(*at))
@@ -102,7 +102,7 @@ Line scan_name(Parser *p) {
     return (Line){start, at};
 }
 
-Line scan_dotted(Parser *p) {
+Line scan_dotted(FxParser *p) {
     Line name = scan_name(p);
     while (line_length(name) && *p->at == '.' && is_name_start(p->at[1])) {
         p->at++;
@@ -111,7 +111,7 @@ Line scan_dotted(Parser *p) {
     return name;
 }
 
-Line scan_line(Parser *p) {
+Line scan_line(FxParser *p) {
     const char *start = p->at;
     p->at = strchrnul(start, '\n');
     return (Line){start, p->at};
@@ -125,7 +125,7 @@ static const char *closing_quote(const char *open) {
     return at;
 }
 
-Line scan_quoted(Parser *p) {
+Line scan_quoted(FxParser *p) {
     const char *open = p->at;
     p->at = closing_quote(open);
     Line text = {open + 1, p->at};
@@ -136,7 +136,7 @@ Line scan_quoted(Parser *p) {
     return text;
 }
 
-Line scan_source(Parser *p, const char *stops) {
+Line scan_source(FxParser *p, const char *stops) {
     peek(p);
     Line text = {p->at, p->at};
     bool is_repr = *p->at == '<'; // <Color.RED: 1>
@@ -172,7 +172,7 @@ static uint32_t read_hex(Line *rest, int digits) {
     return value;
 }
 
-Value parse_string(Parser *p) {
+Value parse_string(FxParser *p) {
     Line text = scan_quoted(p);
     if (!memchr(text.text, '\\', line_length(text)))
         return (Value){.kind = VALUE_STRING, .text = intern_line(p->ctx, text)};

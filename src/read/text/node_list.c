@@ -6,7 +6,7 @@
 // tells them from numbers and from each other.
 #include "read/text/parser.h"
 
-static Value parse_unquoted(Parser *p, const char *type);
+static Value parse_unquoted(FxParser *p, const char *type);
 
 static bool is_device(Line text) {
     static const char *const types[] = {"cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "mtia"};
@@ -17,7 +17,7 @@ static bool is_device(Line text) {
     return false;
 }
 
-static Value classify(Parser *p, Line text, const char *type) {
+static Value classify(FxParser *p, Line text, const char *type) {
     Value value;
     bool is_string = type && (text_starts(type, "str") || text_is(type, "Any"));
     if (line_is(text, "None"))
@@ -39,7 +39,7 @@ static Value classify(Parser *p, Line text, const char *type) {
 }
 
 // Up to the ", " before the next item: an einsum equation has commas of its own.
-static Line scan_unquoted(Parser *p) {
+static Line scan_unquoted(FxParser *p) {
     Line text = scan_source(p, ",");
     while (*p->at == ',' && p->at[1] != ' ' && p->at[1] != ')' && p->at[1] != '\n') {
         p->at++;
@@ -57,7 +57,7 @@ static const Param *param_for(const Op *op, uint32_t position, Str keyword) {
 }
 
 // A message that ends the arguments may hold anything.
-static bool parse_message(Parser *p, const Op *op, const Param *param, Value *message) {
+static bool parse_message(FxParser *p, const Op *op, const Param *param, Value *message) {
     if (!param || !text_is(param->type, "str") || param + 1 != op->params + op->n_params)
         return false;
     const char *end = line_find(rest_of_line(p), "), kwargs = {");
@@ -69,7 +69,7 @@ static bool parse_message(Parser *p, const Op *op, const Param *param, Value *me
 }
 
 // After the opening bracket. `op` is set for the call's own args and kwargs.
-static Value parse_container(Parser *p, ValueKind kind, char close, const Op *op) {
+static Value parse_container(FxParser *p, ValueKind kind, char close, const Op *op) {
     uint32_t from = p->stack.count;
     if (!enter_brackets(p))
         return NONE_VALUE;
@@ -105,7 +105,7 @@ static bool at_complex(const char *at) {
     return length && at[(*at == '(') + length] == 'j';
 }
 
-static Value parse_unquoted(Parser *p, const char *type) {
+static Value parse_unquoted(FxParser *p, const char *type) {
     while (*p->at == ' ')
         p->at++;
     if (*p->at == '%' && is_name_start(p->at[1])) {
@@ -134,7 +134,7 @@ static Value parse_unquoted(Parser *p, const char *type) {
     return parse_container(p, VALUE_TUPLE, ')', NULL);
 }
 
-static void parse_call(Parser *p, Line name, const Type *type, const Op *op) {
+static void parse_call(FxParser *p, Line name, const Type *type, const Op *op) {
     Value args = EMPTY_LIST, kwargs = EMPTY_DICT;
     p->unquoted = true;
     if (accept_text(p, "(args = ("))
@@ -148,18 +148,18 @@ static void parse_call(Parser *p, Line name, const Type *type, const Op *op) {
     add_call(p, name, type, op, args, kwargs);
 }
 
-static const Op *member_op(Parser *p, const char *family, Line name) {
+static const Op *member_op(FxParser *p, const char *family, Line name) {
     return op_get(p->ctx,
                   arena_printf(p->arena, "%s.%.*s", family, (int)line_length(name), name.text));
 }
 
-static void name_in_program(Parser *p, Node *input, Line target) {
+static void name_in_program(FxParser *p, Node *input, Line target) {
     NodeDetail detail = {.target = intern_line(p->ctx, target)};
     if (detail.target != input->name)
         input->detail = NEW_COPY(p->ctx->arena, NodeDetail, &detail, 1);
 }
 
-static void parse_node(Parser *p) {
+static void parse_node(FxParser *p) {
     Line name = scan_name(p);
     Line rest = rest_of_line(p);
     const char *equals = line_find(rest, "] = ");
@@ -180,7 +180,7 @@ static void parse_node(Parser *p) {
     Line target = scan_source(p, "]");
     if (!expect(p, ']') || p->failed)
         return;
-    p->clues.generated = true;
+    p->hints.generated = true;
     if (line_is(opcode, "placeholder"))
         name_in_program(p, declare_input(p, name, type), target);
     else if (line_is(opcode, "get_attr"))
@@ -195,11 +195,11 @@ static void parse_node(Parser *p) {
         fail_at(p, opcode.text, "syntax", "this is not one of FX's kinds of node");
 }
 
-static bool at_placeholder(const Parser *p) {
+static bool at_placeholder(const FxParser *p) {
     return *p->at == '%' && line_find(rest_of_line(p), "] = placeholder[");
 }
 
-void parse_placeholders(Parser *p) {
+void parse_placeholders(FxParser *p) {
     const char *start = p->at;
     uint32_t origin = p->origin;
     do {
@@ -212,7 +212,7 @@ void parse_placeholders(Parser *p) {
     p->origin = origin;
 }
 
-void parse_node_line(Parser *p) {
+void parse_node_line(FxParser *p) {
     begin_statement(p);
     if (at_placeholder(p)) {
         scan_line(p);

@@ -214,7 +214,7 @@ static bool adopt(Scanner *s, const Stream *stream, Function *function, const Pr
 // `self.true_graph_0 = true_graph_0_1()`. Their dumps become subgraphs of `dump`.
 static void adopt_members(Scanner *s, uint64_t stream, Dump *dump) {
     Function *root = dump->root;
-    const Block *set_up = &dump->set_up;
+    const TextBlock *set_up = &dump->set_up;
     for (uint32_t i = 0; i < set_up->origins.count; i++) {
         const char *name = set_up->text.data + set_up->origins.items[i].offset + strlen("self.");
         Line line = {name, strchrnul(name, '\n')}, call = line_after(line, " = ");
@@ -393,7 +393,7 @@ bool has_statement(Line line) {
 
 // A graph that never returns has gathered whatever followed it. It ends with its last statement.
 static void trim_unfinished(Function *function) {
-    Block *body = &function->body;
+    TextBlock *body = &function->body;
     const char *end = body->text.data + body->text.size;
     for (uint32_t i = body->origins.count; !function->returns && i-- > 0;) {
         Line line = {body->text.data + body->origins.items[i].offset, end};

@@ -29,7 +29,7 @@ typedef struct Function {
     Syntax syntax;
     Str class_name;                 // or NULL
     uint32_t indent, depth, height; // how deep it is nested, and how deep others are in it
-    Block body;
+    TextBlock body;
     bool returns, complete; // its return statement has begun, and ended
     uint32_t stray_line;    // a statement among its lines that has no graph's prefix, from 1; or 0
     struct Function *parent;
@@ -39,9 +39,9 @@ typedef struct Function {
 typedef struct Dump {
     Function *root;
     Heading heading;
-    uint32_t line;   // of its class or first line, from 1
-    Block set_up;    // a script's __init__
-    Block arguments; // a script's example inputs
+    uint32_t line;       // of its class or first line, from 1
+    TextBlock set_up;    // a script's __init__
+    TextBlock arguments; // a script's example inputs
 } Dump;
 
 typedef VEC(Dump *) DumpVec;

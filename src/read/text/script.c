@@ -7,15 +7,15 @@
 
 #include "support/limits.h"
 
-typedef struct Storage {
+typedef struct ExampleStorage {
     Str device;
     NodeId first_user;
-} Storage;
+} ExampleStorage;
 
 typedef struct Script {
-    Parser p;
+    FxParser p;
     Graph *g;
-    VEC(Storage) storages;
+    VEC(ExampleStorage) storages;
     Map names; // of the graph's nodes
     NodeId next_input;
     Dim *expressions; // by input: what a SymInt stands for, or DIM_UNKNOWN
@@ -65,7 +65,8 @@ static void type_next_input(Script *s, const Type *type) {
 static void read_tensor(Script *s, const Value *args, const Value *kwargs) {
     Context *ctx = s->p.ctx;
     int64_t index = value_int(value_at(args, 0), -1);
-    Storage *storage = index >= 0 && index < s->storages.count ? &s->storages.items[index] : NULL;
+    ExampleStorage *storage =
+        index >= 0 && index < s->storages.count ? &s->storages.items[index] : NULL;
     NodeId id = s->next_input;
     if (storage && id < s->g->n_inputs) {
         if (storage->first_user == NO_NODE) {
@@ -113,7 +114,7 @@ static void restore_symbols(Script *s) {
 
 // A comment after the call names its input, which outranks the count so far.
 static void follow_comment(Script *s) {
-    Parser *p = &s->p;
+    FxParser *p = &s->p;
     NodeId named =
         accept(p, '#') ? map_get(&s->names, MAP_KEY(intern_line(p->ctx, scan_name(p)))) : MAP_NONE;
     if (named < s->g->n_inputs)
@@ -131,7 +132,7 @@ static void read_tuples(Script *s) {
 }
 
 static void read_argument_line(Script *s) {
-    Parser *p = &s->p;
+    FxParser *p = &s->p;
     if (accept_text(p, "args = ")) {
         read_tuples(s);
         return;
@@ -148,7 +149,7 @@ static void read_argument_line(Script *s) {
     follow_comment(s);
     if (line_is(callee, "reader.storage")) {
         bind(p, name, INT_VALUE(s->storages.count));
-        Storage storage = {device_of(p->ctx, dict_get(&kwargs, "device")), NO_NODE};
+        ExampleStorage storage = {device_of(p->ctx, dict_get(&kwargs, "device")), NO_NODE};
         VEC_PUSH(p->arena, s->storages, storage);
     } else if (line_is(callee, "reader.tensor")) {
         read_tensor(s, &args, &kwargs);
@@ -161,7 +162,7 @@ static void read_argument_line(Script *s) {
 
 // self.register_buffer('name', torch.randn([2, 3], dtype=torch.float32).cuda())
 static void read_constant_line(Script *s, const Map *attrs) {
-    Parser *p = &s->p;
+    FxParser *p = &s->p;
     Line line = rest_of_line(p), name;
     if (accept_text(p, "self.register_buffer(") && (peek(p) == '\'' || *p->at == '"'))
         name = scan_quoted(p);
@@ -183,21 +184,21 @@ static void read_constant_line(Script *s, const Map *attrs) {
                                      dict_get(&kwargs, "dtype"), 0, device);
 }
 
-static void start(Script *s, Reader *reader, const Dump *dump, const Block *block) {
-    s->p = (Parser){.reader = reader,
-                    .ctx = reader->ctx,
-                    .function = dump->root,
-                    .block = block,
-                    .at = block->origins.count ? block->text.data : "",
-                    .arena = reader->arena};
+static void start(Script *s, TextReader *reader, const Dump *dump, const TextBlock *block) {
+    s->p = (FxParser){.reader = reader,
+                      .ctx = reader->ctx,
+                      .function = dump->root,
+                      .block = block,
+                      .at = block->origins.count ? block->text.data : "",
+                      .arena = reader->arena};
 }
 
-static bool next_line(Parser *p) {
+static bool next_line(FxParser *p) {
     scan_line(p);
     return accept(p, '\n') && *p->at;
 }
 
-static void read_constants(Script *s, Reader *reader, const Dump *dump) {
+static void read_constants(Script *s, TextReader *reader, const Dump *dump) {
     Map attrs = {0};
     Node *nodes = s->g->nodes;
     for (NodeId n = s->g->count; n-- > 0;)
@@ -212,7 +213,7 @@ static void read_constants(Script *s, Reader *reader, const Dump *dump) {
             nodes[n].type = nodes[map_get(&attrs, MAP_KEY(nodes[n].detail->target))].type;
 }
 
-void script_read_types(Reader *reader, const Dump *dump, Graph *g) {
+void script_read_types(TextReader *reader, const Dump *dump, Graph *g) {
     Diags *diags = &reader->ctx->diags;
     uint32_t reported = diags->list.count;
     Script s = {.g = g};

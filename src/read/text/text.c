@@ -1,7 +1,7 @@
 #include "read/text/text.h"
 
 // A fragment returns whatever it computes and does not use.
-static void return_unused(Parser *p) {
+static void return_unused(FxParser *p) {
     const Graph *g = p->g;
     bool *used = NEW(p->arena, bool, g->count);
     uint32_t from = p->stack.count;
@@ -14,7 +14,7 @@ static void return_unused(Parser *p) {
     add_output(p, pop_items(p, VALUE_TUPLE, from));
 }
 
-static void parse_body(Parser *p) {
+static void parse_body(FxParser *p) {
     Diags *diags = &p->ctx->diags;
     p->statement = p->at = p->block->text.data;
     if (p->function->syntax == SYNTAX_CODE)
@@ -42,7 +42,7 @@ static void parse_body(Parser *p) {
         fail_cut_short(p);
 }
 
-static Str subgraph_name(Reader *r, Str class_name) {
+static Str subgraph_name(TextReader *r, Str class_name) {
     Str name = class_name;
     if (map_get(&r->subgraph_names, MAP_KEY(name)) != MAP_NONE)
         name = fresh_name(r->ctx, class_name);
@@ -51,8 +51,8 @@ static Str subgraph_name(Reader *r, Str class_name) {
 }
 
 // A fragment's undefined names become inputs. They are found by one reading and used by the next.
-static void reread_with_inputs(Parser *p, const Parser *start) {
-    Parser first = *p;
+static void reread_with_inputs(FxParser *p, const FxParser *start) {
+    FxParser first = *p;
     *p = *start;
     p->g = graph_new(first.g->module, GRAPH_PLAIN, first.g->name);
     graph_free(first.g);
@@ -60,23 +60,23 @@ static void reread_with_inputs(Parser *p, const Parser *start) {
     parse_body(p);
 }
 
-static Graph *parse_function(Reader *r, const Function *function, Clues *clues) {
-    Parser p = {.reader = r,
-                .ctx = r->ctx,
-                .function = function,
-                .block = &function->body,
-                .arena = arena_new(r->arena),
-                .clues = {.first_saved = -1, .first_gradient = -1}};
+static Graph *parse_function(TextReader *r, const Function *function, KindHints *hints) {
+    FxParser p = {.reader = r,
+                  .ctx = r->ctx,
+                  .function = function,
+                  .block = &function->body,
+                  .arena = arena_new(r->arena),
+                  .hints = {.first_saved = -1, .first_gradient = -1}};
     for (uint32_t i = 0; i < function->children.count; i++) {
         const Function *child = function->children.items[i];
-        const Graph *subgraph = parse_function(r, child, clues);
+        const Graph *subgraph = parse_function(r, child, hints);
         if (!subgraph)
             return NULL;
         map_put(p.arena, &p.subgraphs, MAP_KEY(child->class_name), r->module->subgraphs.count);
         VEC_PUSH(r->ctx->arena, r->module->subgraphs, subgraph);
     }
     Str name = function->class_name ? function->class_name : intern(r->ctx, "GraphModule");
-    const Parser start = p;
+    const FxParser start = p;
     p.g = graph_new(r->module, GRAPH_PLAIN, function->parent ? subgraph_name(r, name) : name);
     parse_body(&p);
     if (function->stray_line)
@@ -95,29 +95,29 @@ static Graph *parse_function(Reader *r, const Function *function, Clues *clues) 
         report_at(&p, p.first_skipped, SEVERITY_WARNING, "skipped-lines",
                   "skipped %u line%s in the graph that %s no statement", p.skipped,
                   p.skipped == 1 ? "" : "s", p.skipped == 1 ? "is" : "are");
-    p.clues.skipped_lines = p.skipped;
-    p.clues.half_class =
+    p.hints.skipped_lines = p.skipped;
+    p.hints.half_class =
         text_is(function->class_name, "GraphModule") || text_is(function->class_name, "Repro");
-    *clues = p.clues;
+    *hints = p.hints;
     arena_free(p.arena);
     return p.failed ? NULL : p.g;
 }
 
-Status text_parse(const Document *doc, const Dump *dump, Module *module, Clues *clues) {
+Status text_parse(const Document *doc, const Dump *dump, Module *module, KindHints *hints) {
     Context *ctx = doc->ctx;
     Arena *arena = arena_new(ctx->arena);
-    Reader r = {.ctx = ctx,
-                .doc = doc,
-                .module = module,
-                .arena = arena,
-                .annotations.arena = arena,
-                .comments.arena = arena,
-                .fragment = option_flag(&ctx->options, "fragment", false)};
-    Graph *g = parse_function(&r, dump->root, clues);
+    TextReader r = {.ctx = ctx,
+                    .doc = doc,
+                    .module = module,
+                    .arena = arena,
+                    .annotations.arena = arena,
+                    .comments.arena = arena,
+                    .fragment = option_flag(&ctx->options, "fragment", false)};
+    Graph *g = parse_function(&r, dump->root, hints);
     if (g)
         script_read_types(&r, dump, g);
     module->main = g;
-    clues->nodes = r.nodes;
+    hints->nodes = r.nodes;
     arena_free(arena);
     return g ? STATUS_OK : STATUS_BAD_INPUT;
 }

@@ -2,17 +2,17 @@
 #include "write/cuda/print.h"
 #include "write/fx/fx.h"
 
-Body body_begin(Printer *printer, const Half *half) {
-    Program *p = printer->p;
-    return (Body){.printer = printer,
-                  .p = p,
-                  .half = half,
-                  .out = {.arena = p->arena},
-                  .names = {p->ctx, p->arena, p->prefix},
-                  .pointers = NEW(p->arena, const char *, half->graph->count)};
+StubFunction body_begin(Printer *printer, const StubGraph *half) {
+    StubProgram *p = printer->p;
+    return (StubFunction){.printer = printer,
+                          .p = p,
+                          .half = half,
+                          .out = {.arena = p->arena},
+                          .names = {p->ctx, p->arena, p->prefix},
+                          .pointers = NEW(p->arena, const char *, half->graph->count)};
 }
 
-const char *node_comment(Program *p, const Graph *g, NodeId id) {
+const char *node_comment(StubProgram *p, const Graph *g, NodeId id) {
     Buf text = {.arena = p->arena};
     const Node *node = &g->nodes[id];
     if (node->op->code == OP_TRITON_MUTATION)
@@ -22,7 +22,8 @@ const char *node_comment(Program *p, const Graph *g, NodeId id) {
     return c_comment(p->arena, buf_text(&text));
 }
 
-static void print_copy(Body *b, const char *to, const Layout *to_layout, const Tensor *from) {
+static void print_copy(StubFunction *b, const char *to, const Layout *to_layout,
+                       const DeviceTensor *from) {
     const char *source = pointer_text(b, from);
     const char *to_name = layout_text(b, from->dtype, to_layout);
     const char *from_name = layout_text(b, from->dtype, &from->layout);
@@ -30,7 +31,7 @@ static void print_copy(Body *b, const char *to, const Layout *to_layout, const T
                source, from_name);
 }
 
-static const char *fill_bits(Body *b, const Dtype *dtype, const Value *value) {
+static const char *fill_bits(StubFunction *b, const Dtype *dtype, const Value *value) {
     const char *number = scalar_text(b, value);
     uint64_t bits;
     if (dtype->kind == DTYPE_FLOAT && dtype->bytes >= 4)
@@ -42,14 +43,14 @@ static const char *fill_bits(Body *b, const Dtype *dtype, const Value *value) {
     return TEXT(b, "(uint%d_t)(int64_t)(%s)", 8 * dtype->bytes, number);
 }
 
-static void print_fill(Body *b, const Step *step) {
+static void print_fill(StubFunction *b, const StubStep *step) {
     const char *to = pointer_text(b, &step->to);
     const char *layout = layout_text(b, step->to.dtype, &step->to.layout);
     buf_printf(&b->out, "    GO_TRY(go_fill(ctx, %s, &%s, %s, stream));\n", to, layout,
                fill_bits(b, step->to.dtype, step->value));
 }
 
-static void print_assertion(Body *b, const Step *step) {
+static void print_assertion(StubFunction *b, const StubStep *step) {
     const Node *node = &b->half->graph->nodes[b->node = step->node];
     const char *condition = scalar_text(b, step->value);
     Str message = value_text(node_param(node, 1));
@@ -60,12 +61,12 @@ static void print_assertion(Body *b, const Step *step) {
                    c_string(b->p->arena, message ? message : node->name));
 }
 
-static void print_steps(Body *b) {
+static void print_steps(StubFunction *b) {
     const Graph *g = b->half->graph;
     Arena *arena = b->p->arena;
     const Source *source = NULL;
     for (uint32_t i = 0; i < b->half->steps.count; i++) {
-        const Step *step = &b->half->steps.items[i];
+        const StubStep *step = &b->half->steps.items[i];
         if (step->kind == STEP_ASSERT)
             continue;
         const Node *node = &g->nodes[b->node = step->node];
@@ -86,8 +87,8 @@ static void print_steps(Body *b) {
     }
 }
 
-static void print_field_check(Body *b, const Field *field) {
-    const Tensor *t = &b->half->tensors[b->node = field->node];
+static void print_field_check(StubFunction *b, const Field *field) {
+    const DeviceTensor *t = &b->half->tensors[b->node = field->node];
     bool aligned = !field->copied && b->p->buffers.items[t->buffer].aligned;
     const char *member = TEXT(b, "%s->%s", field->kind == FIELD_INPUT ? "in" : "out", field->name);
     Dim bytes = tensor_bytes(b->p, t);
@@ -97,9 +98,9 @@ static void print_field_check(Body *b, const Field *field) {
                empty, aligned ? KERNEL_ALIGNMENT : t->dtype->bytes);
 }
 
-static void print_checks(Body *b) {
-    const Program *p = b->p;
-    const Half *half = b->half;
+static void print_checks(StubFunction *b) {
+    const StubProgram *p = b->p;
+    const StubGraph *half = b->half;
     for (uint32_t i = 0; i < p->callbacks.count; i++) {
         const Callback *c = &p->callbacks.items[i];
         if (c->used[half - p->halves])
@@ -122,9 +123,9 @@ static void print_checks(Body *b) {
             print_assertion(b, &half->steps.items[i]);
 }
 
-static void print_result(Body *b, const char *owner, const Field *field) {
+static void print_result(StubFunction *b, const char *owner, const Field *field) {
     const Graph *g = b->half->graph;
-    const Tensor *t = &b->half->tensors[b->node = field->node];
+    const DeviceTensor *t = &b->half->tensors[b->node = field->node];
     const char *type = field_type(b->p, b->half, field);
     if (field->copied) {
         print_copy(b, TEXT(b, "(char *)out->%s", field->name), &t->layout, t);
@@ -137,8 +138,8 @@ static void print_result(Body *b, const char *owner, const Field *field) {
     }
 }
 
-static void print_results(Body *b) {
-    const Program *p = b->p;
+static void print_results(StubFunction *b) {
+    const StubProgram *p = b->p;
     buf_putc(&b->out, '\n');
     for (uint32_t i = 0; i < b->half->fields.count; i++)
         print_result(b, "out", &b->half->fields.items[i]);
@@ -150,8 +151,8 @@ static void print_results(Body *b) {
     buf_puts(&b->out, "    saved->workspace = workspace;\n    saved->ready = 1;\n");
 }
 
-static void print_prologue(const Body *b, Buf *out) {
-    const Program *p = b->p;
+static void print_prologue(const StubFunction *b, Buf *out) {
+    const StubProgram *p = b->p;
     bool backward = b->half != p->halves;
     if (b->n_args)
         buf_printf(out, "    graphopt_arg args[%u];\n", b->n_args);
@@ -182,9 +183,9 @@ static void print_prologue(const Body *b, Buf *out) {
     buf_puts(out, "    (void)sizes, (void)base, (void)stream;\n");
 }
 
-void print_half(Printer *printer, Buf *out, const Half *half) {
-    const Program *p = printer->p;
-    Body b = body_begin(printer, half);
+void print_half(Printer *printer, Buf *out, const StubGraph *half) {
+    const StubProgram *p = printer->p;
+    StubFunction b = body_begin(printer, half);
     print_checks(&b);
     if (half != p->halves && !p->retain_saved)
         buf_puts(&b.out, "    saved->ready = 0;\n");

@@ -4,7 +4,7 @@
 #include "write/cuda/print.h"
 
 typedef struct Filler {
-    Body *b;
+    StubFunction *b;
     const Node *node;
     Buf lines;
     uint32_t used; // entries of `args`
@@ -30,7 +30,7 @@ static void set_string(Filler *f, uint32_t slot, const char *name, const char *t
     set(f, "string", slot, name, c_string(f->b->p->arena, text));
 }
 
-static void set_tensor(Filler *f, uint32_t slot, const char *name, const Tensor *t) {
+static void set_tensor(Filler *f, uint32_t slot, const char *name, const DeviceTensor *t) {
     const char *pointer = pointer_text(f->b, t);
     const char *layout = layout_text(f->b, t->dtype, &t->layout);
     set(f, "tensor", slot, name, TEXT(f->b, "%s, &%s", pointer, layout));
@@ -43,7 +43,7 @@ static uint32_t set_list(Filler *f, uint32_t slot, const char *name, uint32_t co
 }
 
 static void fill_operand(Filler *f, uint32_t slot, const char *name, const Value *v) {
-    const Half *half = f->b->half;
+    const StubGraph *half = f->b->half;
     NodeId id = node_operand(f->node, v);
     const Node *operand = &half->graph->nodes[id];
     TypeKind kind = operand->type->kind;
@@ -174,7 +174,7 @@ static int64_t position(const Graph *g, NodeId item, uint32_t order, uint32_t sk
     return item_index(g, item) < 0 ? order : item_index(g, item) - skipped;
 }
 
-static uint32_t count_items(const Half *half, NodeId tuple, uint32_t skipped) {
+static uint32_t count_items(const StubGraph *half, NodeId tuple, uint32_t skipped) {
     const Node *node = &half->graph->nodes[tuple];
     int64_t count = (int64_t)node->type->count - skipped;
     if (node->op->n_results > 1 && node->op->n_results > count)
@@ -190,7 +190,7 @@ static uint32_t count_items(const Half *half, NodeId tuple, uint32_t skipped) {
 static void fill_items(Filler *f, uint32_t first, uint32_t count, NodeId tuple, uint32_t skipped);
 
 static void fill_result(Filler *f, uint32_t slot, const char *name, NodeId id) {
-    const Half *half = f->b->half;
+    const StubGraph *half = f->b->half;
     if (half->first_item[id] != NO_NODE) {
         uint32_t count = count_items(half, id, 0);
         fill_items(f, set_list(f, slot, name, count), count, id, 0);
@@ -200,7 +200,7 @@ static void fill_result(Filler *f, uint32_t slot, const char *name, NodeId id) {
 }
 
 static void fill_items(Filler *f, uint32_t first, uint32_t count, NodeId tuple, uint32_t skipped) {
-    const Half *half = f->b->half;
+    const StubGraph *half = f->b->half;
     uint32_t order = 0;
     if (count)
         buf_printf(&f->lines, "        memset(args + %u, 0, %u * sizeof *args);\n", first, count);
@@ -212,8 +212,8 @@ static void fill_items(Filler *f, uint32_t first, uint32_t count, NodeId tuple, 
     }
 }
 
-void print_callback(Body *b, const Step *step) {
-    const Half *half = b->half;
+void print_callback(StubFunction *b, const StubStep *step) {
+    const StubGraph *half = b->half;
     Arena *arena = b->p->arena;
     const Node *node = &half->graph->nodes[step->node];
     ArgumentVec args = list_arguments(arena, node);

@@ -22,7 +22,8 @@ bool base64_decode(Arena *arena, Str text, const char **bytes, size_t *size) {
     return !text[strspn(text, "=")];
 }
 
-bool constant_bytes(Arena *arena, Context *ctx, const Node *attr, const Tensor *t, Constant *out) {
+bool constant_bytes(Arena *arena, Context *ctx, const Node *attr, const DeviceTensor *t,
+                    StubConstant *out) {
     const Layout *layout = &t->layout;
     const char *data;
     size_t size, width = layout->width;

@@ -6,7 +6,7 @@
 
 enum { MOST_ERRORS = 10, LONGEST_PREFIX = 64 };
 
-void unsupported(Program *p, const Graph *g, NodeId id, const char *format, ...) {
+void unsupported(StubProgram *p, const Graph *g, NodeId id, const char *format, ...) {
     const Node *node = &g->nodes[id];
     if (node == p->last_refused || p->errors >= MOST_ERRORS)
         return;
@@ -29,17 +29,17 @@ static bool is_prefix(const char *text) {
            !text_is(text, "graphopt");
 }
 
-static void plan(Program *p) {
+static void plan(StubProgram *p) {
     const Graph *graphs[2];
     p->n_halves = module_graphs(p->module, graphs);
     for (uint32_t h = 0; h < p->n_halves; h++)
-        p->halves[h] = (Half){.name = p->n_halves == 1 ? "run"
-                                      : h              ? "backward"
-                                                       : "forward",
-                              .graph = graph_lower_all(graphs[h]),
-                              .start = h ? p->halves[0].graph->count : 0};
+        p->halves[h] = (StubGraph){.name = p->n_halves == 1 ? "run"
+                                           : h              ? "backward"
+                                                            : "forward",
+                                   .graph = graph_lower_all(graphs[h]),
+                                   .start = h ? p->halves[0].graph->count : 0};
     find_sizes(p);
-    for (Half *half = p->halves; half < p->halves + p->n_halves; half++) {
+    for (StubGraph *half = p->halves; half < p->halves + p->n_halves; half++) {
         find_tensors(p, half);
         if (p->errors)
             return;
@@ -51,7 +51,7 @@ static void plan(Program *p) {
         plan_workspace(p);
 }
 
-static void note_assumptions(const Program *p) {
+static void note_assumptions(const StubProgram *p) {
     Place place = {p->module->path};
     if (p->assumed)
         diag(&p->ctx->diags, SEVERITY_WARNING, place, "cuda-assumed-strides",
@@ -64,7 +64,7 @@ static void note_assumptions(const Program *p) {
              format_count(p->uncompiled).text);
 }
 
-static Status write_stubs(Program *p, OutputFiles *files) {
+static Status write_stubs(StubProgram *p, OutputFiles *files) {
     if (!is_prefix(p->prefix))
         return diag_bad_input(&p->ctx->diags, NOWHERE, "bad-option",
                               "--cuda-name must be a C identifier that starts with a letter, other "
@@ -85,12 +85,12 @@ static Status write_stubs(Program *p, OutputFiles *files) {
 
 static Status emit(Module *module, OutputFiles *files) {
     Context *ctx = module->ctx;
-    Program p = {.module = module,
-                 .ctx = ctx,
-                 .arena = arena_new(ctx->arena),
-                 .prefix = option_text(&ctx->options, "cuda-name", "graph"),
-                 .retain_saved = option_flag(&ctx->options, "cuda-retain-saved", false)};
-    p.callback_names = p.launcher_names = (Names){ctx, p.arena, p.prefix};
+    StubProgram p = {.module = module,
+                     .ctx = ctx,
+                     .arena = arena_new(ctx->arena),
+                     .prefix = option_text(&ctx->options, "cuda-name", "graph"),
+                     .retain_saved = option_flag(&ctx->options, "cuda-retain-saved", false)};
+    p.callback_names = p.launcher_names = (CNames){ctx, p.arena, p.prefix};
     Status status = write_stubs(&p, files);
     arena_free(p.arena);
     return status;

@@ -47,14 +47,14 @@ static const struct Function {
     {"sqrt", "sqrt(%s)", 1, REAL},
 };
 
-static const char *polynomial_text(Body *b, Dim d, const char *cast, bool *real);
+static const char *polynomial_text(StubFunction *b, Dim d, const char *cast, bool *real);
 
-static const char *refuse(Body *b, const char *why) {
+static const char *refuse(StubFunction *b, const char *why) {
     unsupported(b->p, b->half->graph, b->node, "%s", why);
     return "0";
 }
 
-static const char *application_text(Body *b, const DimAtom *atom, bool *real) {
+static const char *application_text(StubFunction *b, const DimAtom *atom, bool *real) {
     const char **args = NEW(b->p->arena, const char *, atom->count);
     bool real_arguments = false;
     for (uint32_t i = 0; i < atom->count; i++)
@@ -74,8 +74,8 @@ static const char *application_text(Body *b, const DimAtom *atom, bool *real) {
     return refuse(b, TEXT(b, "a size uses the function %s", atom->function));
 }
 
-static const char *atom_text(Body *b, const DimAtom *atom, bool *real) {
-    Program *p = b->p;
+static const char *atom_text(StubFunction *b, const DimAtom *atom, bool *real) {
+    StubProgram *p = b->p;
     double number;
     if (atom->symbol) {
         uint32_t index = map_get(&p->size_of_symbol, atom->symbol->index);
@@ -96,7 +96,7 @@ static const char *atom_text(Body *b, const DimAtom *atom, bool *real) {
 }
 
 // `cast` goes before the first atom of each term.
-static const char *polynomial_text(Body *b, Dim d, const char *cast, bool *real) {
+static const char *polynomial_text(StubFunction *b, Dim d, const char *cast, bool *real) {
     if (dim_is_constant(d))
         return c_integer(b->p->arena, d);
     if (d == DIM_UNKNOWN)
@@ -117,7 +117,7 @@ static const char *polynomial_text(Body *b, Dim d, const char *cast, bool *real)
     return buf_text(&out);
 }
 
-const char *dim_text(Body *b, Dim d) {
+const char *dim_text(StubFunction *b, Dim d) {
     Printer *printer = b->printer;
     uint32_t known = map_get(&printer->expression_of_dim, (uint64_t)d);
     if (known != MAP_NONE)
@@ -130,12 +130,12 @@ const char *dim_text(Body *b, Dim d) {
     return text;
 }
 
-const char *dim_text_as_double(Body *b, Dim d) {
+const char *dim_text_as_double(StubFunction *b, Dim d) {
     bool real = false;
     return polynomial_text(b, d, "(double)", &real);
 }
 
-const char *scalar_text(Body *b, const Value *v) {
+const char *scalar_text(StubFunction *b, const Value *v) {
     const Graph *g = b->half->graph;
     NodeId operand = node_operand(&g->nodes[b->node], v);
     bool real = false;
@@ -186,7 +186,7 @@ const char *element_type(const Dtype *dtype) {
     return "void";
 }
 
-static bool add_dims(Body *b, Buf *out, const Dim *dims, uint32_t rank) {
+static bool add_dims(StubFunction *b, Buf *out, const Dim *dims, uint32_t rank) {
     bool symbolic = false;
     buf_puts(out, rank ? ", {" : ", {0");
     for (uint32_t d = 0; d < rank; d++) {
@@ -198,7 +198,7 @@ static bool add_dims(Body *b, Buf *out, const Dim *dims, uint32_t rank) {
     return symbolic;
 }
 
-static const char *layout_name(Body *b, const Dtype *dtype, const Layout *layout) {
+static const char *layout_name(StubFunction *b, const Dtype *dtype, const Layout *layout) {
     Buf name = {.arena = b->p->arena};
     buf_printf(&name, "go_%s_%s", dtype->short_name, layout->rank ? "" : "scalar");
     for (uint32_t d = 0; d < layout->rank; d++) {
@@ -212,7 +212,7 @@ static const char *layout_name(Body *b, const Dtype *dtype, const Layout *layout
     return c_suffix(&b->printer->layout_names, buf_text(&name));
 }
 
-const char *layout_text(Body *b, const Dtype *dtype, const Layout *layout) {
+const char *layout_text(StubFunction *b, const Dtype *dtype, const Layout *layout) {
     Printer *printer = b->printer;
     Arena *arena = b->p->arena;
     Buf *text = &printer->scratch;
@@ -235,19 +235,19 @@ const char *layout_text(Body *b, const Dtype *dtype, const Layout *layout) {
     return printer->names.items[*index];
 }
 
-const char *buffer_text(Body *b, uint32_t index) {
-    const Program *p = b->p;
-    const Buffer *buffer = &p->buffers.items[index];
-    switch (buffer->home) {
-    case HOME_FIELD: {
+const char *buffer_text(StubFunction *b, uint32_t index) {
+    const StubProgram *p = b->p;
+    const DeviceBuffer *buffer = &p->buffers.items[index];
+    switch (buffer->owner) {
+    case OWNER_FIELD: {
         const Field *field = &b->half->fields.items[buffer->index];
         return TEXT(b, "(char *)%s->%s", field->kind == FIELD_INPUT ? "in" : "out", field->name);
     }
-    case HOME_SAVED:
+    case OWNER_SAVED:
         return TEXT(b, "(char *)saved->%s", p->saved.items[buffer->index].name);
-    case HOME_CONSTANT:
+    case OWNER_CONSTANT:
         return TEXT(b, "(char *)ctx->constants[%u]", buffer->index);
-    case HOME_WORKSPACE:
+    case OWNER_WORKSPACE:
         break;
     }
     if (buffer->index == NO_INDEX)
@@ -257,7 +257,7 @@ const char *buffer_text(Body *b, uint32_t index) {
     return TEXT(b, "base + %lld", (long long)p->placement.offsets[buffer->index]);
 }
 
-const char *pointer_text(Body *b, const Tensor *t) {
+const char *pointer_text(StubFunction *b, const DeviceTensor *t) {
     const char **name = &b->pointers[t->pointer];
     if (*name)
         return *name;

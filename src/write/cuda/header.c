@@ -2,12 +2,12 @@
 #include "write/cuda/print.h"
 #include "write/runtime_text.h"
 
-const char *struct_name(const Program *p, const Half *half, bool inputs) {
+const char *struct_name(const StubProgram *p, const StubGraph *half, bool inputs) {
     return arena_printf(p->arena, "%s_%s%s%s", p->prefix, p->n_halves == 2 ? half->name : "",
                         p->n_halves == 2 ? "_" : "", inputs ? "inputs" : "outputs");
 }
 
-void print_half_signature(const Program *p, Buf *out, const Half *half) {
+void print_half_signature(const StubProgram *p, Buf *out, const StubGraph *half) {
     const char *prefix = p->prefix, *in = struct_name(p, half, true);
     buf_printf(out, "graphopt_stub_status %s_%s(\n    %s_context *ctx, ", prefix, half->name,
                prefix);
@@ -23,17 +23,18 @@ void print_half_signature(const Program *p, Buf *out, const Half *half) {
     buf_puts(out, "\n    void *workspace, size_t workspace_bytes, cudaStream_t stream)");
 }
 
-const char *field_type(const Program *p, const Half *half, const Field *field) {
+const char *field_type(const StubProgram *p, const StubGraph *half, const Field *field) {
     if (field->kind == FIELD_SCALAR)
         return half->graph->nodes[field->node].type->kind == TYPE_FLOAT ? "double " : "int64_t ";
-    const Tensor *t = &half->tensors[field->node];
+    const DeviceTensor *t = &half->tensors[field->node];
     bool constant = field->kind == FIELD_INPUT && !p->buffers.items[t->buffer].written;
     return arena_printf(p->arena, "%s%s *", constant ? "const " : "", element_type(t->dtype));
 }
 
-static void print_member(Program *p, Buf *out, const Half *half, const Field *field, bool saved) {
+static void print_member(StubProgram *p, Buf *out, const StubGraph *half, const Field *field,
+                         bool saved) {
     const Node *node = &half->graph->nodes[field->node];
-    const Tensor *t = &half->tensors[field->node];
+    const DeviceTensor *t = &half->tensors[field->node];
     Buf note = {.arena = p->arena};
     if (!saved && field->position >= 0)
         buf_printf(&note, "%lld: ", (long long)field->position);
@@ -65,11 +66,11 @@ static size_t open_struct(Buf *out, const char *comment, const char *name) {
     return out->size;
 }
 
-static const char *prefixed(const Program *p, const char *name) {
+static const char *prefixed(const StubProgram *p, const char *name) {
     return arena_printf(p->arena, "%s_%s", p->prefix, name);
 }
 
-static void print_fields(Program *p, Buf *out, const Half *half, bool inputs) {
+static void print_fields(StubProgram *p, Buf *out, const StubGraph *half, bool inputs) {
     const char *name = struct_name(p, half, inputs);
     size_t opened = open_struct(
         out,
@@ -82,13 +83,13 @@ static void print_fields(Program *p, Buf *out, const Half *half, bool inputs) {
     close_struct(out, opened, name);
 }
 
-static void print_sizes(Program *p, Buf *out) {
+static void print_sizes(StubProgram *p, Buf *out) {
     const char *name = prefixed(p, "sizes");
     size_t opened = open_struct(
         out, p->sizes.count ? "The symbolic sizes." : "There are no symbolic sizes: pass NULL.",
         name);
     for (uint32_t i = 0; i < p->sizes.count; i++) {
-        const Size *size = &p->sizes.items[i];
+        const SizeSymbol *size = &p->sizes.items[i];
         buf_printf(out, "    %s %s;", size->is_float ? "double" : "int64_t", size->name);
         if (size->symbol->has_hint)
             buf_printf(out, " /* traced at %lld */", (long long)size->symbol->hint);
@@ -97,7 +98,7 @@ static void print_sizes(Program *p, Buf *out) {
     close_struct(out, opened, name);
 }
 
-static void print_saved(Program *p, Buf *out) {
+static void print_saved(StubProgram *p, Buf *out) {
     const char *name = prefixed(p, "saved");
     size_t opened = open_struct(
         out,
@@ -110,7 +111,7 @@ static void print_saved(Program *p, Buf *out) {
     close_struct(out, opened, name);
 }
 
-static void print_context(Program *p, Buf *out) {
+static void print_context(StubProgram *p, Buf *out) {
     const char *name = prefixed(p, "callbacks");
     size_t opened = open_struct(out, "The ops that have no kernel here.", name);
     for (uint32_t i = 0; i < p->callbacks.count; i++) {
@@ -145,7 +146,7 @@ static void print_context(Program *p, Buf *out) {
     close_struct(out, opened, name);
 }
 
-static void print_configs(Program *p, Buf *out, const Launcher *l) {
+static void print_configs(StubProgram *p, Buf *out, const Launcher *l) {
     for (uint32_t c = 0; c < l->configs->count; c++) {
         const Value *config = &l->configs->items[c];
         const Value *kwargs = dict_get(value_at(&l->kernel->configs, c), "kwargs");
@@ -167,7 +168,7 @@ static void print_configs(Program *p, Buf *out, const Launcher *l) {
     }
 }
 
-static void print_launchers(Program *p, Buf *out) {
+static void print_launchers(StubProgram *p, Buf *out) {
     for (uint32_t i = 0; i < p->launchers.count; i++) {
         const Launcher *l = &p->launchers.items[i];
         if (!l->name)
@@ -184,7 +185,7 @@ static void print_launchers(Program *p, Buf *out) {
     }
 }
 
-static uint32_t count_fields(const Program *p) {
+static uint32_t count_fields(const StubProgram *p) {
     uint32_t count = 0;
     for (uint32_t h = 0; h < p->n_halves; h++)
         for (uint32_t i = 0; i < p->halves[h].fields.count; i++)
@@ -192,7 +193,7 @@ static uint32_t count_fields(const Program *p) {
     return count;
 }
 
-static void print_functions(Program *p, Buf *out) {
+static void print_functions(StubProgram *p, Buf *out) {
     const char *x = p->prefix;
     buf_printf(
         out,
@@ -219,7 +220,7 @@ static void print_functions(Program *p, Buf *out) {
     }
 }
 
-void print_header(Program *p, Buf *out) {
+void print_header(StubProgram *p, Buf *out) {
     buf_printf(
         out,
         "/* CUDA launch stubs, written by graphopt. Compile %s.c as C or C++, and link it with\n"

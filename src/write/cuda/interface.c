@@ -1,7 +1,7 @@
 // What the caller passes: the sizes, and the members of the inputs, outputs and saved structs.
 #include "write/cuda/program.h"
 
-static void add_sizes(Program *p, Names *names, const Type *type, bool backward) {
+static void add_sizes(StubProgram *p, CNames *names, const Type *type, bool backward) {
     SymbolVec symbols = {0};
     type_collect_symbols(p->ctx, type, p->arena, &symbols);
     for (uint32_t i = 0; i < symbols.count; i++) {
@@ -11,15 +11,15 @@ static void add_sizes(Program *p, Names *names, const Type *type, bool backward)
         uint32_t *index = map_slot(p->arena, &p->size_of_symbol, symbol->index);
         if (*index == MAP_NONE) {
             *index = p->sizes.count;
-            VEC_PUSH(p->arena, p->sizes, (Size){symbol, c_name(names, symbol->name)});
+            VEC_PUSH(p->arena, p->sizes, (SizeSymbol){symbol, c_name(names, symbol->name)});
         }
         if (type->kind == TYPE_FLOAT && dim_as_symbol(p->ctx, type->value) == symbol)
             p->sizes.items[*index].is_float = true;
     }
 }
 
-void find_sizes(Program *p) {
-    Names names = {p->ctx, p->arena, p->prefix};
+void find_sizes(StubProgram *p) {
+    CNames names = {p->ctx, p->arena, p->prefix};
     for (uint32_t h = 0; h < p->n_halves; h++) {
         const Graph *g = p->halves[h].graph;
         for (NodeId n = 0; n < g->n_inputs; n++)
@@ -28,8 +28,8 @@ void find_sizes(Program *p) {
     }
 }
 
-static bool embed_constant(Program *p, const Node *attr, const Tensor *t) {
-    Constant constant = {attr->detail->target ? attr->detail->target : attr->name};
+static bool embed_constant(StubProgram *p, const Node *attr, const DeviceTensor *t) {
+    StubConstant constant = {attr->detail->target ? attr->detail->target : attr->name};
     uint32_t index = map_get(&p->constant_of_target, MAP_KEY(constant.target));
     if (!constant_bytes(p->arena, p->ctx, attr, t, &constant))
         return false;
@@ -39,7 +39,7 @@ static bool embed_constant(Program *p, const Node *attr, const Tensor *t) {
         map_put(p->arena, &p->constant_of_target, MAP_KEY(constant.target), index);
         VEC_PUSH(p->arena, p->constants, constant);
     }
-    p->buffers.items[t->buffer].home = HOME_CONSTANT;
+    p->buffers.items[t->buffer].owner = OWNER_CONSTANT;
     p->buffers.items[t->buffer].index = index;
     return true;
 }
@@ -48,13 +48,13 @@ static Str program_name(const Node *input) {
     return input->detail->target ? input->detail->target : input->name;
 }
 
-void bind_inputs(Program *p, Half *half) {
+void bind_inputs(StubProgram *p, StubGraph *half) {
     const Graph *g = half->graph;
-    half->inputs = half->outputs = (Names){p->ctx, p->arena, p->prefix};
+    half->inputs = half->outputs = (CNames){p->ctx, p->arena, p->prefix};
     for (NodeId n = 0; n < g->count; n++) {
-        const Tensor *t = &half->tensors[n];
-        Buffer *buffer = t->buffer == NO_INDEX ? NULL : &p->buffers.items[t->buffer];
-        if (!buffer || buffer->home != HOME_FIELD || buffer->index != NO_INDEX ||
+        const DeviceTensor *t = &half->tensors[n];
+        DeviceBuffer *buffer = t->buffer == NO_INDEX ? NULL : &p->buffers.items[t->buffer];
+        if (!buffer || buffer->owner != OWNER_FIELD || buffer->index != NO_INDEX ||
             (n >= g->n_inputs && embed_constant(p, &g->nodes[n], t)))
             continue;
         buffer->index = half->fields.count;
@@ -65,7 +65,7 @@ void bind_inputs(Program *p, Half *half) {
 }
 
 // The node of an output that the caller gets something for, or NO_NODE.
-static NodeId output_node(Program *p, const Half *half, uint32_t position) {
+static NodeId output_node(StubProgram *p, const StubGraph *half, uint32_t position) {
     const Graph *g = half->graph;
     NodeId id = graph_output_node(g, position);
     if (id == NO_NODE && value_width(&graph_output(g)->call->args.items[position]))
@@ -78,9 +78,9 @@ static NodeId output_node(Program *p, const Half *half, uint32_t position) {
     return half->tensors[id].buffer == NO_INDEX ? NO_NODE : id;
 }
 
-static void bind_saved(Program *p, Half *half, uint32_t from) {
+static void bind_saved(StubProgram *p, StubGraph *half, uint32_t from) {
     const Graph *g = half->graph;
-    Names names = {p->ctx, p->arena, p->prefix};
+    CNames names = {p->ctx, p->arena, p->prefix};
     for (uint32_t i = from; i < graph_n_outputs(g); i++) {
         NodeId id = output_node(p, half, i);
         if (id != NO_NODE && half->tensors[id].buffer != NO_INDEX)
@@ -90,7 +90,7 @@ static void bind_saved(Program *p, Half *half, uint32_t from) {
 }
 
 // By output of the backward: the forward's input whose gradient it is, or NO_NODE.
-static NodeId *differentiated(Program *p, const Half *half) {
+static NodeId *differentiated(StubProgram *p, const StubGraph *half) {
     const Graph *forward = p->halves[0].graph, *g = half->graph;
     NodeId *inputs = node_table(p->arena, graph_n_outputs(g));
     uint32_t position = 0;
@@ -108,7 +108,7 @@ static NodeId *differentiated(Program *p, const Half *half) {
 }
 
 // Node names change with the passes, so outputs are named by what they are.
-static const char *output_name(Program *p, Half *half, uint32_t position, NodeId input) {
+static const char *output_name(StubProgram *p, StubGraph *half, uint32_t position, NodeId input) {
     const Node *inputs = p->halves[0].graph->nodes;
     return c_name(&half->outputs, input == NO_NODE ? arena_printf(p->arena, "output_%u", position)
                                                    : arena_printf(p->arena, "grad_%s",
@@ -117,7 +117,7 @@ static const char *output_name(Program *p, Half *half, uint32_t position, NodeId
 
 // An output that spans its whole buffer is computed in the caller's memory. Another is a view of
 // that, or of an input; what is left would lie in the workspace, and is copied out.
-void bind_outputs(Program *p, Half *half) {
+void bind_outputs(StubProgram *p, StubGraph *half) {
     const Graph *g = half->graph;
     bool saves = p->n_halves == 2 && half == p->halves;
     uint32_t count = saves ? g->num_fwd_outputs : graph_n_outputs(g), first = half->fields.count;
@@ -126,14 +126,14 @@ void bind_outputs(Program *p, Half *half) {
         NodeId id = output_node(p, half, i);
         if (id == NO_NODE)
             continue;
-        const Tensor *t = &half->tensors[id];
+        const DeviceTensor *t = &half->tensors[id];
         Field field = {FIELD_SCALAR, output_name(p, half, i, inputs[i]), id, i};
         if (t->buffer != NO_INDEX) {
-            Buffer *buffer = &p->buffers.items[t->buffer];
+            DeviceBuffer *buffer = &p->buffers.items[t->buffer];
             bool whole = tensor_offset(p, t) == 0 && tensor_bytes(p, t) == buffer->bytes;
-            field.kind = buffer->home == HOME_WORKSPACE && whole ? FIELD_OUTPUT : FIELD_VIEW;
+            field.kind = buffer->owner == OWNER_WORKSPACE && whole ? FIELD_OUTPUT : FIELD_VIEW;
             if (field.kind == FIELD_OUTPUT) {
-                buffer->home = HOME_FIELD;
+                buffer->owner = OWNER_FIELD;
                 buffer->index = half->fields.count;
             }
         }
@@ -142,8 +142,8 @@ void bind_outputs(Program *p, Half *half) {
     for (uint32_t i = first; i < half->fields.count; i++) {
         Field *field = &half->fields.items[i];
         uint32_t buffer = half->tensors[field->node].buffer;
-        if (field->kind != FIELD_VIEW || p->buffers.items[buffer].home == HOME_FIELD ||
-            p->buffers.items[buffer].home == HOME_CONSTANT)
+        if (field->kind != FIELD_VIEW || p->buffers.items[buffer].owner == OWNER_FIELD ||
+            p->buffers.items[buffer].owner == OWNER_CONSTANT)
             continue;
         field->kind = FIELD_OUTPUT;
         field->copied = p->moves = true;

@@ -32,8 +32,8 @@ static bool in_range(const Value *dict, const char *key, int64_t least, int64_t 
     return value >= least && value <= most;
 }
 
-static bool read_arguments(Program *p, Launcher *l, const Value *args) {
-    Names names = {p->ctx, p->arena, p->prefix};
+static bool read_arguments(StubProgram *p, Launcher *l, const Value *args) {
+    CNames names = {p->ctx, p->arena, p->prefix};
     l->n_args = args->count;
     l->args = NEW(p->arena, KernelArg, args->count);
     for (uint32_t i = 0; i < args->count; i++) {
@@ -55,7 +55,7 @@ static bool read_arguments(Program *p, Launcher *l, const Value *args) {
     return true;
 }
 
-static bool read_launcher(Program *p, Launcher *l) {
+static bool read_launcher(StubProgram *p, Launcher *l) {
     const Value *args = dict_get(l->compiled, "args");
     l->configs = dict_get(l->compiled, "configs");
     l->arch = text_starts(p->arch, "sm_") ? strtol(p->arch + strlen("sm_"), NULL, 10) : 0;
@@ -78,7 +78,7 @@ static bool read_launcher(Program *p, Launcher *l) {
            read_arguments(p, l, args);
 }
 
-void find_launchers(Program *p) {
+void find_launchers(StubProgram *p) {
     const Module *module = p->module;
     Place place = {module->path};
     const char *wanted = option_text(&p->ctx->options, "cuda-arch", NULL);
@@ -136,7 +136,7 @@ static bool is_multiple(Context *ctx, Dim d, int64_t of) {
     return true;
 }
 
-static bool has_hints(Program *p, Dim d) {
+static bool has_hints(StubProgram *p, Dim d) {
     SymbolVec symbols = {0};
     dim_collect_symbols(p->ctx, d, p->arena, &symbols);
     for (uint32_t i = 0; i < symbols.count; i++)
@@ -146,10 +146,11 @@ static bool has_hints(Program *p, Dim d) {
 }
 
 // Why the launch may not use this argument of a launcher; NULL if it may.
-static const char *mismatch(Program *p, const Half *half, const Node *node, const KernelArg *arg) {
+static const char *mismatch(StubProgram *p, const StubGraph *half, const Node *node,
+                            const KernelArg *arg) {
     const Value *v = launch_argument(node, arg, 0);
     NodeId operand = node_operand(node, v);
-    const Tensor *t = operand == NO_NODE ? NULL : &half->tensors[operand];
+    const DeviceTensor *t = operand == NO_NODE ? NULL : &half->tensors[operand];
     if (!v)
         return "given";
     if (arg->type[0] == '*') {
@@ -169,7 +170,8 @@ static const char *mismatch(Program *p, const Half *half, const Node *node, cons
                                                                              : "a multiple of 16";
 }
 
-static const char *refusal(Program *p, const Half *half, const Node *node, const Launcher *l) {
+static const char *refusal(StubProgram *p, const StubGraph *half, const Node *node,
+                           const Launcher *l) {
     const Value *constexprs = dict_get(l->compiled, "constexprs");
     for (uint32_t i = 0; constexprs && constexprs->kind == VALUE_DICT && i < constexprs->count;
          i++) {
@@ -191,7 +193,7 @@ static const char *refusal(Program *p, const Half *half, const Node *node, const
 }
 
 // Checks the grids, and gives the launch the scratch memory that the largest of them needs.
-static void plan_grids(Program *p, const Half *half, Step *step, const Launcher *l) {
+static void plan_grids(StubProgram *p, const StubGraph *half, StubStep *step, const Launcher *l) {
     const Node *node = &half->graph->nodes[step->node];
     Dim most = 0;
     for (uint32_t c = 0; c < l->configs->count; c++) {
@@ -204,10 +206,10 @@ static void plan_grids(Program *p, const Half *half, Step *step, const Launcher 
     if (most == DIM_UNKNOWN)
         unsupported(p, half->graph, step->node, "its grid is not known for every config");
     else if (l->scratch_bytes)
-        step->scratch = add_buffer(p, HOME_WORKSPACE, most);
+        step->scratch = add_buffer(p, OWNER_WORKSPACE, most);
 }
 
-static void use_launcher(Program *p, const Half *half, const Node *node, Launcher *l) {
+static void use_launcher(StubProgram *p, const StubGraph *half, const Node *node, Launcher *l) {
     if (!l->name) {
         l->name = c_suffix(&p->launcher_names, l->kernel->name);
         l->first_image = p->n_images;
@@ -216,15 +218,16 @@ static void use_launcher(Program *p, const Half *half, const Node *node, Launche
     for (uint32_t i = 0; i < l->n_args; i++) {
         if (l->args[i].type[0] != '*' || l->args[i].multiple_of != KERNEL_ALIGNMENT)
             continue;
-        const Tensor *t = &half->tensors[node_operand(node, launch_argument(node, &l->args[i], 0))];
-        Buffer *buffer = &p->buffers.items[t->buffer];
-        if (buffer->home == HOME_SAVED)
+        const DeviceTensor *t =
+            &half->tensors[node_operand(node, launch_argument(node, &l->args[i], 0))];
+        DeviceBuffer *buffer = &p->buffers.items[t->buffer];
+        if (buffer->owner == OWNER_SAVED)
             buffer = &p->buffers.items[buffer->saved_from];
         buffer->aligned |= is_multiple(p->ctx, buffer->origin, KERNEL_ALIGNMENT);
     }
 }
 
-bool plan_launch(Program *p, Half *half, Step *step) {
+bool plan_launch(StubProgram *p, StubGraph *half, StubStep *step) {
     const Node *node = &half->graph->nodes[step->node];
     const Kernel *kernel = node->detail->kernel;
     if (node->op->code != OP_TRITON_MUTATION || !kernel)

@@ -2,7 +2,7 @@
 #include "write/cuda/print.h"
 #include "write/runtime_text.h"
 
-void print_launcher_signature(const Program *p, Buf *out, const Launcher *l) {
+void print_launcher_signature(const StubProgram *p, Buf *out, const Launcher *l) {
     buf_printf(out,
                "graphopt_stub_status %s_launch_%s(\n    %s_context *ctx, int config, "
                "const int64_t grid[3],\n    ",
@@ -12,7 +12,7 @@ void print_launcher_signature(const Program *p, Buf *out, const Launcher *l) {
     buf_printf(out, "%scudaStream_t stream)", l->scratch_bytes ? "void *scratch, " : "");
 }
 
-void print_launcher(const Program *p, Buf *out, const Launcher *l) {
+void print_launcher(const StubProgram *p, Buf *out, const Launcher *l) {
     int64_t trailing = value_int(dict_get(l->compiled, "scratch_pointers"), 0);
     print_launcher_signature(p, out, l);
     buf_puts(out, " {\n    void *none = NULL;\n    void *params[] = {");
@@ -48,11 +48,11 @@ void print_launcher(const Program *p, Buf *out, const Launcher *l) {
                l->first_image);
 }
 
-const char *config_member(const Program *p, const Launcher *l) {
+const char *config_member(const StubProgram *p, const Launcher *l) {
     return arena_printf(p->arena, "config_%s", l->name);
 }
 
-static const char *number_argument(Body *b, const KernelArg *arg, const Value *v) {
+static const char *number_argument(StubFunction *b, const KernelArg *arg, const Value *v) {
     const Graph *g = b->half->graph;
     bool is_half = text_is(arg->type, "fp16") || text_is(arg->type, "bf16");
     const char *text = is_half ? NULL : scalar_text(b, v);
@@ -74,7 +74,7 @@ static const char *number_argument(Body *b, const KernelArg *arg, const Value *v
     return TEXT(b, "(%.*s)(%s)", (int)strlen(arg->c_type) - 1, arg->c_type, text);
 }
 
-static const char *argument_text(Body *b, const Launcher *l, const KernelArg *arg,
+static const char *argument_text(StubFunction *b, const Launcher *l, const KernelArg *arg,
                                  const char *config) {
     const Node *node = &b->half->graph->nodes[b->node];
     const Value *first = launch_argument(node, arg, 0);
@@ -91,7 +91,7 @@ static const char *argument_text(Body *b, const Launcher *l, const KernelArg *ar
     return buf_text(&text);
 }
 
-void print_launch(Body *b, const Step *step) {
+void print_launch(StubFunction *b, const StubStep *step) {
     const Graph *g = b->half->graph;
     const Node *node = &g->nodes[step->node];
     const Launcher *l = &b->p->launchers.items[step->index];
@@ -114,7 +114,7 @@ void print_launch(Body *b, const Step *step) {
                buf_text(&grids), b->p->prefix, l->name, config, config, buf_text(&args));
 }
 
-static void print_image(Program *p, Buf *out, Buf *table, const Launcher *l, uint32_t c) {
+static void print_image(StubProgram *p, Buf *out, Buf *table, const Launcher *l, uint32_t c) {
     const Value *config = &l->configs->items[c];
     const char *name = arena_printf(p->arena, "go_cubin_%u", l->first_image + c), *bytes;
     size_t size;
@@ -145,7 +145,7 @@ static void print_image(Program *p, Buf *out, Buf *table, const Launcher *l, uin
                value_int(dict_get(config, "cooperative"), 0) != 0);
 }
 
-void print_images(Program *p, Buf *out) {
+void print_images(StubProgram *p, Buf *out) {
     const Launcher **by_image = NEW(p->arena, const Launcher *, p->n_images);
     for (uint32_t i = 0; i < p->launchers.count; i++)
         if (p->launchers.items[i].name)

@@ -13,38 +13,44 @@
 
 enum { WORKSPACE_ALIGNMENT = 256, KERNEL_ALIGNMENT = 16 };
 
-typedef enum Home { HOME_WORKSPACE, HOME_FIELD, HOME_SAVED, HOME_CONSTANT } Home;
+typedef enum BufferOwner { OWNER_WORKSPACE, OWNER_FIELD, OWNER_SAVED, OWNER_CONSTANT } BufferOwner;
 
 // A piece of memory with one pointer.
-typedef struct Buffer {
-    Home home;
+typedef struct DeviceBuffer {
+    BufferOwner owner;
     uint32_t index; // of its block, field, saved value or constant; NO_INDEX for no block
     Dim origin;     // how many bytes into its storage the pointer is
     Dim bytes;
-    uint32_t saved_from;  // for HOME_SAVED: the forward's buffer
+    uint32_t saved_from;  // for OWNER_SAVED: the forward's buffer
     uint32_t first, last; // the times at which steps use it; first is NO_INDEX if none does
     bool written;
     bool own_layout; // the graph does not give its strides, so those of its views are ours too
     bool aligned;    // a kernel relies on KERNEL_ALIGNMENT
-} Buffer;
+} DeviceBuffer;
 
-typedef struct Tensor {
+typedef struct DeviceTensor {
     uint32_t buffer; // NO_INDEX if the node is not a tensor
     NodeId pointer;  // the first node that starts at the same address
     const Dtype *dtype;
     Layout layout;
-} Tensor;
+} DeviceTensor;
 
-typedef enum StepKind { STEP_COPY, STEP_FILL, STEP_LAUNCH, STEP_CALLBACK, STEP_ASSERT } StepKind;
+typedef enum StubStepKind {
+    STEP_COPY,
+    STEP_FILL,
+    STEP_LAUNCH,
+    STEP_CALLBACK,
+    STEP_ASSERT
+} StubStepKind;
 
-typedef struct Step {
-    StepKind kind;
+typedef struct StubStep {
+    StubStepKind kind;
     NodeId node;
-    Tensor to, from;    // of a copy or fill; they have one shape
-    const Value *value; // what it fills with, or asserts
-    uint32_t index;     // of its launcher or callback
-    uint32_t scratch;   // a launch's buffer, or NO_INDEX
-} Step;
+    DeviceTensor to, from; // of a copy or fill; they have one shape
+    const Value *value;    // what it fills with, or asserts
+    uint32_t index;        // of its launcher or callback
+    uint32_t scratch;      // a launch's buffer, or NO_INDEX
+} StubStep;
 
 // A member of an inputs, outputs or saved struct.
 typedef enum FieldKind { FIELD_INPUT, FIELD_OUTPUT, FIELD_VIEW, FIELD_SCALAR } FieldKind;
@@ -59,17 +65,17 @@ typedef struct Field {
 
 typedef VEC(Field) FieldVec;
 
-typedef struct Half {
+typedef struct StubGraph {
     const char *name; // "run", "forward" or "backward"
     const Graph *graph;
     uint32_t start; // the time of its first node
     bool *live;
-    Tensor *tensors;
+    DeviceTensor *tensors;
     NodeId *first_item, *next_item; // the distinct getitems of a node, as a linked list
-    VEC(Step) steps;
+    VEC(StubStep) steps;
     FieldVec fields;
-    Names inputs, outputs;
-} Half;
+    CNames inputs, outputs;
+} StubGraph;
 
 // A parameter of a compiled kernel, or one item of a tuple.
 typedef struct KernelArg {
@@ -96,19 +102,19 @@ typedef struct Callback {
     bool used[2]; // by half
 } Callback;
 
-typedef struct Constant {
+typedef struct StubConstant {
     Str target;
     const char *bytes;
     size_t size;
-} Constant;
+} StubConstant;
 
-typedef struct Size {
+typedef struct SizeSymbol {
     const Symbol *symbol;
     const char *name;
     bool is_float;
-} Size;
+} SizeSymbol;
 
-typedef struct Program {
+typedef struct StubProgram {
     Module *module;
     Context *ctx;
     Arena *arena;
@@ -117,17 +123,17 @@ typedef struct Program {
     uint32_t errors;
     const Node *last_refused;
 
-    Half halves[2];
+    StubGraph halves[2];
     uint32_t n_halves;
-    VEC(Buffer) buffers;
+    VEC(DeviceBuffer) buffers;
     FieldVec saved; // the nodes are the forward's
-    VEC(Size) sizes;
+    VEC(SizeSymbol) sizes;
     Map size_of_symbol;
-    VEC(Constant) constants;
+    VEC(StubConstant) constants;
     Map constant_of_target;
     VEC(Callback) callbacks;
     Map callback_of_op;
-    Names callback_names, launcher_names;
+    CNames callback_names, launcher_names;
 
     VEC(Launcher) launchers;
     uint32_t *first_launcher; // by kernel, and one more
@@ -142,42 +148,44 @@ typedef struct Program {
     Placement placement;
     bool dynamic; // the size of some block is symbolic
     Stacking stacking;
-} Program;
+} StubProgram;
 
 // emit.c. Reports that the stubs cannot express a node.
-__attribute__((format(printf, 4, 5))) void unsupported(Program *p, const Graph *g, NodeId id,
+__attribute__((format(printf, 4, 5))) void unsupported(StubProgram *p, const Graph *g, NodeId id,
                                                        const char *format, ...);
 
 // tensors.c
-void find_tensors(Program *p, Half *half);
-uint32_t add_buffer(Program *p, Home home, Dim bytes);
-Dim tensor_offset(const Program *p, const Tensor *t); // in bytes, from its buffer's pointer
-Dim tensor_bytes(const Program *p, const Tensor *t);
+void find_tensors(StubProgram *p, StubGraph *half);
+uint32_t add_buffer(StubProgram *p, BufferOwner owner, Dim bytes);
+Dim tensor_offset(const StubProgram *p,
+                  const DeviceTensor *t); // in bytes, from its buffer's pointer
+Dim tensor_bytes(const StubProgram *p, const DeviceTensor *t);
 int64_t item_index(const Graph *g, NodeId getitem); // -1 for a key, or if it is not known
 
 // steps.c
-void find_steps(Program *p, Half *half);
-void use_buffer(Program *p, uint32_t index, uint32_t time);
+void find_steps(StubProgram *p, StubGraph *half);
+void use_buffer(StubProgram *p, uint32_t index, uint32_t time);
 
 // kernels.c
-void find_launchers(Program *p);
+void find_launchers(StubProgram *p);
 // Makes `step` a launch, unless the node's kernel has not been compiled.
-bool plan_launch(Program *p, Half *half, Step *step);
+bool plan_launch(StubProgram *p, StubGraph *half, StubStep *step);
 const Value *launch_argument(const Node *node, const KernelArg *arg, uint32_t config);
 const Value *launch_grid(const Node *node, uint32_t config);
 
 // interface.c
-void find_sizes(Program *p);
-void bind_inputs(Program *p, Half *half); // needs the half's tensors
-void bind_outputs(Program *p, Half *half);
+void find_sizes(StubProgram *p);
+void bind_inputs(StubProgram *p, StubGraph *half); // needs the half's tensors
+void bind_outputs(StubProgram *p, StubGraph *half);
 
 // workspace.c
-void plan_workspace(Program *p);
-void report_workspace(Program *p);
+void plan_workspace(StubProgram *p);
+void report_workspace(StubProgram *p);
 
 // data.c
 bool base64_decode(Arena *arena, Str text, const char **bytes, size_t *size);
 // A constant's elements at their strides. False if it has no data, or they do not fit its type.
-bool constant_bytes(Arena *arena, Context *ctx, const Node *attr, const Tensor *t, Constant *out);
+bool constant_bytes(Arena *arena, Context *ctx, const Node *attr, const DeviceTensor *t,
+                    StubConstant *out);
 // One element of that dtype. False if the value or the dtype has no such form here.
 bool element_bits(const Dtype *dtype, const Value *number, uint64_t *bits);

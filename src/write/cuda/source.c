@@ -4,13 +4,13 @@
 
 // Requires of the sizes that no buffer's extent comes near overflowing.
 static void print_size_check(Printer *printer, Buf *out) {
-    Program *p = printer->p;
+    StubProgram *p = printer->p;
     buf_printf(out,
                "static int go_sizes_fit(const %s_sizes *sizes) {\n    double bytes = 0;\n"
                "    if (!sizes)\n        return 0;\n",
                p->prefix);
     for (uint32_t i = 0; i < p->sizes.count; i++) {
-        const Size *size = &p->sizes.items[i];
+        const SizeSymbol *size = &p->sizes.items[i];
         if (!size->is_float && size->symbol->name[0] == 's')
             buf_printf(
                 out, "    if (sizes->%s < 1 || sizes->%s > (int64_t)1 << 48)\n        return 0;\n",
@@ -18,7 +18,7 @@ static void print_size_check(Printer *printer, Buf *out) {
     }
     Map seen = {0};
     for (uint32_t h = 0; h < p->n_halves; h++) {
-        Body b = body_begin(printer, &p->halves[h]);
+        StubFunction b = body_begin(printer, &p->halves[h]);
         for (b.node = 0; b.node < b.half->graph->count; b.node++) {
             uint32_t buffer = b.half->tensors[b.node].buffer;
             Dim bytes = buffer == NO_INDEX ? 0 : p->buffers.items[buffer].bytes;
@@ -34,9 +34,9 @@ static void print_size_check(Printer *printer, Buf *out) {
 
 // The order of the buffers is fixed; their offsets follow from the sizes of those below.
 static void print_plan(Printer *printer, Buf *out) {
-    Program *p = printer->p;
+    StubProgram *p = printer->p;
     const Stacking *s = &p->stacking;
-    Body b = body_begin(printer, p->halves);
+    StubFunction b = body_begin(printer, p->halves);
     Buf sizes = {.arena = p->arena}, below = {.arena = p->arena};
     Map size_index = {0};
     buf_printf(out,
@@ -62,7 +62,7 @@ static void print_plan(Printer *printer, Buf *out) {
                below.size ? buf_text(&below) : "\n        0,", buf_text(&sizes), p->blocks.count);
 }
 
-static void print_workspace_bytes(const Program *p, Buf *out) {
+static void print_workspace_bytes(const StubProgram *p, Buf *out) {
     buf_printf(out, "size_t %s_workspace_bytes(const %s_sizes *sizes) {\n", p->prefix, p->prefix);
     const char *fixed = c_integer(p->arena, p->placement.size);
     if (p->dynamic)
@@ -76,18 +76,18 @@ static void print_workspace_bytes(const Program *p, Buf *out) {
 
 static void print_describe(Printer *printer, Buf *out) {
     static const char *const roles[] = {"INPUT", "OUTPUT", "VIEW"};
-    Program *p = printer->p;
+    StubProgram *p = printer->p;
     uint32_t count = 0;
     buf_printf(out, "size_t %s_describe(const %s_sizes *sizes, graphopt_field *fields) {\n%s",
                p->prefix, p->prefix,
                p->sizes.count ? "    if (!go_sizes_fit(sizes))\n        return 0;\n" : "");
     for (uint32_t h = 0; h < p->n_halves; h++) {
-        Body b = body_begin(printer, &p->halves[h]);
+        StubFunction b = body_begin(printer, &p->halves[h]);
         for (uint32_t i = 0; i < b.half->fields.count; i++) {
             const Field *field = &b.half->fields.items[i];
             if (field->kind == FIELD_SCALAR)
                 continue;
-            const Tensor *t = &b.half->tensors[b.node = field->node];
+            const DeviceTensor *t = &b.half->tensors[b.node = field->node];
             const char *layout = layout_text(&b, t->dtype, &t->layout);
             buf_printf(&b.out,
                        "    go_field(fields + %u, \"%s\", GRAPHOPT_FIELD_%s, %u, %lld, "
@@ -100,7 +100,7 @@ static void print_describe(Printer *printer, Buf *out) {
     buf_printf(out, "    (void)sizes, (void)fields;\n    return %u;\n}\n\n", count);
 }
 
-static void print_loading(const Program *p, Buf *out) {
+static void print_loading(const StubProgram *p, Buf *out) {
     uint32_t images = p->n_images + p->moves;
     buf_puts(out, "static graphopt_stub_status go_load(go_context *ctx) {\n"
                   "    GO_TRY(go_cuda(ctx, cudaGetDevice(&ctx->device), \"cudaGetDevice\"));\n");
@@ -142,7 +142,7 @@ static void print_loading(const Program *p, Buf *out) {
 }
 
 static void print_helpers(const Printer *printer, Buf *out) {
-    const Program *p = printer->p;
+    const StubProgram *p = printer->p;
     buf_printf(out,
                "/* CUDA launch stubs, written by graphopt. See %s.h. */\n#include \"%s.h\"\n\n"
                "typedef %s_context go_context;\n#define GO_RANK %u\n#define GO_ALIGNMENT %d\n",
@@ -163,7 +163,7 @@ static void print_helpers(const Printer *printer, Buf *out) {
     buf_putc(out, '\n');
 }
 
-void print_source(Program *p, Buf *out) {
+void print_source(StubProgram *p, Buf *out) {
     Printer printer = {.p = p,
                        .layouts = {.arena = p->arena},
                        .scratch = {.arena = p->arena},
@@ -188,7 +188,7 @@ void print_source(Program *p, Buf *out) {
     buf_printf(out, "%s\n%s", buf_text(&printer.layouts), buf_text(&sizing));
     buf_add(out, functions.data, functions.size);
     for (uint32_t i = 0; i < p->constants.count; i++) {
-        const Constant *constant = &p->constants.items[i];
+        const StubConstant *constant = &p->constants.items[i];
         buf_printf(out, "/* %s */\n", c_comment(p->arena, constant->target));
         c_blob(out, arena_printf(p->arena, "go_constant_%u", i), constant->bytes, constant->size);
         buf_putc(out, '\n');

@@ -4,32 +4,32 @@
 #include "support/limits.h"
 #include "write/cuda/program.h"
 
-void use_buffer(Program *p, uint32_t index, uint32_t time) {
+void use_buffer(StubProgram *p, uint32_t index, uint32_t time) {
     if (index == NO_INDEX)
         return;
-    Buffer *buffer = &p->buffers.items[index];
-    if (buffer->home == HOME_SAVED)
+    DeviceBuffer *buffer = &p->buffers.items[index];
+    if (buffer->owner == OWNER_SAVED)
         buffer = &p->buffers.items[buffer->saved_from];
     if (buffer->first == NO_INDEX)
         buffer->first = time;
     buffer->last = time;
 }
 
-static void mark_written(Program *p, uint32_t index) {
-    Buffer *buffer = &p->buffers.items[index];
-    if (buffer->home == HOME_SAVED)
+static void mark_written(StubProgram *p, uint32_t index) {
+    DeviceBuffer *buffer = &p->buffers.items[index];
+    if (buffer->owner == OWNER_SAVED)
         p->buffers.items[buffer->saved_from].written = true;
     buffer->written = true;
 }
 
-static const Tensor *operand_tensor(const Half *half, const Node *node, const Value *v) {
+static const DeviceTensor *operand_tensor(const StubGraph *half, const Node *node, const Value *v) {
     NodeId operand = node_operand(node, v);
     bool found = operand != NO_NODE && half->tensors[operand].buffer != NO_INDEX;
     return found ? &half->tensors[operand] : NULL;
 }
 
 // Gives `from` the shape of `to`, as copy_ does.
-static bool broadcast(Program *p, Layout *from, const Layout *to) {
+static bool broadcast(StubProgram *p, Layout *from, const Layout *to) {
     Dim *strides = NEW(p->arena, Dim, to->rank);
     for (uint32_t d = 0; d < from->rank; d++) {
         if (from->sizes[d] == 1)
@@ -43,7 +43,7 @@ static bool broadcast(Program *p, Layout *from, const Layout *to) {
 }
 
 // Gives a contiguous `to` the shape of `from`.
-static bool reshape(Program *p, Layout *to, const Layout *from) {
+static bool reshape(StubProgram *p, Layout *to, const Layout *from) {
     Dim *strides = NEW(p->arena, Dim, from->rank);
     contiguous_strides(p->ctx, from->rank, from->sizes, strides);
     Layout shaped = {from->rank, to->width, from->sizes, strides, to->offset};
@@ -54,7 +54,7 @@ static bool reshape(Program *p, Layout *to, const Layout *from) {
     return true;
 }
 
-static bool plan_copy(Program *p, const Half *half, Step *step) {
+static bool plan_copy(StubProgram *p, const StubGraph *half, StubStep *step) {
     const Node *node = &half->graph->nodes[step->node];
     OpCode code = node->op->code;
     bool from_second = code == OP_COPY || code == OP_COPY_ || op_is(node->op, "aten.fill.Tensor") ||
@@ -63,7 +63,7 @@ static bool plan_copy(Program *p, const Half *half, Step *step) {
     if (!from_second && !reshapes && code != OP_CLONE && code != OP_CAST &&
         !op_is(node->op, "aten.contiguous") && !op_is(node->op, "aten.lift_fresh_copy"))
         return false;
-    const Tensor *from = operand_tensor(half, node, node_param(node, from_second));
+    const DeviceTensor *from = operand_tensor(half, node, node_param(node, from_second));
     step->to = half->tensors[code == OP_COPY_ ? node->inputs[0] : step->node];
     if (!from || step->to.buffer == NO_INDEX || from->dtype != step->to.dtype)
         return false;
@@ -73,7 +73,7 @@ static bool plan_copy(Program *p, const Half *half, Step *step) {
                     : broadcast(p, &step->from.layout, &step->to.layout);
 }
 
-static bool plan_fill(const Half *half, Step *step) {
+static bool plan_fill(const StubGraph *half, StubStep *step) {
     enum { ZERO = -1, ONE = -2 };
     static const Value constants[] = {{.kind = VALUE_INT}, {.kind = VALUE_INT, .integer = 1}};
     static const struct {
@@ -107,7 +107,7 @@ static bool plan_fill(const Half *half, Step *step) {
     return element_bits(dtype, value, &bits);
 }
 
-static const char *callback_op(Program *p, const Node *node) {
+static const char *callback_op(StubProgram *p, const Node *node) {
     if (node->op->code == OP_WITH_EFFECTS && node_wrapped_op(node))
         return node_wrapped_op(node)->name;
     if (node->op->code != OP_TRITON_MUTATION)
@@ -120,7 +120,7 @@ static const char *callback_op(Program *p, const Node *node) {
     return arena_printf(p->arena, "triton.kernel_%lld", (long long)index);
 }
 
-static void plan_callback(Program *p, const Half *half, Step *step) {
+static void plan_callback(StubProgram *p, const StubGraph *half, StubStep *step) {
     const Node *node = &half->graph->nodes[step->node];
     Str op = intern(p->ctx, callback_op(p, node));
     uint32_t *index = map_slot(p->arena, &p->callback_of_op, MAP_KEY(op));
@@ -136,7 +136,7 @@ static void plan_callback(Program *p, const Half *half, Step *step) {
     step->index = *index;
 }
 
-static bool needs_no_work(const Half *half, NodeId id) {
+static bool needs_no_work(const StubGraph *half, NodeId id) {
     const Graph *g = half->graph;
     const Node *node = &g->nodes[id];
     const Op *op = node->op;
@@ -152,7 +152,8 @@ static bool needs_no_work(const Half *half, NodeId id) {
            op_is(op, "prims._sink_tokens");
 }
 
-static void use_results(Program *p, const Half *half, NodeId id, uint32_t time, unsigned depth) {
+static void use_results(StubProgram *p, const StubGraph *half, NodeId id, uint32_t time,
+                        unsigned depth) {
     use_buffer(p, half->tensors[id].buffer, time);
     for (NodeId item = half->first_item[id]; item != NO_NODE; item = half->next_item[item]) {
         if (depth < LIMIT_NESTING)
@@ -162,7 +163,7 @@ static void use_results(Program *p, const Half *half, NodeId id, uint32_t time, 
     }
 }
 
-static void record(Program *p, Half *half, const Step *step) {
+static void record(StubProgram *p, StubGraph *half, const StubStep *step) {
     const Graph *g = half->graph;
     const Node *node = &g->nodes[step->node];
     uint32_t time = half->start + step->node;
@@ -187,13 +188,13 @@ static void record(Program *p, Half *half, const Step *step) {
     VEC_PUSH(p->arena, half->steps, *step);
 }
 
-void find_steps(Program *p, Half *half) {
+void find_steps(StubProgram *p, StubGraph *half) {
     const Graph *g = half->graph;
     for (NodeId n = g->n_inputs; n + 1 < g->count; n++) {
         const Node *node = &g->nodes[n];
         if (!half->live[n] || needs_no_work(half, n))
             continue;
-        Step step = {.node = n, .scratch = NO_INDEX};
+        StubStep step = {.node = n, .scratch = NO_INDEX};
         if (op_has(node->op, OP_RESHAPES_IN_PLACE)) {
             unsupported(p, g, n, "%s changes a tensor's layout in place", node->op->name);
             continue;

@@ -4,28 +4,28 @@
 #include "analysis/storage.h"
 #include "write/cuda/program.h"
 
-typedef struct Finder {
-    Program *p;
-    Half *half;
+typedef struct TensorFinder {
+    StubProgram *p;
+    StubGraph *half;
     StorageMap map;
     Map items;      // (tuple, index or key) to its first getitem
     NodeId *same;   // by getitem: that first one
     Map attrs;      // target to its first attr
     uint32_t saved; // how many saved tensors the backward has taken
-} Finder;
+} TensorFinder;
 
-uint32_t add_buffer(Program *p, Home home, Dim bytes) {
+uint32_t add_buffer(StubProgram *p, BufferOwner owner, Dim bytes) {
     VEC_PUSH(p->arena, p->buffers,
-             (Buffer){.home = home, .index = NO_INDEX, .bytes = bytes, .first = NO_INDEX});
+             (DeviceBuffer){.owner = owner, .index = NO_INDEX, .bytes = bytes, .first = NO_INDEX});
     return p->buffers.count - 1;
 }
 
-Dim tensor_offset(const Program *p, const Tensor *t) {
+Dim tensor_offset(const StubProgram *p, const DeviceTensor *t) {
     Dim start = dim_mul(p->ctx, t->layout.offset, t->layout.width);
     return dim_sub(p->ctx, start, p->buffers.items[t->buffer].origin);
 }
 
-Dim tensor_bytes(const Program *p, const Tensor *t) {
+Dim tensor_bytes(const StubProgram *p, const DeviceTensor *t) {
     for (uint32_t d = 0; d < t->layout.rank; d++)
         if (t->layout.sizes[d] == 0)
             return 0;
@@ -49,8 +49,8 @@ static bool is_complete(const Layout *layout) {
 }
 
 // A tensor with a buffer of its own. Without strides it is contiguous: we allocate it, or say how.
-static void add_root(Finder *f, NodeId id, Home home, bool use_map) {
-    Program *p = f->p;
+static void add_root(TensorFinder *f, NodeId id, BufferOwner owner, bool use_map) {
+    StubProgram *p = f->p;
     const Type *type = f->half->graph->nodes[id].type;
     Layout layout = use_map ? f->map.layout[id] : UNKNOWN_LAYOUT;
     if (layout.offset == DIM_UNKNOWN)
@@ -62,11 +62,11 @@ static void add_root(Finder *f, NodeId id, Home home, bool use_map) {
         layout = (Layout){type->rank, type->dtype->bytes, type->sizes, strides, 0};
         p->assumed++;
     }
-    Tensor *t = &f->half->tensors[id];
-    *t = (Tensor){add_buffer(p, home, 0), id, type->dtype, layout};
-    Buffer *buffer = &p->buffers.items[t->buffer];
+    DeviceTensor *t = &f->half->tensors[id];
+    *t = (DeviceTensor){add_buffer(p, owner, 0), id, type->dtype, layout};
+    DeviceBuffer *buffer = &p->buffers.items[t->buffer];
     buffer->own_layout = assumed;
-    if (home != HOME_WORKSPACE)
+    if (owner != OWNER_WORKSPACE)
         buffer->origin = dim_mul(p->ctx, layout.offset, layout.width);
     buffer->bytes = dim_add(p->ctx, tensor_offset(p, t), tensor_bytes(p, t));
     if (buffer->bytes == DIM_UNKNOWN)
@@ -74,19 +74,20 @@ static void add_root(Finder *f, NodeId id, Home home, bool use_map) {
 }
 
 // The backward sees a saved tensor as the forward left it, whatever its own type says.
-static void add_saved(Finder *f, NodeId id) {
-    Program *p = f->p;
+static void add_saved(TensorFinder *f, NodeId id) {
+    StubProgram *p = f->p;
     if (f->saved == p->saved.count) {
         unsupported(p, f->half->graph, id, "the forward does not save it");
         return;
     }
-    const Tensor *given = &p->halves[0].tensors[p->saved.items[f->saved].node];
+    const DeviceTensor *given = &p->halves[0].tensors[p->saved.items[f->saved].node];
     Layout mine = f->map.layout[id], moved = mine;
     moved.offset = given->layout.offset;
     bool agree = is_complete(&mine) && layout_same(&moved, &given->layout);
-    Tensor *t = &f->half->tensors[id];
-    *t = (Tensor){add_buffer(p, HOME_SAVED, 0), id, given->dtype, agree ? mine : given->layout};
-    Buffer *buffer = &p->buffers.items[t->buffer];
+    DeviceTensor *t = &f->half->tensors[id];
+    *t = (DeviceTensor){add_buffer(p, OWNER_SAVED, 0), id, given->dtype,
+                        agree ? mine : given->layout};
+    DeviceBuffer *buffer = &p->buffers.items[t->buffer];
     buffer->index = f->saved++;
     buffer->saved_from = given->buffer;
     buffer->origin = dim_mul(p->ctx, t->layout.offset, t->layout.width);
@@ -94,7 +95,7 @@ static void add_saved(Finder *f, NodeId id) {
 }
 
 // The earlier node through which `id` reaches its storage, or NO_NODE if that is fresh.
-static NodeId base_of(const Finder *f, NodeId id) {
+static NodeId base_of(const TensorFinder *f, NodeId id) {
     const Graph *g = f->half->graph;
     StorageId storage = f->map.of[id];
     if (storage == NO_STORAGE)
@@ -111,9 +112,9 @@ static NodeId base_of(const Finder *f, NodeId id) {
     return owner < id && f->half->live[owner] ? owner : NO_NODE;
 }
 
-static Layout view_layout(Finder *f, NodeId id, NodeId base) {
+static Layout view_layout(TensorFinder *f, NodeId id, NodeId base) {
     const Graph *g = f->half->graph;
-    const Tensor *from = &f->half->tensors[base];
+    const DeviceTensor *from = &f->half->tensors[base];
     const Node *node = &g->nodes[id];
     const Op *op = node->op->code == OP_GETITEM ? g->nodes[node->inputs[0]].op : node->op;
     if (f->half->first_item[id] != NO_NODE)
@@ -127,26 +128,26 @@ static Layout view_layout(Finder *f, NodeId id, NodeId base) {
     return layout_of_view(f->p->arena, g, id, &from->layout);
 }
 
-static void add_view(Finder *f, NodeId id, NodeId base) {
-    Program *p = f->p;
+static void add_view(TensorFinder *f, NodeId id, NodeId base) {
+    StubProgram *p = f->p;
     const Graph *g = f->half->graph;
     const Node *node = &g->nodes[id];
-    Tensor t = f->half->tensors[base];
+    DeviceTensor t = f->half->tensors[base];
     Dim base_offset = tensor_offset(p, &t);
     t.layout = view_layout(f, id, base);
     t.dtype = type_is_tensor(node->type) ? node->type->dtype : t.dtype;
-    Buffer *buffer = &p->buffers.items[t.buffer];
+    DeviceBuffer *buffer = &p->buffers.items[t.buffer];
     if (!is_complete(&t.layout) || t.layout.width != t.dtype->bytes) {
         bool reshapes = node->op->code == OP_VIEW || node->op->code == OP_RESHAPE;
         bool only_read = f->map.storages[f->map.of[id]].last_write == NO_NODE;
         if (reshapes && only_read && buffer->own_layout && type_is_tensor(node->type))
-            add_root(f, id, HOME_WORKSPACE, false); // our strides allow no view: it is copied
+            add_root(f, id, OWNER_WORKSPACE, false); // our strides allow no view: it is copied
         else
             unsupported(p, g, id, "where this view lies in its base is not known");
         return;
     }
     Dim offset = tensor_offset(p, &t), end = dim_add(p->ctx, offset, tensor_bytes(p, &t));
-    if (end == DIM_UNKNOWN || (buffer->home == HOME_WORKSPACE && dim_lt(p->ctx, offset, 0))) {
+    if (end == DIM_UNKNOWN || (buffer->owner == OWNER_WORKSPACE && dim_lt(p->ctx, offset, 0))) {
         unsupported(p, g, id, "this view lies outside its base");
         return;
     }
@@ -158,8 +159,8 @@ static void add_view(Finder *f, NodeId id, NodeId base) {
 }
 
 // Links each getitem into its tuple's list, unless an earlier one takes the same item.
-static void link_items(Finder *f) {
-    Half *half = f->half;
+static void link_items(TensorFinder *f) {
+    StubGraph *half = f->half;
     const Graph *g = half->graph;
     NodeId *last = node_table(f->p->arena, g->count);
     for (NodeId n = 0; n < g->count; n++) {
@@ -185,9 +186,9 @@ static void link_items(Finder *f) {
     }
 }
 
-static void find_tensor(Finder *f, NodeId id) {
-    Program *p = f->p;
-    Half *half = f->half;
+static void find_tensor(TensorFinder *f, NodeId id) {
+    StubProgram *p = f->p;
+    StubGraph *half = f->half;
     const Node *node = &half->graph->nodes[id];
     bool is_tensor = type_is_tensor(node->type);
     if (node->op->code == OP_ATTR && is_tensor && node->detail->target) {
@@ -203,18 +204,19 @@ static void find_tensor(Finder *f, NodeId id) {
              node->role == ROLE_SAVED)
         add_saved(f, id);
     else if (is_tensor && (node->op->code == OP_INPUT || node->op->code == OP_ATTR))
-        add_root(f, id, HOME_FIELD, true);
+        add_root(f, id, OWNER_FIELD, true);
     else if (base != NO_NODE && half->tensors[base].buffer != NO_INDEX)
         add_view(f, id, base);
     else if (is_tensor)
-        add_root(f, id, HOME_WORKSPACE, true);
+        add_root(f, id, OWNER_WORKSPACE, true);
 }
 
-void find_tensors(Program *p, Half *half) {
+void find_tensors(StubProgram *p, StubGraph *half) {
     const Graph *g = half->graph;
-    Finder f = {p, half, storage_analyse(p->arena, g), .same = node_table(p->arena, g->count)};
+    TensorFinder f = {p, half, storage_analyse(p->arena, g),
+                      .same = node_table(p->arena, g->count)};
     half->live = graph_live_nodes(p->arena, g);
-    half->tensors = NEW(p->arena, Tensor, g->count);
+    half->tensors = NEW(p->arena, DeviceTensor, g->count);
     half->first_item = node_table(p->arena, g->count);
     half->next_item = node_table(p->arena, g->count);
     link_items(&f);

@@ -12,7 +12,7 @@ static bool is_alphanumeric(char c) {
     return is_lower(c) || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
 }
 
-static bool is_reserved(const Names *names, const char *name) {
+static bool is_reserved(const CNames *names, const char *name) {
     static const char words[] =
         // C and C++
         " alignas alignof and and_eq asm auto bitand bitor bool break case catch char class "
@@ -54,7 +54,7 @@ static const char *identifier(Arena *arena, const char *wanted) {
     return *name ? name : "x";
 }
 
-static const char *unique(Names *names, const char *stem) {
+static const char *unique(CNames *names, const char *stem) {
     Str first = intern(names->ctx, stem), name = first;
     uint32_t number = map_get(&names->taken, MAP_KEY(first));
     if (number != MAP_NONE) {
@@ -67,14 +67,14 @@ static const char *unique(Names *names, const char *stem) {
     return name;
 }
 
-const char *c_name(Names *names, const char *wanted) {
+const char *c_name(CNames *names, const char *wanted) {
     const char *name = identifier(names->arena, wanted);
     // A number may be added, so go_1 must not come of "go".
     bool reserved = is_reserved(names, name) || text_is(name, "go");
     return unique(names, reserved ? arena_printf(names->arena, "v_%s", name) : name);
 }
 
-const char *c_suffix(Names *names, const char *wanted) {
+const char *c_suffix(CNames *names, const char *wanted) {
     return unique(names, identifier(names->arena, wanted));
 }
 

@@ -4,17 +4,17 @@
 #include "ir/context.h"
 
 // A scope of identifiers. Start one with its context, arena and the stubs' prefix.
-typedef struct Names {
+typedef struct CNames {
     Context *ctx;
     Arena *arena;
     const char *prefix;
     Map taken;
-} Names;
+} CNames;
 
 // An identifier like `wanted` that is new in the scope, and is no keyword, macro or name of ours.
-const char *c_name(Names *names, const char *wanted);
+const char *c_name(CNames *names, const char *wanted);
 // The same, for text that will be put after a prefix.
-const char *c_suffix(Names *names, const char *wanted);
+const char *c_suffix(CNames *names, const char *wanted);
 const char *c_string(Arena *arena, const char *text);  // with its quotes; NULL for NULL
 const char *c_comment(Arena *arena, const char *text); // what goes between /* and */, shortened
 const char *c_integer(Arena *arena, int64_t value);

@@ -4,11 +4,11 @@
 #include "support/units.h"
 #include "write/cuda/program.h"
 
-void report_workspace(Program *p) {
+void report_workspace(StubProgram *p) {
     Context *ctx = p->ctx;
     int64_t steps[STEP_ASSERT + 1] = {0};
     for (uint32_t h = 0; h < p->n_halves; h++) {
-        const Half *half = &p->halves[h];
+        const StubGraph *half = &p->halves[h];
         for (uint32_t i = 0; i < half->steps.count; i++)
             steps[half->steps.items[i].kind]++;
         for (uint32_t i = 0; i < half->fields.count; i++)
@@ -35,14 +35,14 @@ void report_workspace(Program *p) {
                format_count(steps[STEP_CALLBACK]).text);
 }
 
-void plan_workspace(Program *p) {
-    const Half *last = &p->halves[p->n_halves - 1];
+void plan_workspace(StubProgram *p) {
+    const StubGraph *last = &p->halves[p->n_halves - 1];
     for (uint32_t i = 0; p->retain_saved && i < p->saved.count; i++)
         use_buffer(p, p->halves[0].tensors[p->saved.items[i].node].buffer,
                    last->start + last->graph->count);
     for (uint32_t i = 0; i < p->buffers.count; i++) {
-        Buffer *buffer = &p->buffers.items[i];
-        if (buffer->home != HOME_WORKSPACE || buffer->first == NO_INDEX)
+        DeviceBuffer *buffer = &p->buffers.items[i];
+        if (buffer->owner != OWNER_WORKSPACE || buffer->first == NO_INDEX)
             continue;
         bool symbolic = dim_is_symbolic(buffer->bytes);
         int64_t bytes = max_i64(dim_hint(p->ctx, buffer->bytes), symbolic);

@@ -85,7 +85,7 @@ Test(stubs, a_kernel_that_is_not_compiled_is_a_callback) {
 
 Test(stubs, names_strings_and_comments_are_closed) {
     Arena *arena = test_context()->arena;
-    Names names = {test_context(), arena, "graph"};
+    CNames names = {test_context(), arena, "graph"};
     cr_assert_str_eq(c_name(&names, "a.b"), "a_b");
     cr_assert_str_eq(c_name(&names, "a-b"), "a_b_2");
     cr_assert_str_eq(c_name(&names, "class"), "v_class");

@@ -80,7 +80,7 @@ Test(fold, every_limit_is_kept) {
             uint32_t boxes[MOST_PANELS] = {0}, members = 0;
             int64_t saved = 0;
             for (uint32_t b = 0; b < d.boxes.count; b++) {
-                const Box *box = &d.boxes.items[b];
+                const DiagramBox *box = &d.boxes.items[b];
                 boxes[box->panel]++;
                 members += box->members.count;
                 cr_assert_str_not_empty(words_of(&d, b));

@@ -4,7 +4,7 @@
 #include "tools/graphopt/command.h"
 #include "write/json.h"
 
-typedef enum Format { FORMAT_TABLE, FORMAT_JSON, FORMAT_SVG, FORMATS } Format;
+typedef enum FrontierFormat { FORMAT_TABLE, FORMAT_JSON, FORMAT_SVG, FORMATS } FrontierFormat;
 
 static const char *const format_names[FORMATS] = {"table", "json", "svg"};
 static const char *const file_names[FORMATS] = {"frontier.txt", "frontier.json", "frontier.svg"};
@@ -18,7 +18,7 @@ static Status read_formats(const Cli *cli, bool wanted[FORMATS]) {
     for (const char *word = list;; word++) {
         size_t length = strcspn(word, ",");
         const char *name = arena_strndup(ctx->arena, word, length);
-        Format format = 0;
+        FrontierFormat format = 0;
         while (format < FORMATS && !text_is(name, format_names[format]))
             format++;
         if (format == FORMATS)
@@ -58,7 +58,7 @@ static Status run(Cli *cli) {
     if (!frontier)
         return diag_bad_input(&ctx->diags, NOWHERE, "bad-usage",
                               "the passes ran with frontier=false, so there is none to show");
-    for (Format format = 0; format < FORMATS; format++) {
+    for (FrontierFormat format = 0; format < FORMATS; format++) {
         if (!wanted[format])
             continue;
         Buf *out = &cli->out;

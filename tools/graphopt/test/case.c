@@ -4,36 +4,36 @@
 
 enum { MOST_REPEATS = 1000000 };
 
-typedef struct Line {
+typedef struct CaseLine {
     const char *start, *end, *next; // `end` is before the line break, and `next` after it
     const char *name;               // of its directive, or NULL
     size_t name_length;
     const char *value;
-} Line;
+} CaseLine;
 
-typedef struct Parser {
+typedef struct CaseParser {
     Arena *arena;
     Diags *diags;
     Case *result;
     uint32_t line;
     bool has_status, anchored; // anchored: a pattern has come that NEXT and SAME can follow
     Buf output;
-} Parser;
+} CaseParser;
 
 static bool is_blank(char c) {
     return c == ' ' || c == '\t';
 }
 
-static bool name_is(const Line *line, const char *name) {
+static bool name_is(const CaseLine *line, const char *name) {
     return line->name_length == strlen(name) && memcmp(line->name, name, line->name_length) == 0;
 }
 
-static bool name_starts(const Line *line, const char *prefix) {
+static bool name_starts(const CaseLine *line, const char *prefix) {
     return line->name_length >= strlen(prefix) && memcmp(line->name, prefix, strlen(prefix)) == 0;
 }
 
 // A plural counts, so that the slip is reported and not taken for a comment.
-static bool is_directive(const Line *line) {
+static bool is_directive(const CaseLine *line) {
     static const char *const names[] = {"RUN",     "INPUT", "STATUS", "ERROR",
                                         "WARNING", "NOTE",  "BOUND",  "OUTPUT"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
@@ -44,9 +44,9 @@ static bool is_directive(const Line *line) {
     return name_starts(line, "CHECK");
 }
 
-static Line read_line(const char *start, const char *limit) {
+static CaseLine read_line(const char *start, const char *limit) {
     const char *newline = memchr(start, '\n', (size_t)(limit - start));
-    Line line = {start, newline ? newline : limit, newline ? newline + 1 : limit};
+    CaseLine line = {start, newline ? newline : limit, newline ? newline + 1 : limit};
     if (line.end > start && line.end[-1] == '\r')
         line.end--;
     const char *c = start;
@@ -75,14 +75,14 @@ static const char *trimmed(Arena *arena, const char *start, const char *end) {
     return arena_strndup(arena, start, (size_t)(end - start));
 }
 
-static Status malformed(const Parser *p, const char *message) {
+static Status malformed(const CaseParser *p, const char *message) {
     return diag_bad_input(p->diags, (Place){p->result->path, p->line, 1}, "bad-case", "%s",
                           message);
 }
 
 // Words are split as a shell splits them, but nothing is expanded.
-static Status parse_run(Parser *p, const char *text) {
-    Run run = {p->line, text};
+static Status parse_run(CaseParser *p, const char *text) {
+    RunLine run = {p->line, text};
     for (const char *c = text; *c;) {
         Buf word = {.arena = p->arena};
         char quote = 0;
@@ -101,14 +101,14 @@ static Status parse_run(Parser *p, const char *text) {
     return STATUS_OK;
 }
 
-static Status parse_check(Parser *p, const Line *line, const char *pattern) {
+static Status parse_check(CaseParser *p, const CaseLine *line, const char *pattern) {
     static const char *const names[] = {"CHECK",     "CHECK-NEXT", "CHECK-SAME",
                                         "CHECK-NOT", "CHECK-DAG",  "CHECK-LABEL"};
     static const char counted[] = "CHECK-COUNT-";
-    Check check = {CHECK_LATER, p->line, 0, pattern};
+    CheckLine check = {CHECK_LATER, p->line, 0, pattern};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (name_is(line, names[i]))
-            check = (Check){(CheckKind)i, p->line, 1, pattern};
+            check = (CheckLine){(CheckKind)i, p->line, 1, pattern};
     int64_t count = 0;
     if (name_starts(line, counted) &&
         parse_int(line->name + strlen(counted), line->name_length - strlen(counted), &count) &&
@@ -129,7 +129,7 @@ static Status parse_check(Parser *p, const Line *line, const char *pattern) {
     return STATUS_OK;
 }
 
-static Status parse_diagnostic(Parser *p, Severity severity, const char *text) {
+static Status parse_diagnostic(CaseParser *p, Severity severity, const char *text) {
     size_t length = strcspn(text, " \t");
     if (!length || strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789-") != length)
         return malformed(p, "expected a diagnostic's code, such as invalid-output, and then any "
@@ -143,7 +143,7 @@ static Status parse_diagnostic(Parser *p, Severity severity, const char *text) {
 }
 
 // "at most 4 KiB saved" is short for partition.saved_bytes <= 4 KiB.
-static bool parse_worded_bound(Parser *p, Bound *bound) {
+static bool parse_worded_bound(CaseParser *p, CaseBound *bound) {
     static const char *const endings[][2] = {{" bytes saved", "partition.saved_bytes"},
                                              {" saved", "partition.saved_bytes"},
                                              {" bytes copied", "copies.kept_bytes"},
@@ -162,7 +162,7 @@ static bool parse_worded_bound(Parser *p, Bound *bound) {
     return false;
 }
 
-static bool parse_comparison(Parser *p, Bound *bound) {
+static bool parse_comparison(CaseParser *p, CaseBound *bound) {
     static const struct {
         const char *sign;
         unsigned allowed;
@@ -183,8 +183,8 @@ static bool parse_comparison(Parser *p, Bound *bound) {
     return false;
 }
 
-static Status parse_bound(Parser *p, const char *text) {
-    Bound bound = {text_is(text, "no clones") ? BOUND_NO_CLONES : BOUND_REPORT, p->line, text};
+static Status parse_bound(CaseParser *p, const char *text) {
+    CaseBound bound = {text_is(text, "no clones") ? BOUND_NO_CLONES : BOUND_REPORT, p->line, text};
     if (bound.kind == BOUND_REPORT && !parse_worded_bound(p, &bound) &&
         !parse_comparison(p, &bound))
         return malformed(p,
@@ -194,7 +194,7 @@ static Status parse_bound(Parser *p, const char *text) {
     return STATUS_OK;
 }
 
-static Status parse_status(Parser *p, const char *text) {
+static Status parse_status(CaseParser *p, const char *text) {
     if (text[0] < '0' || text[0] > '3' || text[1] || p->has_status)
         return malformed(p, "expected one STATUS, of 0, 1, 2 or 3");
     p->has_status = true;
@@ -202,7 +202,7 @@ static Status parse_status(Parser *p, const char *text) {
     return STATUS_OK;
 }
 
-static Status parse_output(Parser *p, const Line *line) {
+static Status parse_output(CaseParser *p, const CaseLine *line) {
     const char *start = line->value + (line->value < line->end && *line->value == ' ');
     if (!p->result->output_line)
         p->result->output_line = p->line;
@@ -211,7 +211,7 @@ static Status parse_output(Parser *p, const Line *line) {
     return STATUS_OK;
 }
 
-static Status parse_directive(Parser *p, const Line *line) {
+static Status parse_directive(CaseParser *p, const CaseLine *line) {
     if (memchr(line->start, 0, (size_t)(line->end - line->start)))
         return malformed(p, "the line holds a NUL byte");
     const char *text = trimmed(p->arena, line->value, line->end);
@@ -243,7 +243,7 @@ static const char *skip_byte_order_mark(Bytes text) {
     return text.data + (text.size >= 3 && memcmp(text.data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
 }
 
-static bool is_comment(const Line *line) {
+static bool is_comment(const CaseLine *line) {
     const char *c = line->start;
     while (c < line->end && is_blank(*c))
         c++;
@@ -253,12 +253,12 @@ static bool is_comment(const Line *line) {
 
 Status case_parse(Arena *arena, Diags *diags, const char *path, Bytes text, Case *result) {
     *result = (Case){.path = path};
-    Parser p = {arena, diags, result, .output = {.arena = arena}};
+    CaseParser p = {arena, diags, result, .output = {.arena = arena}};
     Buf graph = {.arena = arena};
     const char *limit = text.data + text.size;
     bool in_heading = true; // comments before the graph go too, since JSON has none
     for (const char *at = skip_byte_order_mark(text); at < limit;) {
-        Line line = read_line(at, limit);
+        CaseLine line = read_line(at, limit);
         p.line++;
         if (line.name && parse_directive(&p, &line) != STATUS_OK)
             return STATUS_BAD_INPUT;
@@ -289,7 +289,7 @@ void case_replace_output(Buf *out, Bytes text, const char *output) {
     const char *limit = text.data + text.size, *at = skip_byte_order_mark(text);
     buf_add(out, text.data, (size_t)(at - text.data));
     while (at < limit) {
-        Line line = read_line(at, limit);
+        CaseLine line = read_line(at, limit);
         if (!line.name || !name_is(&line, "OUTPUT")) {
             buf_add(out, at, (size_t)(line.next - at));
         } else if (output) {

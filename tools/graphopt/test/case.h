@@ -13,11 +13,11 @@ typedef enum CheckKind {
     CHECK_LABEL
 } CheckKind;
 
-typedef struct Check {
+typedef struct CheckLine {
     CheckKind kind;
     uint32_t line, count; // it must match `count` times over
     const char *pattern;
-} Check;
+} CheckLine;
 
 typedef struct ExpectedDiagnostic {
     Severity severity;
@@ -30,26 +30,26 @@ typedef enum BoundKind { BOUND_NO_CLONES, BOUND_REPORT } BoundKind;
 // Which results of comparing the report's value with the bound's are allowed.
 enum { ALLOW_LESS = 1, ALLOW_EQUAL = 2, ALLOW_GREATER = 4 };
 
-typedef struct Bound {
+typedef struct CaseBound {
     BoundKind kind;
     uint32_t line;
     const char *text; // as it was written
     const char *path, *value;
     unsigned allowed;
-} Bound;
+} CaseBound;
 
-typedef struct Run {
+typedef struct RunLine {
     uint32_t line;
     const char *text;
     VEC(const char *) words;
-} Run;
+} RunLine;
 
 typedef struct Case {
     const char *path;
-    VEC(Run) runs; // each must meet every expectation
-    VEC(Check) checks;
+    VEC(RunLine) runs; // each must meet every expectation
+    VEC(CheckLine) checks;
     VEC(ExpectedDiagnostic) diagnostics;
-    VEC(Bound) bounds;
+    VEC(CaseBound) bounds;
     Status status;
     const char *input;    // the graph's file, if it is not in the case; else NULL
     const char *output;   // the whole expected output, or NULL

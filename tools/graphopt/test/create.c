@@ -43,7 +43,7 @@ static bool needs_json(const Module *module) {
 // A graph, and what the options do to it.
 typedef struct Draft {
     Buf graph;
-    Result result;
+    RunResult result;
 } Draft;
 
 static Status run_draft(Context *ctx, const char *path, Draft *draft) {
@@ -60,7 +60,7 @@ static Status run_draft(Context *ctx, const char *path, Draft *draft) {
 }
 
 // Those above notes. Text has no source lines, which they may quote, so only their codes count.
-static const char *diagnostic_codes(Arena *arena, const Result *result) {
+static const char *diagnostic_codes(Arena *arena, const RunResult *result) {
     const Diags *diags = &result->cli->ctx->diags;
     Buf codes = {.arena = arena};
     for (uint32_t i = 0; i < diags->list.count; i++)
@@ -92,7 +92,7 @@ static Status choose_draft(Context *ctx, const char *path, const Module *module,
     return status;
 }
 
-static void write_diagnostics(Buf *out, const Result *result) {
+static void write_diagnostics(Buf *out, const RunResult *result) {
     const Diags *diags = &result->cli->ctx->diags;
     bool has_error = false;
     for (uint32_t i = 0; i < diags->list.count; i++) {
@@ -115,7 +115,7 @@ static uint32_t count_lines(const char *text) {
 }
 
 // In place of a long output, the figures that a regression would raise.
-static void write_bounds(Buf *out, const Result *result) {
+static void write_bounds(Buf *out, const RunResult *result) {
     static const char *const figures[][2] = {
         {"copies", "kept_bytes"}, {"partition", "saved_bytes"}, {"partition", "recomputed_flops"}};
     Value report = report_build(result->cli->ctx, result->cli->module, result->status, false);
@@ -139,7 +139,7 @@ Status case_create(Cli *cli, const char *operand, const char *path) {
     Draft draft;
     if ((status = choose_draft(ctx, path, module, &draft)) != STATUS_OK)
         return status;
-    Result result = draft.result;
+    RunResult result = draft.result;
     const char *slash = strrchr(path, '/');
     OutputFiles files = {.arena = ctx->arena};
     Buf *out = files_add(&files, slash ? slash + 1 : path);

@@ -58,12 +58,12 @@ static const char *substitute(Arena *arena, const Case *c, const char *word, con
     return buf_text(&out);
 }
 
-static bool names_command(const Run *run) {
+static bool names_command(const RunLine *run) {
     return run->words.count && run->words.items[0][0] != '-' && run->words.items[0][0] != '%';
 }
 
 // With no command and no --emit, the output is the listing of each graph that would run.
-static const char *shown_output(Arena *arena, const Run *run, const Result *result) {
+static const char *shown_output(Arena *arena, const RunLine *run, const RunResult *result) {
     Cli *cli = result->cli;
     if (names_command(run) || option_given(&cli->ctx->options, "emit"))
         return buf_text(&cli->out);
@@ -76,7 +76,7 @@ static const char *shown_output(Arena *arena, const Run *run, const Result *resu
     return buf_text(&out);
 }
 
-bool case_run(Arena *arena, const Case *c, const Run *run, Result *result) {
+bool case_run(Arena *arena, const Case *c, const RunLine *run, RunResult *result) {
     const char *graph = graph_path(arena, c);
     Context *ctx = graph ? context_new() : NULL;
     if (!ctx)
@@ -120,7 +120,7 @@ static void show_diagnostics(const Diags *diags, Buf *report) {
     }
 }
 
-static bool meets_outcome(const Case *c, const Run *run, const Result *result, Buf *report) {
+static bool meets_outcome(const Case *c, const RunLine *run, const RunResult *result, Buf *report) {
     const Diags *diags = &result->cli->ctx->diags;
     bool met = result->status == c->status;
     if (!met)
@@ -187,8 +187,8 @@ static unsigned compare_numbers(const Value *v, const char *text) {
                               : 0;
 }
 
-static bool meets_bound(Arena *arena, const Case *c, const Bound *bound, const Result *result,
-                        Buf *report) {
+static bool meets_bound(Arena *arena, const Case *c, const CaseBound *bound,
+                        const RunResult *result, Buf *report) {
     Cli *cli = result->cli;
     if (bound->kind == BOUND_NO_CLONES) {
         const Node *clone = find_clone(cli->module);
@@ -249,8 +249,8 @@ static bool meets_output(Arena *arena, const Case *c, const char *output, Buf *r
     return false;
 }
 
-static bool meets_all_but_output(Arena *arena, const Case *c, const Run *run, const Result *result,
-                                 Buf *report) {
+static bool meets_all_but_output(Arena *arena, const Case *c, const RunLine *run,
+                                 const RunResult *result, Buf *report) {
     if (!meets_outcome(c, run, result, report))
         return false;
     bool met = patterns_match(arena, c, result->output, report);
@@ -274,7 +274,7 @@ static CaseVerdict rewrite_case(Arena *arena, const Case *c, Bytes text, Buf *re
 }
 
 // Why the RUN line was not run, if it asks for what no case may do.
-static const char *refusal(const Result *result) {
+static const char *refusal(const RunResult *result) {
     const Diags *diags = &result->cli->ctx->diags;
     bool refused = diags->list.count && text_is(diags->list.items[0].code, "bad-case");
     return refused ? diags->list.items[0].message : NULL;
@@ -290,8 +290,8 @@ CaseVerdict case_judge(Arena *arena, const char *path, bool update, Buf *report)
         return report_malformed(&diags, report);
     bool stale = false;
     for (uint32_t i = 0; i < c.runs.count; i++) {
-        const Run *run = &c.runs.items[i];
-        Result result = {0};
+        const RunLine *run = &c.runs.items[i];
+        RunResult result = {0};
         if (!case_run(arena, &c, run, &result))
             diag_bad_input(&diags, (Place){path}, "cannot-write", "cannot make a temporary file");
         else if (refusal(&result))

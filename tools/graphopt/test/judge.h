@@ -5,14 +5,14 @@
 #include "tools/graphopt/test/case.h"
 
 // What one RUN line did.
-typedef struct Result {
+typedef struct RunResult {
     Cli *cli; // with a context of its own, which is freed with the arena
     Status status;
     const char *output;
-} Result;
+} RunResult;
 
 // False if the graph could not be put in a temporary file.
-bool case_run(Arena *arena, const Case *c, const Run *run, Result *result);
+bool case_run(Arena *arena, const Case *c, const RunLine *run, RunResult *result);
 
 typedef enum CaseVerdict { CASE_PASSED, CASE_FAILED, CASE_MALFORMED, CASE_UPDATED } CaseVerdict;
 

@@ -4,9 +4,9 @@
 
 enum { LINES_BEFORE = 3, LINES_AFTER = 12, WIDEST_LINE = 200, LAST_BACK_REFERENCE = 9 };
 
-typedef struct Span {
+typedef struct MatchRange {
     size_t start, end;
-} Span;
+} MatchRange;
 
 // [[NAME:regex]] sets one, and [[NAME]] stands for what that matched.
 typedef struct Variable {
@@ -16,7 +16,7 @@ typedef struct Variable {
 
 typedef VEC(Variable) Variables;
 
-typedef struct Matcher {
+typedef struct PatternMatcher {
     Arena *arena;
     const Case *c;
     const char *output; // as it was given
@@ -26,7 +26,7 @@ typedef struct Matcher {
     size_t position; // where the last match ended
     Buf *failure;
     bool broken; // a regular expression did not compile
-} Matcher;
+} PatternMatcher;
 
 typedef struct Pattern {
     const char *literal; // or NULL, and then:
@@ -79,8 +79,8 @@ static size_t next_group(Buf *source) {
 }
 
 // Translates the variable at `text`, and returns what follows it.
-static const char *put_variable(Matcher *m, const Check *check, const char *text, Buf *out,
-                                Variables *sets) {
+static const char *put_variable(PatternMatcher *m, const CheckLine *check, const char *text,
+                                Buf *out, Variables *sets) {
     size_t length = variable_at(text);
     const char *name = arena_strndup(m->arena, text + 2, length), *rest = text + 2 + length;
     const char *close = strstr(rest, "]]");
@@ -102,7 +102,8 @@ static const char *put_variable(Matcher *m, const Check *check, const char *text
     return close + 2;
 }
 
-static const char *as_regex(Matcher *m, const Check *check, const char *pattern, Variables *sets) {
+static const char *as_regex(PatternMatcher *m, const CheckLine *check, const char *pattern,
+                            Variables *sets) {
     Buf out = {.arena = m->arena};
     while (*pattern) {
         const char *close = text_starts(pattern, "{{") ? strstr(pattern + 2, "}}") : NULL;
@@ -125,7 +126,7 @@ static void release_regex(void *regex) {
     regfree(regex);
 }
 
-static Pattern compile(Matcher *m, const Check *check) {
+static Pattern compile(PatternMatcher *m, const CheckLine *check) {
     const char *pattern = squeeze(m->arena, check->pattern);
     if (!strstr(pattern, "{{") && !strstr(pattern, "[["))
         return (Pattern){pattern};
@@ -146,12 +147,14 @@ static Pattern compile(Matcher *m, const Check *check) {
     return (Pattern){0};
 }
 
-static bool search(Matcher *m, const Pattern *pattern, Span within, Span *found) {
+static bool search(PatternMatcher *m, const Pattern *pattern, MatchRange within,
+                   MatchRange *found) {
     if (pattern->literal) {
         size_t length = strlen(pattern->literal);
         const char *at =
             memmem(m->text + within.start, within.end - within.start, pattern->literal, length);
-        *found = at ? (Span){(size_t)(at - m->text), (size_t)(at - m->text) + length} : within;
+        *found =
+            at ? (MatchRange){(size_t)(at - m->text), (size_t)(at - m->text) + length} : within;
         return at != NULL;
     }
     size_t count = pattern->sets.count ? VEC_LAST(pattern->sets).group + 1 : 1;
@@ -161,7 +164,7 @@ static bool search(Matcher *m, const Pattern *pattern, Span within, Span *found)
     if (!pattern->regex ||
         regexec(pattern->regex, m->text, count, groups, REG_STARTEND | (mid_line ? REG_NOTEOL : 0)))
         return false;
-    *found = (Span){(size_t)groups[0].rm_so, (size_t)groups[0].rm_eo};
+    *found = (MatchRange){(size_t)groups[0].rm_so, (size_t)groups[0].rm_eo};
     for (uint32_t i = 0; i < pattern->sets.count; i++) {
         Variable set = pattern->sets.items[i];
         regmatch_t group = set.group < count ? groups[set.group] : (regmatch_t){-1, -1};
@@ -173,12 +176,12 @@ static bool search(Matcher *m, const Pattern *pattern, Span within, Span *found)
     return true;
 }
 
-static size_t line_end(const Matcher *m, size_t position) {
+static size_t line_end(const PatternMatcher *m, size_t position) {
     size_t end = position + strcspn(m->text + position, "\n");
     return end < m->size ? end : m->size;
 }
 
-static uint32_t line_number(const Matcher *m, size_t position) {
+static uint32_t line_number(const PatternMatcher *m, size_t position) {
     uint32_t line = 1;
     for (size_t i = 0; i < position; i++)
         line += m->text[i] == '\n';
@@ -186,7 +189,7 @@ static uint32_t line_number(const Matcher *m, size_t position) {
 }
 
 // Shows the output around a line, which gets a mark.
-static void show_output(const Matcher *m, uint32_t marked) {
+static void show_output(const PatternMatcher *m, uint32_t marked) {
     const char *at = m->output;
     if (!*at)
         buf_puts(m->failure, "  the output is empty\n");
@@ -204,7 +207,7 @@ static void show_output(const Matcher *m, uint32_t marked) {
     }
 }
 
-static bool fail(Matcher *m, const Check *check, const char *problem, size_t position) {
+static bool fail(PatternMatcher *m, const CheckLine *check, const char *problem, size_t position) {
     if (m->broken)
         return false;
     uint32_t line = line_number(m, position);
@@ -215,26 +218,27 @@ static bool fail(Matcher *m, const Check *check, const char *problem, size_t pos
 }
 
 // Checks the CHECK-NOTs among `first` to `end` against the text between two matches.
-static bool exclude(Matcher *m, const Check *first, const Check *end, Span between) {
-    for (const Check *check = first; check < end; check++) {
+static bool exclude(PatternMatcher *m, const CheckLine *first, const CheckLine *end,
+                    MatchRange between) {
+    for (const CheckLine *check = first; check < end; check++) {
         Pattern pattern = compile(m, check);
-        Span found;
+        MatchRange found;
         if (m->broken || search(m, &pattern, between, &found))
             return fail(m, check, "CHECK-NOT matches on line", m->broken ? 0 : found.start);
     }
     return true;
 }
 
-static bool match_ordered(Matcher *m, const Check *check, Span *matched) {
+static bool match_ordered(PatternMatcher *m, const CheckLine *check, MatchRange *matched) {
     Pattern pattern = compile(m, check);
-    Span within = {m->position, m->size}, found;
+    MatchRange within = {m->position, m->size}, found;
     if (check->kind == CHECK_NEXT)
         within.start = line_end(m, m->position) + (line_end(m, m->position) < m->size);
     if (check->kind == CHECK_NEXT || check->kind == CHECK_SAME)
         within.end = line_end(m, within.start);
     for (uint32_t i = 0; i < check->count; i++) {
         if (search(m, &pattern, within, &found)) {
-            *matched = (Span){i ? matched->start : found.start, found.end};
+            *matched = (MatchRange){i ? matched->start : found.start, found.end};
             within.start = found.end;
             continue;
         }
@@ -250,12 +254,13 @@ static bool match_ordered(Matcher *m, const Check *check, Span *matched) {
 }
 
 // A run of CHECK-DAGs match in any order, but not on top of each other.
-static bool match_unordered(Matcher *m, const Check *first, const Check *end, Span *matched) {
-    Span *taken = NEW(m->arena, Span, (size_t)(end - first));
-    *matched = (Span){m->size, m->position};
+static bool match_unordered(PatternMatcher *m, const CheckLine *first, const CheckLine *end,
+                            MatchRange *matched) {
+    MatchRange *taken = NEW(m->arena, MatchRange, (size_t)(end - first));
+    *matched = (MatchRange){m->size, m->position};
     for (size_t i = 0; first + i < end; i++) {
         Pattern pattern = compile(m, first + i);
-        Span within = {m->position, m->size};
+        MatchRange within = {m->position, m->size};
         for (size_t clash = 0;; within.start = taken[clash].end) {
             if (!search(m, &pattern, within, &taken[i]))
                 return fail(m, first + i, "CHECK-DAG has no match from line", m->position);
@@ -271,39 +276,39 @@ static bool match_unordered(Matcher *m, const Check *first, const Check *end, Sp
     return true;
 }
 
-static bool match_section(Matcher *m, const Check *negatives, const Check *end) {
-    for (const Check *check = negatives; check < end;) {
+static bool match_section(PatternMatcher *m, const CheckLine *negatives, const CheckLine *end) {
+    for (const CheckLine *check = negatives; check < end;) {
         if (check->kind == CHECK_NOT) {
             check++;
             continue;
         }
-        const Check *next = check + 1;
+        const CheckLine *next = check + 1;
         while (check->kind == CHECK_DAG && next < end && next->kind == CHECK_DAG)
             next++;
-        Span matched = {0};
+        MatchRange matched = {0};
         bool found = check->kind == CHECK_DAG ? match_unordered(m, check, next, &matched)
                                               : match_ordered(m, check, &matched);
-        if (!found || !exclude(m, negatives, check, (Span){m->position, matched.start}))
+        if (!found || !exclude(m, negatives, check, (MatchRange){m->position, matched.start}))
             return false;
         m->position = matched.end;
         check = negatives = next;
     }
-    return exclude(m, negatives, end, (Span){m->position, m->size});
+    return exclude(m, negatives, end, (MatchRange){m->position, m->size});
 }
 
 // The labels are found first, and the other patterns must match between theirs.
 bool patterns_match(Arena *arena, const Case *c, const char *output, Buf *failure) {
-    Matcher m = {arena, c, output, squeeze(arena, output), .failure = failure};
+    PatternMatcher m = {arena, c, output, squeeze(arena, output), .failure = failure};
     size_t size = strlen(m.text), label_end = 0;
     for (uint32_t first = 0, last = 0; first < c->checks.count; first = ++last) {
         while (last + 1 < c->checks.count && c->checks.items[last].kind != CHECK_LABEL)
             last++;
-        const Check *label = &c->checks.items[last];
+        const CheckLine *label = &c->checks.items[last];
         m.size = size;
         if (label->kind == CHECK_LABEL) {
             Pattern pattern = compile(&m, label);
-            Span found;
-            if (!search(&m, &pattern, (Span){label_end, size}, &found))
+            MatchRange found;
+            if (!search(&m, &pattern, (MatchRange){label_end, size}, &found))
                 return fail(&m, label, "CHECK-LABEL has no match from line", label_end);
             m.size = label_end = found.end;
         }

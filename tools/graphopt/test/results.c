@@ -1,7 +1,7 @@
 // The results of a suite: for a person, as TAP, and as JUnit XML.
 #include "tools/graphopt/test/suite.h"
 
-static bool has_failed(const Entry *entry) {
+static bool has_failed(const SuiteCase *entry) {
     return entry->verdict == CASE_FAILED || entry->verdict == CASE_MALFORMED;
 }
 
@@ -21,7 +21,7 @@ void suite_write_text(Buf *out, const Suite *suite, bool verbose) {
     static const char *const labels[] = {"PASS", "FAIL", "MALFORMED", "UPDATED"};
     static const char *const words[] = {"passed", "failed", "malformed", "updated"};
     for (uint32_t i = 0; i < suite->entries.count; i++) {
-        const Entry *entry = &suite->entries.items[i];
+        const SuiteCase *entry = &suite->entries.items[i];
         if (entry->verdict != CASE_PASSED || verbose)
             buf_printf(out, "%s %s\n", labels[entry->verdict], entry->path);
         if (has_failed(entry)) {
@@ -38,7 +38,7 @@ void suite_write_text(Buf *out, const Suite *suite, bool verbose) {
 void suite_write_tap(Buf *out, const Suite *suite) {
     buf_printf(out, "TAP version 13\n1..%u\n", suite->entries.count);
     for (uint32_t i = 0; i < suite->entries.count; i++) {
-        const Entry *entry = &suite->entries.items[i];
+        const SuiteCase *entry = &suite->entries.items[i];
         buf_printf(out, "%s %u - ", has_failed(entry) ? "not ok" : "ok", i + 1);
         for (const char *c = entry->path; *c; c++) {
             if (*c == '#' || *c == '\\')
@@ -79,7 +79,7 @@ static void write_xml(Buf *out, const char *text, size_t size) {
     }
 }
 
-static void write_test_case(Buf *out, const Entry *entry) {
+static void write_test_case(Buf *out, const SuiteCase *entry) {
     const char *slash = strrchr(entry->path, '/'), *name = slash ? slash + 1 : entry->path;
     int64_t milliseconds = (int64_t)(entry->seconds * 1000);
     buf_puts(out, "    <testcase classname=\"");

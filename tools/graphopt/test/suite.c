@@ -46,7 +46,7 @@ static Status add_folder(Suite *suite, Diags *diags, const char *path, uint32_t 
         if (is_folder && depth < LIMIT_NESTING)
             status = add_folder(suite, diags, paths.items[i], depth + 1);
         else if (text_ends(paths.items[i], ".case"))
-            VEC_PUSH(suite->arena, suite->entries, (Entry){paths.items[i]});
+            VEC_PUSH(suite->arena, suite->entries, (SuiteCase){paths.items[i]});
     }
     return status;
 }
@@ -57,7 +57,7 @@ Status suite_add(Suite *suite, Diags *diags, const char *path) {
         return cannot_read(diags, path);
     uint32_t count = suite->entries.count;
     if (!S_ISDIR(info.st_mode))
-        VEC_PUSH(suite->arena, suite->entries, (Entry){path});
+        VEC_PUSH(suite->arena, suite->entries, (SuiteCase){path});
     else if (add_folder(suite, diags, path, 0) != STATUS_OK)
         return STATUS_BAD_INPUT;
     if (suite->entries.count == count)
@@ -67,7 +67,7 @@ Status suite_add(Suite *suite, Diags *diags, const char *path) {
 
 typedef struct Worker {
     pid_t pid; // 0 if it is idle
-    Entry *entry;
+    SuiteCase *entry;
     FILE *log; // what the child prints, its report included
     double start;
 } Worker;
@@ -89,13 +89,13 @@ static _Noreturn void run_child(Suite *suite, const Worker *worker, uint32_t tim
     _exit(VERDICT_BASE + (int)verdict);
 }
 
-static void settle(Suite *suite, Entry *entry, CaseVerdict verdict, const char *report) {
+static void settle(Suite *suite, SuiteCase *entry, CaseVerdict verdict, const char *report) {
     entry->verdict = verdict;
     entry->report = report;
     suite->counts[verdict]++;
 }
 
-static bool start(Suite *suite, Worker *worker, Entry *entry, uint32_t timeout, bool update) {
+static bool start(Suite *suite, Worker *worker, SuiteCase *entry, uint32_t timeout, bool update) {
     *worker = (Worker){0, entry, tmpfile(), clock_seconds()};
     pid_t pid = worker->log ? fork() : -1;
     if (pid == 0)

@@ -3,16 +3,16 @@
 
 #include "tools/graphopt/test/judge.h"
 
-typedef struct Entry {
+typedef struct SuiteCase {
     const char *path;
     CaseVerdict verdict;
     const char *report; // why it failed
     double seconds;
-} Entry;
+} SuiteCase;
 
 typedef struct Suite {
     Arena *arena;
-    VEC(Entry) entries;
+    VEC(SuiteCase) entries;
     uint32_t counts[CASE_UPDATED + 1]; // by verdict
 } Suite;
 
