@@ -12,9 +12,9 @@
 
 #include "analysis/storage.h"
 #include "ir/effects.h"
+#include "ir/rewrite.h"
 #include "passes/dce.h"
 #include "passes/pass.h"
-#include "rewrite/rewrite.h"
 #include "support/hash.h"
 
 enum Fact {

@@ -9,8 +9,8 @@
 #include "passes/dce.h"
 
 #include "analysis/live.h"
+#include "ir/rewrite.h"
 #include "passes/pass.h"
-#include "rewrite/rewrite.h"
 
 bool *dce_keep(Arena *arena, const Graph *g, bool *removed) {
     bool *keep = graph_live_nodes(arena, g);

@@ -6,10 +6,10 @@
 //
 // A functional write already works on a copy, so none is added for it. It leaves alone an output
 // with any other cause, which stays an error.
+#include "ir/rewrite.h"
 #include "passes/invalid/findings.h"
 #include "passes/invalid/invalid.h"
 #include "passes/narrow_writes/narrow.h"
-#include "rewrite/rewrite.h"
 #include "support/hash.h"
 
 enum { MOST_VIEWS_UNDONE = 16 };

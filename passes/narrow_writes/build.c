@@ -1,6 +1,6 @@
 // Builds the graph in which launches no longer clone what they do not write.
+#include "ir/rewrite.h"
 #include "passes/narrow_writes/narrow.h"
-#include "rewrite/rewrite.h"
 
 typedef struct Builder {
     Rewriter r;

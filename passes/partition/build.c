@@ -5,7 +5,7 @@
 #include "passes/partition/plan.h"
 
 #include "ir/effects.h"
-#include "rewrite/rewrite.h"
+#include "ir/rewrite.h"
 #include "support/arith.h"
 
 // The kinds of saved value, in the order that the forward returns them.

@@ -4,7 +4,7 @@
 #include "passes/partition/ordering.h"
 
 #include "analysis/sides.h"
-#include "rewrite/rewrite.h"
+#include "ir/rewrite.h"
 
 static const Value *waits_of(const Node *node) {
     const Value *after = value_at(&node->call->args, 0);

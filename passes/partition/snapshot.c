@@ -9,8 +9,8 @@
 #include "passes/partition/snapshot.h"
 
 #include "ir/effects.h"
+#include "ir/rewrite.h"
 #include "passes/partition/rules.h"
-#include "rewrite/rewrite.h"
 
 typedef struct Snapshots {
     Arena *arena;

@@ -1,7 +1,7 @@
 // The host's own passes, wrapped so that the pass manager runs them like any other.
 #include "api/handle.h"
 
-#include "rewrite/rewrite.h"
+#include "ir/rewrite.h"
 
 typedef struct HostPass {
     Pass pass; // first, so that the manager's Pass leads back here

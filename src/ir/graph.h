@@ -1,7 +1,7 @@
 // A graph is an array of nodes in the order they run: inputs first, one output node last. A NodeId
 // is a position in it, so every operand is smaller than its user.
 //
-// A finished graph does not change. A pass builds a new one (see rewrite/rewrite.h), which is cheap
+// A finished graph does not change. A pass builds a new one (see ir/rewrite.h), which is cheap
 // because nodes share their interned calls and types. Names identify nodes from pass to pass.
 #pragma once
 

@@ -11,6 +11,7 @@ library_sources += files(
   'op.c',
   'poly.c',
   'query.c',
+  'rewrite.c',
   'schema.c',
   'source.c',
   'type.c',

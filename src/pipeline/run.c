@@ -2,9 +2,9 @@
 #include "pipeline/pipeline.h"
 
 #include "check/equiv/equiv.h"
+#include "ir/rewrite.h"
 #include "ir/verify.h"
 #include "pipeline/trace.h"
-#include "rewrite/rewrite.h"
 #include "support/units.h"
 
 typedef struct Run {

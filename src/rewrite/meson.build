@@ -2,6 +2,5 @@ library_sources += files(
   'lower.c',
   'lowering.c',
   'moved.c',
-  'rewrite.c',
   'unwrap.c',
 )

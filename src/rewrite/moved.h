@@ -1,7 +1,7 @@
 // Rewriting a graph in which some tensors now lie in another's storage.
 #pragma once
 
-#include "rewrite/rewrite.h"
+#include "ir/rewrite.h"
 #include "shape/layout.h"
 
 // `type` with the strides and offset of `layout`; `type` itself if that is unknown or does not fit.

@@ -1,7 +1,7 @@
 // The structural diff, and the cuts that reduce makes.
 #include "check/diff.h"
+#include "ir/rewrite.h"
 #include "ir/verify.h"
-#include "rewrite/rewrite.h"
 #include "tests/unit/harness.h"
 #include "tools/graphopt/reduce/cut.h"
 

@@ -1,5 +1,5 @@
 // What case files cannot say: flags and roles that only JSON carries, and properties of whole runs.
-#include "rewrite/rewrite.h"
+#include "ir/rewrite.h"
 #include "tests/unit/harness.h"
 
 #define VECTOR "\"f32[64][1]cpu\""

@@ -1,6 +1,6 @@
 // Random joints with views, writes, draws and checkpoints. A small interpreter, in which a tensor's
 // contents are a hash of how they were made, runs each joint and then its halves.
-#include "rewrite/rewrite.h"
+#include "ir/rewrite.h"
 #include "support/hash.h"
 #include "tests/unit/harness.h"
 

@@ -1,8 +1,8 @@
 #include "rewrite/lower.h"
 #include "../harness.h"
 #include "check/equiv/equiv.h"
+#include "ir/rewrite.h"
 #include "ir/verify.h"
-#include "rewrite/rewrite.h"
 
 // A kernel writes one column of an input, and the result is scattered into a new tensor.
 static const char column[] =

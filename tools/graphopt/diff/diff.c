@@ -1,8 +1,8 @@
 // `graphopt diff`: shows how two graphs differ, in the names of the first.
 #include "check/diff.h"
 
+#include "ir/rewrite.h"
 #include "rewrite/lower.h"
-#include "rewrite/rewrite.h"
 #include "support/arith.h"
 #include "support/units.h"
 #include "tools/graphopt/equiv/notes.h"

@@ -1,6 +1,6 @@
 #include "tools/graphopt/reduce/cut.h"
 
-#include "rewrite/rewrite.h"
+#include "ir/rewrite.h"
 
 typedef enum Fate {
     FATE_KEPT,

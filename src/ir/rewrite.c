@@ -1,4 +1,4 @@
-#include "rewrite/rewrite.h"
+#include "ir/rewrite.h"
 
 static Graph *empty_like(const Graph *g) {
     Graph *made = graph_new(g->module, g->kind, g->name);
