@@ -6,10 +6,10 @@
 //
 // A functional write already works on a copy, so none is added for it. It leaves alone an output
 // with any other cause, which stays an error.
-#include "ir/rewrite.h"
 #include "passes/invalid/findings.h"
 #include "passes/invalid/invalid.h"
 #include "passes/narrow_writes/narrow.h"
+#include "rewrite/builder.h"
 #include "support/hash.h"
 
 enum { MOST_VIEWS_UNDONE = 16 };
@@ -35,11 +35,11 @@ static bool rearranges(const Op *op) {
 }
 
 // A node of the new graph that already is `view` of `base`, or NO_NODE.
-static NodeId existing_view(const Repairer *p, const Node *view, const Type *type, NodeId base) {
+static NodeId existing_view(const Repairer *p, const Node *view, NodeId base) {
     const Node *nodes = p->r.to->nodes;
     NodeId at = base;
     for (int undone = 0; rearranges(view->op) && undone < MOST_VIEWS_UNDONE; undone++) {
-        if (type_same_layout(nodes[at].type, type))
+        if (type_same_layout(nodes[at].type, view->type))
             return at;
         if (!rearranges(nodes[at].op))
             break;
@@ -60,54 +60,28 @@ static void index_view(Repairer *p, NodeId made) {
         *slot = made;
 }
 
-// A forward node like old node `id`, under a new name.
-static Node stand_in(const Repairer *p, NodeId id, const char *suffix) {
+static Str name_after(const Repairer *p, NodeId id, const char *suffix) {
     const Graph *g = p->r.from;
-    Node node = g->nodes[id];
-    NodeDetail *detail = NEW(g->ctx->arena, NodeDetail, 1);
-    detail->origin = node.name;
-    node.detail = detail;
-    node.name = fresh_name(g->ctx, arena_printf(p->f->arena, "%s_%s", node.name, suffix));
-    node.tag = node.tag == TAG_NONE ? TAG_NONE : TAG_FORWARD;
-    node.policy = POLICY_NONE;
-    node.flags &= NODE_INFERRED;
-    return node;
+    return fresh_name(g->ctx, arena_printf(p->f->arena, "%s_%s", g->nodes[id].name, suffix));
 }
 
-// The type of old view `id` when taken of new node `base`. A functional write may give its result
-// other strides than the tensor had.
-static const Type *replayed_type(const Repairer *p, NodeId id, NodeId base) {
-    const Graph *g = p->r.from;
-    const Node *view = &g->nodes[id], *nodes = p->r.to->nodes;
-    const Type *old = g->nodes[view->inputs[0]].type, *viewed = nodes[base].type;
-    if (old == viewed || type_same_layout(old, viewed))
-        return view->type;
-    if (!type_is_tensor(view->type))
-        return type_of_kind(g->ctx, TYPE_UNKNOWN);
-    if (view->op->code == OP_GETITEM)
-        viewed = nodes[nodes[base].inputs[0]].type;
-    Layout from = layout_of_type(viewed, viewed->offset);
-    Layout layout = layout_of_view(p->f->arena, g, id, &from);
-    bool known = layout_known(&layout) && layout.rank == view->type->rank;
-    return type_tensor(g->ctx, view->type->dtype, view->type->rank, view->type->sizes,
-                       known ? layout.strides : NULL, known ? layout.offset : DIM_UNKNOWN,
-                       view->type->device);
+static NodeId put_in_forward(Repairer *p, NodeId made) {
+    Node *node = &p->r.to->nodes[made];
+    node->tag = node->tag == TAG_NONE ? TAG_NONE : TAG_FORWARD;
+    return made;
 }
 
 static NodeId replay_view(Repairer *p, NodeId id, NodeId base) {
-    const Node *view = &p->r.from->nodes[id];
-    const Type *type = replayed_type(p, id, base);
-    NodeId made = existing_view(p, view, type, base);
-    if (made != NO_NODE)
-        return made;
-    NodeId *inputs = NEW_RAW(p->f->arena, NodeId, view->n_inputs);
-    for (uint32_t slot = 0; slot < view->n_inputs; slot++)
-        inputs[slot] = slot == 0 ? base : p->r.map[view->inputs[slot]];
-    Node node = stand_in(p, id, "before");
-    node.type = type;
-    made = graph_add_like(p->r.to, &node, inputs);
+    Graph *to = p->r.to;
+    NodeId made = build_view(&p->r, id, base, p->r.from->nodes[id].name);
+    NodeId existing = existing_view(p, &to->nodes[made], base);
+    if (existing != NO_NODE) {
+        to->count--; // it was added only to learn its strides
+        return existing;
+    }
+    to->nodes[made].name = name_after(p, id, "before");
     index_view(p, made);
-    return made;
+    return put_in_forward(p, made);
 }
 
 // Whether the backward really overwrites memory that the forward would hand out. An input is the
@@ -120,9 +94,10 @@ static bool needs_copy(const Findings *f, const Past *past) {
 
 static NodeId protect(Repairer *p, NodeId id) {
     if (p->copies[id] == NO_NODE) {
-        Node node = stand_in(p, id, "kept");
-        node.op = op_get(p->r.from->ctx, "aten.clone.default");
-        p->copies[id] = graph_add(p->r.to, &node, LIST_OF(NODE_VALUE(p->r.map[id])), EMPTY_DICT);
+        NewNode clone = {"aten.clone.default", LIST_OF(NODE_VALUE(p->r.map[id])),
+                         .type = p->r.from->nodes[id].type, name_after(p, id, "kept"),
+                         .helper = true};
+        p->copies[id] = put_in_forward(p, build_call(&p->r, id, clone));
     }
     return p->copies[id];
 }

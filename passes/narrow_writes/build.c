@@ -1,20 +1,20 @@
 // Builds the graph in which launches no longer clone what they do not write.
-#include "ir/rewrite.h"
 #include "passes/narrow_writes/narrow.h"
+#include "rewrite/builder.h"
 
-typedef struct Builder {
+typedef struct Narrowing {
     Rewriter r;
     Arena *arena;
     Map kept; // MAP_PAIR(launch, str_index(name)): false writes whose clone is still needed
-} Builder;
+} Narrowing;
 
-static bool is_dropped(const Builder *b, NodeId id, const FalseWrites *launch, Str name) {
+static bool is_dropped(const Narrowing *b, NodeId id, const FalseWrites *launch, Str name) {
     return name && map_get(&launch->arguments, MAP_KEY(name)) != MAP_NONE &&
            map_get(&b->kept, MAP_PAIR(id, str_index(name))) == MAP_NONE;
 }
 
 // A list of names, or a dict by name, without the dropped ones.
-static Value without_dropped(const Builder *b, NodeId id, const FalseWrites *launch, Value v) {
+static Value without_dropped(const Narrowing *b, NodeId id, const FalseWrites *launch, Value v) {
     uint32_t step = v.kind == VALUE_DICT ? 2 : 1, count = 0;
     Value *items = NEW(b->arena, Value, value_width(&v));
     for (uint32_t i = 0; i < value_width(&v); i += step)
@@ -23,7 +23,7 @@ static Value without_dropped(const Builder *b, NodeId id, const FalseWrites *lau
     return ITEMS_VALUE(v.kind, items, count);
 }
 
-static const Type *narrowed_type(const Builder *b, NodeId id, const FalseWrites *launch) {
+static const Type *narrowed_type(const Narrowing *b, NodeId id, const FalseWrites *launch) {
     const Type *old = b->r.from->nodes[id].type;
     if (old->kind != TYPE_TUPLE || !old->keys)
         return old;
@@ -39,7 +39,7 @@ static const Type *narrowed_type(const Builder *b, NodeId id, const FalseWrites 
     return type_intern(b->r.from->ctx, &type);
 }
 
-static NodeId add_launch(Builder *b, NodeId id, const FalseWrites *launch) {
+static void add_launch(Narrowing *b, NodeId id, const FalseWrites *launch) {
     Context *ctx = b->r.from->ctx;
     Node node = b->r.from->nodes[id];
     Value old = node_call_expand(b->arena, &node, &node.call->kwargs, b->r.map),
@@ -55,21 +55,21 @@ static NodeId add_launch(Builder *b, NodeId id, const FalseWrites *launch) {
     }
     if (node.op->code == OP_TRITON_MUTATION)
         dict_put(ctx, &kwargs, "writes", launch->writes);
-    node.type = narrowed_type(b, id, launch);
-    return graph_add(b->r.to, &node, node_call_expand(b->arena, &node, &node.call->args, b->r.map),
-                     kwargs);
+    Value args = node_call_expand(b->arena, &node, &node.call->args, b->r.map);
+    build_replace(&b->r, id, (NewNode){node.op->name, args, kwargs, narrowed_type(b, id, launch)});
 }
 
-static NodeId add_clone(Builder *b, NodeId id, NodeId source) {
-    Node node = b->r.from->nodes[id];
-    node.op = op_get(b->r.from->ctx, "aten.clone.default");
-    node.tag = TAG_NONE; // a backward launch may have stood for a forward output
-    return graph_add(b->r.to, &node, LIST_OF(NODE_VALUE(b->r.map[source])), EMPTY_DICT);
+static void add_clone(Rewriter *r, NodeId id, NodeId source) {
+    NodeId clone =
+        build_replace(r, id,
+                      (NewNode){"aten.clone.default", LIST_OF(NODE_VALUE(r->map[source])),
+                                .type = r->from->nodes[id].type});
+    r->to->nodes[clone].tag = TAG_NONE; // a backward launch may have stood for a forward output
 }
 
 const Graph *narrow_build(Arena *arena, const Graph *g, FalseWrites *const *launches,
                           const Outcome *outcomes) {
-    Builder b = {.r = rewrite_begin(arena, g), .arena = arena};
+    Narrowing b = {.r = rewrite_begin(arena, g), .arena = arena};
     for (NodeId n = 0; n < g->count; n++) {
         const Node *node = &g->nodes[n];
         if (outcomes[n].fate == FATE_KEPT && narrow_unwritten(g, launches, n) != NO_NODE) {
@@ -79,11 +79,11 @@ const Graph *narrow_build(Arena *arena, const Graph *g, FalseWrites *const *laun
     }
     for (NodeId n = 0; n < g->count; n++) {
         if (launches[n])
-            b.r.map[n] = add_launch(&b, n, launches[n]);
+            add_launch(&b, n, launches[n]);
         else if (outcomes[n].fate == FATE_REPLACED)
             b.r.map[n] = b.r.map[outcomes[n].source];
         else if (outcomes[n].fate == FATE_CLONED)
-            b.r.map[n] = add_clone(&b, n, outcomes[n].source);
+            add_clone(&b.r, n, outcomes[n].source);
         else
             rewrite_copy(&b.r, n);
     }

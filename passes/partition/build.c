@@ -5,7 +5,7 @@
 #include "passes/partition/plan.h"
 
 #include "ir/effects.h"
-#include "ir/rewrite.h"
+#include "rewrite/builder.h"
 #include "support/arith.h"
 
 // The kinds of saved value, in the order that the forward returns them.
@@ -110,50 +110,37 @@ static const Type *rng_state_type(const Builder *b, NodeId draw) {
     return type_tensor(b->ctx, dtype_named("uint8"), 1, &size, &stride, 0, intern(b->ctx, "cpu"));
 }
 
-// A node that serves joint node `origin`, from the same line of the program.
-static Node helper_of(const Builder *b, NodeId origin, const char *op, Str name, const Type *type) {
-    const Node *node = &b->joint->nodes[origin];
-    NodeDetail *detail = NEW(b->ctx->arena, NodeDetail, 1);
-    detail->origin = node->name;
-    return (Node){.name = name,
-                  .op = op_get(b->ctx, op),
-                  .type = type,
-                  .source = node->source,
-                  .module = node->module,
-                  .detail = detail,
-                  .line = node->line,
-                  .column = node->column};
+// The call `wrapper(state, op, *args, **kwargs)` of a draw. `state` may be NO_NODE.
+static NewNode wrapped(Builder *b, const Rewriter *r, const char *wrapper, NodeId draw,
+                       NodeId state) {
+    const Node *node = &b->joint->nodes[draw];
+    Value own = node_call_expand(b->arena, node, &node->call->args, r->map), args = EMPTY_LIST;
+    if (state != NO_NODE)
+        value_push(b->ctx, &args, NODE_VALUE(state));
+    value_push(b->ctx, &args, (Value){.kind = VALUE_OP, .op = node->op});
+    for (uint32_t i = 0; i < own.count; i++)
+        value_push(b->ctx, &args, own.items[i]);
+    return (NewNode){wrapper, args, node_call_expand(b->arena, node, &node->call->kwargs, r->map),
+                     node->type};
 }
 
-// Adds `wrapper(state, op, *args, **kwargs)` for the draw. `state` may be NO_NODE.
-static NodeId add_wrapped(Builder *b, Rewriter *r, const Node *wrapper, NodeId draw, NodeId state) {
-    const Node *node = &b->joint->nodes[draw];
-    Value own = node_call_expand(b->arena, node, &node->call->args, r->map);
-    Value *items = NEW(b->arena, Value, own.count + 2);
-    uint32_t count = 0;
-    if (state != NO_NODE)
-        items[count++] = NODE_VALUE(state);
-    items[count++] = (Value){.kind = VALUE_OP, .op = node->op};
-    for (uint32_t i = 0; i < own.count; i++)
-        items[count++] = own.items[i];
-    return graph_add(r->to, wrapper, ITEMS_VALUE(VALUE_LIST, items, count),
-                     node_call_expand(b->arena, node, &node->call->kwargs, r->map));
+static NodeId add_helper(Rewriter *r, NodeId draw, const char *name, NewNode call) {
+    call.name = fresh_name(r->to->ctx, name);
+    call.helper = true;
+    NodeId added = build_call(r, draw, call);
+    r->to->nodes[added].tag = TAG_NONE;
+    return added;
 }
 
 static void add_recorded_draw(Builder *b, NodeId draw) {
-    const Node *node = &b->joint->nodes[draw];
-    Graph *to = b->forward.to;
-    const Type *items[] = {rng_state_type(b, draw), node->type};
-    const Type *pair = type_intern(b->ctx, &(Type){.kind = TYPE_TUPLE, .count = 2, .items = items});
-    Node wrapper = helper_of(b, draw, "higher_order.run_and_save_rng_state",
-                             fresh_name(b->ctx, "run_and_save_rng_state"), pair);
-    NodeId both = add_wrapped(b, &b->forward, &wrapper, draw, NO_NODE);
-    Node state = helper_of(b, draw, "operator.getitem", fresh_name(b->ctx, "rng_state"), items[0]);
-    b->state[draw] = graph_add(to, &state, LIST_OF(NODE_VALUE(both), INT_VALUE(0)), EMPTY_DICT);
-    Node result = *node;
-    result.op = state.op;
-    b->forward.map[draw] =
-        graph_add(to, &result, LIST_OF(NODE_VALUE(both), INT_VALUE(1)), EMPTY_DICT);
+    Rewriter *r = &b->forward;
+    const Type *items[] = {rng_state_type(b, draw), b->joint->nodes[draw].type};
+    NewNode call = wrapped(b, r, "higher_order.run_and_save_rng_state", draw, NO_NODE);
+    call.type = type_intern(b->ctx, &(Type){.kind = TYPE_TUPLE, .count = 2, .items = items});
+    Value both = NODE_VALUE(add_helper(r, draw, "run_and_save_rng_state", call));
+    b->state[draw] = add_helper(r, draw, "rng_state",
+                                (NewNode){"operator.getitem", LIST_OF(both, INT_VALUE(0))});
+    build_replace(r, draw, (NewNode){"operator.getitem", LIST_OF(both, INT_VALUE(1))});
 }
 
 static void copy_inputs(Rewriter *r, Role role) {
@@ -269,9 +256,7 @@ static void add_backward_node(Builder *b, NodeId id) {
     const Node *node = &b->joint->nodes[id];
     bool again = r->map[id] != NO_NODE;
     if (b->replayed[id]) {
-        Node wrapper = *node;
-        wrapper.op = op_get(b->ctx, "higher_order.run_with_rng_state");
-        r->map[id] = add_wrapped(b, r, &wrapper, id, b->state[id]);
+        build_replace(r, id, wrapped(b, r, "higher_order.run_with_rng_state", id, b->state[id]));
     } else {
         rewrite_copy(r, id);
     }

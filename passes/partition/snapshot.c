@@ -9,8 +9,8 @@
 #include "passes/partition/snapshot.h"
 
 #include "ir/effects.h"
-#include "ir/rewrite.h"
 #include "passes/partition/rules.h"
+#include "rewrite/builder.h"
 
 typedef struct Snapshots {
     Arena *arena;
@@ -105,31 +105,18 @@ static NodeId find_original(const Snapshots *s, NodeId id, bool whole, U32Vec *v
     return id;
 }
 
-static Node stand_in_for(const Snapshots *s, NodeId id) {
-    Context *ctx = s->g->ctx;
-    Node node = s->g->nodes[id];
-    NodeDetail *detail = NEW(ctx->arena, NodeDetail, 1);
-    detail->origin = node.name;
-    node.name = fresh_name(
-        ctx, arena_printf(s->arena, "old_%s",
-                          role_from_name(node.name) == ROLE_PRIMAL ? node.name : "value"));
-    node.detail = detail;
-    node.role = ROLE_PRIMAL;
-    node.tag = TAG_NONE;
-    node.policy = POLICY_NONE;
-    node.flags &= NODE_INFERRED;
-    return node;
+static Str snapshot_name(const Snapshots *s, NodeId id) {
+    Str name = s->g->nodes[id].name;
+    return fresh_name(
+        s->g->ctx,
+        arena_printf(s->arena, "old_%s", role_from_name(name) == ROLE_PRIMAL ? name : "value"));
 }
 
-// The type of a tensor that has moved to a storage of its own.
-static const Type *moved_type(const Snapshots *s, NodeId id, bool is_clone) {
-    Type type = *s->g->nodes[id].type;
-    if (!type_is_tensor(&type))
-        return s->g->nodes[id].type;
-    type.offset = is_clone && type.offset != DIM_UNKNOWN ? 0 : DIM_UNKNOWN;
-    if (is_clone && type.rank && !layout_is_dense(s->g->ctx, &s->sides.storage.layout[id]))
-        type.strides = NULL;
-    return type_intern(s->g->ctx, &type);
+// It is left untagged: either half may compute it.
+static void record_copy(Snapshots *s, NodeId id, NodeId copy, NodeId write) {
+    s->r.to->nodes[copy].tag = TAG_NONE;
+    s->copy[id] = copy;
+    s->copied_after[id] = write;
 }
 
 static NodeId take_snapshot(Snapshots *s, NodeId reader, NodeId operand) {
@@ -137,22 +124,14 @@ static NodeId take_snapshot(Snapshots *s, NodeId reader, NodeId operand) {
     U32Vec views = {0};
     NodeId id = find_original(s, operand, node_addresses_storage(s->g, reader), &views);
     if (s->copy[id] == NO_NODE || s->copied_after[id] != write) {
-        Node clone = stand_in_for(s, id);
-        clone.op = op_get(s->g->ctx, "aten.clone.default");
-        clone.type = moved_type(s, id, true);
-        s->copy[id] = graph_add(s->r.to, &clone, LIST_OF(NODE_VALUE(s->r.map[id])), EMPTY_DICT);
-        s->copied_after[id] = write;
+        NewNode clone = {"aten.clone.default", LIST_OF(NODE_VALUE(s->r.map[id])),
+                         .name = snapshot_name(s, id), .helper = true};
+        record_copy(s, id, build_call(&s->r, id, clone), write);
     }
     while (views.count) {
-        NodeId parent = id;
+        NodeId base = s->copy[id];
         id = VEC_POP(views);
-        Node view = stand_in_for(s, id);
-        view.type = moved_type(s, id, false);
-        NodeId *inputs = NEW_RAW(s->arena, NodeId, view.n_inputs);
-        for (uint32_t slot = 0; slot < view.n_inputs; slot++)
-            inputs[slot] = slot ? s->r.map[view.inputs[slot]] : s->copy[parent];
-        s->copy[id] = graph_add_like(s->r.to, &view, inputs);
-        s->copied_after[id] = write;
+        record_copy(s, id, build_view(&s->r, id, base, snapshot_name(s, id)), write);
     }
     return s->copy[operand];
 }

@@ -1,6 +1,6 @@
 // Whether a result can lie where its host does: a ladder of refusals, from types to later accesses.
 #include "passes/reinplace/buffers.h"
-#include "rewrite/moved.h"
+#include "shape/replay.h"
 #include "support/limits.h"
 
 static Refusal refuse(RefusalKind kind, NodeId other) {

@@ -13,6 +13,7 @@
 #include "passes/reinplace/hoist.h"
 #include "passes/reinplace/tenant.h"
 #include "passes/reinplace/worth.h"
+#include "rewrite/builder.h"
 #include "rewrite/lowering.h"
 
 typedef struct Planner {
@@ -299,7 +300,7 @@ static const Graph *build(const Planner *p) {
             r.map[id] = r.map[node->inputs[0]];
             continue;
         }
-        NodeId copy = rewrite_moved(p->arena, &r, id);
+        NodeId copy = build_copy(&r, id);
         for (uint32_t slot = 0; p->marks[id] && slot < node->n_inputs; slot++)
             if (p->marks[id][slot] != MARK_NONE)
                 graph_set_mark(r.to, copy, slot, (Mark)p->marks[id][slot]);

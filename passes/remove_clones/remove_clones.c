@@ -10,7 +10,7 @@
 #include "passes/pass.h"
 #include "passes/remove_clones/keep.h"
 #include "passes/remove_clones/noops.h"
-#include "rewrite/moved.h"
+#include "rewrite/builder.h"
 
 typedef struct Remover {
     Buffers b;
@@ -148,11 +148,11 @@ static Status remove_clones(const Graph *g, Arena *scratch, const Graph **result
             rewriter.map[id] = rewriter.map[stand_in[id]];
             continue;
         }
-        NodeId copy = rewrite_moved(scratch, &rewriter, id);
+        NodeId copy = build_copy(&rewriter, id);
         if (r.is_blank[id])
             rewriter.to->nodes[copy].op = op_get(g->ctx, "aten.empty_like.default");
     }
-    *result = rewrite_drop_orphans(scratch, &rewriter);
+    *result = build_finish(scratch, &rewriter);
     return STATUS_OK;
 }
 

@@ -33,7 +33,8 @@ void remark(const Graph *g, NodeId id, Verdict verdict, int64_t bytes, NodeId ot
                    .source = node->source,
                    .module = node->module,
                    .op = node->op,
-                   .type = node->type};
+                   .type = node->type,
+                   .subgraph = g->module->in_subgraph};
     VEC_PUSH(g->ctx->arena, g->module->remarks, made);
 }
 

@@ -31,6 +31,7 @@ typedef struct Remark {
     Str module;
     const Op *op;
     const Type *type;
+    Str subgraph; // the name of the subgraph that holds the node, or NULL
 } Remark;
 
 // The module's graphs at one point of the pipeline.
@@ -57,8 +58,7 @@ struct Module {
     VEC(const Graph *) subgraphs;    // each after those that it uses
     VEC(const Kernel *) kernels;
     Map kernels_by_key;
-    bool reinplaced;     // marks are wanted: they are decided again whenever a graph changes
-    bool will_reinplace; // the running pass's result will get marks, at once or from a later pass
+    bool reinplaced; // marks are wanted: they are decided after the last pass
     Str extra;
 
     VEC(Remark) remarks;
@@ -68,6 +68,7 @@ struct Module {
     Value figures;         // a dict: the report's sections, one per pass or analysis
     Buf summary;           // lines for a person, printed under the general summary
     const char *pass;      // the pass that is running
+    Str in_subgraph;       // the name of the subgraph that it is rewriting, or NULL
     const void *running;   // its row, for a pass that the host added
     int64_t rewrites;      // how many have been offered to rewrite_allowed
     int64_t rewrite_limit; // -1 for none

@@ -9,7 +9,7 @@
 //     return r.to;
 //
 // Nodes may be copied in any order that keeps operands first, and new ones put between them with
-// graph_add. Marks are not copied: the pass manager has them decided again.
+// rewrite/builder.h. Marks are not copied: they are decided after the last pass.
 #pragma once
 
 #include "ir/graph.h"
@@ -17,7 +17,8 @@
 typedef struct Rewriter {
     const Graph *from;
     Graph *to;
-    NodeId *map; // each old node's stand-in, NO_NODE until it has one
+    NodeId *map;                 // each old node's stand-in, NO_NODE until it has one
+    struct Inference *inference; // the builder's cache
 } Rewriter;
 
 Rewriter rewrite_begin(Arena *scratch, const Graph *from);

@@ -10,6 +10,7 @@ const OptionSpec pipeline_options[] = {
     {"print-changed", OPTION_FLAG, NULL, "print what each pass changed, as a diff"},
     {"time-passes", OPTION_FLAG, NULL, "print how long each step took"},
     {"bisect-limit", OPTION_INT, "N", "make only the first N optional rewrites, and name the last"},
+    {"subgraphs", OPTION_FLAG, NULL, "run the passes on subgraphs too (default: true)"},
     {"check", OPTION_FLAG, NULL, "prove that the result behaves as the input does (default: true)"},
     {0},
 };

@@ -12,8 +12,8 @@ typedef struct Pipeline {
     Context *ctx;
     VEC(const Pass *) extra_passes; // the host's own, beside pass_table
     VEC(PipelineStep) steps;
-    Buf log;    // what --print-after, --print-changed and --time-passes have printed
-    bool broke; // a pass left a graph that is malformed, or not proved to behave as before
+    Buf log;             // what --print-after, --print-changed and --time-passes have printed
+    const Pass *culprit; // it left a graph that is malformed, or not proved to behave as before
 } Pipeline;
 
 extern const OptionSpec pipeline_options[];

@@ -23,11 +23,6 @@ Status trace_check_options(const Pipeline *pipeline) {
     return scan_print_after(pipeline, "", &named) ? STATUS_OK : STATUS_BAD_INPUT;
 }
 
-bool trace_shows_graphs(const Pipeline *pipeline) {
-    const Options *options = &pipeline->ctx->options;
-    return option_given(options, "print-after") || option_flag(options, "print-changed", false);
-}
-
 static const char *listing(Arena *arena, const Stage *stage) {
     Buf out = {.arena = arena};
     buf_puts(&out, stage->forward ? "# forward\n" : "");

@@ -44,8 +44,9 @@ static bool lower_scatter(Lowering *l, NodeId id) {
                                  ITEMS_VALUE(VALUE_LIST, items, args.count - 1),
                                  lower_expand(l, id, &node->call->kwargs));
     respell_part(l, id, view);
-    lower_replace(l, id, op_get(l->ctx, "aten.copy_.default"), l->r.to->nodes[view].type,
-                  LIST_OF(NODE_VALUE(view), args.items[1]), EMPTY_DICT);
+    build_replace(&l->r, id,
+                  (NewNode){"aten.copy_.default", LIST_OF(NODE_VALUE(view), args.items[1]),
+                            .type = l->r.to->nodes[view].type});
     l->r.map[id] = args.items[0].node;
     return true;
 }
@@ -77,7 +78,7 @@ static bool lower_twin(Lowering *l, NodeId id) {
     } else if (site->results[0] == id) {
         type = target_type(l, id, site->writes.items[0].slot);
     }
-    l->r.map[id] = lower_replace(l, id, op, type, args, kwargs);
+    build_replace(&l->r, id, (NewNode){op->name, args, kwargs, type});
     if (site->results[0] == id && type->kind == TYPE_NONE)
         l->r.map[id] = l->targets[id][site->writes.items[0].slot];
     return true;
@@ -190,7 +191,7 @@ static Graph *drop_self_copies(Arena *arena, Graph *g) {
             r.map[id] = r.map[g->nodes[id].inputs[0]];
         else
             rewrite_copy(&r, id);
-    Graph *result = rewrite_drop_orphans(arena, &r);
+    Graph *result = build_finish(arena, &r);
     graph_free(g);
     return result;
 }
@@ -212,9 +213,9 @@ static const Graph *lower(const Graph *g, bool all) {
     for (NodeId id = 0; id < g->count; id++) {
         bool is_getitem = g->nodes[id].op->code == OP_GETITEM;
         if (!(is_getitem ? lower_getitem(&l, id) : lower_site(&l, id)))
-            rewrite_moved(arena, &l.r, id);
+            build_copy(&l.r, id);
     }
-    Graph *lowered = rewrite_drop_orphans(arena, &l.r);
+    Graph *lowered = build_finish(arena, &l.r);
     arena_free(arena);
     arena = arena_new(g->ctx->arena);
     const Graph *result = drop_self_copies(arena, lowered);

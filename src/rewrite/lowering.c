@@ -1,6 +1,8 @@
 // The small pieces that lowered calls are made of: names, views, copies and allocations.
 #include "rewrite/lowering.h"
 
+#include "shape/replay.h"
+
 // False if it was taken already.
 static bool take_name(Lowering *l, Str name) {
     while (l->taken.count <= str_index(name))
@@ -23,47 +25,19 @@ static Str unused_name(Lowering *l, Str stem, const char *suffix) {
     return name;
 }
 
-static NodeId adopt(Lowering *l, NodeId id, NodeId added) {
-    graph_edit_detail(l->r.to, added)->origin = l->g->nodes[id].name;
-    return added;
-}
-
-static Node helper(Lowering *l, NodeId id, const char *suffix, const Op *op, const Type *type) {
-    const Node *served = &l->g->nodes[id];
-    return (Node){.name = unused_name(l, served->name, suffix),
-                  .op = op,
-                  .type = type,
-                  .source = served->source,
-                  .module = served->module,
-                  .line = served->line,
-                  .column = served->column,
-                  .tag = served->tag};
-}
-
-NodeId lower_add(Lowering *l, NodeId id, const char *suffix, const char *op, const Type *type,
-                 Value args, Value kwargs) {
-    Node node = helper(l, id, suffix, op_get(l->ctx, op), type);
-    return adopt(l, id, graph_add(l->r.to, &node, args, kwargs));
+static NodeId add_helper(Lowering *l, NodeId id, const char *suffix, NewNode call) {
+    call.name = unused_name(l, l->g->nodes[id].name, suffix);
+    call.helper = true;
+    return build_call(&l->r, id, call);
 }
 
 NodeId lower_add_view(Lowering *l, NodeId id, const char *op, Value args, Value kwargs) {
-    const Type *base = l->r.to->nodes[args.items[0].node].type;
-    NodeId view = lower_add(l, id, "view", op, NULL, args, kwargs);
-    Layout layout = layout_of_type(base, base->offset);
-    if (layout_known(&layout))
-        layout = layout_of_view(l->arena, l->r.to, view, &layout);
-    if (layout_known(&layout))
-        l->r.to->nodes[view].type = type_tensor(l->ctx, base->dtype, layout.rank, layout.sizes,
-                                                layout.strides, layout.offset, base->device);
-    return view;
+    return add_helper(l, id, "view", (NewNode){op, args, kwargs});
 }
 
-NodeId lower_replace(Lowering *l, NodeId id, const Op *op, const Type *type, Value args,
-                     Value kwargs) {
-    Node node = l->g->nodes[id];
-    node.op = op;
-    node.type = type;
-    return graph_add(l->r.to, &node, args, kwargs);
+static NodeId add_clone(Lowering *l, NodeId id, NodeId from, const Type *type) {
+    return add_helper(l, id, "clone",
+                      (NewNode){"aten.clone.default", LIST_OF(NODE_VALUE(from)), .type = type});
 }
 
 static Value dims_value(Arena *arena, uint32_t count, const Dim *dims) {
@@ -102,23 +76,19 @@ static NodeId add_copy(Lowering *l, NodeId id, NodeId operand) {
     if (l->sites.of[id]->results[0] == id && layout_known(&layout) && result->strides &&
         type_same_sizes(result, type) && result->dtype == type->dtype &&
         !type_same_layout(result, type) && !layout_is_dense(l->ctx, &layout))
-        return lower_add(l, id, "clone", "aten.clone.default", result, LIST_OF(NODE_VALUE(from)),
-                         EMPTY_DICT);
+        return add_clone(l, id, from, result);
     Dim offset = offset_to_keep(l, operand), lead = offset == DIM_UNKNOWN ? 0 : offset;
     Dim span = layout_known(&layout) ? layout_span(l->ctx, &layout) : DIM_UNKNOWN;
     Dim length = dim_add(l->ctx, span, lead);
     if (length == DIM_UNKNOWN || (lead == 0 && layout_is_dense(l->ctx, &layout)))
-        return lower_add(l, id, "clone", "aten.clone.default", at_start(l->ctx, type),
-                         LIST_OF(NODE_VALUE(from)), EMPTY_DICT);
+        return add_clone(l, id, from, at_start(l->ctx, type));
     const char *as_strided = "aten.as_strided.default";
     Value start = offset == DIM_UNKNOWN ? NONE_VALUE : INT_VALUE(0);
     NodeId flat = lower_add_view(
         l, id, as_strided,
         LIST_OF(NODE_VALUE(from), LIST_OF(dim_value(length)), LIST_OF(INT_VALUE(1)), start),
         EMPTY_DICT);
-    NodeId copy =
-        lower_add(l, id, "clone", "aten.clone.default", at_start(l->ctx, l->r.to->nodes[flat].type),
-                  LIST_OF(NODE_VALUE(flat)), EMPTY_DICT);
+    NodeId copy = add_clone(l, id, flat, at_start(l->ctx, l->r.to->nodes[flat].type));
     return lower_add_view(l, id, as_strided,
                           LIST_OF(NODE_VALUE(copy), dims_value(l->arena, type->rank, type->sizes),
                                   dims_value(l->arena, type->rank, type->strides), dim_value(lead)),
@@ -128,13 +98,12 @@ static NodeId add_copy(Lowering *l, NodeId id, NodeId operand) {
 static NodeId add_allocation(Lowering *l, NodeId id, NodeId operand) {
     NodeId from = l->r.map[operand];
     Node like = l->r.to->nodes[from];
-    if (!op_has(like.op, OP_UNINITIALIZED))
-        return lower_add(l, id, "empty", "aten.empty_like.default", at_start(l->ctx, like.type),
-                         LIST_OF(NODE_VALUE(from)), EMPTY_DICT);
-    Node node = helper(l, id, "empty", like.op, like.type);
-    node.call = like.call;
-    node.n_inputs = like.n_inputs;
-    return adopt(l, id, graph_add_like(l->r.to, &node, like.inputs));
+    NewNode call = {"aten.empty_like.default", LIST_OF(NODE_VALUE(from)),
+                    .type = at_start(l->ctx, like.type)};
+    if (op_has(like.op, OP_UNINITIALIZED))
+        call = (NewNode){like.op->name, node_call_expand(l->arena, &like, &like.call->args, NULL),
+                         node_call_expand(l->arena, &like, &like.call->kwargs, NULL), like.type};
+    return add_helper(l, id, "empty", call);
 }
 
 void lower_targets(Lowering *l, NodeId id) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/needs.h"
-#include "rewrite/moved.h"
+#include "rewrite/builder.h"
 
 typedef struct Lowering {
     Arena *arena;
@@ -19,14 +19,8 @@ typedef struct Lowering {
     const Needs *needs;
 } Lowering;
 
-// Adds a call that serves node `id` of the old graph, named after it: "<name>_<suffix>".
-NodeId lower_add(Lowering *l, NodeId id, const char *suffix, const char *op, const Type *type,
-                 Value args, Value kwargs);
-// The same for a view of the new node args[0], whose type is worked out.
+// Adds a view of the new node args[0], for node `id` of the old graph.
 NodeId lower_add_view(Lowering *l, NodeId id, const char *op, Value args, Value kwargs);
-// Adds the call that replaces node `id`, under its name.
-NodeId lower_replace(Lowering *l, NodeId id, const Op *op, const Type *type, Value args,
-                     Value kwargs);
 
 // Sets l->targets[id]: each written operand itself, a fresh tensor or a copy, as its mark says.
 void lower_targets(Lowering *l, NodeId id);

@@ -1,6 +1,7 @@
 library_sources += files(
+  'builder.c',
   'lower.c',
   'lowering.c',
-  'moved.c',
   'unwrap.c',
+  'walk.c',
 )

@@ -32,9 +32,9 @@ void lower_kernel(Lowering *l, NodeId id) {
     }
     keywords_add(&kwargs, string_value(l->ctx, "writes"),
                  lower_expand(l, id, dict_get(old, "tensors_to_clone")));
-    l->r.map[id] =
-        lower_replace(l, id, op_get(l->ctx, "higher_order.triton_kernel_wrapper_mutation"),
-                      type_of_kind(l->ctx, TYPE_NONE), EMPTY_LIST, keywords_value(&kwargs));
+    build_replace(&l->r, id,
+                  (NewNode){"higher_order.triton_kernel_wrapper_mutation", EMPTY_LIST,
+                            keywords_value(&kwargs), type_of_kind(l->ctx, TYPE_NONE)});
 }
 
 // The keywords with which v2 describes a written argument: "_x_base_index", "_xs_0_slice_dim".
@@ -234,7 +234,7 @@ static void lower_higher_order(Lowering *l, NodeId id, const Value *kwargs) {
         type =
             type_intern(l->ctx, &(Type){.kind = TYPE_TUPLE, .count = count, .items = all->items});
     Value args = higher_order_arguments(l->arena, signature_of(op), kwargs);
-    l->r.map[id] = lower_replace(l, id, op, type, args, EMPTY_DICT);
+    build_replace(&l->r, id, (NewNode){op->name, args, .type = type});
 }
 
 bool lower_custom(Lowering *l, NodeId id) {
@@ -252,7 +252,8 @@ bool lower_custom(Lowering *l, NodeId id) {
     }
     Value args = take_positional(l->arena, op, &kwargs);
     l->n_own[id] = count_own_results(node, site);
-    l->r.map[id] = lower_replace(l, id, op, own_type(l->ctx, node, l->n_own[id]), args,
-                                 keywords_value(&kwargs));
+    build_replace(
+        &l->r, id,
+        (NewNode){op->name, args, keywords_value(&kwargs), own_type(l->ctx, node, l->n_own[id])});
     return true;
 }

@@ -5,6 +5,8 @@
 #include "shape/assume.h"
 #include "shape/rule.h"
 
+enum { MOST_RESULTS = 1 << 12 }; // of one call that is inferred on its own
+
 struct Inference {
     Context *ctx;
     Arena *arena;
@@ -111,10 +113,14 @@ static const Type *at_offset_zero(Inference *in, const Type *type) {
     return in->types.items[*slot];
 }
 
-// The getitems of each node, as linked lists.
+// The getitems of each node, as linked lists. Both are NULL for a new node, which has no users yet.
 typedef struct Getitems {
     NodeId *first, *next;
 } Getitems;
+
+static NodeId first_getitem(const Getitems *getitems, NodeId id) {
+    return getitems->first ? getitems->first[id] : NO_NODE;
+}
 
 static Getitems find_getitems(Arena *arena, const Graph *g) {
     Getitems found = {node_table(arena, g->count), node_table(arena, g->count)};
@@ -135,6 +141,8 @@ static bool returns_several(const Site *s, const Getitems *getitems) {
         return op->n_results > 1 || (op->n_results == 1 && op->results[0].is_list);
     if (op->code >= OP_TRITON_FUNCTIONAL)
         return op->code != OP_TRITON_MUTATION && op->code != OP_WAIT;
+    if (!getitems->first)
+        return op_has(op, OP_HIGHER_ORDER);
     // In Python a tensor can be indexed too, but it would have had an annotation.
     NodeId item = getitems->first[s->id];
     return item != NO_NODE &&
@@ -169,7 +177,7 @@ static void infer_several(Site *s, Graph *g, const Getitems *getitems, Rule rule
     Map positions = {0};
     const Str *keys = result_keys(s, &positions);
     site_reserve(s, op->n_results > 1 ? op->n_results : 0);
-    for (NodeId n = getitems->first[s->id]; n != NO_NODE; n = getitems->next[n]) {
+    for (NodeId n = first_getitem(getitems, s->id); n != NO_NODE; n = getitems->next[n]) {
         int64_t position = result_position(&g->nodes[n], keys, &positions);
         if (position < 0 || !site_reserve(s, position + 1))
             return;
@@ -185,7 +193,7 @@ static void infer_several(Site *s, Graph *g, const Getitems *getitems, Rule rule
     for (uint32_t i = 0; i < s->results.count; i++)
         if (!s->results.items[i] || (s->contradicted && (i >= count || !stated[i])))
             s->results.items[i] = unknown;
-    for (NodeId n = getitems->first[s->id]; n != NO_NODE; n = getitems->next[n]) {
+    for (NodeId n = first_getitem(getitems, s->id); n != NO_NODE; n = getitems->next[n]) {
         int64_t position = result_position(&g->nodes[n], keys, &positions);
         const Type *own = g->nodes[n].type;
         if (own == unknown || own == stated[position])
@@ -317,9 +325,29 @@ Inference *inference_new(Context *ctx, Arena *arena) {
     return in;
 }
 
+static const Type *item_type(const Type *tuple, const Value *key) {
+    for (uint32_t i = 0; i < tuple->count; i++)
+        if (tuple->keys ? tuple->keys[i] == value_text(key) : value_int(key, -1) == i)
+            return tuple->items[i];
+    return NULL;
+}
+
+const Type *infer_type(Inference *in, Graph *g, NodeId id) {
+    Node *node = &g->nodes[id];
+    uint8_t flags = node->flags;
+    uint64_t budget = MOST_RESULTS;
+    Site s = {in->ctx, arena_new(in->arena), g, id, node, .budget = &budget};
+    if (node->op->code == OP_GETITEM && node->n_inputs)
+        set_type(node, item_type(g->nodes[node->inputs[0]].type, value_at(&node->call->args, 1)));
+    else
+        infer_node(in, &s, g, &(Getitems){0});
+    arena_free(s.arena);
+    node->flags = flags; // NODE_INFERRED is about what a dump left out
+    return node->type;
+}
+
 const Type *infer_result(Inference *in, const Node *call, const Type *const *operands,
                          uint32_t index) {
-    enum { MOST_RESULTS = 1 << 12 };
     // The rules read a graph, so the call gets one of its own.
     static const NodeDetail plain;
     uint32_t count = call->n_inputs;

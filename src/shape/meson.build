@@ -8,6 +8,7 @@ library_sources += files(
   'network.c',
   'pointwise.c',
   'reduction.c',
+  'replay.c',
   'scalar.c',
   'site.c',
   'strides.c',

@@ -378,7 +378,7 @@ void json_write_module(Buf *out, const Module *module, bool lowered) {
     Arena *arena = arena_new(ctx->arena);
     Table graphs = {0}, symbols = {0}, kernels = {0};
     for (uint32_t i = 0; i < module->subgraphs.count; i++)
-        add_graph(arena, &graphs, "subgraph", module->subgraphs.items[i], false);
+        add_graph(arena, &graphs, "subgraph", module->subgraphs.items[i], lowered);
     add_graph(arena, &graphs, "main", module->main, lowered);
     add_graph(arena, &graphs, "forward", module->forward, lowered);
     add_graph(arena, &graphs, "backward", module->backward, lowered);

@@ -125,7 +125,7 @@ static const char *fuzz_pipeline(Context *ctx, Bytes bytes) {
         Status status = pipeline_run(pipeline, module);
         // Types may contradict their ops here, so the check may rightly refuse a result. No pass
         // may leave a malformed graph, though.
-        if (pipeline->broke && strstr(VEC_LAST(ctx->diags.list).message, "malformed"))
+        if (pipeline->culprit && strstr(VEC_LAST(ctx->diags.list).message, "malformed"))
             return arena_printf(ctx->arena, "%s: %s", pipelines[i],
                                 VEC_LAST(ctx->diags.list).message);
         const char *problem = status == STATUS_OK ? emit_everything(module) : has_error(ctx);

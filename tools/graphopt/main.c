@@ -71,7 +71,7 @@ static Status run(Context *ctx, int argc, char **argv) {
     reproducer_arm(cli, argc, argv);
     Status status = write_outputs(cli, cli_run(cli, argc - 1, (const char *const *)argv + 1));
     print_messages(cli, status);
-    if (cli->pipeline->broke)
+    if (cli->pipeline->culprit && !cli->pipeline->culprit->external)
         reproducer_write();
     return status;
 }

@@ -17,7 +17,7 @@ static Status optimize_graph(Cli *cli, const Input *input, uint32_t index, const
     // A picture is most wanted when there is a finding, and it claims nothing of a rewrite.
     Formats wanted = {0};
     for (uint32_t i = 0; i < formats->count; i++)
-        if (status == STATUS_OK || (status == STATUS_FINDING && !cli->pipeline->broke &&
+        if (status == STATUS_OK || (status == STATUS_FINDING && !cli->pipeline->culprit &&
                                     !emitter_find(library_emitters, formats->items[i]->name)))
             VEC_PUSH(cli->ctx->arena, wanted, formats->items[i]);
     start = clock_seconds();

@@ -6,7 +6,7 @@
 
 const Graph *half_with_marks(Arena *scratch, const Graph *half) {
     Module *module = half->module, before = *module;
-    if (!module->will_reinplace)
+    if (!module->reinplaced)
         return half;
     uint32_t n_diagnostics = half->ctx->diags.list.count;
     const Graph *marked = half;
