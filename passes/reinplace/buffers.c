@@ -46,11 +46,11 @@ static bool is_started_collective(const Node *node) {
     return op_has(op, OP_COLLECTIVE) && op->code != OP_WAIT;
 }
 
-// A Triton wrapper's `tensor_bases` only tell PyTorch how to clone its views.
+// A launch's bases only tell PyTorch how to clone its views.
 static bool is_base_hint(const Node *node, uint32_t slot) {
     if (node->op->code != OP_TRITON_FUNCTIONAL)
         return false;
-    const Value *bases = dict_get(&node->call->kwargs, "tensor_bases");
+    const Value *bases = launch_get(node, LAUNCH_BASES);
     for (uint32_t i = 0; bases && bases->kind == VALUE_DICT && i < bases->count; i++)
         if (bases->items[2 * i + 1].kind == VALUE_OPERAND && bases->items[2 * i + 1].slot == slot)
             return true;

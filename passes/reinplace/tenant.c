@@ -46,20 +46,15 @@ bool saved_may_overwrite(Saved *saved, const Buffers *b, NodeId id, NodeId host)
 static void describe_v2_writes(Buffers *b, Tenant *t) {
     enum { MOST_KEYWORDS = 96 };
     const Node *node = &b->g->nodes[t->node];
-    const Value *kwargs = &node->call->kwargs, *bases = dict_get(kwargs, "_all_bases");
-    if (kwargs->count > MOST_KEYWORDS)
+    if (node->call->kwargs.count > MOST_KEYWORDS)
         return;
-    Layout *views = NEW_RAW(b->arena, Layout, kwargs->count);
+    DecodedCall call = call_decode(b->arena, b->ctx, node);
+    Layout *views = NEW_RAW(b->arena, Layout, call.views.count);
     uint32_t count = 0;
-    for (uint32_t i = 0; i < kwargs->count; i++) {
-        Str key = value_text(&kwargs->items[2 * i]);
-        int64_t index = value_int(&kwargs->items[2 * i + 1], -1);
-        const Value *base = index >= 0 && index < INT32_MAX ? value_at(bases, index) : NULL;
-        if (!text_ends(key, "_base_index") || !base || base->kind != VALUE_OPERAND ||
-            base->slot != t->slot)
-            continue;
-        char *prefix = arena_strndup(b->arena, key, str_length(key) - strlen("_base_index"));
-        views[count++] = layout_of_v2_argument(b->arena, b->g, t->node, prefix, t->writes);
+    for (uint32_t i = 0; i < call.views.count; i++) {
+        const BaseView *view = &call.views.items[i];
+        if (view->base && view->base->slot == t->slot)
+            views[count++] = layout_of_base_view(b->arena, b->g, t->node, view, t->writes);
     }
     if (count) {
         t->writes = views;

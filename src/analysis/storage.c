@@ -249,8 +249,7 @@ static void place_item(Analysis *a, NodeId id) {
         text_is(made_by->op->brief, "_foreach_copy"))
         original = node_operand(made_by, value_at(node_param(made_by, 0), value_int(key, -1)));
     if (same == NO_NODE && original == NO_NODE && made_by->op->code == OP_TRITON_FUNCTIONAL)
-        same = node_operand(made_by,
-                            dict_get(dict_get(&made_by->call->kwargs, "kwargs"), value_text(key)));
+        same = node_operand(made_by, dict_get(launch_arguments(made_by), value_text(key)));
     int64_t index = max_i64(value_int(key, -1), -1);
     if (same == NO_NODE)
         same = returned_operand(made_by,

@@ -8,9 +8,9 @@ typedef struct Joiner {
     Bodies *bodies;
     Arena *arena;
     StorageMap *map;
-    NodeId call;      // the node whose arguments are at hand
-    U32Vec arguments; // flattened; NO_NODE for a constant
-    Map firsts;       // by call and group of its subgraph: the first result that lies in that
+    NodeId call;     // the node whose arguments are at hand
+    Value arguments; // flattened
+    Map firsts;      // by call and group of its subgraph: the first result that lies in that
     Map numbers;
 } Joiner;
 
@@ -66,20 +66,14 @@ static StorageMap body_map(Bodies *bodies, const Graph *body) {
     return map;
 }
 
-static void flatten(Joiner *j, const Node *node, const Value *v) {
-    if (v->kind < VALUE_LIST)
-        VEC_PUSH(j->arena, j->arguments, node_operand(node, v));
-    for (uint32_t i = 0; i < value_width(v); i++)
-        flatten(j, node, &v->items[i]);
-}
-
 // A subgraph's inputs are the last positional arguments of the op that calls it.
 static void join_argument(Joiner *j, NodeId result, const Graph *body, NodeId input) {
-    uint32_t from_end = body->n_inputs - input;
-    if (from_end <= j->arguments.count)
-        join(j->map, result, j->arguments.items[j->arguments.count - from_end]);
+    const Node *call = &j->map->graph->nodes[j->call];
+    const Value *v = value_at(&j->arguments, j->arguments.count - (body->n_inputs - input));
+    if (v)
+        join(j->map, result, node_operand(call, v));
     else
-        join_operands(j->map, result, &j->map->graph->nodes[j->call]);
+        join_operands(j->map, result, call);
 }
 
 static bool is_loop(const Op *op) {
@@ -131,8 +125,7 @@ static void join_subgraph_result(Joiner *j, NodeId result, NodeId call) {
     const Node *node = &g->nodes[call];
     if (j->call != call) {
         j->call = call;
-        j->arguments.count = 0;
-        flatten(j, node, &node->call->args);
+        j->arguments = call_flat_arguments(j->arena, node);
     }
     int64_t key = result == call ? 0 : value_int(value_at(&g->nodes[result].call->args, 1), -1);
     for (uint32_t slot = 0; slot < node->n_inputs; slot++) {

@@ -27,40 +27,10 @@ static void add_all(WriteList *list, const Value *v, Str argument, Value result)
         add_all(list, &v->items[i], argument, result);
 }
 
-const Op *node_wrapped_op(const Node *node) {
-    OpCode code = node->op->code;
-    if (code != OP_WITH_EFFECTS && code != OP_AUTO_FUNCTIONALIZED &&
-        code != OP_AUTO_FUNCTIONALIZED_V2)
-        return NULL;
-    const Value *op = value_at(&node->call->args, code == OP_WITH_EFFECTS);
-    return op && op->kind == VALUE_OP ? op->op : NULL;
-}
-
-const Op *node_called_op(const Node *node) {
-    const Op *wrapped = node_wrapped_op(node);
-    return wrapped ? wrapped : node->op;
-}
-
-const Value *node_called_param(const Node *node, uint32_t index) {
-    const Op *op = node_wrapped_op(node);
-    if (!op)
-        return node_param(node, index);
-    const Value *v = NULL;
-    if (node->op->code == OP_WITH_EFFECTS)
-        v = value_at(&node->call->args, index + 2);
-    if (index >= op->n_params)
-        return v;
-    const Param *param = &op->params[index];
-    v = v ? v : dict_get(&node->call->kwargs, param->name);
-    return v ? v : param->has_default ? &param->default_value : NULL;
-}
-
-// The kernel's arguments that `names` lists, or all if there is no such list.
-static Writes kernel_writes(WriteList *list, const char *keyword, bool functional) {
-    const Value *arguments = dict_get(&list->node->call->kwargs, "kwargs");
-    const Value *names = dict_get(&list->node->call->kwargs, keyword);
-    if (!arguments || arguments->kind != VALUE_DICT)
-        return finish(list, true);
+// The kernel's arguments that the launch lists as written, or all if it has no such list.
+static Writes kernel_writes(WriteList *list, bool functional) {
+    const Value *arguments = launch_arguments(list->node);
+    const Value *names = launch_get(list->node, functional ? LAUNCH_CLONES : LAUNCH_WRITES);
     bool listed = value_is_sequence(names);
     for (uint32_t i = 0; i < (listed ? names->count : arguments->count); i++) {
         const Value *name = listed ? &names->items[i] : &arguments->items[2 * i];
@@ -107,11 +77,7 @@ static bool passes_operands_on(const Op *op) {
 
 static Writes writes_of_bodies(WriteList *list) {
     const Node *node = list->node;
-    const Value *args = &node->call->args;
-    VEC(const Value *) flat = {0};
-    for (const Value *v = args->items; v < args->items + args->count; v++)
-        for (uint32_t i = 0; i < (value_is_sequence(v) ? v->count : 1); i++)
-            VEC_PUSH(list->arena, flat, value_is_sequence(v) ? &v->items[i] : v);
+    Value flat = call_flat_arguments(list->arena, node);
     for (uint32_t i = 0; i < flat.count; i++) {
         bool written = false;
         for (uint32_t slot = 0; slot < node->n_inputs && slot < 3; slot++) {
@@ -120,7 +86,7 @@ static Writes writes_of_bodies(WriteList *list) {
                        body->written[i + body->n_inputs - flat.count];
         }
         if (written)
-            add_all(list, flat.items[i], NULL, NONE_VALUE);
+            add_all(list, &flat.items[i], NULL, NONE_VALUE);
     }
     return finish(list, false);
 }
@@ -132,7 +98,7 @@ Writes node_writes(Arena *arena, const Graph *g, NodeId id) {
         return (Writes){0};
     WriteList list = {arena, g, node};
     if (op->code == OP_TRITON_MUTATION)
-        return kernel_writes(&list, "writes", false);
+        return kernel_writes(&list, false);
     bool trains = op_has(op, OP_KEEPS_STATISTICS) && updates_statistics(node);
     for (uint32_t i = 0; i < op->n_params; i++)
         if (op->params[i].written || (trains && is_statistic(&op->params[i])))
@@ -184,26 +150,17 @@ static int64_t count_own_results(const Graph *g, NodeId id, const Op *op, uint32
     return max_i64(1, min_i64(total, UINT32_MAX) - n_bases);
 }
 
-// The name of the first argument that is a view of base `index`: "x" for _x_base_index.
-static Str v2_argument(Context *ctx, const Node *node, uint32_t index) {
-    static const char suffix[] = "_base_index";
-    const Value *kwargs = &node->call->kwargs;
-    for (uint32_t i = 0; i < kwargs->count; i++) {
-        Str key = value_text(&kwargs->items[2 * i]);
-        if (key && str_length(key) > sizeof suffix && text_ends(key, suffix) &&
-            value_int(&kwargs->items[2 * i + 1], -1) == index)
-            return intern_n(ctx, key + 1, str_length(key) - sizeof suffix);
-    }
-    return NULL;
-}
-
+// Each base's write is named after the first argument that is a view of it.
 static Writes v2_writes(WriteList *list, NodeId id, const Op *op) {
-    const Value *bases = dict_get(&list->node->call->kwargs, "_all_bases");
-    uint32_t count = value_is_sequence(bases) ? bases->count : 0;
+    DecodedCall call = call_decode(list->arena, list->g->ctx, list->node);
+    uint32_t count = call.bases->count;
+    Str *names = NEW(list->arena, Str, count);
+    for (uint32_t i = call.views.count; i-- > 0;)
+        if (call.views.items[i].base)
+            names[call.views.items[i].index] = call.views.items[i].name;
     int64_t first = count_own_results(list->g, id, op, count);
     for (uint32_t i = 0; i < count; i++)
-        add_all(list, &bases->items[i], v2_argument(list->g->ctx, list->node, i),
-                INT_VALUE(first + i));
+        add_all(list, &call.bases->items[i], names[i], INT_VALUE(first + i));
     return finish(list, !op->schema);
 }
 
@@ -213,7 +170,7 @@ Writes node_functional_writes(Arena *arena, const Graph *g, NodeId id) {
     WriteList list = {arena, g, node};
     switch (node->op->code) {
     case OP_TRITON_FUNCTIONAL:
-        return kernel_writes(&list, "tensors_to_clone", true);
+        return kernel_writes(&list, true);
     case OP_AUTO_FUNCTIONALIZED:
         return auto_functionalized_writes(&list, op);
     case OP_AUTO_FUNCTIONALIZED_V2:
@@ -319,13 +276,7 @@ bool node_addresses_storage(const Graph *g, NodeId id) {
         return true;
     if (!op_has(op, OP_HIGHER_ORDER))
         return false;
-    const Value *kwargs = &node->call->kwargs;
-    for (uint32_t i = 0; op->code == OP_AUTO_FUNCTIONALIZED_V2 && i < kwargs->count; i++) {
-        Str key = value_text(&kwargs->items[2 * i]);
-        if (key && text_ends(key, "_storage_offset"))
-            return true;
-    }
-    return op_has(node_called_op(node), OP_READS_STORAGE) ||
+    return call_has_strided_view(node) || op_has(node_called_op(node), OP_READS_STORAGE) ||
            (subgraph_behaviour(g, node) & ADDRESSES_INPUT);
 }
 

@@ -1,7 +1,7 @@
 // What one node reads, writes and returns, whatever form the op takes.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/call.h"
 
 // An operand that a node writes: really, or in a clone that it returns.
 typedef struct Write {
@@ -20,7 +20,7 @@ typedef struct Writes {
 
 // The operands that running the node overwrites: copy_, add_, custom ops with a mutable schema,
 // triton_kernel_wrapper_mutation, the same inside with_effects. A Triton mutation writes the
-// arguments that its `writes` keyword lists; `lower` adds that, and writers leave it out.
+// arguments in LAUNCH_WRITES; `lower` adds that, and writers leave it out.
 // Batch norms write their running statistics while training. cond, while_loop and invoke_subgraph
 // write the operands that their subgraphs do. Any other higher-order op whose subgraph
 // may write an input is assumed to write every operand.
@@ -31,12 +31,6 @@ Writes node_writes(Arena *arena, const Graph *g, NodeId id);
 // auto_functionalized, the bases of its v2, and the first operand (or each tensor in it) of view
 // scatters, `copy` and any op with an in-place twin. Only these may carry a mark.
 Writes node_functional_writes(Arena *arena, const Graph *g, NodeId id);
-
-// The op that auto_functionalized or with_effects wraps; else NULL.
-const Op *node_wrapped_op(const Node *node);
-// The wrapped op if there is one, else the node's own; and the argument for its parameter `index`.
-const Op *node_called_op(const Node *node);
-const Value *node_called_param(const Node *node, uint32_t index);
 
 // Whether it advances a generator. Attention without dropout does not; OP_SEEDED ops do not.
 bool node_is_random(const Graph *g, NodeId id);

@@ -1,4 +1,5 @@
 library_sources += files(
+  'call.c',
   'context.c',
   'dim.c',
   'dim_hint.c',

@@ -1,7 +1,7 @@
 // Where a tensor's elements lie in its storage, and what views do to that.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/call.h"
 
 // Strides and offset count elements of `width` bytes. The arrays are immutable and may be shared.
 typedef struct Layout {
@@ -32,6 +32,8 @@ Layout layout_of_scattered(Arena *arena, const Graph *g, NodeId id, const Layout
 // keywords begin: "_x", or "_xs_0" in a list.
 Layout layout_of_v2_argument(Arena *arena, const Graph *g, NodeId id, const char *prefix,
                              const Layout *base);
+Layout layout_of_base_view(Arena *arena, const Graph *g, NodeId id, const BaseView *view,
+                           const Layout *base);
 
 // The primitive behind aten.select.
 Layout layout_select(Arena *arena, Context *ctx, const Layout *base, int64_t dim, Dim index);

@@ -455,6 +455,20 @@ Layout layout_of_v2_argument(Arena *arena, const Graph *g, NodeId id, const char
     return shape_end(arena, &s, possible);
 }
 
+Layout layout_of_base_view(Arena *arena, const Graph *g, NodeId id, const BaseView *view,
+                           const Layout *base) {
+    Shape s;
+    Reader r = {g, &g->nodes[id]};
+    const Value *const *args = view->args;
+    bool possible = shape_begin(&s, g->ctx, base);
+    if (possible && view->code == OP_AS_STRIDED)
+        possible = as_strided(&s, r, args[0], args[1], args[2]);
+    else if (possible && view->code == OP_SLICE)
+        possible = slice(&s, value_int(args[0], INT64_MIN), dim_or(r, args[1], 0),
+                         dim_or(r, args[2], INT64_MAX), 1);
+    return shape_end(arena, &s, possible);
+}
+
 Layout layout_select(Arena *arena, Context *ctx, const Layout *base, int64_t dim, Dim index) {
     Shape s;
     return shape_end(arena, &s, shape_begin(&s, ctx, base) && select_index(&s, dim, index));

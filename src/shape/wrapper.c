@@ -6,9 +6,9 @@
 // The clones keep their operands' strides and offsets. A Triton wrapper's results are in the order
 // of tensors_to_clone.
 static void triton(Site *s) {
-    const Value *names = dict_get(&s->node->call->kwargs, "tensors_to_clone");
-    const Value *operands = dict_get(&s->node->call->kwargs, "kwargs");
-    if (!value_is_sequence(names) || !operands || operands->kind != VALUE_DICT)
+    const Value *names = launch_get(s->node, LAUNCH_CLONES);
+    const Value *operands = launch_arguments(s->node);
+    if (!value_is_sequence(names))
         return;
     Map positions = {0};
     for (uint32_t i = 0; i < operands->count; i++)

@@ -1,15 +1,5 @@
 #include "triton/launch.h"
 
-int64_t launch_index(const Node *launch) {
-    return value_int(dict_get(&launch->call->kwargs, "kernel_idx"), -1);
-}
-
-const Value *launch_arguments(const Node *launch) {
-    static const Value none = {.kind = VALUE_DICT};
-    const Value *arguments = dict_get(&launch->call->kwargs, "kwargs");
-    return arguments && arguments->kind == VALUE_DICT ? arguments : &none;
-}
-
 NodeId launch_tensor(const Graph *g, NodeId launch, const char *argument) {
     const Node *node = &g->nodes[launch];
     NodeId operand = node_operand(node, dict_get(launch_arguments(node), argument));

@@ -1,15 +1,10 @@
 // Launches of Triton kernels, and what their TTIR says that they read and write.
 #pragma once
 
+#include "ir/call.h"
 #include "ir/kernel.h"
 #include "triton/ttir.h"
 
-static inline bool node_is_launch(const Node *node) {
-    return node->op->code == OP_TRITON_FUNCTIONAL || node->op->code == OP_TRITON_MUTATION;
-}
-
-int64_t launch_index(const Node *launch);          // its kernel_idx, or -1
-const Value *launch_arguments(const Node *launch); // a dict, never NULL
 // The operand passed as that argument; NO_NODE if there is none, or it is a scalar.
 NodeId launch_tensor(const Graph *g, NodeId launch, const char *argument);
 // "kernel softmax_backward", or "kernel 1" if there is no table.
