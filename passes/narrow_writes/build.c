@@ -47,14 +47,14 @@ static void add_launch(Narrowing *b, NodeId id, const FalseWrites *launch) {
     for (uint32_t i = 0; i < old.count; i++) {
         Str key = old.items[2 * i].text;
         Value v = old.items[2 * i + 1];
-        bool bases = text_is(key, "tensor_bases") && v.kind == VALUE_DICT;
-        if (bases || (text_is(key, "tensors_to_clone") && value_is_sequence(&v)))
+        bool bases = launch_field(key) == LAUNCH_BASES && v.kind == VALUE_DICT;
+        if (bases || (launch_field(key) == LAUNCH_CLONES && value_is_sequence(&v)))
             v = without_dropped(b, id, launch, v);
         if (!bases || v.count)
             dict_put(ctx, &kwargs, key, v);
     }
     if (node.op->code == OP_TRITON_MUTATION)
-        dict_put(ctx, &kwargs, "writes", launch->writes);
+        dict_put(ctx, &kwargs, launch_keyword(LAUNCH_WRITES), launch->writes);
     Value args = node_call_expand(b->arena, &node, &node.call->args, b->r.map);
     build_replace(&b->r, id, (NewNode){node.op->name, args, kwargs, narrowed_type(b, id, launch)});
 }

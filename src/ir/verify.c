@@ -125,7 +125,7 @@ static void check_arguments(Verifier *v, NodeId id) {
         break;
     case OP_TRITON_FUNCTIONAL:
     case OP_TRITON_MUTATION:
-        kernel_arguments = dict_get(&node->call->kwargs, "kwargs");
+        kernel_arguments = launch_get(node, LAUNCH_ARGUMENTS);
         if (!kernel_arguments || kernel_arguments->kind != VALUE_DICT)
             fault(v, id, "bad-arguments", "needs the kernel's arguments in a dict, kwargs");
         break;

@@ -25,106 +25,42 @@ void lower_kernel(Lowering *l, NodeId id) {
     lower_targets(l, id);
     Keywords kwargs = keywords_new(l->arena, old->count + 1);
     for (uint32_t i = 0; i < old->count; i++) {
-        Str key = value_text(&old->items[2 * i]);
-        if (!text_is(key, "tensors_to_clone") && !text_is(key, "tensor_bases") &&
-            !text_is(key, "writes"))
+        LaunchField field = launch_field(value_text(&old->items[2 * i]));
+        if (field != LAUNCH_CLONES && field != LAUNCH_BASES && field != LAUNCH_WRITES)
             keywords_add(&kwargs, old->items[2 * i], lower_expand(l, id, &old->items[2 * i + 1]));
     }
-    keywords_add(&kwargs, string_value(l->ctx, "writes"),
-                 lower_expand(l, id, dict_get(old, "tensors_to_clone")));
+    keywords_add(&kwargs, string_value(l->ctx, launch_keyword(LAUNCH_WRITES)),
+                 lower_expand(l, id, launch_get(&l->g->nodes[id], LAUNCH_CLONES)));
     build_replace(&l->r, id,
                   (NewNode){"higher_order.triton_kernel_wrapper_mutation", EMPTY_LIST,
                             keywords_value(&kwargs), type_of_kind(l->ctx, TYPE_NONE)});
 }
 
-// The keywords with which v2 describes a written argument: "_x_base_index", "_xs_0_slice_dim".
-typedef struct Description {
-    Lowering *l;
-    NodeId id;
-    Map index; // of each keyword's value
-} Description;
-
-static const Value *described(const Description *d, const char *prefix, const char *field) {
-    Str key = intern(d->l->ctx, arena_printf(d->l->arena, "%s_%s", prefix, field));
-    uint32_t i = map_get(&d->index, MAP_KEY(key));
-    return i == MAP_NONE ? NULL : &d->l->g->nodes[d->id].call->kwargs.items[i];
-}
-
-static Value described_value(const Description *d, const char *prefix, const char *field) {
-    const Value *v = described(d, prefix, field);
-    return v ? lower_expand(d->l, d->id, v) : NONE_VALUE;
-}
-
-static Value described_view(const Description *d, const char *prefix) {
-    Lowering *l = d->l;
-    const Value *bases = dict_get(&l->g->nodes[d->id].call->kwargs, "_all_bases");
-    int64_t index = value_int(described(d, prefix, "base_index"), -1);
-    const Value *stored = index >= 0 && index < INT32_MAX ? value_at(bases, (uint32_t)index) : NULL;
-    if (!stored || stored->kind != VALUE_OPERAND)
+static Value add_base_view(Lowering *l, NodeId id, const BaseView *view) {
+    if (!view->base)
         return NONE_VALUE;
-    Value base = lower_expand(l, d->id, stored);
-    const char *op = "aten.as_strided.default";
-    const char *fields[3] = {"size", "stride", "storage_offset"};
-    if (!described(d, prefix, "storage_offset")) {
-        if (!described(d, prefix, "slice_dim"))
-            return base;
-        op = "aten.slice.Tensor";
-        fields[0] = "slice_dim", fields[1] = "slice_start", fields[2] = "slice_end";
-    }
-    Value args[4] = {base};
+    Value args[4] = {lower_expand(l, id, view->base)};
+    if (view->code == OP_ALIAS)
+        return args[0];
     for (int i = 0; i < 3; i++)
-        args[i + 1] = described_value(d, prefix, fields[i]);
-    return NODE_VALUE(lower_add_view(l, d->id, op, ITEMS_VALUE(VALUE_LIST, args, 4), EMPTY_DICT));
-}
-
-static Value described_list(const Description *d, const char *prefix) {
-    int64_t length = value_int(described(d, prefix, "length"), -1);
-    if (length < 0 || length > d->index.count)
-        return NONE_VALUE;
-    Value *items = NEW_RAW(d->l->arena, Value, (size_t)length);
-    for (uint32_t i = 0; i < length; i++)
-        items[i] = described_view(d, arena_printf(d->l->arena, "%s_%u", prefix, i));
-    return ITEMS_VALUE(VALUE_LIST, items, (uint32_t)length);
-}
-
-// Whether `prefix` is "<list>_<number>" for a list that the call describes.
-static bool is_list_item(const Description *d, const char *prefix) {
-    const char *last = strrchr(prefix, '_');
-    if (!last || last == prefix || !last[1] || last[1 + strspn(last + 1, "0123456789")])
-        return false;
-    return described(d, arena_strndup(d->l->arena, prefix, (size_t)(last - prefix)), "length");
-}
-
-static const char *without_suffix(Arena *arena, Str key, const char *suffix) {
-    size_t length = str_length(key), cut = strlen(suffix);
-    return length > cut + 1 && text_ends(key, suffix) ? arena_strndup(arena, key, length - cut)
-                                                      : NULL;
-}
-
-static void add_described(const Description *d, Str key, Keywords *kwargs) {
-    Lowering *l = d->l;
-    const char *list = without_suffix(l->arena, key, "_length");
-    const char *view = without_suffix(l->arena, key, "_base_index");
-    if (list)
-        keywords_add(kwargs, string_value(l->ctx, list + 1), described_list(d, list));
-    else if (view && !is_list_item(d, view))
-        keywords_add(kwargs, string_value(l->ctx, view + 1), described_view(d, view));
+        args[i + 1] = view->args[i] ? lower_expand(l, id, view->args[i]) : NONE_VALUE;
+    const char *op = view->code == OP_SLICE ? "aten.slice.Tensor" : "aten.as_strided.default";
+    return NODE_VALUE(lower_add_view(l, id, op, ITEMS_VALUE(VALUE_LIST, args, 4), EMPTY_DICT));
 }
 
 // The wrapped op's arguments by name.
 static Keywords unwrap_arguments(Lowering *l, NodeId id) {
-    const Node *node = &l->g->nodes[id];
-    const Value *old = &node->call->kwargs;
-    Description d = {.l = l, .id = id};
-    for (uint32_t i = 0; i < old->count; i++)
-        map_put(l->arena, &d.index, MAP_KEY(value_text(&old->items[2 * i])), 2 * i + 1);
-    Keywords kwargs = keywords_new(l->arena, old->count);
-    for (uint32_t i = 0; i < old->count; i++) {
-        Str key = value_text(&old->items[2 * i]);
-        if (key[0] != '_' || op_param_index(node_wrapped_op(node), key) >= 0)
-            keywords_add(&kwargs, old->items[2 * i], lower_expand(l, id, &old->items[2 * i + 1]));
-        else if (node->op->code == OP_AUTO_FUNCTIONALIZED_V2)
-            add_described(&d, key, &kwargs);
+    CallArguments arguments = call_decode(l->arena, l->ctx, &l->g->nodes[id]).arguments;
+    Keywords kwargs = keywords_new(l->arena, arguments.count);
+    for (uint32_t i = 0; i < arguments.count; i++) {
+        const CallArgument *argument = &arguments.items[i];
+        Value *views = NEW_RAW(l->arena, Value, argument->n_views);
+        for (uint32_t k = 0; k < argument->n_views; k++)
+            views[k] = add_base_view(l, id, &argument->views[k]);
+        keywords_add(&kwargs, string_value(l->ctx, argument->name),
+                     argument->value     ? lower_expand(l, id, argument->value)
+                     : argument->is_list ? ITEMS_VALUE(VALUE_LIST, views, argument->n_views)
+                                         : views[0]);
     }
     return kwargs;
 }

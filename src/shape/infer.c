@@ -2,6 +2,7 @@
 // point; its op's rule fills the gaps.
 #include "shape/infer.h"
 
+#include "ir/call.h"
 #include "shape/assume.h"
 #include "shape/rule.h"
 
@@ -151,7 +152,7 @@ static bool returns_several(const Site *s, const Getitems *getitems) {
 
 // The keys of a Triton wrapper's results; NULL for an op whose results are numbered.
 static Str *result_keys(Site *s, Map *positions) {
-    const Value *names = dict_get(&s->node->call->kwargs, "tensors_to_clone");
+    const Value *names = launch_get(s->node, LAUNCH_CLONES);
     if (s->node->op->code != OP_TRITON_FUNCTIONAL || !value_is_sequence(names) ||
         !site_reserve(s, names->count))
         return NULL;

@@ -1,6 +1,7 @@
 // Turns parsed statements into nodes, whichever syntax they came in.
 #include "read/text/parser.h"
 
+#include "ir/call.h"
 #include "support/limits.h"
 
 static void add_inputs(FxParser *p);
@@ -125,22 +126,24 @@ static bool is_tensor_operand(const FxParser *p, const Value *v) {
 // The first Triton wrapper had one bare grid, and cloned every tensor without listing them.
 static Value modernize_triton(FxParser *p, const Op *op, Value kwargs) {
     Context *ctx = p->ctx;
-    const Value *grid = dict_get(&kwargs, "grid"), *operands = dict_get(&kwargs, "kwargs");
+    const char *grid_key = launch_keyword(LAUNCH_GRIDS), *clones = launch_keyword(LAUNCH_CLONES);
+    const Value *grid = dict_get(&kwargs, grid_key);
+    const Value *operands = dict_get(&kwargs, launch_keyword(LAUNCH_ARGUMENTS));
     if (value_is_sequence(grid) && grid->count && grid->count <= 3 &&
         !value_is_sequence(&grid->items[0])) {
         Value triple = {.kind = VALUE_TUPLE}, grids = EMPTY_LIST;
         for (uint32_t i = 0; i < 3; i++)
             value_push(ctx, &triple, i < grid->count ? grid->items[i] : INT_VALUE(1));
         value_push(ctx, &grids, triple);
-        dict_put(ctx, &kwargs, "grid", grids);
+        dict_put(ctx, &kwargs, grid_key, grids);
     }
-    if (op->code == OP_TRITON_FUNCTIONAL && !dict_get(&kwargs, "tensors_to_clone") && operands &&
+    if (op->code == OP_TRITON_FUNCTIONAL && !dict_get(&kwargs, clones) && operands &&
         operands->kind == VALUE_DICT) {
         Value cloned = EMPTY_LIST;
         for (uint32_t i = 0; i < operands->count; i++)
             if (is_tensor_operand(p, &operands->items[2 * i + 1]))
                 value_push(ctx, &cloned, operands->items[2 * i]);
-        dict_put(ctx, &kwargs, "tensors_to_clone", cloned);
+        dict_put(ctx, &kwargs, clones, cloned);
     }
     return kwargs;
 }
@@ -156,7 +159,7 @@ static bool bind_passed_through(FxParser *p, Line name, Value args) {
     enum { MOST_SEARCHED = 256 }; // more than kernels had parameters then; the search is linear
     if (launch->call->kwargs.count > MOST_SEARCHED)
         return false;
-    const Value *arguments = dict_get(&launch->call->kwargs, "kwargs");
+    const Value *arguments = launch_get(launch, LAUNCH_ARGUMENTS);
     const Value *passed =
         arguments && arguments->count <= MOST_SEARCHED ? dict_get(arguments, key) : NULL;
     if (!passed)

@@ -1,5 +1,6 @@
 // Reads what ahead-of-time compilation put in the kernel table, and picks for each launch the
 // compiled form whose assumptions it meets.
+#include "ir/call.h"
 #include "support/arith.h"
 #include "write/cuda/program.h"
 
@@ -112,7 +113,7 @@ void find_launchers(StubProgram *p) {
 
 const Value *launch_argument(const Node *node, const KernelArg *arg, uint32_t config) {
     const Kernel *kernel = node->detail->kernel;
-    const Value *v = dict_get(dict_get(&node->call->kwargs, "kwargs"), arg->name);
+    const Value *v = dict_get(launch_get(node, LAUNCH_ARGUMENTS), arg->name);
     v = v ? v : dict_get(dict_get(value_at(&kernel->configs, config), "kwargs"), arg->name);
     v = v ? v : dict_get(&kernel->constants, arg->name);
     for (uint32_t i = 0; value_at(arg->path, i); i++)
@@ -121,7 +122,7 @@ const Value *launch_argument(const Node *node, const KernelArg *arg, uint32_t co
 }
 
 const Value *launch_grid(const Node *node, uint32_t config) {
-    const Value *grids = dict_get(&node->call->kwargs, "grid");
+    const Value *grids = launch_get(node, LAUNCH_GRIDS);
     return value_at(grids, value_at(grids, 1) ? config : 0);
 }
 

@@ -116,7 +116,7 @@ static const char *callback_op(StubProgram *p, const Node *node) {
     p->uncompiled += kernel != NULL;
     if (kernel && kernel->name)
         return arena_printf(p->arena, "triton.%s", kernel->name);
-    int64_t index = value_int(dict_get(&node->call->kwargs, "kernel_idx"), 0);
+    int64_t index = launch_index(node);
     return arena_printf(p->arena, "triton.kernel_%lld", (long long)index);
 }
 

@@ -1,4 +1,5 @@
 // Python that puts the kernel table where the Triton wrappers look for it.
+#include "ir/call.h"
 #include "write/fx/python.h"
 #include "write/fx/writer.h"
 #include "write/runtime_text.h"
@@ -65,9 +66,9 @@ static void write_kernel(FxWriter *w, const FxScope *scope, const Kernel *kernel
 }
 
 // Starts `table[index] = `, unless the launch's index has an entry already.
-static bool start_entry(FxWriter *w, Map *written, const Node *launch, const char *keyword,
+static bool start_entry(FxWriter *w, Map *written, const Node *launch, LaunchField field,
                         const char *table) {
-    int64_t index = value_int(dict_get(&launch->call->kwargs, keyword), -1);
+    int64_t index = value_int(launch_get(launch, field), -1);
     if (index < 0 || map_get(written, (uint64_t)index) != MAP_NONE)
         return false;
     map_put(w->arena, written, (uint64_t)index, 0);
@@ -88,9 +89,9 @@ void fx_register_kernels(FxWriter *w) {
             buf_puts(w->out, any ? "" : "\n\n" RUNTIME_KERNELS_PY);
             any = true;
             uint32_t index = write_definition(w, &defined, kernel);
-            if (start_entry(w, &kernels, node, "kernel_idx", "_kernels"))
+            if (start_entry(w, &kernels, node, LAUNCH_KERNEL, "_kernels"))
                 write_kernel(w, &scope, kernel, index);
-            if (start_entry(w, &constants, node, "constant_args_idx", "_constant_args")) {
+            if (start_entry(w, &constants, node, LAUNCH_CONSTANTS, "_constant_args")) {
                 bool given = kernel->constants.kind == VALUE_DICT;
                 write_in_scope(w, &scope, given ? &kernel->constants : &EMPTY_DICT, index);
                 buf_putc(w->out, '\n');

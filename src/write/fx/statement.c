@@ -1,4 +1,5 @@
 // One node as a Python statement.
+#include "ir/call.h"
 #include "write/fx/fx.h"
 #include "write/fx/python.h"
 #include "write/fx/writer.h"
@@ -205,7 +206,7 @@ static void write_arguments(FxWriter *w, const FxScope *scope, const Node *node,
     for (uint32_t i = 0; i < kwargs->count; i++) {
         const Value *key = &kwargs->items[2 * i];
         Str name = value_text(key);
-        if (node->op->code == OP_TRITON_MUTATION && text_is(name, "writes"))
+        if (node->op->code == OP_TRITON_MUTATION && launch_field(name) == LAUNCH_WRITES)
             continue;
         buf_puts(w->out, separator);
         separator = ", ";
