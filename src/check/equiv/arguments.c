@@ -1,25 +1,25 @@
 // Names for ops, constants and attrs, and the binding of a call's arguments to parameters. One call
 // has one name however it is spelled: by position or keyword, with defaults or without, directly
 // or through a wrapper.
-#include "check/equiv/machine.h"
+#include "check/equiv/interpreter.h"
 
 #include "support/hash.h"
 
-static uint64_t text_name(const char *text) {
+static uint64_t text_hash(const char *text) {
     return text ? hash_bytes(text, strlen(text)) : 0;
 }
 
-static uint64_t twin_name(const Op *op) {
+static uint64_t twin_hash(const Op *op) {
     const char *name = op->inplace_twin ? op->inplace_twin : op->name;
     const char *overload = strrchr(name, '.');
     if (op_has(op, OP_CUSTOM | OP_RESHAPES_IN_PLACE) || !overload || overload - name < 2 ||
         overload[-1] != '_' || overload[-2] == '_')
         overload = NULL;
     if (overload)
-        return name_pair(hash_bytes(name, (size_t)(overload - 1 - name)), text_name(overload));
+        return hash_pair(hash_bytes(name, (size_t)(overload - 1 - name)), text_hash(overload));
     overload = strrchr(name, '.');
     size_t packet = overload ? (size_t)(overload - name) : strlen(name);
-    return name_pair(hash_bytes(name, packet), text_name(overload));
+    return hash_pair(hash_bytes(name, packet), text_hash(overload));
 }
 
 static bool is_either_twin(const Op *op, const char *packet) {
@@ -28,45 +28,45 @@ static bool is_either_twin(const Op *op, const char *packet) {
            (op->packet[length] == 0 || text_is(op->packet + length, "_"));
 }
 
-static Shows op_shows(const Op *op) {
+static Visibility op_visibility(const Op *op) {
     if (op_has(op, OP_READS_STORAGE) || strstr(op->name, "as_strided") ||
         text_starts(op->name, "inductor."))
-        return SHOWS_STORAGE;
+        return VISIBLE_STORAGE;
     bool is_launch = op->code == OP_TRITON_MUTATION || op->code == OP_TRITON_FUNCTIONAL;
-    return is_launch || op_has(op, OP_READS_STRIDES) ? SHOWS_STRIDES : SHOWS_VALUES;
+    return is_launch || op_has(op, OP_READS_STRIDES) ? VISIBLE_STRIDES : VISIBLE_VALUES;
 }
 
-static OpFacts study(const Op *op) {
+static OpFacts find_op_facts(const Op *op) {
     bool known = op_has(op, OP_KNOWN);
     return (OpFacts){
-        .name = twin_name(op) | 1,
+        .hash = twin_hash(op) | 1,
         .may_be_copy = may_be_plain_copy(op) && !op_has(op, OP_MUTATES),
         .is_assertion = known && op_has(op, OP_EFFECT) &&
                         (text_starts(op->brief, "_assert") || text_starts(op->brief, "_check") ||
                          text_starts(op->brief, "sym_constrain")),
         .commutes = (is_either_twin(op, "aten.add") || is_either_twin(op, "aten.mul")) &&
                     text_ends(op->name, ".Tensor"),
-        .shows = op_shows(op),
+        .visible = op_visibility(op),
         .ignores_order = op->cost == COST_MATMUL || op->cost == COST_ADD_MATMUL ||
                          op_has(op, OP_REDUCTION) ||
                          (op_has(op, OP_FACTORY) && !text_ends(op->brief, "_like")),
-        .filling = op_filling(op),
+        .fill = op_fill(op),
         .ignores_first = op_has(op, OP_FACTORY | OP_METADATA) || is_either_twin(op, "aten.fill") ||
                          is_either_twin(op, "aten.zero") || is_either_twin(op, "aten.copy") ||
                          is_either_twin(op, "aten._foreach_copy"),
     };
 }
 
-OpFacts op_facts(Machine *m, const Op *op) {
-    while (m->op_facts.count <= op->index)
-        VEC_PUSH(m->arena, m->op_facts, (OpFacts){0});
-    if (!m->op_facts.items[op->index].name)
-        m->op_facts.items[op->index] = study(op);
-    return m->op_facts.items[op->index];
+OpFacts op_facts(Interpreter *in, const Op *op) {
+    while (in->op_facts.count <= op->index)
+        VEC_PUSH(in->arena, in->op_facts, (OpFacts){0});
+    if (!in->op_facts.items[op->index].hash)
+        in->op_facts.items[op->index] = find_op_facts(op);
+    return in->op_facts.items[op->index];
 }
 
-uint64_t scalar_name(Dim value) {
-    return name_pair(SALT_DIM, value);
+uint64_t scalar_hash(Dim value) {
+    return hash_pair(SALT_DIM, value);
 }
 
 static uint64_t leaf_bits(const Value *v) {
@@ -81,7 +81,7 @@ static uint64_t leaf_bits(const Value *v) {
     case VALUE_OPERAND:
         return v->slot;
     case VALUE_DTYPE:
-        return text_name(v->dtype->name);
+        return text_hash(v->dtype->name);
     case VALUE_OP:
         return str_index(v->op->name);
     case VALUE_STRING:
@@ -94,19 +94,19 @@ static uint64_t leaf_bits(const Value *v) {
     }
 }
 
-static uint64_t container_name(const Value *v) {
-    return name_pair(value_is_sequence(v) ? VALUE_LIST : v->kind, v->count);
+static uint64_t container_hash(const Value *v) {
+    return hash_pair(value_is_sequence(v) ? VALUE_LIST : v->kind, v->count);
 }
 
-uint64_t constant_name(Machine *m, const Value *v) {
+uint64_t constant_hash(Interpreter *in, const Value *v) {
     if (v->kind == VALUE_SYMBOLIC || (v->kind == VALUE_INT && dim_is_constant(v->integer)))
-        return scalar_name(v->dim);
+        return scalar_hash(v->dim);
     if (v->kind < VALUE_LIST)
-        return name_triple(SALT_CONSTANT, v->kind, leaf_bits(v));
-    uint64_t name = container_name(v);
+        return hash_triple(SALT_CONSTANT, v->kind, leaf_bits(v));
+    uint64_t hash = container_hash(v);
     for (uint32_t i = 0; i < value_width(v); i++)
-        name = name_pair(name, constant_name(m, &v->items[i]));
-    return name;
+        hash = hash_pair(hash, constant_hash(in, &v->items[i]));
+    return hash;
 }
 
 static uint64_t parameter_label(Str parameter, uint32_t position) {
@@ -114,51 +114,51 @@ static uint64_t parameter_label(Str parameter, uint32_t position) {
 }
 
 static uint64_t item_label(uint64_t label, uint32_t index) {
-    return name_pair(label, index);
+    return hash_pair(label, index);
 }
 
-void call_begin(Machine *m, const Op *op) {
-    m->call.op = op;
-    m->call.constants = m->call.texts = 0;
-    m->call.counts_from_end = false;
-    m->call.operands.count = 0;
+void call_begin(Interpreter *in, const Op *op) {
+    in->call.op = op;
+    in->call.constants = in->call.texts = 0;
+    in->call.counts_from_end = false;
+    in->call.operands.count = 0;
 }
 
 // Sums make the order of the arguments irrelevant.
-static void add_constant(Machine *m, uint64_t label, uint64_t name) {
-    m->call.constants += name_pair(label, name);
+static void add_constant(Interpreter *in, uint64_t label, uint64_t hash) {
+    in->call.constants += hash_pair(label, hash);
 }
 
-static void add_within(Machine *m, Operand *place, const Value *v) {
+static void add_within(Interpreter *in, Operand *place, const Value *v) {
     if (v->kind == VALUE_OPERAND) {
         place->slot = v->slot;
-        place->node = site_node(m->site)->inputs[v->slot];
-        place->datum = m->frame.data[place->node];
+        place->node = ref_node(in->site)->inputs[v->slot];
+        place->val = in->frame.values[place->node];
         // A size is the same argument whether it is written in place or computed.
-        if (place->datum.kind == DATUM_SCALAR && !place->datum.step)
-            add_constant(m, place->label, place->datum.name);
+        if (place->val.kind == ABS_SCALAR && !place->val.record)
+            add_constant(in, place->label, place->val.hash);
         else
-            VEC_PUSH(m->arena, m->call.operands, *place);
+            VEC_PUSH(in->arena, in->call.operands, *place);
         return;
     }
     if (v->kind < VALUE_LIST) {
-        add_constant(m, place->label, constant_name(m, v));
-        m->call.counts_from_end |= v->kind == VALUE_INT && v->integer < 0 && place->parameter &&
-                                   text_starts(place->parameter, "dim");
+        add_constant(in, place->label, constant_hash(in, v));
+        in->call.counts_from_end |= v->kind == VALUE_INT && v->integer < 0 && place->parameter &&
+                                    text_starts(place->parameter, "dim");
         return;
     }
     uint64_t label = place->label;
-    add_constant(m, label, container_name(v));
+    add_constant(in, label, container_hash(v));
     for (uint32_t i = 0; i < value_width(v); i++) {
         place->label = item_label(label, i);
         place->index = i;
         place->in_list = true;
-        add_within(m, place, &v->items[i]);
+        add_within(in, place, &v->items[i]);
     }
 }
 
 // Whether leaving the argument out would mean the same.
-static bool goes_without_saying(const Param *param, const Value *v) {
+static bool is_default(const Param *param, const Value *v) {
     if (!param)
         return v->kind == VALUE_NONE;
     if (!param->has_default)
@@ -170,18 +170,18 @@ static bool goes_without_saying(const Param *param, const Value *v) {
     return value_equal(&param->default_value, v);
 }
 
-static void add_argument(Machine *m, const Param *param, Str parameter, uint32_t position,
+static void add_argument(Interpreter *in, const Param *param, Str parameter, uint32_t position,
                          const Value *v) {
-    if (v->kind != VALUE_OPERAND && goes_without_saying(param, v))
+    if (v->kind != VALUE_OPERAND && is_default(param, v))
         return;
     Operand place;
     place.label = parameter_label(parameter, position);
     place.parameter = parameter;
     place.index = 0;
-    place.shows = SHOWS_VALUES;
+    place.visible = VISIBLE_VALUES;
     place.in_list = place.written = false;
-    place.leading = param ? param == m->call.op->params : false;
-    add_within(m, &place, v);
+    place.leading = param ? param == in->call.op->params : false;
+    add_within(in, &place, v);
 }
 
 static const Param *find_param(const Op *op, Str name) {
@@ -189,48 +189,48 @@ static const Param *find_param(const Op *op, Str name) {
     return index < 0 ? NULL : &op->params[index];
 }
 
-void call_add(Machine *m, Str parameter, uint32_t position, const Value *v) {
-    add_argument(m, find_param(m->call.op, parameter), parameter, position, v);
+void call_add(Interpreter *in, Str parameter, uint32_t position, const Value *v) {
+    add_argument(in, find_param(in->call.op, parameter), parameter, position, v);
 }
 
-void call_add_tensor(Machine *m, Str parameter, bool in_list, uint32_t index, NodeId node,
-                     const Tensor *tensor) {
+void call_add_tensor(Interpreter *in, Str parameter, bool in_list, uint32_t index, NodeId node,
+                     const AbsTensor *tensor) {
     uint64_t label = parameter_label(parameter, 0);
-    const Param *param = find_param(m->call.op, parameter);
+    const Param *param = find_param(in->call.op, parameter);
     if (!tensor && in_list)
-        add_constant(m, item_label(label, index), constant_name(m, &NONE_VALUE));
+        add_constant(in, item_label(label, index), constant_hash(in, &NONE_VALUE));
     else if (!tensor)
-        call_add(m, parameter, 0, &NONE_VALUE);
+        call_add(in, parameter, 0, &NONE_VALUE);
     else
-        VEC_PUSH(m->arena, m->call.operands,
+        VEC_PUSH(in->arena, in->call.operands,
                  (Operand){in_list ? item_label(label, index) : label, parameter, index, UINT32_MAX,
-                           node, in_list, param && param == m->call.op->params, true,
-                           datum_of_tensor(*tensor)});
+                           node, in_list, param && param == in->call.op->params, true,
+                           tensor_as_value(*tensor)});
 }
 
-void call_add_length(Machine *m, Str parameter, uint32_t length) {
-    add_constant(m, parameter_label(parameter, 0),
-                 container_name(&ITEMS_VALUE(VALUE_LIST, NULL, length)));
+void call_add_length(Interpreter *in, Str parameter, uint32_t length) {
+    add_constant(in, parameter_label(parameter, 0),
+                 container_hash(&ITEMS_VALUE(VALUE_LIST, NULL, length)));
 }
 
-void call_add_node(Machine *m, uint32_t first) {
-    const Call *call = site_node(m->site)->call;
-    const Op *op = m->call.op;
+void call_add_node(Interpreter *in, uint32_t first) {
+    const Call *call = ref_node(in->site)->call;
+    const Op *op = in->call.op;
     for (uint32_t i = 0; first + i < call->args.count; i++) {
         const Param *param = i < op->n_params ? &op->params[i] : NULL;
-        add_argument(m, param, param ? param->name : NULL, i, &call->args.items[first + i]);
+        add_argument(in, param, param ? param->name : NULL, i, &call->args.items[first + i]);
     }
     for (uint32_t i = 0; i < call->kwargs.count; i++)
-        call_add(m, value_text(&call->kwargs.items[2 * i]), call->args.count + i,
+        call_add(in, value_text(&call->kwargs.items[2 * i]), call->args.count + i,
                  &call->kwargs.items[2 * i + 1]);
 }
 
-Seen datum_see(Machine *m, const Datum *datum) {
-    if (datum->kind == DATUM_SCALAR || datum->kind == DATUM_TUPLE)
-        return (Seen){.name = datum->name, .step = datum->step};
-    Held held = tensor_held(m, &datum->tensor);
-    uint64_t name = held_name(m, held);
-    if (datum->kind == DATUM_PARTS)
-        return (Seen){.name = name_pair(name, datum->name)};
-    return (Seen){.name = name, .held = held};
+ValueRead value_read(Interpreter *in, const AbsValue *val) {
+    if (val->kind == ABS_SCALAR || val->kind == ABS_TUPLE)
+        return (ValueRead){.hash = val->hash, .record = val->record};
+    Elements elements = tensor_elements(in, &val->tensor);
+    uint64_t hash = elements_hash(in, elements);
+    if (val->kind == ABS_PARTS)
+        return (ValueRead){.hash = hash_pair(hash, val->hash)};
+    return (ValueRead){.hash = hash, .elements = elements};
 }

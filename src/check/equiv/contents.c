@@ -7,7 +7,7 @@
 #define POSITION_BASE UINT64_C(0x1D1C4BB20ED90475)
 // Keeps the fingerprint of a first byte apart from the coefficient of its atom.
 #define READ_SCALE UINT64_C(0x0B7E151628AED2A6)
-#define EXPONENT_MODULUS (PRINT_PRIME - 1)
+#define EXPONENT_MODULUS (FINGERPRINT_PRIME - 1)
 
 enum {
     QUICK_FUEL = 96,
@@ -31,67 +31,68 @@ static uint64_t exponent(const Context *ctx, Dim d) {
     for (uint32_t t = 0; t < count; t++) {
         uint64_t product = constant_exponent(terms[t].coefficient);
         for (uint32_t a = 0; a < terms[t].count; a++)
-            product = (Wide)product * name_pair(0, terms[t].atoms[a]->index) % EXPONENT_MODULUS;
+            product = (Uint128)product * hash_pair(0, terms[t].atoms[a]->index) % EXPONENT_MODULUS;
         total = (total + product) % EXPONENT_MODULUS;
     }
     return total;
 }
 
-static Print power(Print base, uint64_t n) {
-    Print result = 1;
-    for (; n; n >>= 1, base = print_mul(base, base))
+static Fingerprint power(Fingerprint base, uint64_t n) {
+    Fingerprint result = 1;
+    for (; n; n >>= 1, base = mod_mul(base, base))
         if (n & 1)
-            result = print_mul(result, base);
+            result = mod_mul(result, base);
     return result;
 }
 
 // 1 + ratio + ... + ratio^(n - 1)
-static Print series(Print ratio, uint64_t n) {
-    Print total = 0, block = 1;
+static Fingerprint series(Fingerprint ratio, uint64_t n) {
+    Fingerprint total = 0, block = 1;
     for (; n; n >>= 1) {
         if (n & 1)
-            total = print_add(block, print_mul(total, ratio));
-        block = print_mul(block, print_add(1, ratio));
-        ratio = print_mul(ratio, ratio);
+            total = mod_add(block, mod_mul(total, ratio));
+        block = mod_mul(block, mod_add(1, ratio));
+        ratio = mod_mul(ratio, ratio);
     }
     return total;
 }
 
-static Print monomial(const Context *ctx, Dim from, Dim to) {
-    return print_mul(power(ADDRESS_BASE, exponent(ctx, from)),
-                     power(POSITION_BASE, exponent(ctx, to)));
+static Fingerprint monomial(const Context *ctx, Dim from, Dim to) {
+    return mod_mul(power(ADDRESS_BASE, exponent(ctx, from)),
+                   power(POSITION_BASE, exponent(ctx, to)));
 }
 
-static Print axis_series(const Context *ctx, const Axis *axis) {
+static Fingerprint axis_series(const Context *ctx, const Axis *axis) {
     return series(monomial(ctx, axis->from, axis->to), exponent(ctx, axis->size));
 }
 
-static bool recall(const Reader *r, uint64_t name, Print *print) {
-    uint32_t index = map_get(&r->known, name);
+static bool recall(const ContentsReader *r, uint64_t key, Fingerprint *sum) {
+    uint32_t index = map_get(&r->known, key);
     if (index != MAP_NONE)
-        *print = r->prints.items[index];
+        *sum = r->fingerprints.items[index];
     return index != MAP_NONE;
 }
 
-static void remember(Reader *r, uint64_t name, Print print) {
-    map_put(r->arena, &r->known, name, r->prints.count);
-    VEC_PUSH(r->arena, r->prints, print);
+static void remember(ContentsReader *r, uint64_t key, Fingerprint sum) {
+    map_put(r->arena, &r->known, key, r->fingerprints.count);
+    VEC_PUSH(r->arena, r->fingerprints, sum);
 }
 
-Print contents_weight(Reader *r, const Mapping *read) {
-    uint64_t name = mapping_axes_name(read);
-    Print weight = READ_SCALE;
-    if (!recall(r, name, &weight)) {
+Fingerprint contents_weight(ContentsReader *r, const Mapping *read) {
+    uint64_t key = mapping_axes_hash(read);
+    Fingerprint weight = READ_SCALE;
+    if (!recall(r, key, &weight)) {
         for (uint32_t d = 0; d < read->rank; d++)
-            weight = print_mul(weight, axis_series(r->ctx, &read->axes[d]));
-        remember(r, name, weight);
+            weight = mod_mul(weight, axis_series(r->ctx, &read->axes[d]));
+        remember(r, key, weight);
     }
-    return print_mul(weight, monomial(r->ctx, read->from, read->to));
+    return mod_mul(weight, monomial(r->ctx, read->from, read->to));
 }
 
-const Contents *contents_atom(Arena *arena, uint64_t name, const struct Step *step, Site site) {
+const Contents *contents_atom(Arena *arena, uint64_t key, const struct CallRecord *record,
+                              NodeRef site) {
     Contents *atom = NEW_RAW(arena, Contents, 1);
-    *atom = (Contents){.print = print_of_name(name), .step = step, .site = site};
+    *atom = (Contents){.fingerprint = fingerprint_of(key), .record = record, .site = site};
     return atom;
 }
 
@@ -99,26 +100,26 @@ static bool is_patched(const Contents *contents) {
     return contents && contents->patch;
 }
 
-Meeting contents_meet(const Bounds *bounds, const Mapping *read, const Mapping *write,
-                      Mapping *onward) {
+Containment contents_meet(const Bounds *bounds, const Mapping *read, const Mapping *write,
+                          Mapping *onward) {
     if (mapping_through(bounds, read, write, onward))
-        return MEETING_WITHIN;
+        return READ_WITHIN;
     bool one_byte = read->rank == 0 || read->axes[0].from == 0;
     if (one_byte && mapping_is_static(read) && mapping_is_static(write) &&
         mapping_is_nested(bounds, write))
-        return MEETING_NONE;
-    return mapping_apart(bounds, read, write) ? MEETING_NONE : MEETING_OTHER;
+        return READ_MISSES;
+    return mapping_apart(bounds, read, write) ? READ_MISSES : READ_CROSSES;
 }
 
-// Moves *contents back to the latest patch that the read may meet. MEETING_NONE means that it
+// Moves *contents back to the latest patch that the read may meet. READ_MISSES means that it
 // reached an atom, or ran out of fuel.
-static Meeting rewind_to_patch(Reader *r, const Contents **contents, const Mapping *read,
-                               Mapping *onward) {
+static Containment rewind_to_patch(ContentsReader *r, const Contents **contents,
+                                   const Mapping *read, Mapping *onward) {
     if (!is_patched(*contents))
-        return MEETING_NONE;
+        return READ_MISSES;
     if (!(*contents)->patch->before &&
         mapping_through(&r->bounds, read, (*contents)->patch->map, onward))
-        return --r->fuel >= 0 ? MEETING_WITHIN : MEETING_NONE;
+        return --r->fuel >= 0 ? READ_WITHIN : READ_MISSES;
     Footprint footprint = mapping_footprint(r->ctx, read);
     while (is_patched(*contents) && --r->fuel >= 0) {
         const Patch *patch = (*contents)->patch;
@@ -127,47 +128,48 @@ static Meeting rewind_to_patch(Reader *r, const Contents **contents, const Mappi
             continue;
         }
         if (!footprint_apart(r->ctx, &footprint, &patch->footprint)) {
-            Meeting meeting = contents_meet(&r->bounds, read, patch->map, onward);
-            if (meeting != MEETING_NONE)
-                return meeting;
+            Containment containment = contents_meet(&r->bounds, read, patch->map, onward);
+            if (containment != READ_MISSES)
+                return containment;
         }
         *contents = patch->before;
     }
-    return MEETING_NONE;
+    return READ_MISSES;
 }
 
 // Follows a read through the writes that hold all of it, to an atom or to one that holds a part.
-static const Contents *follow(Reader *r, const Contents *contents, Mapping *read) {
+static const Contents *follow(ContentsReader *r, const Contents *contents, Mapping *read) {
     for (;;) {
         const Contents *at = contents;
         Mapping onward;
-        Meeting meeting = rewind_to_patch(r, &at, read, &onward);
+        Containment containment = rewind_to_patch(r, &at, read, &onward);
         if (r->fuel < 0)
             return contents;
-        if (meeting != MEETING_WITHIN)
+        if (containment != READ_WITHIN)
             return at;
         contents = at->patch->source;
         mapping_copy(read, &onward);
     }
 }
 
-static Print read_as_atom(Reader *r, const Contents *contents, const Mapping *read) {
+static Fingerprint read_as_atom(ContentsReader *r, const Contents *contents, const Mapping *read) {
     if (!contents)
         return 0;
     r->inexact |= contents->patch != NULL;
-    Print coefficient = contents->patch ? print_of_name(contents->print) : contents->print;
-    return print_mul(coefficient, contents_weight(r, read));
+    Fingerprint coefficient =
+        contents->patch ? fingerprint_of(contents->fingerprint) : contents->fingerprint;
+    return mod_mul(coefficient, contents_weight(r, read));
 }
 
-static uint64_t read_name(const Mapping *read) {
-    return name_triple(mapping_axes_name(read), read->from, read->to);
+static uint64_t read_hash(const Mapping *read) {
+    return hash_triple(mapping_axes_hash(read), read->from, read->to);
 }
 
 // Takes out the axes that read the same bytes again, and returns what they multiply the rest by.
-static Print factor_repeats(const Context *ctx, Mapping *read) {
-    Print factor = 1;
+static Fingerprint factor_repeats(const Context *ctx, Mapping *read) {
+    Fingerprint factor = 1;
     while (read->rank && read->axes[read->rank - 1].from == 0)
-        factor = print_mul(factor, axis_series(ctx, &read->axes[--read->rank]));
+        factor = mod_mul(factor, axis_series(ctx, &read->axes[--read->rank]));
     return factor;
 }
 
@@ -196,20 +198,21 @@ static bool place_patch(const Bounds *bounds, const Patch *patch, const Mapping 
     return true;
 }
 
-static Print read_fully(Reader *r, const Contents *contents, const Mapping *given, uint32_t depth);
+static Fingerprint read_fully(ContentsReader *r, const Contents *contents, const Mapping *given,
+                              uint32_t depth);
 
 // Reads through a run of patches that lie inside the read: each changes the fingerprint by what it
 // wrote, less what it replaced. False if the first does not lie inside.
-static bool read_around(Reader *r, const Contents *contents, const Mapping *read, uint32_t depth,
-                        Print *total) {
-    uint64_t name = read_name(read);
+static bool read_around(ContentsReader *r, const Contents *contents, const Mapping *read,
+                        uint32_t depth, Fingerprint *total) {
+    uint64_t key = read_hash(read);
     uint32_t base = r->chain.count;
     Mapping replaced, written;
     while (place_patch(&r->bounds, contents->patch, read, &replaced, &written)) {
         VEC_PUSH(r->arena, r->chain, contents);
         contents = contents->patch->before;
-        if (rewind_to_patch(r, &contents, read, &written) != MEETING_OTHER ||
-            recall(r, name_pair(name, contents->print), total))
+        if (rewind_to_patch(r, &contents, read, &written) != READ_CROSSES ||
+            recall(r, hash_pair(key, contents->fingerprint), total))
             break;
     }
     if (r->chain.count == base)
@@ -219,16 +222,16 @@ static bool read_around(Reader *r, const Contents *contents, const Mapping *read
         contents = VEC_POP(r->chain);
         const Patch *patch = contents->patch;
         place_patch(&r->bounds, patch, read, &replaced, &written);
-        *total = print_add(*total, read_fully(r, patch->source, &written, depth + 1));
-        *total = print_sub(*total, read_fully(r, patch->before, &replaced, depth + 1));
+        *total = mod_add(*total, read_fully(r, patch->source, &written, depth + 1));
+        *total = mod_sub(*total, read_fully(r, patch->before, &replaced, depth + 1));
         if (r->fuel >= 0)
-            remember(r, name_pair(name, contents->print), *total);
+            remember(r, hash_pair(key, contents->fingerprint), *total);
     }
     r->chain.count = base;
     return true;
 }
 
-static void push_halves(Reader *r, const Mapping *piece, const Mapping *other) {
+static void push_halves(ContentsReader *r, const Mapping *piece, const Mapping *other) {
     Mapping halves[2];
     mapping_split(r->ctx, piece, other, halves);
     VEC_PUSH(r->arena, r->pieces, halves[0]);
@@ -236,20 +239,21 @@ static void push_halves(Reader *r, const Mapping *piece, const Mapping *other) {
 }
 
 // Cuts a read that lies across the edge of the latest patch into pieces that do not.
-static Print read_across(Reader *r, const Contents *contents, const Mapping *read, uint32_t depth) {
+static Fingerprint read_across(ContentsReader *r, const Contents *contents, const Mapping *read,
+                               uint32_t depth) {
     const Patch *patch = contents->patch;
     uint32_t base = r->pieces.count;
-    Print total = 0;
+    Fingerprint total = 0;
     push_halves(r, read, patch->map);
     while (r->pieces.count > base && (r->fuel -= SPLIT_COST) >= 0) {
         Mapping piece = VEC_POP(r->pieces), onward;
-        Meeting meeting = contents_meet(&r->bounds, &piece, patch->map, &onward);
-        if (meeting == MEETING_OTHER)
+        Containment containment = contents_meet(&r->bounds, &piece, patch->map, &onward);
+        if (containment == READ_CROSSES)
             push_halves(r, &piece, patch->map);
-        else if (meeting == MEETING_WITHIN)
-            total = print_add(total, read_fully(r, patch->source, &onward, depth + 1));
+        else if (containment == READ_WITHIN)
+            total = mod_add(total, read_fully(r, patch->source, &onward, depth + 1));
         else
-            total = print_add(total, read_fully(r, patch->before, &piece, depth + 1));
+            total = mod_add(total, read_fully(r, patch->before, &piece, depth + 1));
     }
     r->pieces.count = base;
     return total;
@@ -260,7 +264,8 @@ static bool can_be_cut(const Bounds *bounds, const Mapping *read, const Mapping 
 }
 
 // The result means nothing if the fuel runs out.
-static Print read_fully(Reader *r, const Contents *contents, const Mapping *given, uint32_t depth) {
+static Fingerprint read_fully(ContentsReader *r, const Contents *contents, const Mapping *given,
+                              uint32_t depth) {
     Mapping read;
     mapping_copy(&read, given);
     contents = follow(r, contents, &read);
@@ -272,25 +277,25 @@ static Print read_fully(Reader *r, const Contents *contents, const Mapping *give
     }
     if (r->fuel < 0)
         return 0;
-    Print factor = factor_repeats(r->ctx, &read), total;
-    uint64_t name = name_pair(read_name(&read), contents->print);
-    if (recall(r, name, &total))
-        return print_mul(factor, total);
+    Fingerprint factor = factor_repeats(r->ctx, &read), total;
+    uint64_t key = hash_pair(read_hash(&read), contents->fingerprint);
+    if (recall(r, key, &total))
+        return mod_mul(factor, total);
     if (!mapping_is_nested(&r->bounds, &read) || !read_around(r, contents, &read, depth, &total)) {
         total = can_be_cut(&r->bounds, &read, contents->patch->map)
                     ? read_across(r, contents, &read, depth)
                     : read_as_atom(r, contents, &read);
         if (r->fuel >= 0)
-            remember(r, name, total);
+            remember(r, key, total);
     }
-    return print_mul(factor, total);
+    return mod_mul(factor, total);
 }
 
-static int64_t take_fuel(Reader *r) {
+static int64_t take_fuel(ContentsReader *r) {
     return r->fuel = r->thorough ? max_i64(r->budget, QUICK_FUEL) : QUICK_FUEL;
 }
 
-Print contents_read(Reader *r, const Contents *contents, const Mapping *given) {
+Fingerprint contents_read(ContentsReader *r, const Contents *contents, const Mapping *given) {
     if (!is_patched(contents))
         return read_as_atom(r, contents, given);
     int64_t fuel = take_fuel(r);
@@ -299,43 +304,45 @@ Print contents_read(Reader *r, const Contents *contents, const Mapping *given) {
     contents = follow(r, contents, &read);
     // What is remembered meanwhile must not let a read succeed that has failed in the other
     // program.
-    uint64_t failure = is_patched(contents) ? ~name_pair(read_name(&read), contents->print) : 0;
-    Print print = 0;
-    if (failure && recall(r, failure, &print))
-        return print;
-    print = is_patched(contents) && r->fuel >= 0 ? read_fully(r, contents, &read, 0) : 0;
+    uint64_t failure =
+        is_patched(contents) ? ~hash_pair(read_hash(&read), contents->fingerprint) : 0;
+    Fingerprint sum = 0;
+    if (failure && recall(r, failure, &sum))
+        return sum;
+    sum = is_patched(contents) && r->fuel >= 0 ? read_fully(r, contents, &read, 0) : 0;
     if (r->thorough)
         r->budget -= fuel - r->fuel;
     if (is_patched(contents) && r->fuel >= 0)
-        return print;
+        return sum;
     r->ran_out |= r->fuel < 0;
-    print = read_as_atom(r, contents, &read);
+    sum = read_as_atom(r, contents, &read);
     if (failure)
-        remember(r, failure, print);
-    return print;
+        remember(r, failure, sum);
+    return sum;
 }
 
-Print contents_read_named(Reader *r, const Contents *contents, const Mapping *read, uint64_t name) {
+Fingerprint contents_read_named(ContentsReader *r, const Contents *contents, const Mapping *read,
+                                uint64_t key) {
     const Patch *patch = contents->patch;
     if (!patch || !patch->rearranges)
         return contents_read(r, contents, read);
-    name = name_pair(patch->rearranges, name);
-    Print weight = 0;
-    if (!recall(r, name, &weight)) {
+    key = hash_pair(patch->rearranges, key);
+    Fingerprint weight = 0;
+    if (!recall(r, key, &weight)) {
         Mapping onward;
         if (mapping_through(&r->bounds, read, patch->map, &onward))
             weight = contents_weight(r, &onward);
-        remember(r, name, weight);
+        remember(r, key, weight);
     }
-    return weight ? print_mul(patch->source->print, weight) : contents_read(r, contents, read);
+    return weight ? mod_mul(patch->source->fingerprint, weight) : contents_read(r, contents, read);
 }
 
 const Contents *contents_rearrange(Arena *arena, const Contents *model, const Contents *atom,
-                                   Site site) {
+                                   NodeRef site) {
     Patch *patch = NEW_COPY(arena, Patch, model->patch, 1);
     patch->source = patch->given_source = atom;
     Contents *contents = NEW_RAW(arena, Contents, 1);
-    *contents = (Contents){print_mul(model->print, atom->print), patch, .site = site};
+    *contents = (Contents){mod_mul(model->fingerprint, atom->fingerprint), patch, .site = site};
     return contents;
 }
 
@@ -359,7 +366,7 @@ static void link_patch(Context *ctx, Patch *patch) {
 }
 
 // Points the patch at the origin of its bytes, so that a chain of copies is walked only once.
-static void shorten_patch(Reader *r, Patch *patch, Mapping *read) {
+static void shorten_patch(ContentsReader *r, Patch *patch, Mapping *read) {
     r->fuel = QUICK_FUEL;
     const Contents *origin = follow(r, patch->source, read);
     if (origin == patch->source)
@@ -374,13 +381,13 @@ static void shorten_patch(Reader *r, Patch *patch, Mapping *read) {
 
 // Whether `source` is `before` with further writes, which all lie in what `map` copies back to the
 // same addresses. That is the scatter of a view that was itself scattered into.
-static bool extends_within(Reader *r, const Contents *before, const Mapping *map,
+static bool extends_within(ContentsReader *r, const Contents *before, const Mapping *map,
                            const Contents *source) {
     bool in_place = is_patched(source) && map->from == map->to;
     for (uint32_t d = 0; in_place && d < map->rank; d++)
         in_place = map->axes[d].from == map->axes[d].to;
-    Print wanted = before ? before->print : 0;
-    if (!in_place || source->print == wanted)
+    Fingerprint wanted = before ? before->fingerprint : 0;
+    if (!in_place || source->fingerprint == wanted)
         return false;
     Footprint span = mapping_footprint(r->ctx, map);
     bool solid = map->rank == 1 && map->axes[0].from == 1;
@@ -397,10 +404,10 @@ static bool extends_within(Reader *r, const Contents *before, const Mapping *map
         else
             return false;
     }
-    return (source ? source->print : 0) == wanted;
+    return (source ? source->fingerprint : 0) == wanted;
 }
 
-static Patch *patch_new(Reader *r, const Contents *before, const Mapping *map,
+static Patch *patch_new(ContentsReader *r, const Contents *before, const Mapping *map,
                         const Contents *source, bool in_place) {
     Patch *patch = NEW(r->arena, Patch, 1);
     patch->before = before;
@@ -412,8 +419,8 @@ static Patch *patch_new(Reader *r, const Contents *before, const Mapping *map,
     return patch;
 }
 
-const Contents *contents_write(Reader *r, const Contents *before, const Mapping *map,
-                               const Contents *source, Site site, bool in_place) {
+const Contents *contents_write(ContentsReader *r, const Contents *before, const Mapping *map,
+                               const Contents *source, NodeRef site, bool in_place) {
     if (extends_within(r, before, map, source)) {
         if (!r->explains)
             return source;
@@ -423,25 +430,25 @@ const Contents *contents_write(Reader *r, const Contents *before, const Mapping 
     Mapping read;
     mapping_identity(map, &read);
     mapping_tidy(r->ctx, &read);
-    Print replaced = contents_read(r, before, &read);
+    Fingerprint replaced = contents_read(r, before, &read);
     reverse(r->ctx, map, &read);
-    Print written = contents_read(r, source, &read);
+    Fingerprint written = contents_read(r, source, &read);
     if (written == replaced && (!before || !in_place))
         return before;
 
     Patch *patch = patch_new(r, before, map, source, in_place);
     if (written == replaced) {
         Contents *same = NEW_COPY(r->arena, Contents, before, 1);
-        same->echo = patch;
+        same->noop_write = patch;
         return same;
     }
     shorten_patch(r, patch, &read);
     if (!before && patch->source && !patch->source->patch)
-        patch->rearranges = read_name(patch->map) | 1;
+        patch->rearranges = read_hash(patch->map) | 1;
 
     Contents *after = NEW_RAW(r->arena, Contents, 1);
-    Print print = print_add(before ? before->print : 0, print_sub(written, replaced));
-    *after = (Contents){.print = print, .patch = patch, .site = site};
+    Fingerprint sum = mod_add(before ? before->fingerprint : 0, mod_sub(written, replaced));
+    *after = (Contents){.fingerprint = sum, .patch = patch, .site = site};
     return after;
 }
 
@@ -449,11 +456,11 @@ const Contents *contents_replaced(Arena *arena, const Contents *after, const Con
     Patch *patch = NEW_COPY(arena, Patch, after->patch, 1);
     patch->whole = whole;
     Contents *contents = NEW_RAW(arena, Contents, 1);
-    *contents = (Contents){whole->print, patch, .site = after->site};
+    *contents = (Contents){whole->fingerprint, patch, .site = after->site};
     return contents;
 }
 
-Answer contents_overlap(Reader *r, const Mapping *a, const Mapping *b) {
+Answer contents_overlap(ContentsReader *r, const Mapping *a, const Mapping *b) {
     Footprint first = mapping_footprint(r->ctx, a), second = mapping_footprint(r->ctx, b);
     if (footprint_apart(r->ctx, &first, &second) || mapping_apart(&r->bounds, a, b))
         return ANSWER_NO;
@@ -471,11 +478,11 @@ Answer contents_overlap(Reader *r, const Mapping *a, const Mapping *b) {
     uint32_t base = r->pieces.count;
     Answer answer = ANSWER_UNSURE;
     for (uint32_t tried = 0; tried < OVERLAP_PIECES; tried++) {
-        Meeting meeting = contents_meet(&r->bounds, &piece, b, &onward);
-        if (meeting == MEETING_OTHER)
+        Containment containment = contents_meet(&r->bounds, &piece, b, &onward);
+        if (containment == READ_CROSSES)
             push_halves(r, &piece, b);
-        if (meeting == MEETING_WITHIN || r->pieces.count == base) {
-            answer = meeting == MEETING_WITHIN ? ANSWER_YES : ANSWER_NO;
+        if (containment == READ_WITHIN || r->pieces.count == base) {
+            answer = containment == READ_WITHIN ? ANSWER_YES : ANSWER_NO;
             break;
         }
         piece = VEC_POP(r->pieces);

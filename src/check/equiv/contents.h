@@ -8,21 +8,21 @@
 // sizes enter the exponents as arbitrary numbers.
 #pragma once
 
+#include "check/equiv/fingerprint.h"
 #include "check/equiv/mapping.h"
-#include "check/equiv/print.h"
 
-typedef struct Site {
+typedef struct NodeRef {
     const Graph *graph; // may be NULL
     NodeId node;
-} Site;
+} NodeRef;
 
 // A NULL Contents is uninitialized memory.
 typedef struct Contents {
-    Print print;               // an atom's coefficient; equal prints mean equal contents
-    const struct Patch *patch; // NULL for an atom
-    const struct Step *step;   // the call that made an atom; else NULL
-    Site site;                 // the node that made or wrote it
-    const struct Patch *echo;  // a later write that changed nothing, for explanations; or NULL
+    Fingerprint fingerprint;         // an atom's coefficient; equal prints mean equal contents
+    const struct Patch *patch;       // NULL for an atom
+    const struct CallRecord *record; // the call that made an atom; else NULL
+    NodeRef site;                    // the node that made or wrote it
+    const struct Patch *noop_write; // a later write that changed nothing, for explanations; or NULL
 } Contents;
 
 typedef struct Patch {
@@ -47,7 +47,7 @@ typedef struct Patch {
 // large budget among them. A read that runs out, or meets a symbolic overlap that it cannot work
 // out, takes the contents for an atom of their own: equal fingerprints still mean equal bytes, but
 // different ones no longer prove a difference.
-typedef struct Reader {
+typedef struct ContentsReader {
     Context *ctx;
     Arena *arena;
     bool thorough;
@@ -56,43 +56,44 @@ typedef struct Reader {
     int64_t fuel;   // steps left for this read
     bool ran_out;   // a thorough reader might have done better
     bool inexact;   // some read was not worked out
-    Map known;      // names of series and of reads, to their index in `prints`
-    VEC(Print) prints;
+    Map known;      // names of series and of reads, to their index in `fingerprints`
+    VEC(Fingerprint) fingerprints;
     VEC(const Contents *) chain;
     VEC(Mapping) pieces;
     Bounds bounds;
-} Reader;
+} ContentsReader;
 
-const Contents *contents_atom(Arena *arena, uint64_t name, const struct Step *step, Site site);
+const Contents *contents_atom(Arena *arena, uint64_t hash, const struct CallRecord *record,
+                              NodeRef site);
 // The fingerprint of reading an atom whose coefficient is 1.
-Print contents_weight(Reader *reader, const Mapping *read);
-Print contents_read(Reader *reader, const Contents *contents, const Mapping *given);
+Fingerprint contents_weight(ContentsReader *reader, const Mapping *read);
+Fingerprint contents_read(ContentsReader *reader, const Contents *contents, const Mapping *given);
 // The same for a read that `name` names. Quick if the contents are only a rearranged atom, as a
 // model's are: each of its layers reads other atoms in the same ways.
-Print contents_read_named(Reader *reader, const Contents *contents, const Mapping *read,
-                          uint64_t name);
+Fingerprint contents_read_named(ContentsReader *reader, const Contents *contents,
+                                const Mapping *read, uint64_t hash);
 // What `model`, a rearranged atom whose coefficient is 1, would be with `atom` in that one's place.
 const Contents *contents_rearrange(Arena *arena, const Contents *model, const Contents *atom,
-                                   Site site);
+                                   NodeRef site);
 // `map` goes from the bytes to write, which must be distinct, to `source`. The result has the
 // print of `before` if that already holds them.
-const Contents *contents_write(Reader *reader, const Contents *before, const Mapping *map,
-                               const Contents *source, Site site, bool in_place);
+const Contents *contents_write(ContentsReader *reader, const Contents *before, const Mapping *map,
+                               const Contents *source, NodeRef site, bool in_place);
 
 // `after`, whose latest write left the storage holding just `whole`.
 const Contents *contents_replaced(Arena *arena, const Contents *after, const Contents *whole);
 
-typedef enum Meeting {
-    MEETING_NONE,
-    MEETING_WITHIN, // the read lies in the write
-    MEETING_OTHER,  // in part, or it cannot be told
-} Meeting;
+typedef enum Containment {
+    READ_MISSES,
+    READ_WITHIN,  // the read lies in the write
+    READ_CROSSES, // in part, or it cannot be told
+} Containment;
 
-// For MEETING_WITHIN, *onward is the read in terms of the write's source.
-Meeting contents_meet(const Bounds *bounds, const Mapping *read, const Mapping *write,
-                      Mapping *onward);
+// For READ_WITHIN, *onward is the read in terms of the write's source.
+Containment contents_meet(const Bounds *bounds, const Mapping *read, const Mapping *write,
+                          Mapping *onward);
 
 typedef enum Answer { ANSWER_NO, ANSWER_YES, ANSWER_UNSURE } Answer;
 
 // Whether two mappings have a `from` address in common.
-Answer contents_overlap(Reader *reader, const Mapping *a, const Mapping *b);
+Answer contents_overlap(ContentsReader *reader, const Mapping *a, const Mapping *b);

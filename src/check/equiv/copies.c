@@ -1,5 +1,5 @@
 // Ops that only move bytes: clones, `copy`, and the ops whose arguments make them a clone.
-#include "check/equiv/machine.h"
+#include "check/equiv/interpreter.h"
 
 static bool all_equal(const Value *list, int64_t wanted) {
     for (uint32_t i = 0; value_is_sequence(list) && i < list->count; i++)
@@ -26,7 +26,7 @@ static bool is_clone(const Op *op) {
 }
 
 // Whether its arguments leave the elements as they are, provided that it keeps their type.
-static bool keeps_elements(const Node *node, const Grid *source) {
+static bool keeps_elements(const Node *node, const TensorMeta *source) {
     const Op *op = node->op;
     if (is_clone(op) || op->code == OP_CAT || text_is(op->brief, "device_put"))
         return true;
@@ -43,11 +43,11 @@ static bool keeps_elements(const Node *node, const Grid *source) {
 }
 
 // The type of the running node, which copies `source`.
-static const Type *copy_type(Machine *m, const Tensor *source) {
-    const Node *node = site_node(m->site);
-    uint64_t result = name_pair(MAP_PAIR(node->op->index, node->call->index), source->grid->shape);
-    uint64_t strides = source->real ? source->grid->exact : source->strides;
-    return type_trusted(m, &(Claim){node->type, result, strides, node, .allocates = true});
+static const Type *copy_type(Interpreter *in, const AbsTensor *source) {
+    const Node *node = ref_node(in->site);
+    uint64_t result = hash_pair(MAP_PAIR(node->op->index, node->call->index), source->meta->shape);
+    uint64_t strides = source->strides_known ? source->meta->exact : source->strides;
+    return checked_type(in, &(Annotation){node->type, result, strides, node, .allocates = true});
 }
 
 static const char *memory_format(const Node *node) {
@@ -56,97 +56,104 @@ static const char *memory_format(const Node *node) {
     return given ? format->text : NULL;
 }
 
-static Tensor copy_outline(Machine *m, const Node *node, const Type *type, const Tensor *source) {
+static AbsTensor unallocated_copy(Interpreter *in, const Node *node, const Type *type,
+                                  const AbsTensor *source) {
     const Op *op = node->op;
     const char *format = memory_format(node);
-    const Grid *grid = source->grid, *own = grid_of_type(m, type);
+    const TensorMeta *meta = source->meta, *own = meta_of_type(in, type);
     bool keeps_order = !format && op->code != OP_CAT && !text_is(op->brief, "repeat") &&
                        !text_is(op->brief, "constant_pad_nd") &&
                        !text_is(op->brief, "lift_fresh_copy") && !text_is(op->brief, "alias_copy");
-    bool annotated = own && own->shape == grid->shape && type_has_real_strides(type);
-    if (keeps_order && source->real && grid->nested &&
-        !(annotated && own->order == grid->order && (own->dense || !grid->dense)))
-        return tensor_on_grid(grid_densified(m, grid));
-    if (!grid->blind && text_is(format, "contiguous_format"))
-        return tensor_on_grid(annotated && own->packed ? own : grid->row_major);
+    bool annotated = own && own->shape == meta->shape && type_has_real_strides(type);
+    if (keeps_order && source->strides_known && meta->injective &&
+        !(annotated && own->order == meta->order && (own->dense || !meta->dense)))
+        return tensor_on_meta(meta_densified(in, meta));
+    if (!meta->sizes_unknown && text_is(format, "contiguous_format"))
+        return tensor_on_meta(annotated && own->contiguous ? own : meta->row_major);
     if (annotated)
-        return tensor_on_grid(own);
-    uint64_t order = keeps_order ? source->order
-                                 : name_triple(op_facts(m, op).name, format ? str_index(format) : 0,
-                                               format ? 0 : source->order);
-    return (Tensor){NULL, grid->row_major, name_pair(SALT_DENSE, order), order, .distinct = true};
+        return tensor_on_meta(own);
+    uint64_t order = keeps_order
+                         ? source->order
+                         : hash_triple(op_facts(in, op).hash, format ? str_index(format) : 0,
+                                       format ? 0 : source->order);
+    return (AbsTensor){NULL, meta->row_major, hash_pair(SALT_DENSE, order), order,
+                       .distinct = true};
 }
 
-Datum run_possible_copy(Machine *m) {
-    const Node *node = site_node(m->site);
-    const Datum *operand = node->n_inputs == 1 ? &m->frame.data[node->inputs[0]] : NULL;
-    if (!operand || operand->kind != DATUM_TENSOR || !keeps_elements(node, operand->tensor.grid))
-        return run_call(m);
-    Tensor source = operand->tensor;
-    const Type *type = copy_type(m, &source);
-    const Grid *own = grid_of_type(m, type);
+AbsValue run_possible_copy(Interpreter *in) {
+    const Node *node = ref_node(in->site);
+    const AbsValue *operand = node->n_inputs == 1 ? &in->frame.values[node->inputs[0]] : NULL;
+    if (!operand || operand->kind != ABS_TENSOR || !keeps_elements(node, operand->tensor.meta))
+        return run_call(in);
+    AbsTensor source = operand->tensor;
+    const Type *type = copy_type(in, &source);
+    const TensorMeta *own = meta_of_type(in, type);
     // A clone of pinned or conjugated memory is neither.
-    if (is_clone(node->op) ? own && !source.grid->blind && own->special != source.grid->special
-                           : !own || own->shape != source.grid->shape)
-        return run_call(m);
+    if (is_clone(node->op)
+            ? own && !source.meta->sizes_unknown && own->special != source.meta->special
+            : !own || own->shape != source.meta->shape)
+        return run_call(in);
     if (text_is(node->op->brief, "device_put")) // to the device that it is on
-        return datum_of_tensor(source);
-    return datum_of_tensor(
-        tensor_allocate(m, copy_outline(m, node, type, &source), tensor_held(m, &source)));
+        return tensor_as_value(source);
+    return tensor_as_value(tensor_allocate(in, unallocated_copy(in, node, type, &source),
+                                           tensor_elements(in, &source)));
 }
 
-Tensor copy_for_writing(Machine *m, const Tensor *tensor) {
-    if (!grid_repeats(tensor->grid))
-        return tensor_duplicate(m, tensor);
-    const Type *type = copy_type(m, tensor);
-    const Grid *own = grid_of_type(m, type);
-    bool annotated = own && own->shape == tensor->grid->shape && own->nested;
-    Tensor outline = annotated ? tensor_outline(m, type, 0, tensor->order)
-                               : tensor_on_grid(tensor->grid->row_major);
-    return tensor_allocate(m, outline, tensor_held(m, tensor));
+AbsTensor copy_for_writing(Interpreter *in, const AbsTensor *tensor) {
+    if (!meta_repeats(tensor->meta))
+        return tensor_duplicate(in, tensor);
+    const Type *type = copy_type(in, tensor);
+    const TensorMeta *own = meta_of_type(in, type);
+    bool annotated = own && own->shape == tensor->meta->shape && own->injective;
+    AbsTensor unallocated = annotated ? tensor_unallocated(in, type, 0, tensor->order)
+                                      : tensor_on_meta(tensor->meta->row_major);
+    return tensor_allocate(in, unallocated, tensor_elements(in, tensor));
 }
 
 // PyTorch refuses, or garbles, a copy between tensors that overlap in part.
-static bool vouch_for_copy(Machine *m, const Tensor *to, const Tensor *from, uint64_t *hazard) {
-    bool same = tensor_coincide(m, to, from);
-    Answer overlap = same ? ANSWER_NO : tensor_overlap(m, to, from);
-    bool repeats = !same && to->real && grid_repeats(to->grid);
+static bool check_copy_overlap(Interpreter *in, const AbsTensor *to, const AbsTensor *from,
+                               uint64_t *hazard) {
+    bool same = tensor_coincide(in, to, from);
+    Answer overlap = same ? ANSWER_NO : tensor_overlap(in, to, from);
+    bool repeats = !same && to->strides_known && meta_repeats(to->meta);
     if (overlap == ANSWER_NO && !repeats)
         return true;
-    *hazard = name_triple(to->grid->name, from->grid->name, held_name(m, tensor_held(m, from)));
-    if (!machine_precedent(m, *hazard)) {
-        const Node *node = site_node(m->site), *nodes = m->site.graph->nodes;
+    *hazard =
+        hash_triple(to->meta->hash, from->meta->hash, elements_hash(in, tensor_elements(in, from)));
+    if (!original_did(in, *hazard)) {
+        const Node *node = ref_node(in->site), *nodes = in->site.graph->nodes;
         Str target = nodes[node->inputs[0]].name;
         if (repeats)
-            machine_fault(m, STATUS_FINDING, "%s writes %s, whose elements share memory",
-                          node->name, target);
+            note_difference(in, STATUS_FINDING, "%s writes %s, whose elements share memory",
+                            node->name, target);
         else
-            machine_fault(m, overlap == ANSWER_YES ? STATUS_FINDING : STATUS_UNDECIDED,
-                          "%s writes %s while it reads %s, which %s it", node->name, target,
-                          nodes[node_operand(node, node_param(node, 1))].name,
-                          overlap == ANSWER_YES ? "overlaps" : "may overlap");
+            note_difference(in, overlap == ANSWER_YES ? STATUS_FINDING : STATUS_UNDECIDED,
+                            "%s writes %s while it reads %s, which %s it", node->name, target,
+                            nodes[node_operand(node, node_param(node, 1))].name,
+                            overlap == ANSWER_YES ? "overlaps" : "may overlap");
     }
     return overlap == ANSWER_NO;
 }
 
-void copy_into(Machine *m, const Tensor *to, const Tensor *from, bool in_place) {
+void copy_into(Interpreter *in, const AbsTensor *to, const AbsTensor *from, bool in_place) {
     uint64_t hazard = 0;
-    Held value = held_fitted(m, tensor_held(m, from), to->grid);
-    if (in_place && !vouch_for_copy(m, to, from, &hazard))
-        value = held_atom(m, name_pair(hazard, held_name(m, tensor_held(m, to))), to->grid, NULL);
-    tensor_write(m, to, value, in_place);
+    Elements value = elements_fitted(in, tensor_elements(in, from), to->meta);
+    if (in_place && !check_copy_overlap(in, to, from, &hazard))
+        value = elements_atom(in, hash_pair(hazard, elements_hash(in, tensor_elements(in, to))),
+                              to->meta, NULL);
+    tensor_write(in, to, value, in_place);
 }
 
-Datum run_copy(Machine *m) {
-    const Node *node = site_node(m->site);
+AbsValue run_copy(Interpreter *in) {
+    const Node *node = ref_node(in->site);
     const Value *source = node_param(node, 1);
     if (node_operand(node, source) == NO_NODE ||
-        m->frame.data[node_operand(node, source)].kind != DATUM_TENSOR)
-        return run_call(m);
+        in->frame.values[node_operand(node, source)].kind != ABS_TENSOR)
+        return run_call(in);
     bool in_place = node->op->code == OP_COPY_;
-    Tensor to = machine_tensor(m, 0), from = machine_tensor(m, source->slot);
+    AbsTensor to = operand_tensor(in, 0), from = operand_tensor(in, source->slot);
     if (!in_place)
-        to = copy_for_writing(m, &to);
-    copy_into(m, &to, &from, in_place);
-    return datum_of_tensor(to);
+        to = copy_for_writing(in, &to);
+    copy_into(in, &to, &from, in_place);
+    return tensor_as_value(to);
 }

@@ -1,6 +1,6 @@
 #include "check/equiv/mapping.h"
 
-#include "check/equiv/print.h"
+#include "check/equiv/fingerprint.h"
 
 static size_t mapping_bytes(const Mapping *map) {
     return offsetof(Mapping, axes) + map->rank * sizeof(Axis);
@@ -70,13 +70,13 @@ void mapping_identity(const Mapping *map, Mapping *identity) {
         identity->axes[d].to = identity->axes[d].from;
 }
 
-uint64_t mapping_axes_name(const Mapping *map) {
-    uint64_t name = map->rank;
+uint64_t mapping_axes_hash(const Mapping *map) {
+    uint64_t hash = map->rank;
     for (uint32_t d = 0; d < map->rank; d++) {
         const Axis *axis = &map->axes[d];
-        name = scramble(scramble(scramble(name + axis->size) + axis->from) + axis->to);
+        hash = scramble(scramble(scramble(hash + axis->size) + axis->from) + axis->to);
     }
-    return name;
+    return hash;
 }
 
 bool mapping_is_static(const Mapping *map) {

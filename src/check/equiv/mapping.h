@@ -28,7 +28,7 @@ void mapping_of_layouts(Context *ctx, const Layout *from, const Layout *to, Mapp
 void mapping_tidy(Context *ctx, Mapping *map);
 // The mapping of the same `from` addresses to themselves.
 void mapping_identity(const Mapping *map, Mapping *identity);
-uint64_t mapping_axes_name(const Mapping *map);
+uint64_t mapping_axes_hash(const Mapping *map);
 bool mapping_is_static(const Mapping *map);
 // Each `from` stride steps over all the axes after it, so no address occurs twice.
 bool mapping_is_nested(const Bounds *bounds, const Mapping *map);

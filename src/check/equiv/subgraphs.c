@@ -1,144 +1,146 @@
 // Subgraphs. One that runs exactly once per call is run in place. Any other, a branch or a loop's
 // body, is run once on inputs of its own and named after all that it leaves behind.
-#include "check/equiv/machine.h"
+#include "check/equiv/interpreter.h"
 
 #include "rewrite/lower.h"
 
-enum { PATIENCE_PER_NODE = 8 }; // calls that nest can multiply a graph's size at every level
+enum { COST_PER_NODE = 8 }; // calls that nest can multiply a graph's size at every level
 
 // The verifier bounds the nesting.
-const Datum *subgraph_run(Machine *m, const Graph *g, const Datum **inputs) {
-    Frame outer = m->frame;
-    Site site = m->site;
-    m->patience -= (int64_t)g->count * PATIENCE_PER_NODE;
-    m->frame.scope = name_pair(SALT_SUBGRAPH, g->name ? str_index(g->name) : 0);
+const AbsValue *subgraph_run(Interpreter *in, const Graph *g, const AbsValue **inputs) {
+    GraphFrame outer = in->frame;
+    NodeRef site = in->site;
+    in->budget -= (int64_t)g->count * COST_PER_NODE;
+    in->frame.scope = hash_pair(SALT_SUBGRAPH, g->name ? str_index(g->name) : 0);
     g = graph_lower(g);
     if (!*inputs) {
-        *inputs = machine_inputs(m, g);
+        *inputs = make_inputs(in, g);
         for (NodeId id = 0; id < g->n_inputs; id++)
-            if ((*inputs)[id].kind == DATUM_TENSOR)
-                (*inputs)[id].tensor.buffer->root->addressed = NEW(m->arena, bool, 1);
+            if ((*inputs)[id].kind == ABS_TENSOR)
+                (*inputs)[id].tensor.storage->root->addressed = NEW(in->arena, bool, 1);
     }
-    const Datum *outputs = machine_run(m, g, *inputs);
-    m->frame = outer;
-    m->site = site;
+    const AbsValue *outputs = run_graph(in, g, *inputs);
+    in->frame = outer;
+    in->site = site;
     return outputs;
 }
 
 // Adds the values, strides and places of some data. `seen` numbers the storages as they come up.
-static uint64_t add_data(Machine *m, uint64_t name, const Datum *data, uint32_t count, Map *seen) {
+static uint64_t add_data(Interpreter *in, uint64_t hash, const AbsValue *data, uint32_t count,
+                         Map *seen) {
     for (uint32_t i = 0; i < count; i++) {
-        const Datum *datum = &data[i];
-        name = name_pair(name, datum_see(m, datum).name);
-        if (datum->kind != DATUM_TENSOR)
+        const AbsValue *val = &data[i];
+        hash = hash_pair(hash, value_read(in, val).hash);
+        if (val->kind != ABS_TENSOR)
             continue;
-        const Tensor *tensor = &datum->tensor;
+        const AbsTensor *tensor = &val->tensor;
         uint32_t next = seen->count,
-                 *storage = map_slot(m->arena, seen, MAP_KEY(tensor->buffer->root));
+                 *storage = map_slot(in->arena, seen, MAP_KEY(tensor->storage->root));
         uint64_t place =
-            *storage == MAP_NONE ? 0 : name_pair(tensor->grid->name, tensor->buffer->path);
+            *storage == MAP_NONE ? 0 : hash_pair(tensor->meta->hash, tensor->storage->provenance);
         *storage = *storage == MAP_NONE ? next : *storage;
-        name = name_triple(name_pair(name, tensor->strides), *storage, place);
+        hash = hash_triple(hash_pair(hash, tensor->strides), *storage, place);
     }
-    return name_pair(name, count);
+    return hash_pair(hash, count);
 }
 
 // 0 if there are none.
-static uint64_t name_of_written_constants(Machine *m, const Program *program) {
+static uint64_t written_constants_hash(Interpreter *in, const Program *program) {
     uint64_t total = 0;
     for (uint32_t i = 0; i < program->constants.count; i++) {
         const Constant *constant = &program->constants.items[i];
-        uint64_t now = datum_see(m, &constant->datum).name;
-        total += now == constant->initial.name ? 0 : name_pair(constant->name, now);
+        uint64_t now = value_read(in, &constant->val).hash;
+        total += now == constant->initial.hash ? 0 : hash_pair(constant->hash, now);
     }
     return total;
 }
 
-static uint64_t add_history(Machine *m, uint64_t name, const Program *program) {
+static uint64_t add_history(Interpreter *in, uint64_t hash, const Program *program) {
     for (uint32_t i = 0; i < program->effects.count; i++)
-        name = name_pair(name, program->effects.items[i]->key);
-    uint64_t unordered = name_of_written_constants(m, program);
+        hash = hash_pair(hash, program->effects.items[i]->key);
+    uint64_t unordered = written_constants_hash(in, program);
     for (uint32_t i = 0; i < program->assertions.count; i++)
         unordered += scramble(program->assertions.items[i]->key);
-    return name_triple(name, unordered, program->generator);
+    return hash_triple(hash, unordered, program->generator);
 }
 
-static uint64_t name_text(Machine *m, const Graph *g) {
-    uint64_t name = SALT_SUBGRAPH;
+static uint64_t nodes_hash(Interpreter *in, const Graph *g) {
+    uint64_t hash = SALT_SUBGRAPH;
     for (const Node *node = g->nodes; node < g->nodes + g->count; node++) {
         const Graph *nested = node->detail->subgraph;
-        name = name_triple(name, MAP_PAIR(node->op->index, node->call->index),
-                           nested ? subgraph_body(m, nested)->text : 0);
+        hash = hash_triple(hash, MAP_PAIR(node->op->index, node->call->index),
+                           nested ? subgraph_body(in, nested)->text : 0);
         for (uint32_t slot = 0; slot < node->n_inputs; slot++)
-            name = name_triple(name, node->inputs[slot], node_mark(node, slot));
+            hash = hash_triple(hash, node->inputs[slot], node_mark(node, slot));
     }
-    return name;
+    return hash;
 }
 
-static uint64_t place_in_storage(Machine *m, const Tensor *tensor) {
-    const Buffer *buffer = tensor->buffer;
-    const Grid *grid = tensor->grid, *whole = buffer->allocated;
-    if (!buffer->derived && whole && !buffer->path && grid->dense && whole->dense &&
-        dim_same(mapping_footprint(m->ctx, grid->read).high,
-                 mapping_footprint(m->ctx, whole->read).high))
+static uint64_t place_in_storage(Interpreter *in, const AbsTensor *tensor) {
+    const AbsStorage *storage = tensor->storage;
+    const TensorMeta *meta = tensor->meta, *whole = storage->allocated;
+    if (!storage->opaque && whole && !storage->provenance && meta->dense && whole->dense &&
+        dim_same(mapping_footprint(in->ctx, meta->read).high,
+                 mapping_footprint(in->ctx, whole->read).high))
         return 0;
-    return name_triple(grid->name, buffer->path, buffer->root->now ? buffer->root->now->print : 0) |
+    return hash_triple(meta->hash, storage->provenance,
+                       storage->root->now ? storage->root->now->fingerprint : 0) |
            1;
 }
 
 // Notes what became of the inputs, and in whose storage each output lies.
-static void trace_storages(Machine *m, Body *body, const Datum *inputs, uint32_t n_inputs,
-                           const Datum *outputs) {
+static void trace_storages(Interpreter *in, BodySummary *body, const AbsValue *inputs,
+                           uint32_t n_inputs, const AbsValue *outputs) {
     Map owners = {0};
     for (uint32_t i = 0; i < n_inputs; i++) {
-        if (inputs[i].kind != DATUM_TENSOR)
+        if (inputs[i].kind != ABS_TENSOR)
             continue;
-        const Buffer *root = inputs[i].tensor.buffer->root;
-        map_put(m->arena, &owners, MAP_KEY(root), i);
-        body->writes |= body->written[i] = root->version || m->program->escaped.count;
+        const AbsStorage *root = inputs[i].tensor.storage->root;
+        map_put(in->arena, &owners, MAP_KEY(root), i);
+        body->writes |= body->written[i] = root->version || in->program->escaped.count;
         body->addresses |= body->addressed[i] = *root->addressed;
     }
     for (uint32_t i = 0; i < body->n_outputs; i++) {
         BodyOutput *output = &body->outputs[i];
         output->owner = n_inputs + i;
-        if (outputs[i].kind != DATUM_TENSOR)
+        if (outputs[i].kind != ABS_TENSOR)
             continue;
-        uint32_t *owner = map_slot(m->arena, &owners, MAP_KEY(outputs[i].tensor.buffer->root));
+        uint32_t *owner = map_slot(in->arena, &owners, MAP_KEY(outputs[i].tensor.storage->root));
         output->owner = *owner = *owner == MAP_NONE ? output->owner : *owner;
-        output->place = place_in_storage(m, &outputs[i].tensor);
-        output->constant = outputs[i].tensor.buffer->root->constant;
+        output->place = place_in_storage(in, &outputs[i].tensor);
+        output->constant = outputs[i].tensor.storage->root->constant;
         body->returns_input |= output->owner < n_inputs;
         body->shares |= output->owner != n_inputs + i || output->constant;
     }
 }
 
-const Body *subgraph_body(Machine *m, const Graph *g) {
-    uint64_t key = name_pair(SALT_SUBGRAPH, MAP_KEY(g)), index = 0;
-    if (machine_recall(m, key, &index))
-        return m->bodies.items[index];
-    signatures_learn(m, g);
-    Body *body = NEW(m->arena, Body, 1);
-    body->written = NEW(m->arena, bool, g->n_inputs);
-    body->addressed = NEW(m->arena, bool, g->n_inputs);
-    Program outer = *m->program;
-    const Program *own = m->program;
-    *m->program = (Program){.generator = SALT_GENERATOR};
-    const Datum *inputs = NULL, *outputs = subgraph_run(m, g, &inputs);
+const BodySummary *subgraph_body(Interpreter *in, const Graph *g) {
+    uint64_t key = hash_pair(SALT_SUBGRAPH, MAP_KEY(g)), index = 0;
+    if (memo_recall(in, key, &index))
+        return in->bodies.items[index];
+    signatures_learn(in, g);
+    BodySummary *body = NEW(in->arena, BodySummary, 1);
+    body->written = NEW(in->arena, bool, g->n_inputs);
+    body->addressed = NEW(in->arena, bool, g->n_inputs);
+    Program outer = *in->program;
+    const Program *own = in->program;
+    *in->program = (Program){.generator = SALT_GENERATOR};
+    const AbsValue *inputs = NULL, *outputs = subgraph_run(in, g, &inputs);
     if (outputs) {
         Map seen = {0};
         body->n_outputs = graph_n_outputs(g);
-        body->outputs = NEW(m->arena, BodyOutput, body->n_outputs);
-        uint64_t name = add_data(m, SALT_SUBGRAPH, inputs, g->n_inputs, &seen);
-        name = add_data(m, name, outputs, body->n_outputs, &seen);
-        name = add_data(m, name, own->escaped.items, own->escaped.count, &seen);
-        body->name = add_history(m, name, own);
-        body->text = name_text(m, g);
-        trace_storages(m, body, inputs, g->n_inputs, outputs);
+        body->outputs = NEW(in->arena, BodyOutput, body->n_outputs);
+        uint64_t hash = add_data(in, SALT_SUBGRAPH, inputs, g->n_inputs, &seen);
+        hash = add_data(in, hash, outputs, body->n_outputs, &seen);
+        hash = add_data(in, hash, own->escaped.items, own->escaped.count, &seen);
+        body->hash = add_history(in, hash, own);
+        body->text = nodes_hash(in, g);
+        trace_storages(in, body, inputs, g->n_inputs, outputs);
     }
     body->has_effect = own->effects.count || own->assertions.count || own->escaped.count ||
-                       name_of_written_constants(m, own);
-    *m->program = outer;
-    machine_first(m, key, m->bodies.count);
-    VEC_PUSH(m->arena, m->bodies, body);
+                       written_constants_hash(in, own);
+    *in->program = outer;
+    memo_first(in, key, in->bodies.count);
+    VEC_PUSH(in->arena, in->bodies, body);
     return body;
 }

@@ -1,31 +1,32 @@
 // The types of results. The first program's annotations are believed. The second's are only
 // claims: a result has the type that the first gave it, or else the one that its op's rule infers.
-#include "check/equiv/machine.h"
+#include "check/equiv/interpreter.h"
 
-static const Type *without_strides(Machine *m, const Type *type) {
+static const Type *without_strides(Interpreter *in, const Type *type) {
     if (!type_is_tensor(type) || !type->rank || !type->strides)
         return type;
     Type bare = *type;
     bare.strides = NULL;
     bare.offset = DIM_UNKNOWN;
-    return type_intern(m->ctx, &bare);
+    return type_intern(in->ctx, &bare);
 }
 
 // NULL for a sparse or conjugated tensor, of which the rules know nothing.
-static const Type *operand_type(Machine *m, NodeId id) {
-    const Datum *datum = &m->frame.data[id];
-    const Type *annotated = m->site.graph->nodes[id].type;
-    if (datum->kind == DATUM_SCALAR && type_is_scalar(annotated))
-        return annotated; // see vouch_for_number
-    if (datum->kind != DATUM_TENSOR || datum->tensor.grid->blind)
-        return type_of_kind(m->ctx, TYPE_UNKNOWN);
-    const Tensor *tensor = &datum->tensor;
-    const Grid *grid = tensor->grid;
-    if (grid->special && !text_is(grid->special, "pinned"))
+static const Type *operand_type(Interpreter *in, NodeId id) {
+    const AbsValue *val = &in->frame.values[id];
+    const Type *annotated = in->site.graph->nodes[id].type;
+    if (val->kind == ABS_SCALAR && type_is_scalar(annotated))
+        return annotated; // see check_annotated_int
+    if (val->kind != ABS_TENSOR || val->tensor.meta->sizes_unknown)
+        return type_of_kind(in->ctx, TYPE_UNKNOWN);
+    const AbsTensor *tensor = &val->tensor;
+    const TensorMeta *meta = tensor->meta;
+    if (meta->special && !text_is(meta->special, "pinned"))
         return NULL;
-    return type_tensor(m->ctx, grid->dtype, grid->layout.rank, grid->layout.sizes,
-                       tensor->real || !grid->layout.rank ? grid->layout.strides : NULL,
-                       tensor->buffer->path ? DIM_UNKNOWN : grid->layout.offset, grid->device);
+    return type_tensor(in->ctx, meta->dtype, meta->layout.rank, meta->layout.sizes,
+                       tensor->strides_known || !meta->layout.rank ? meta->layout.strides : NULL,
+                       tensor->storage->provenance ? DIM_UNKNOWN : meta->layout.offset,
+                       meta->device);
 }
 
 static bool asks_for_plain_memory(const Node *call) {
@@ -34,19 +35,19 @@ static bool asks_for_plain_memory(const Node *call) {
            (!layout || layout->kind != VALUE_ENUM || text_is(layout->text, "strided"));
 }
 
-const Type *type_inferred(Machine *m, const Node *call, uint32_t index) {
+const Type *type_inferred(Interpreter *in, const Node *call, uint32_t index) {
     if (!call || op_has(call->op, OP_HIGHER_ORDER) || !asks_for_plain_memory(call))
         return NULL;
-    const Type **operands = NEW_RAW(m->arena, const Type *, call->n_inputs);
+    const Type **operands = NEW_RAW(in->arena, const Type *, call->n_inputs);
     for (uint32_t slot = 0; slot < call->n_inputs; slot++)
-        if (!(operands[slot] = operand_type(m, call->inputs[slot])))
+        if (!(operands[slot] = operand_type(in, call->inputs[slot])))
             return NULL;
-    m->inference = m->inference ? m->inference : inference_new(m->ctx, m->arena);
-    return infer_result(m->inference, call, operands, index);
+    in->inference = in->inference ? in->inference : inference_new(in->ctx, in->arena);
+    return infer_result(in->inference, call, operands, index);
 }
 
 // device="cuda" is whichever GPU is current, and only the annotation says which that is.
-static const Type *on_claimed_gpu(Machine *m, const Type *type, const Claim *claim) {
+static const Type *on_claimed_gpu(Interpreter *in, const Type *type, const Annotation *claim) {
     const Value *given = node_arg(claim->call, "device");
     Str claimed = claim->type->device;
     if (!type_is_tensor(type) || !given || given->kind != VALUE_DEVICE || !claimed ||
@@ -54,78 +55,78 @@ static const Type *on_claimed_gpu(Machine *m, const Type *type, const Claim *cla
         return type;
     Type moved = *type;
     moved.device = claimed;
-    return type_intern(m->ctx, &moved);
+    return type_intern(in->ctx, &moved);
 }
 
 // `known` is the type that the result had when its operands had other strides, or NULL.
-static const Type *work_out(Machine *m, const Claim *claim, const Type *known) {
-    const Grid *before = known ? grid_of_type(m, known) : NULL;
+static const Type *work_out(Interpreter *in, const Annotation *claim, const Type *known) {
+    const TensorMeta *before = known ? meta_of_type(in, known) : NULL;
     if (known && (!before || !type_has_real_strides(known)))
-        return without_strides(m, known);
-    const Type *inferred = type_inferred(m, claim->call, claim->index);
+        return without_strides(in, known);
+    const Type *inferred = type_inferred(in, claim->call, claim->index);
     if (!known && inferred)
-        return on_claimed_gpu(m, inferred, claim);
+        return on_claimed_gpu(in, inferred, claim);
     if (!known) {
-        const Grid *claimed = grid_of_type(m, claim->type);
-        bool as_twin = claimed && machine_precedent(m, name_pair(claim->result, claimed->shape));
-        return as_twin ? without_strides(m, claim->type) : type_of_kind(m->ctx, TYPE_UNKNOWN);
+        const TensorMeta *claimed = meta_of_type(in, claim->type);
+        bool as_twin = claimed && original_did(in, hash_pair(claim->result, claimed->shape));
+        return as_twin ? without_strides(in, claim->type) : type_of_kind(in->ctx, TYPE_UNKNOWN);
     }
-    const Grid *now = inferred ? grid_of_type(m, inferred) : NULL;
+    const TensorMeta *now = inferred ? meta_of_type(in, inferred) : NULL;
     bool settled = now && now->shape == before->shape && type_has_real_strides(inferred);
     // The rules and the tracer spell symbolic strides differently.
-    bool same_order = grid_has_one_order(before) || (settled && now->order == before->order);
+    bool same_order = meta_has_one_order(before) || (settled && now->order == before->order);
     if (claim->allocates && same_order &&
         (!settled || now->dense == before->dense || !mapping_is_static(before->read)))
         return known;
-    return settled ? inferred : without_strides(m, known);
+    return settled ? inferred : without_strides(in, known);
 }
 
-const Type *type_trusted(Machine *m, const Claim *claim) {
-    const Type *stated = claim->stale ? without_strides(m, claim->type) : claim->type;
-    uint32_t *slot = map_slot(m->arena, &m->result_keys, claim->result);
-    bool is_first = machine_is_first(m);
+const Type *checked_type(Interpreter *in, const Annotation *claim) {
+    const Type *stated = claim->stale ? without_strides(in, claim->type) : claim->type;
+    uint32_t *slot = map_slot(in->arena, &in->result_keys, claim->result);
+    bool is_first = in_original(in);
     if (*slot == MAP_NONE && is_first) {
-        *slot = m->results.count;
-        VEC_PUSH(m->arena, m->results, (FirstResult){stated, claim->strides});
+        *slot = in->results.count;
+        VEC_PUSH(in->arena, in->results, (KnownResult){stated, claim->strides});
     }
-    FirstResult first = *slot == MAP_NONE ? (FirstResult){0} : m->results.items[*slot];
+    KnownResult first = *slot == MAP_NONE ? (KnownResult){0} : in->results.items[*slot];
     bool as_first = first.type && first.strides == claim->strides;
     // Two calls alike must get one type, if one of their annotations says less.
     if (as_first && (first.type == stated || !type_has_real_strides(stated) ||
                      !type_has_real_strides(first.type)))
         return first.type;
-    uint64_t key = name_triple(SALT_TYPE, claim->result, claim->strides), index = 0;
-    bool precedent = machine_precedent(m, name_pair(key, stated->index));
+    uint64_t key = hash_triple(SALT_TYPE, claim->result, claim->strides), index = 0;
+    bool precedent = original_did(in, hash_pair(key, stated->index));
     if (!precedent && as_first)
         return first.type;
-    if (!machine_recall(m, key, &index)) {
-        index = machine_first(m, key, m->results.count);
-        const Type *type = precedent ? stated : work_out(m, claim, first.type);
-        VEC_PUSH(m->arena, m->results, (FirstResult){type});
+    if (!memo_recall(in, key, &index)) {
+        index = memo_first(in, key, in->results.count);
+        const Type *type = precedent ? stated : work_out(in, claim, first.type);
+        VEC_PUSH(in->arena, in->results, (KnownResult){type});
     }
-    return precedent ? stated : m->results.items[index].type;
+    return precedent ? stated : in->results.items[index].type;
 }
 
 // Views are worked out from the values with which their integer operands are annotated.
-void vouch_for_number(Machine *m, const Datum *datum) {
-    const Node *node = site_node(m->site);
+void check_annotated_int(Interpreter *in, const AbsValue *val) {
+    const Node *node = ref_node(in->site);
     Dim claimed = node->type->value;
-    bool is_scalar = datum->kind == DATUM_SCALAR;
-    if (claimed == DIM_UNKNOWN || (is_scalar && datum->name == scalar_name(claimed)) ||
-        machine_precedent(m, name_triple(SALT_DIM, datum->name, claimed)))
+    bool is_scalar = val->kind == ABS_SCALAR;
+    if (claimed == DIM_UNKNOWN || (is_scalar && val->hash == scalar_hash(claimed)) ||
+        original_did(in, hash_triple(SALT_DIM, val->hash, claimed)))
         return;
-    const Type *inferred = is_scalar ? type_inferred(m, node, 0) : NULL;
+    const Type *inferred = is_scalar ? type_inferred(in, node, 0) : NULL;
     Dim computed = inferred && inferred->kind == TYPE_INT ? inferred->value : DIM_UNKNOWN;
-    if (dim_same(size_pinned(m, computed), size_pinned(m, claimed)))
+    if (dim_same(with_fixed_symbols(in, computed), with_fixed_symbols(in, claimed)))
         return;
-    Buf words = {.arena = m->arena};
+    Buf words = {.arena = in->arena};
     if (computed == DIM_UNKNOWN)
         buf_puts(&words, "a number that is not known");
     else
-        dim_print(&words, m->ctx, computed);
+        dim_print(&words, in->ctx, computed);
     buf_puts(&words, ", but is annotated as ");
-    dim_print(&words, m->ctx, claimed);
-    machine_fault(m, STATUS_UNDECIDED, "%s computes %s", node->name, buf_text(&words));
+    dim_print(&words, in->ctx, claimed);
+    note_difference(in, STATUS_UNDECIDED, "%s computes %s", node->name, buf_text(&words));
 }
 
 bool types_conflict(const Type *a, const Type *b) {

@@ -32,31 +32,31 @@ static int64_t address(const Layout *layout, int64_t index) {
            index % layout->sizes[1] * layout->strides[1];
 }
 
-static Reader reader_new(void) {
+static ContentsReader reader_new(void) {
     Context *ctx = test_context();
-    return (Reader){ctx, ctx->arena, .thorough = true, .budget = 1 << 24, .bounds = {ctx}};
+    return (ContentsReader){ctx, ctx->arena, .thorough = true, .budget = 1 << 24, .bounds = {ctx}};
 }
 
-static void copy_at_random(Reader *r, Storage *to, Storage from) {
+static void copy_at_random(ContentsReader *r, Storage *to, Storage from) {
     Dim sizes[2] = {1 + draw(5), 1 + draw(5)}, strides[2][2];
     Layout target = draw_layout(sizes, strides[0]), source = draw_layout(sizes, strides[1]);
     Mapping map;
     mapping_of_layouts(r->ctx, &target, &source, &map);
-    to->contents = contents_write(r, to->contents, &map, from.contents, (Site){0}, true);
+    to->contents = contents_write(r, to->contents, &map, from.contents, (NodeRef){0}, true);
     for (int64_t i = 0; i < sizes[0] * sizes[1]; i++)
         to->bytes[address(&target, i)] = from.bytes[address(&source, i)];
 }
 
-static void check_a_read(Reader *r, const Storage *storage) {
+static void check_a_read(ContentsReader *r, const Storage *storage) {
     Dim sizes[2] = {1 + draw(6), 1 + draw(6)}, strides[2], packed[2] = {sizes[1], 1};
     Layout layout = draw_layout(sizes, strides);
     Mapping read;
     mapping_of_layouts(r->ctx, &layout, &(Layout){2, 1, sizes, packed}, &read);
-    Print expected = 0;
+    Fingerprint expected = 0;
     for (int64_t i = 0; i < sizes[0] * sizes[1]; i++) {
         int64_t at = address(&layout, i);
         Mapping byte = {.from = storage->bytes[at].address, .to = i};
-        expected = print_add(expected, contents_read(r, storage->bytes[at].atom, &byte));
+        expected = mod_add(expected, contents_read(r, storage->bytes[at].atom, &byte));
     }
     cr_assert_eq(contents_read(r, storage->contents, &read), expected, "seed %llu",
                  (unsigned long long)seed);
@@ -64,10 +64,10 @@ static void check_a_read(Reader *r, const Storage *storage) {
 
 Test(contents, a_read_depends_only_on_which_bytes_it_finds) {
     for (int round = 0; round < ROUNDS; round++) {
-        Reader r = reader_new();
+        ContentsReader r = reader_new();
         Storage storages[ATOMS];
         for (int s = 0; s < ATOMS; s++) {
-            storages[s].contents = contents_atom(r.arena, (uint64_t)s, NULL, (Site){0});
+            storages[s].contents = contents_atom(r.arena, (uint64_t)s, NULL, (NodeRef){0});
             for (int at = 0; at < BYTES; at++) {
                 storages[s].bytes[at].atom = storages[s].contents;
                 storages[s].bytes[at].address = at;
@@ -83,19 +83,20 @@ Test(contents, a_read_depends_only_on_which_bytes_it_finds) {
 }
 
 Test(contents, other_bytes_or_other_positions_give_other_prints) {
-    Reader r = reader_new();
+    ContentsReader r = reader_new();
     Map seen = {0};
     for (uint64_t name = 0; name < ATOMS; name++)
         for (int at = 0; at < BYTES * BYTES; at++) {
-            const Contents *atom = contents_atom(r.arena, name, NULL, (Site){0});
-            Print print = contents_read(&r, atom, &(Mapping){.from = at / BYTES, .to = at % BYTES});
-            cr_assert_eq(map_get(&seen, print), MAP_NONE);
-            map_put(r.arena, &seen, print, 0);
+            const Contents *atom = contents_atom(r.arena, name, NULL, (NodeRef){0});
+            Fingerprint sum =
+                contents_read(&r, atom, &(Mapping){.from = at / BYTES, .to = at % BYTES});
+            cr_assert_eq(map_get(&seen, sum), MAP_NONE);
+            map_put(r.arena, &seen, sum, 0);
         }
 }
 
 Test(contents, overlap_is_exact_on_static_layouts) {
-    Reader r = reader_new();
+    ContentsReader r = reader_new();
     for (int round = 0; round < 10 * ROUNDS; round++) {
         Mapping maps[2];
         int marks[BYTES] = {0};
