@@ -15,10 +15,8 @@ The tables go to stdout and depend on no clock. The exit status is 1 if a target
 stderr says which.
 """
 
-import argparse
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -26,7 +24,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
+from harness import command_line, header, name_of, report, row, run
+
 PASSES, BY_FLOPS = "--passes=reinplace,partition", "--objective=flops"
 BUDGETS = ("0.2", "0.5", "0.8")
 LADDER = 8  # limits between the default peak and the lowest
@@ -54,55 +53,42 @@ def mib(size: int) -> str:
     return f"{size / 2**20:,.0f}"
 
 
-def row(*cells: str) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def header(title: str, *cells: str) -> None:
-    print(f"\n{title}\n")
-    row(*cells)
-    print("|---|" + "---:|" * (len(cells) - 1))
-
-
 class Bench:
-    def __init__(self, graphopt: Path, scratch: Path) -> None:
-        self.graphopt, self.scratch, self.report = graphopt, scratch, scratch / "report.json"
+    def __init__(self, graphopt: Path) -> None:
+        self.graphopt = graphopt
         self.misses: list[str] = []
 
     def expect(self, holds: bool, miss: str) -> None:
         if not holds:
             self.misses.append(miss)
 
-    def run(self, *args: str | Path) -> bytes:
-        done = subprocess.run([self.graphopt, *args], check=False, capture_output=True)
-        if done.returncode:
-            sys.exit(done.stderr.decode())
-        return done.stdout
-
     def partition(self, model: Model, *options: str) -> Figures:
-        self.run(PASSES, "--quiet", f"--report={self.report}", *options, model.graph)
-        figures: Figures = json.loads(self.report.read_text())["partition"]
-        return figures
+        return dict(report(self.graphopt, PASSES, *options, model.graph)["partition"])
 
     def ask_pytorch(self, graph: Path) -> Figures:
-        from limits_pytorch import write_halves  # here, as PyTorch may not be installed
+        from speed import pytorch_partition, to_fx  # here, as PyTorch may not be installed
 
-        forward, backward = self.scratch / "forward.py", self.scratch / "backward.py"
-        rows = {}
-        for budget in write_halves(json.loads(self.run(graph)), ("1", *BUDGETS), self.scratch):
-            self.run("explain", forward, f"--backward={backward}", f"--report={self.report}")
-            rows[budget] = json.loads(self.report.read_text())["explain"]["given"]
+        joint, rows = to_fx(json.loads(run(self.graphopt, graph).output)), {}
+        with tempfile.TemporaryDirectory() as folder:
+            paths = Path(folder, "forward.py"), Path(folder, "backward.py")
+            for budget in ("1", *BUDGETS):
+                for path, half in zip(
+                    paths, pytorch_partition(joint, float(budget))[0], strict=True
+                ):
+                    path.write_text(half.print_readable(False, True, True))  # strides and devices
+                figures = report(self.graphopt, "explain", paths[0], f"--backward={paths[1]}")
+                rows[budget] = figures["explain"]["given"]
         return {"default": rows.pop("1"), "budget": rows}
 
     def load(self, graph: Path) -> Model:
-        name = graph.name.split(".")[0]
+        name = name_of(graph)
         known = graph.with_name(f"{name}.pytorch.json")
         figures = json.loads(known.read_text()) if known.exists() else self.ask_pytorch(graph)
         return Model(name, graph, figures["default"], figures.get("budget", {}))
 
     def default_table(self, models: list[Model]) -> None:
         columns = ("Saved, MiB", "PyTorch's", "Peak, MiB", "PyTorch's", "Recomputed nodes")
-        header("The default plan", "Model", *columns, "PyTorch's")
+        header("Model", *columns, "PyTorch's", title="The default plan")
         ratios = []
         for model in models:
             ours, theirs = self.partition(model), model.default
@@ -119,7 +105,7 @@ class Bench:
 
     def saved_table(self, models: list[Model]) -> None:
         title = "--max-saved at the bytes that PyTorch saves; FLOPs as a share of the forward's"
-        header(title, "Model", "Budget", "Limit, MiB", "PyTorch", "graphopt", "Lower bound")
+        header("Model", "Budget", "Limit, MiB", "PyTorch", "graphopt", "Lower bound", title=title)
         for model in models:
             for budget, theirs in model.budgets.items():
                 limit, where = theirs["saved_bytes"], f"{model.name} at budget {budget}"
@@ -142,11 +128,11 @@ class Bench:
     def peak_table(self, models: list[Model]) -> None:
         title = "--max-peak for no more FLOPs than PyTorch's lowest budget takes; peaks in MiB"
         columns = ("PyTorch's peak", "FLOPs", "graphopt's peak", "FLOPs", "Lower bound")
-        header(title, "Model", *columns, "Lowest peak", "FLOPs")
+        header("Model", *columns, "Lowest peak", "FLOPs", title=title)
         for model in models:
             theirs = model.budgets[min(model.budgets, key=float)]
-            frontier = self.run("frontier", PASSES, BY_FLOPS, "--emit=json", model.graph)
-            points = json.loads(frontier)["peak"]
+            frontier = run(self.graphopt, "frontier", PASSES, BY_FLOPS, "--emit=json", model.graph)
+            points = json.loads(frontier.output)["peak"]
             affordable = [p for p in points if p["recomputed_flops"] <= theirs["recomputed_flops"]]
             ours = self.partition(model, BY_FLOPS, f"--max-peak={affordable[-1]['peak_bytes']}")
             cells = [
@@ -161,20 +147,18 @@ class Bench:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = command_line(__doc__)
     parser.add_argument("folder", type=Path, metavar="DIR")
-    parser.add_argument("--graphopt", type=Path, default=ROOT / "build" / "graphopt")
     args = parser.parse_args()
     graphs = find_graphs(args.folder)
     if not graphs:
         parser.error(f"{args.folder} has no NAME.joint.* or NAME.json")
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(args.graphopt, Path(scratch))
-        models = [model for model in map(bench.load, graphs) if "peak_bytes" in model.default]
-        bench.default_table(models)
-        budgeted = [model for model in models if model.budgets]
-        bench.saved_table(budgeted)
-        bench.peak_table(budgeted)
+    bench = Bench(args.graphopt)
+    models = [model for model in map(bench.load, graphs) if "peak_bytes" in model.default]
+    bench.default_table(models)
+    budgeted = [model for model in models if model.budgets]
+    bench.saved_table(budgeted)
+    bench.peak_table(budgeted)
     for miss in bench.misses:
         print(f"missed: {miss}", file=sys.stderr)
     return bool(bench.misses)

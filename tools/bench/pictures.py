@@ -9,30 +9,16 @@ takes to open. Each figure is a median of wall times; in brackets is the process
 graphopt with Graphviz's child, or of the page's process.
 """
 
-import argparse
-import resource
 import shutil
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
+from harness import command_line, header, name_of, row, run
 from playwright.sync_api import Browser, CDPSession, sync_playwright
 
-ROOT = Path(__file__).resolve().parents[2]
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
-
-
-def children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def time_command(command: list[str]) -> tuple[float, ...]:
-    start, before = time.perf_counter(), children_seconds()
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - start, children_seconds() - before
 
 
 def page_seconds(session: CDPSession) -> float:
@@ -64,31 +50,27 @@ def medians(samples: list[tuple[float, ...]]) -> list[float]:
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
-def measure(browser: Browser, graphopt: str, graph: Path, runs: int) -> list[str]:
-    cells = [graph.name.split(".")[0]]
+def measure(browser: Browser, graphopt: Path, graph: Path, runs: int) -> None:
+    cells = []
     with tempfile.TemporaryDirectory() as out:
         for form in ("svg", "html"):
-            job = [graphopt, "--passes=reinplace,partition", f"--emit={form}", "-o", out]
-            wall, processor = medians([time_command([*job, str(graph)]) for _ in range(runs)])
-            cells.append(f"{wall:.2f} s ({processor:.2f})")
+            job = [graphopt, "--passes=reinplace,partition", f"--emit={form}", "-o", out, graph]
+            cells.append("{:.2f} s ({:.2f})".format(*medians([run(*job)[1:] for _ in range(runs)])))
         page = Path(out) / "report.html"
         cells.append(f"{page.stat().st_size / 1e6:.1f} MB")
         usable, processor, slowest = medians([time_page(browser, page) for _ in range(runs)])
-        cells += [f"{usable:.2f} s ({processor:.2f})", f"{slowest:.2f} s"]
-    return cells
+    row(name_of(graph), *cells, f"{usable:.2f} s ({processor:.2f})", f"{slowest:.2f} s")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = command_line(__doc__)
     parser.add_argument("graphs", nargs="+", type=Path, metavar="GRAPH")
-    parser.add_argument("--graphopt", default=str(ROOT / "build" / "graphopt"))
-    parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
-    print("| Graph | SVG | HTML | Page | Usable | Slowest view |\n|---|---|---|---|---|---|")
+    header("Graph", "SVG", "HTML", "Page", "Usable", "Slowest view")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for graph in args.graphs:
-            print("|", " | ".join(measure(browser, args.graphopt, graph, args.runs)), "|")
+            measure(browser, args.graphopt, graph, args.runs)
 
 
 if __name__ == "__main__":

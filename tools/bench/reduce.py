@@ -4,14 +4,12 @@ A Triton kernel at the end of the backward is recorded as writing the first forw
 output depends on a tangent through the whole backward.
 """
 
-import argparse
 import json
-import resource
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
+
+from harness import command_line, header, name_of, row, run
 
 WRAPPER = "higher_order.triton_kernel_wrapper_functional"
 
@@ -33,38 +31,22 @@ def plant(module: dict[str, Any]) -> None:
     outputs[0] = "%written"
 
 
-def cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def measure(graphopt: str, graph: Path, folder: Path) -> None:
-    read = subprocess.run([graphopt, graph], capture_output=True, check=True)
-    module = json.loads(read.stdout)
-    plant(module)
-    planted, report = folder / "planted.json", folder / "report.json"
-    planted.write_text(json.dumps(module))
-    command = [graphopt, "reduce", "--passes=check-invalid", f"--report={report}", str(planted)]
-    wall, cpu = time.perf_counter(), cpu_seconds()
-    subprocess.run(command, capture_output=True, check=True)
-    wall, cpu = time.perf_counter() - wall, cpu_seconds() - cpu
-    figures = json.loads(report.read_text())["reduce"]
-    print(
-        f"| {graph.name.split('.')[0]} | {figures['nodes_before']:,} | {figures['nodes_after']} "
-        f"| {figures['trials']} | {cpu:.2f} | {wall:.2f} | {figures['failure'].split()[0]} |"
-    )
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("graphs", nargs="+", type=Path, help="joint graphs, in any format")
-    parser.add_argument("--graphopt", default="build/graphopt")
-    options = parser.parse_args()
-    print("| Graph | Nodes | Reduced to | Trials | CPU s | Wall s | Failure kept |")
-    print("|---|--:|--:|--:|--:|--:|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        for graph in options.graphs:
-            measure(options.graphopt, graph, Path(folder))
+    args = parser.parse_args()
+    header("Graph", "Nodes", "Reduced to", "Trials", "CPU seconds")
+    for graph in args.graphs:
+        module = json.loads(run(args.graphopt, graph).output)
+        plant(module)
+        with tempfile.TemporaryDirectory() as folder:
+            planted = Path(folder, "planted.json")
+            planted.write_text(json.dumps(module))
+            job = ["reduce", "--passes=check-invalid", "--report=-", "-o", folder, planted]
+            done = run(args.graphopt, *job)
+        figures = json.loads(done.output)["reduce"]
+        counts = (f"{figures[key]:,}" for key in ("nodes_before", "nodes_after", "trials"))
+        row(name_of(graph), *counts, f"{done.cpu_seconds:.2f}")
 
 
 if __name__ == "__main__":

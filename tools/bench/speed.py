@@ -9,30 +9,29 @@ reinplace, partition, the check, and writing the result. Each figure is a median
 --max-peak is set halfway between the default plan's peak and the least on the frontier.
 """
 
-import argparse
 import copy
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch._inductor.inductor_prims
+from harness import ROOT, command_line, header, name_of, report, row, run
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Graph, GraphModule, map_arg
 
-ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tools" / "python"))
 
-from graphopt.capture import capturing  # noqa: E402
-from graphopt.fx.types import Types  # noqa: E402
-from graphopt.fx.values import Values  # noqa: E402
+from graphopt.capture import capturing
+from graphopt.fx.types import Types
+from graphopt.fx.values import Values
 
 MAIN_JOB = "--passes=reinplace,partition"
 
@@ -57,7 +56,7 @@ def fake(entry: dict[str, Any]) -> torch.Tensor:
     return torch.empty_strided(entry["sizes"], entry["strides"], dtype=dtype, device=device)
 
 
-def to_fx(module: dict[str, Any]) -> tuple[GraphModule, int]:
+def to_fx(module: dict[str, Any]) -> GraphModule:
     """The joint graph as AOTAutograd would hand it over, with a fake value on every node."""
     joint = next(graph for graph in module["graphs"] if graph["slot"] == "main")
     graph, root, values = Graph(), torch.nn.Module(), Values(Types())
@@ -81,74 +80,58 @@ def to_fx(module: dict[str, Any]) -> tuple[GraphModule, int]:
                 value = target(*args, **kwargs)
             node.meta["val"] = value
             nodes[name] = node
-    return GraphModule(root, graph), joint["num_fwd_outputs"]
+    result = GraphModule(root, graph)
+    result.meta = {"num_fwd_outputs": joint["num_fwd_outputs"]}
+    return result
 
 
-def time_pytorch(joint: GraphModule, num_fwd_outputs: int, budget: float) -> float:
+def pytorch_partition(joint: GraphModule, budget: float) -> tuple[Any, float]:
+    """Its halves, and the seconds that it took."""
     own = GraphModule(joint, copy.deepcopy(joint.graph))  # the partitioner edits its input
     inputs = [node.meta["val"] for node in own.graph.find_nodes(op="placeholder")]
     with config.patch(activation_memory_budget=budget):
         start = time.perf_counter()
-        min_cut_rematerialization_partition(own, inputs, num_fwd_outputs=num_fwd_outputs)
-        return time.perf_counter() - start
+        halves = min_cut_rematerialization_partition(own, inputs, **joint.meta)
+        return halves, time.perf_counter() - start
 
 
-def time_process(*command: str | Path) -> float:
-    start = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    return time.perf_counter() - start
-
-
-def measure(args: argparse.Namespace, source: Path, folder: Path) -> str:
-    path, report, out = folder / "graph.json", folder / "report.json", folder / "out"
-    time_process(args.graphopt, source, "-o", folder)
-    joint, num_fwd_outputs = to_fx(json.loads(path.read_text()))
-    times: dict[str, list[float]] = {}
-
-    def record(name: str, seconds: float) -> None:
-        times.setdefault(name, []).append(seconds)
-
-    for _ in range(args.rounds):
-        record("pytorch", time_pytorch(joint, num_fwd_outputs, 1.0))
-        for _ in range(10):
-            record("process", time_process(args.graphopt, MAIN_JOB, path, "-o", out))
-        for _ in range(5):
-            time_process(args.graphopt, MAIN_JOB, path, "--time-passes", f"--report={report}")
-            figures = json.loads(report.read_text())
-            record("pass", figures["passes"][-1]["seconds"])
-    record("budget", time_pytorch(joint, num_fwd_outputs, 0.5))
-    time_process(args.graphopt, "frontier", path, "-o", out)
-    peaks = [plan["peak_bytes"] for plan in json.loads((out / "frontier.json").read_text())["peak"]]
-    peak = f"--max-peak={(figures['partition']['peak_bytes'] + min(peaks)) // 2}"
-    for _ in range(args.rounds):
-        record("frontier", time_process(args.graphopt, "frontier", path))
-        record("peak", time_process(args.graphopt, MAIN_JOB, peak, path, "-o", out))
-
+def measure(graphopt: Path, source: Path, folder: Path, runs: int) -> None:
+    path, job = folder / "graph.json", [graphopt, MAIN_JOB, "-o", folder / "out"]
+    run(graphopt, source, "-o", folder)
+    joint = to_fx(json.loads(path.read_text()))
+    times = defaultdict[str, list[float]](list)
+    for _ in range(runs):
+        times["pytorch"].append(pytorch_partition(joint, 1.0)[1])
+        times["process"] += [run(*job, path).seconds for _ in range(10)]
+        reports = [report(*job, path, "--time-passes") for _ in range(5)]
+        times["pass"] += [figures["passes"][-1]["seconds"] for figures in reports]
+    times["budget"].append(pytorch_partition(joint, 0.5)[1])
+    plans = json.loads(run(graphopt, "frontier", "--emit=json", path).output)["peak"]
+    ends = reports[0]["partition"]["peak_bytes"], min(plan["peak_bytes"] for plan in plans)
+    for _ in range(runs):
+        times["frontier"].append(run(graphopt, "frontier", path).seconds)
+        times["peak"].append(run(*job, f"--max-peak={sum(ends) // 2}", path).seconds)
     median = {name: statistics.median(values) for name, values in times.items()}
 
-    def beside(name: str, peer: str) -> str:
-        return f"{median[name] * 1e3:,.1f} ms ({median[peer] / median[name]:.0f}x)"
+    def beside(peer: str, *names: str) -> list[str]:
+        ours = [f"{median[n] * 1e3:,.1f} ms ({median[peer] / median[n]:.0f}x)" for n in names]
+        return [f"{median[peer]:.2f} s", *ours]
 
-    cells = [source.name.split(".")[0], f"{len(joint.graph.nodes):,}", f"{median['pytorch']:.2f} s"]
-    cells += [beside("process", "pytorch"), beside("pass", "pytorch"), f"{median['budget']:.2f} s"]
-    return (
-        "| " + " | ".join([*cells, beside("frontier", "budget"), beside("peak", "budget")]) + " |"
-    )
+    cells = beside("pytorch", "process", "pass") + beside("budget", "frontier", "peak")
+    row(name_of(source), f"{len(joint.graph.nodes):,}", *cells)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = command_line(__doc__)
     parser.add_argument("graphs", nargs="*", type=Path, metavar="GRAPH")
-    parser.add_argument("--graphopt", type=Path, default=ROOT / "build" / "graphopt")
-    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         graphs = args.graphs or [trace_llama(Path(folder))]
         print(f"PyTorch {torch.__version__}\n")
-        print("| Graph | Nodes | PyTorch | Whole process | `partition` ", end="")
-        print("| PyTorch, budget 0.5 | `frontier` | `--max-peak` |\n|---|" + "---:|" * 7)
+        limited = "PyTorch, budget 0.5", "`frontier`", "`--max-peak`"
+        header("Graph", "Nodes", "PyTorch", "Whole process", "`partition`", *limited)
         for graph in graphs:
-            print(measure(args, graph, Path(folder)), flush=True)
+            measure(args.graphopt, graph, Path(folder), args.runs)
 
 
 if __name__ == "__main__":

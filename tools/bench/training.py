@@ -155,25 +155,6 @@ def measure(model: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Row:
     }
 
 
-def write_details(loss: Callable[[], torch.Tensor], directory: Path) -> None:
-    """A step's allocations, by line of Inductor's code, and the time in each kernel."""
-    torch.cuda.memory._record_memory_history(stacks="python")
-    loss().backward()
-    events = [
-        (event["action"], event["addr"], event["size"], frames and frames[0]["line"])
-        for event in torch.cuda.memory._snapshot()["device_traces"][0]
-        if event["action"] in ("alloc", "free_requested")
-        for frames in [[frame for frame in event["frames"] if frame["name"] == "call"]]
-    ]
-    torch.cuda.memory._record_memory_history(None)
-    (directory / "allocations.json").write_text(json.dumps(events))
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        loss().backward()
-        torch.cuda.synchronize()
-    kernels = [(e.name, e.device_time) for e in profile.events() if e.device_time]
-    (directory / "kernels.json").write_text(json.dumps(kernels))
-
-
 def worker(row: Row, out: Path, pipe: Any) -> None:
     """Answers once when it has compiled, once when it has run a step, and then when asked."""
     directory = out / "{model}-{compiler}-{setting}".format(**row)
@@ -209,7 +190,6 @@ def worker(row: Row, out: Path, pipe: Any) -> None:
         pipe.send({**row, "device": torch.cuda.get_device_name(), "torch": str(torch.__version__)})
         while pipe.recv() == "measure":
             pipe.send(measure(model, compiled))
-        write_details(compiled, directory)
     except Exception:
         traceback.print_exc()
         pipe.send({"error": traceback.format_exc()})
@@ -271,18 +251,6 @@ def measure_all(workers: list[Worker]) -> None:
             one.row["milliseconds"] = round(statistics.median(times), 2)
 
 
-def collect_details(workers: list[Worker]) -> None:
-    """For the defaults, and for the plans with the least peak."""
-    kinds = {("stock", 1), ("graphopt", 1), ("graphopt", 0)}
-    chosen = [w for w in workers if (w.row["compiler"], w.row["setting"]) in kinds]
-    chosen = [w for w in chosen if "error" not in w.row]
-    for one in chosen:
-        one.pipe.send("details")
-        one.process.join(0.7)
-    for one in chosen:
-        one.process.join(10)
-
-
 def describe(row: Row) -> str:
     head = "{model:9}{compiler:9}{setting:<5}".format(**row)
     if "error" in row:
@@ -334,7 +302,6 @@ def main() -> None:
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=3600, help="to wait for the compiles")
-    parser.add_argument("--details", action="store_true", help="keep allocations and kernel times")
     parser.add_argument("--plot", type=Path, metavar="RESULTS", help="only draw these, into OUT")
     options = parser.parse_args()
     if options.plot:
@@ -356,8 +323,6 @@ def main() -> None:
     lines = ",\n".join(map(json.dumps, rows))
     (options.out / "results.json").write_text(f"[\n{lines}\n]\n")
     print("\n".join(map(describe, rows)), flush=True)
-    if options.details:
-        collect_details(workers)
 
 
 if __name__ == "__main__":

@@ -1,21 +1,19 @@
 // Times the min-cut solver beside igraph's, in CPU time, on the same networks.
 //
 //     bench-flow JOINT...     the partitioner's networks for each graph, with and without its bans
-//     bench-flow              made-up deep and wide networks, of up to two million vertices
 //
 // Ours is timed from the list of arcs; igraph's from its finished graph.
 #include "solve/flow.h"
 
 #include "passes/partition/plan.h"
 #include "read/read.h"
-#include "support/hash.h"
 
 #include <igraph.h>
 #include <math.h>
 #include <stdio.h>
 #include <time.h>
 
-enum { IGRAPH_LARGEST = 30000 }; // vertices; beyond this only ours is timed
+enum { REPEATS = 9 };
 
 static double cpu_seconds(void) {
     struct timespec now;
@@ -23,9 +21,9 @@ static double cpu_seconds(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-static double time_ours(const FlowNetwork *net, int repeats, double *value) {
+static double time_ours(const FlowNetwork *net, double *value) {
     double best = INFINITY;
-    for (int i = 0; i < repeats; i++) {
+    for (int i = 0; i < REPEATS; i++) {
         Arena *arena = arena_new(net->arena);
         double start = cpu_seconds();
         *value = (double)flow_min_cut(arena, net).value;
@@ -36,7 +34,7 @@ static double time_ours(const FlowNetwork *net, int repeats, double *value) {
 }
 
 // igraph has no infinite capacity, so `infinite` stands in: any value above the minimum cut's.
-static double time_igraph(const FlowNetwork *net, int repeats, double infinite, double *value) {
+static double time_igraph(const FlowNetwork *net, double infinite, double *value) {
     igraph_vector_int_t ends, side;
     igraph_vector_t capacities;
     igraph_vector_int_init(&ends, 0);
@@ -50,7 +48,7 @@ static double time_igraph(const FlowNetwork *net, int repeats, double infinite, 
     igraph_t graph;
     igraph_create(&graph, &ends, net->n_vertices, IGRAPH_DIRECTED);
     double best = INFINITY;
-    for (int i = 0; i < repeats; i++) {
+    for (int i = 0; i < REPEATS; i++) {
         double start = cpu_seconds();
         igraph_st_mincut(&graph, value, NULL, &side, NULL, net->source, net->sink, &capacities);
         best = fmin(best, cpu_seconds() - start);
@@ -64,50 +62,12 @@ static double time_igraph(const FlowNetwork *net, int repeats, double infinite, 
 
 // False if the two disagree.
 static bool compare(const char *name, const char *variant, const FlowNetwork *net) {
-    int repeats = net->n_vertices < 100000 ? 9 : 2;
-    double ours, theirs, seconds = time_ours(net, repeats, &ours);
+    double ours, theirs, seconds = time_ours(net, &ours);
     printf("%-28s %-8s %9u %9u %10.3f", name, variant, net->n_vertices, net->arcs.count,
            1e3 * seconds);
-    if (net->n_vertices > IGRAPH_LARGEST) {
-        putchar('\n');
-        return true;
-    }
-    double peer = time_igraph(net, repeats, 2 * ours + 1, &theirs);
+    double peer = time_igraph(net, 2 * ours + 1, &theirs);
     bool agree = fabs(ours - theirs) <= 1e-9 * ours;
     printf(" %10.3f %7.1f%s\n", 1e3 * peer, peer / seconds, agree ? "" : "  DIFFERENT VALUES");
-    return agree;
-}
-
-// Layers of split vertices. Each reads two of the layer before, one in eight hangs from the source,
-// and one in eight feeds the sink.
-static FlowNetwork layered(Arena *arena, uint32_t depth, uint32_t width) {
-    FlowNetwork net = flow_network(arena, 2 + 2 * depth * width, 0, 1);
-    for (uint32_t n = 0; n < depth * width; n++) {
-        uint64_t random = hash_mix(hash_mix(1, n), 0);
-        uint32_t in = 2 + 2 * n, out = in + 1;
-        flow_add_arc(&net, in, out, 1 + (int64_t)(random >> 8 & 0xfffff));
-        if (n < width || (random & 7) == 0) {
-            flow_add_arc(&net, net.source, in, FLOW_INFINITE);
-        } else {
-            uint32_t other = (n / width - 1) * width + (uint32_t)(random >> 32) % width;
-            flow_add_arc(&net, out - 2 * width, in, FLOW_INFINITE);
-            flow_add_arc(&net, 3 + 2 * other, in, FLOW_INFINITE);
-        }
-        if (n / width + 1 == depth || (random >> 3 & 7) == 0)
-            flow_add_arc(&net, out, net.sink, FLOW_INFINITE);
-    }
-    return net;
-}
-
-static bool compare_made_up(Context *ctx) {
-    bool agree = true;
-    for (uint32_t nodes = 10000; nodes <= 1000000; nodes *= 10) {
-        Arena *arena = arena_new(ctx->arena);
-        FlowNetwork deep = layered(arena, nodes / 4, 4), wide = layered(arena, 10, nodes / 10);
-        agree &= compare("layers", "deep", &deep);
-        agree &= compare("layers", "wide", &wide);
-        arena_free(arena);
-    }
     return agree;
 }
 
@@ -136,7 +96,7 @@ int main(int argc, char **argv) {
         return 2;
     printf("%-28s %-8s %9s %9s %10s %10s %7s\n", "network", "", "vertices", "arcs", "ours ms",
            "igraph ms", "ratio");
-    bool agree = argc > 1 || compare_made_up(ctx);
+    bool agree = true;
     for (int i = 1; i < argc; i++)
         agree &= compare_real(ctx, argv[i]);
     context_free(ctx);
