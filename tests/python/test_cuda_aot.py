@@ -17,7 +17,7 @@ import torch  # noqa: E402
 import triton.language as tl  # noqa: E402
 
 from graphopt.aot import CompileError, compile_kernels  # noqa: E402
-from graphopt.aot.sizes import divisor, traced_value  # noqa: E402
+from graphopt.aot.variants import divisor  # noqa: E402
 
 pytestmark = pytest.mark.skipif(not stubs.toolkit(), reason="the CUDA toolkit is not installed")
 GPU = torch.cuda.is_available()
@@ -86,6 +86,7 @@ def only(module, name):
 
 def test_sizes_have_tritons_types_and_divisors(built):
     _, kernel = only(built[2], "describe")
+    assert "ttir" in kernel["configs"][0]
     assert kernel["compiled"][0]["args"][2:] == [
         {"name": "n", "type": "i32"},
         {"name": "wide", "type": "i64"},
@@ -93,17 +94,9 @@ def test_sizes_have_tritons_types_and_divisors(built):
     ]
 
 
-@pytest.mark.parametrize(
-    ("text", "value", "factor"),
-    [
-        ("16*s0 + 32", 112, 16),
-        ("-4*s0*(2*s0 - 4)", -120, 8),
-        ("(32*s0)//3", 53, 1),
-        ("u0", None, 1),
-    ],
-)
-def test_what_is_known_of_a_size(text, value, factor):
-    assert (traced_value(text, {"s0": 5}), divisor(text)) == (value, factor)
+def test_what_divides_a_size():
+    sizes = "16*s0 + 32", "-4*s0*(2*s0 - 4)", "(32*s0)//3", "?"
+    assert list(map(divisor, sizes)) == [16, 8, 1, 1]
 
 
 def test_a_kernel_sees_the_architecture_that_it_is_built_for(built, tmp_path):

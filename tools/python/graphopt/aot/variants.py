@@ -1,15 +1,14 @@
 """What a kernel may be specialised for: what holds of its arguments at each of its launches.
 
 The rules are Triton's: pointers aligned to 16 bytes, integers that are multiples of 16 or equal
-to 1. Only what holds at every size counts, as that 16*s0 is a multiple of 16. A size is 32 bits
-wide if it fitted when the graph was traced, and the stubs check that it still does.
+to 1. Only what holds at every size counts, as that 16*s0 is a multiple of 16.
 """
 
+import ast
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
-
-from .sizes import divisor, traced_value
 
 Json = dict[str, Any]
 
@@ -69,9 +68,22 @@ def _size(value: Any, types: Mapping[str, Json]) -> Any:
     return value.get("sym", value.get("int", "?")) if isinstance(value, dict) else value
 
 
-def _fits_32_bits(value: Any, types: Mapping[str, Json], hints: Mapping[str, int]) -> bool:
-    traced = traced_value(_size(value, types), hints)
-    return traced is not None and -(2**31) <= traced < 2**31
+def divisor(size: object) -> int:
+    """A number that divides it at any values of its symbols: 16 for `16*s0 + 32`, and 0 for 0."""
+
+    def factor(node: ast.expr) -> int:
+        match node:
+            case ast.Constant(int(number)):
+                return number
+            case ast.UnaryOp(ast.USub(), operand):
+                return factor(operand)
+            case ast.BinOp(left, ast.Add() | ast.Sub(), right):
+                return math.gcd(factor(left), factor(right))
+            case ast.BinOp(left, ast.Mult(), right):
+                return factor(left) * factor(right)
+        return 1
+
+    return 1 if size == "?" else factor(ast.parse(str(size), mode="eval").body)
 
 
 def _assumptions(kind: str, values: list[Any], types: Mapping[str, Json]) -> Json:
@@ -89,12 +101,10 @@ def _assumptions(kind: str, values: list[Any], types: Mapping[str, Json]) -> Jso
     return {"multiple_of": ALIGNMENT} if all(divisor(s) % ALIGNMENT == 0 for s in sizes) else {}
 
 
-def variant_of(
-    kernel: Json, launch: Json, types: Mapping[str, Json], hints: Mapping[str, int], generic: bool
-) -> Json:
+def variant_of(kernel: Json, launch: Json, types: Mapping[str, Json], generic: bool) -> Json:
     """The `args` and `constexprs` of the compiled form that suits a launch.
 
-    `types` maps the names of the graph's nodes to their types, and `hints` symbols to their values.
+    `types` maps the names of the graph's nodes to their types.
     """
     pairs = launch["kwargs"]["kwargs"]["dict"]
     given = dict(zip(pairs[::2], pairs[1::2], strict=True))
@@ -108,9 +118,7 @@ def variant_of(
         for path, kind in leaves(whole):
             if kind != "constexpr":
                 values = [_item(binding[name], path) for binding in bindings if name in binding]
-                narrow = kind == "i64" and all(_fits_32_bits(v, types, hints) for v in values)
-                arg: Json = {"name": name, "type": "i32" if narrow else kind}
-                arg |= {"path": list(path)} if path else {}
+                arg: Json = {"name": name, "type": kind} | ({"path": list(path)} if path else {})
                 args.append(arg if generic else arg | _assumptions(kind, values, types))
             elif name in given and not path:
                 constexprs[name] = _known(given[name], types)
@@ -122,22 +130,20 @@ def variant_of(
 
 
 def _strictness(variant: Json) -> tuple[int, int]:
-    assumed = (len(arg.keys() & {"multiple_of", "equals"}) for arg in variant["args"])
-    narrow = (arg["type"] == "i32" for arg in variant["args"])
-    return len(variant["constexprs"]), sum(assumed) + sum(narrow)
+    assumed = sum("multiple_of" in arg or "equals" in arg for arg in variant["args"])
+    return len(variant["constexprs"]), assumed
 
 
 def kernel_variants(module: Json, index: int, generic: bool) -> list[Json]:
     """The distinct variants that the launches of a kernel need, the most specialised first."""
     variants: list[Json] = []
-    hints = {s["name"]: int(s["hint"]) for s in module.get("symbols", []) if "hint" in s}
     for graph in module["graphs"]:
         launches = [node for node in graph["nodes"] if node.get("kernel") == index]
         if not launches:
             continue
         types = {n["name"]: module["types"][n["type"]] for n in graph["nodes"] if "type" in n}
         for launch in launches:
-            variant = variant_of(module["kernels"][index], launch, types, hints, generic)
+            variant = variant_of(module["kernels"][index], launch, types, generic)
             if variant not in variants:
                 variants.append(variant)
     return sorted(variants, key=_strictness, reverse=True)

@@ -18,11 +18,11 @@ _MOST_THREADS = 1024
 _MOST_TENSOR_MEMORY = 512  # columns, on Blackwell
 
 
-def _replace(kind: Any, path: tuple[int, ...], leaf: str) -> Any:
-    """The type with another leaf at `path`."""
+def _replace(kind: Any, path: tuple[int, ...]) -> Any:
+    """The type with the leaf at `path` made a compile-time value."""
     if not path:
-        return leaf
-    return tuple(_replace(k, path[1:], leaf) if i == path[0] else k for i, k in enumerate(kind))
+        return "constexpr"
+    return tuple(_replace(k, path[1:]) if i == path[0] else k for i, k in enumerate(kind))
 
 
 def _constants(job: Json, kernel: Any) -> Json:
@@ -46,14 +46,12 @@ def _source(job: Json, kernel: Any, values: Json) -> tuple[Any, list[Json]]:
     for wanted in job["args"]:
         arg, name, path = dict(wanted), wanted["name"], tuple(wanted.get("path", ()))
         param = kernel.params[position[name]]
-        arg["type"] = param.annotation_type or arg["type"]
-        signature[name] = _replace(signature[name], path, arg["type"])
         if param.do_not_specialize or param.annotation_type:
             arg.pop("equals", None)
         if param.do_not_specialize or param.do_not_specialize_on_alignment:
             arg.pop("multiple_of", None)
         if "equals" in arg:
-            signature[name] = _replace(signature[name], path, "constexpr")
+            signature[name] = _replace(signature[name], path)
             constexprs[(position[name], *path)] = arg["equals"]
         if "multiple_of" in arg:
             attrs[(position[name], *path)] = [["tt.divisibility", ALIGNMENT]]

@@ -114,6 +114,8 @@ def _value_type(value: Any) -> Any:
         return type(value)(*kinds) if hasattr(value, "_fields") else tuple(kinds)
     if isinstance(value, torch.Tensor):
         return mangle_type(MockTensor(value.dtype))
+    if isinstance(value, torch.SymInt) and value.node.hint is not None:
+        return mangle_type(int(value.node.hint))  # 32 bits if it fits, as Inductor passes it
     if type(value) in _SYMBOLIC_TYPES:
         return _SYMBOLIC_TYPES[type(value)]
     if value is None or not isinstance(value, int | float):
