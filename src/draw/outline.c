@@ -1,7 +1,5 @@
 #include "draw/outline.h"
 
-#include "draw/repeats.h"
-
 enum {
     NEAR_LINES = 12,        // most functions are called `forward`, so distance tells them apart
     NEAR_HELPER_LINES = 40, // a helper and the helpers that it calls
@@ -85,7 +83,6 @@ Outline outline_build(Arena *arena, const Graph *g) {
                  .crossing = NEW(arena, uint32_t, g->count)};
     measure_gaps(&o);
     count_crossings(arena, &o);
-    find_repeats(arena, &o);
     return o;
 }
 

@@ -35,6 +35,7 @@ typedef struct Outline {
     bool has_modules, has_sources;
 } Outline;
 
+// With no repeats yet: see repeats.h.
 Outline outline_build(Arena *arena, const Graph *g);
 
 // By node, the first node of its group. No group spans a gap wider than `gap`, or, with

@@ -2,6 +2,7 @@
 
 #include "draw/dot.h"
 #include "draw/layout.h"
+#include "draw/repeats.h"
 #include "support/arith.h"
 
 enum { DEFAULT_BOXES = 64, FEWEST_BOXES = 4, MOST_BOXES = 1 << 24, DEFAULT_RADIUS = 3 };
@@ -85,6 +86,7 @@ Status pictures_make(Arena *arena, const Module *module, PictureForm form, Pictu
     U32Vec centres = {0};
     *scene = scene_build(arena, module);
     *outline = outline_build(arena, scene->reference);
+    find_repeats(arena, outline);
     Status status = find_centres(scene, &centres);
     if (status != STATUS_OK)
         return status;

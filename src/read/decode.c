@@ -5,6 +5,7 @@
 #include "support/str.h"
 #include "support/units.h"
 
+#include <iconv.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
@@ -86,29 +87,14 @@ static Status gunzip(Arena *arena, Diags *diags, const char *path, size_t limit,
     return STATUS_OK;
 }
 
-typedef struct Encoding {
-    size_t width; // of a code unit
-    bool big_endian;
-} Encoding;
-
-static uint32_t unit_at(const char *at, Encoding encoding) {
-    uint32_t unit = 0;
-    for (size_t i = 0; i < encoding.width; i++)
-        unit = unit << 8 | (unsigned char)at[encoding.big_endian ? i : encoding.width - 1 - i];
-    return unit;
-}
-
-// By its byte order mark, or because the first units are mostly ASCII when read that way.
-static bool is_encoded(Bytes bytes, Encoding encoding) {
-    size_t units = bytes.size / encoding.width, ascii = 0;
-    if (units && unit_at(bytes.data, encoding) == 0xFEFF)
-        return true;
-    units = units < 64 ? units : 64;
-    for (size_t i = 0; i < units; i++) {
-        uint32_t unit = unit_at(bytes.data + i * encoding.width, encoding);
-        ascii += unit > 0 && unit < 0x80;
-    }
-    return 2 * ascii > units;
+// By the byte order mark, or else by where the NULs of an ASCII start fall. NULL for UTF-8.
+static const char *wide_encoding(Bytes bytes) {
+    const char *b = bytes.data;
+    if (bytes.size < 4 || has_magic(bytes, "\0\0\0\0", 4)) // as a rotated log may start
+        return NULL;
+    if (b[0] && (!b[1] || has_magic(bytes, "\xFF\xFE", 2)))
+        return b[2] || b[3] ? "UTF-16LE" : "UTF-32LE";
+    return b[0] && !has_magic(bytes, "\xFE\xFF", 2) ? NULL : b[1] ? "UTF-16BE" : "UTF-32BE";
 }
 
 void put_utf8(Buf *out, uint32_t c) {
@@ -121,43 +107,30 @@ void put_utf8(Buf *out, uint32_t c) {
         buf_putc(out, (char)(0x80 | (c >> (6 * tail) & 0x3F)));
 }
 
-static Bytes transcode(Arena *arena, Bytes bytes, Encoding encoding) {
-    Buf out = {.arena = arena};
-    buf_reserve(&out, bytes.size / encoding.width);
-    for (size_t i = 0; i + encoding.width <= bytes.size; i += encoding.width) {
-        uint32_t c = unit_at(bytes.data + i, encoding);
-        if (encoding.width == 2 && c >> 10 == 0x36 && i + 4 <= bytes.size) {
-            uint32_t low = unit_at(bytes.data + i + 2, encoding);
-            if (low >> 10 == 0x37) {
-                c = 0x10000 + ((c & 0x3FF) << 10 | (low & 0x3FF));
-                i += 2;
-            }
-        }
-        put_utf8(&out, c);
+// Malformed code units are dropped.
+static Bytes transcode(Arena *arena, Bytes bytes, const char *encoding) {
+    size_t room = bytes.size / 2 * 3;
+    char *text = NEW_RAW(arena, char, room + 1), *end = text, *rest = (char *)bytes.data;
+    iconv_t converter = iconv_open("UTF-8//IGNORE", encoding);
+    if ((intptr_t)converter == -1)
+        return bytes;
+    // glibc returns after each stretch of input that had such a unit.
+    for (size_t left = SIZE_MAX; bytes.size < left;) {
+        left = bytes.size;
+        iconv(converter, &rest, &bytes.size, &end, &room);
     }
-    return (Bytes){buf_text(&out), out.size};
-}
-
-static size_t valid_length(const char *text, size_t size) {
-    size_t i = 0;
-    for (size_t step = 1; i < size && step; i += step) {
-        uint64_t word = 0x80;
-        if (size - i >= sizeof word)
-            memcpy(&word, text + i, sizeof word);
-        step = !(word & 0x8080808080808080) ? sizeof word
-               : !(text[i] & 0x80)          ? 1
-                                            : utf8_length(text + i, size - i);
-    }
-    return i;
+    iconv_close(converter);
+    *end = '\0';
+    return (Bytes){text, (size_t)(end - text)};
 }
 
 bool mend_utf8(Arena *arena, Bytes *text) {
     static const uint32_t quotes[] = {0x2018, 0x2019, 0x201C, 0x201D}; // the rest is as in Latin-1
-    if (valid_length(text->data, text->size) == text->size)
+    if (utf8_valid_length(text->data, text->size) == text->size)
         return true;
     Buf out = {.arena = arena};
     for (size_t i = 0, strays = 0; i < text->size;) {
-        size_t length = valid_length(text->data + i, text->size - i);
+        size_t length = utf8_valid_length(text->data + i, text->size - i);
         uint32_t stray = (unsigned char)text->data[i];
         if (!length && ++strays > MOST_STRAY_BYTES)
             return false;
@@ -206,12 +179,8 @@ Status decode(Arena *arena, Diags *diags, const char *path, Bytes *bytes) {
     const char *advice = foreign_format(*bytes);
     if (advice)
         return diag_bad_input(diags, place, "unknown-format", "this file is %s", advice);
-    static const Encoding wide[] = {{4, false}, {4, true}, {2, false}, {2, true}};
-    for (size_t i = 0; i < COUNT_OF(wide); i++)
-        if (is_encoded(*bytes, wide[i])) {
-            *bytes = transcode(arena, *bytes, wide[i]);
-            break;
-        }
+    if (wide_encoding(*bytes))
+        *bytes = transcode(arena, *bytes, wide_encoding(*bytes));
     while (has_magic(*bytes, "\xEF\xBB\xBF", 3))
         *bytes = (Bytes){bytes->data + 3, bytes->size - 3};
     return STATUS_OK;

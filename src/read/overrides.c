@@ -1,6 +1,5 @@
 #include "read/overrides.h"
 
-#include "read/read.h"
 #include "read/text/parser.h"
 #include "support/units.h"
 

@@ -3,6 +3,8 @@
 
 #include "ir/module.h"
 
+extern const OptionSpec read_options[];
+
 Status apply_schemas(Context *ctx); // --schema
 Status apply_hints(Context *ctx);   // --hint
 Status apply_types(Graph *g);       // --input-type

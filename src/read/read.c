@@ -6,7 +6,6 @@
 #include "read/export/export.h"
 #include "read/json.h"
 #include "read/kind.h"
-#include "read/overrides.h"
 #include "read/text/text.h"
 #include "shape/infer.h"
 #include "support/units.h"

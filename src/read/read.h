@@ -1,7 +1,7 @@
 // Reading any supported input. The format is detected from the content.
 #pragma once
 
-#include "ir/module.h"
+#include "read/overrides.h"
 #include "support/file.h"
 
 // One graph that a file holds.
@@ -20,9 +20,6 @@ typedef struct Input {
     VEC(Listing) graphs;
     struct InputState *state;
 } Input;
-
-// --num-fwd-outputs, and the options that supply what a dump lacks.
-extern const OptionSpec read_options[];
 
 // Reads a file, or standard input for "-". Of a ZIP file it reads only the graph, so the weights
 // in a .pt2 may have any size.

@@ -65,3 +65,24 @@ size_t utf8_length(const char *text, size_t size) {
     bool no_character = (s[0] == 0xED && s[1] >= 0xA0) || (s[0] == 0xF4 && s[1] >= 0x90);
     return overlong || no_character ? 0 : length;
 }
+
+size_t utf8_valid_length(const char *text, size_t size) {
+    size_t i = 0;
+    for (size_t step = 1; i < size && step; i += step) {
+        uint64_t word = 0x80;
+        if (size - i >= sizeof word)
+            memcpy(&word, text + i, sizeof word);
+        step = !(word & 0x8080808080808080) ? sizeof word
+               : !(text[i] & 0x80)          ? 1
+                                            : utf8_length(text + i, size - i);
+    }
+    return i;
+}
+
+bool text_listed(const char *list, const char *word, size_t length) {
+    for (const char *at = list; length && (at = strchr(at, *word)); at++)
+        if ((at == list || at[-1] == ' ') && strcspn(at, " ") == length &&
+            !memcmp(at, word, length))
+            return true;
+    return false;
+}

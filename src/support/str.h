@@ -49,6 +49,12 @@ unsigned text_distance(const char *a, const char *b);
 // The length of the UTF-8 character that starts text[0..size), or 0 if it is malformed.
 size_t utf8_length(const char *text, size_t size);
 
+// How much of text[0..size) is well-formed UTF-8.
+size_t utf8_valid_length(const char *text, size_t size);
+
+// Whether word[0..length) is in `list`, whose words each end in a space.
+bool text_listed(const char *list, const char *word, size_t length);
+
 // These do not depend on the locale.
 static inline bool char_is_digit(char c) {
     return c >= '0' && c <= '9';

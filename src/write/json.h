@@ -1,9 +1,8 @@
-// The writer of graphopt's JSON format (docs/format.md), and of plain JSON.
+// The writer of graphopt's JSON format (docs/format.md).
 #pragma once
 
 #include "ir/module.h"
+#include "write/json_value.h"
 
 // With `lowered`, the graphs that would run are written with their marks lowered to mutating ops.
 void json_write_module(Buf *out, const Module *module, bool lowered);
-// A tree of dicts, lists, strings and numbers as ordinary JSON: indented, or on one line.
-void json_write_plain(Buf *out, const Context *ctx, const Value *value, bool indent);

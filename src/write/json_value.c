@@ -1,7 +1,5 @@
 #include "write/json_value.h"
 
-#include "write/json.h"
-
 #include <math.h>
 
 void json_write_text(Buf *out, const char *text) {

@@ -1,4 +1,4 @@
-// The JSON format's exact encoding of arguments and sizes.
+// The JSON format's exact encoding of arguments and sizes, and plain JSON.
 #pragma once
 
 #include "ir/graph.h"
@@ -11,3 +11,5 @@ void json_write_argument(Buf *out, const Graph *g, const Node *node, const Conte
 // A dict with string keys, as an object of arguments.
 void json_write_keywords(Buf *out, const Graph *g, const Node *node, const Context *ctx,
                          const Value *dict);
+// A tree of dicts, lists, strings and numbers as ordinary JSON: indented, or on one line.
+void json_write_plain(Buf *out, const Context *ctx, const Value *value, bool indent);

@@ -1,6 +1,5 @@
 #include "tools/graphopt/heap.h"
 
-#include <cjson/cJSON.h>
 #include <limits.h>
 #include <malloc.h>
 #include <stdbool.h>
@@ -10,33 +9,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-// The JSON reader builds and frees a small cJSON tree per node. Those come from a pool that starts
-// over whenever it is empty; a large tree spills into malloc.
-static _Thread_local struct {
-    _Alignas(16) char bytes[1 << 15];
-    size_t used, live;
-} pool;
-
-static void *pool_allocate(size_t size) {
-    if (size >= sizeof pool.bytes - pool.used)
-        return malloc(size);
-    void *memory = pool.bytes + pool.used;
-    pool.used += (size + 7) & ~(size_t)7;
-    pool.live++;
-    return memory;
-}
-
-static void pool_free(void *memory) {
-    if ((uintptr_t)memory - (uintptr_t)pool.bytes >= sizeof pool.bytes)
-        free(memory);
-    else if (--pool.live == 0)
-        pool.used = 0;
-}
-
 // Passes free and allocate large tables in turn, and faulting in fresh pages costs more than the
 // passes do. So the heap keeps what is freed, and past its first megabytes takes huge pages. Those
 // must be asked for ahead, over address space that costs nothing until it is used.
-static void tune_malloc(void) {
+void heap_tune(void) {
 #if defined(M_TOP_PAD) && defined(MADV_HUGEPAGE)
     enum { HUGE_PAGE = 2 << 20, SMALL_RESERVE = 96 << 20, LARGE_RESERVE = 1536 << 20 };
     struct rlimit space, data;
@@ -56,9 +32,4 @@ static void tune_malloc(void) {
     if (start < end)
         madvise(start, (size_t)(end - start), MADV_HUGEPAGE);
 #endif
-}
-
-void heap_tune(void) {
-    tune_malloc();
-    cJSON_InitHooks(&(cJSON_Hooks){pool_allocate, pool_free});
 }

@@ -3,6 +3,7 @@
 #include "read/export/tree.h"
 
 #include "read/bounds.h"
+#include "read/json/cursor.h"
 #include "read/names.h"
 #include "support/units.h"
 
@@ -66,57 +67,18 @@ static size_t disguise_numbers(char *text) {
     return values;
 }
 
-static void release_tree(void *holder) {
-    cJSON_Delete(*(cJSON **)holder);
-}
-
-static bool ends_early(Bytes text) {
-    int64_t depth = 0;
-    bool quoted = false;
-    for (size_t i = 0; i < text.size; i++) {
-        char c = text.data[i];
-        i += quoted && c == '\\';
-        quoted ^= c == '"';
-        depth += quoted ? 0 : (c == '{') - (c == '}');
-    }
-    return depth > 0;
-}
-
-// cJSON stops at the closing bracket, or just after it.
-static bool follows_last_comma(Bytes text, size_t offset) {
-    size_t at = offset + 1;
-    while (at && offset - (at - 1) < 2 && text.data[at - 1] != '}' && text.data[at - 1] != ']')
-        at--;
-    for (int closers = 0; at && strchr(closers < 2 ? " \t\r\n}]" : " \t\r\n", text.data[at - 1]);
-         at--)
-        closers += text.data[at - 1] == '}' || text.data[at - 1] == ']';
-    return at && text.data[at - 1] == ',';
-}
-
 const cJSON *export_parse(Export *x) {
     char *text = NEW_COPY(x->arena, char, x->text.data, x->text.size + 1);
     if (disguise_numbers(text) > MOST_JSON_VALUES) {
         export_fail(x, "input-too-large", "its JSON may have %d values", MOST_JSON_VALUES);
         return NULL;
     }
-    cJSON **holder = NEW(x->arena, cJSON *, 1);
-    arena_defer(x->arena, release_tree, (void *)holder);
-    const char *end = text;
-    *holder = cJSON_ParseWithLengthOpts(text, x->text.size + 1, &end, true);
-    if (*holder)
-        return *holder;
-    bool cut = ends_early(x->text);
-    size_t offset = cut ? x->text.size - 1 : (size_t)(end - text);
-    offset = offset < x->text.size ? offset : x->text.size - 1;
-    diag_bad_input(&x->ctx->diags, place_at(x->module->path, x->text.data, offset),
-                   cut ? "cut-short" : "syntax", "the exported program's JSON is %s here",
-                   cut ? "cut short" : "malformed");
-    diag_excerpt(&x->ctx->diags, x->text.data, x->text.size, offset);
-    if (!cut && follows_last_comma(x->text, offset))
-        diag(&x->ctx->diags, SEVERITY_NOTE, NOWHERE, NULL,
-             "JSON allows no comma after the last item");
-    x->failed = true;
-    return NULL;
+    JsonCursor *c = cursor_new(x->ctx, x->arena, x->module->path, (Bytes){text, x->text.size});
+    c->malformed_code = "syntax";
+    const cJSON *tree = cursor_value(c);
+    cursor_expect_end(c);
+    x->failed = c->failed;
+    return x->failed ? NULL : tree;
 }
 
 static const char *name_of(const cJSON *item) {

@@ -10,7 +10,7 @@ static void release(void *cursor) {
 
 JsonCursor *cursor_new(Context *ctx, Arena *arena, const char *path, Bytes text) {
     JsonCursor *c = NEW(arena, JsonCursor, 1);
-    *c = (JsonCursor){ctx, arena, path, text, .line = 1};
+    *c = (JsonCursor){ctx, arena, path, text, .malformed_code = "bad-json", .line = 1};
     arena_defer(arena, release, c);
     return c;
 }
@@ -56,7 +56,7 @@ static bool malformed(JsonCursor *c, const char *problem) {
     c->start = c->at;
     if (c->at == c->text.size)
         return cursor_fail(c, "cut-short", "the JSON ends early: the file is cut short");
-    return cursor_fail(c, "bad-json", "malformed JSON: %s", problem);
+    return cursor_fail(c, c->malformed_code, "malformed JSON: %s", problem);
 }
 
 static bool take(JsonCursor *c, char wanted, const char *problem) {
@@ -120,6 +120,17 @@ void cursor_skip(JsonCursor *c) {
     c->at = value_end(c->text, c->at, &depth);
 }
 
+// cJSON stops at the closing bracket, or just after it.
+static bool follows_last_comma(Bytes text, size_t offset) {
+    size_t at = offset + 1;
+    while (at && offset - (at - 1) < 2 && text.data[at - 1] != '}' && text.data[at - 1] != ']')
+        at--;
+    for (int closers = 0; at && strchr(closers < 2 ? " \t\r\n}]" : " \t\r\n", text.data[at - 1]);
+         at--)
+        closers += text.data[at - 1] == '}' || text.data[at - 1] == ']';
+    return at && text.data[at - 1] == ',';
+}
+
 const cJSON *cursor_value(JsonCursor *c) {
     if (c->failed)
         return NULL;
@@ -140,11 +151,12 @@ const cJSON *cursor_value(JsonCursor *c) {
         cursor_fail(c, "too-deep", "the JSON is nested too deeply");
         return NULL;
     }
+    c->at += (size_t)(end - begin);
+    bool comma = follows_last_comma(c->text, c->at);
     // An element that is broken on its last line and never closes was cut short.
-    bool unfinished =
-        stop == c->text.size && !memchr(end, '\n', stop - (size_t)(end - c->text.data));
-    c->at = unfinished ? stop : c->at + (size_t)(end - begin);
-    malformed(c, "unexpected text here");
+    if (!comma && stop == c->text.size && !memchr(end, '\n', stop - c->at))
+        c->at = stop;
+    malformed(c, comma ? "JSON allows no comma after the last item" : "unexpected text here");
     return NULL;
 }
 
@@ -154,15 +166,10 @@ void cursor_expect_utf8(JsonCursor *c) {
         c->start = (size_t)(nul - c->text.data);
         cursor_fail(c, "bad-json", "malformed JSON: it has a NUL byte");
     }
-    unsigned char bits = 0;
-    for (size_t at = 0; at < c->text.size; at++)
-        bits |= (unsigned char)c->text.data[at];
-    for (size_t at = 0, width = bits >= 0x80; width && at < c->text.size; at += width) {
-        width = utf8_length(c->text.data + at, c->text.size - at);
-        if (!width) {
-            c->start = at;
-            cursor_fail(c, "bad-encoding", "this JSON is not in UTF-8; save it in that encoding");
-        }
+    size_t valid = utf8_valid_length(c->text.data, c->text.size);
+    if (valid < c->text.size) {
+        c->start = valid;
+        cursor_fail(c, "bad-encoding", "this JSON is not in UTF-8; save it in that encoding");
     }
 }
 

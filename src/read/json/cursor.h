@@ -12,6 +12,7 @@ typedef struct JsonCursor {
     Arena *arena;
     const char *path;
     Bytes text;
+    const char *malformed_code; // of the diagnostic for a syntax error
     size_t at;
     size_t start;               // of the latest element or key; errors point here
     cJSON *tree;                // the latest element

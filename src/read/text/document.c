@@ -28,16 +28,13 @@ static int substitute_for(uint32_t code) {
 static const char *const escapes[] = {"\x1b[",    "^[[",           "\\x1b[",        "\\033[",
                                       "\\u001b[", "\xE2\x90\x9B[", "\xEF\xBF\xBD[", "#033["};
 
-// The first bytes of all the above, and a NUL.
+// The first bytes of all the above.
 static const char marks[] = "\x1b\xC2\xE2\xE3\xEF^\\&#";
 
-static bool may_start_debris(char c) {
-    return !is_letter(c) && !is_digit(c) && c != ' ' && memchr(marks, c, sizeof marks);
-}
-
 // No spelling starts with the same byte twice, which dismisses rules and padding at once.
-static bool may_be_debris(Line rest) {
-    return line_length(rest) >= 2 && rest.text[0] != rest.text[1] && may_start_debris(*rest.text);
+static bool may_be_noise(Line rest) {
+    return line_length(rest) >= 2 && !char_is_name(*rest.text) && rest.text[0] != rest.text[1] &&
+           strchr(marks, *rest.text);
 }
 
 // line_starts without its strlen, since nearly all spellings fail within two bytes.
@@ -91,7 +88,7 @@ static size_t clean_wide_step(Line rest, char *c) {
 // Reads one character of a line as given. Sets `*c` to what it stands for, or to 0 for nothing.
 static size_t clean_step(Line rest, char *c) {
     *c = *rest.text;
-    if (!*c || !may_be_debris(rest))
+    if (!*c || !may_be_noise(rest))
         return 1;
     if (*c & 0x80)
         return clean_wide_step(rest, c);
@@ -108,33 +105,14 @@ static size_t clean_step(Line rest, char *c) {
     return 1;
 }
 
-// Where each byte that may start debris next does so. Most files have none, and most lines of the
-// others, so this is far quicker than looking at every byte.
-typedef struct Lookout {
-    const char *next[sizeof marks], *nearest;
-} Lookout;
-
-static const char *find_debris(Line rest, char mark) {
-    for (; (rest.text = memchr(rest.text, mark, line_length(rest))); rest.text++) {
+// The first character that cleaning would change, or the end. The text is followed by a NUL.
+static const char *find_noise(Line rest) {
+    for (; (rest.text += strcspn(rest.text, marks)) < rest.end; rest.text++) {
         char c;
         if (clean_step(rest, &c) > 1 || !c)
             return rest.text;
     }
     return rest.end;
-}
-
-// Call it with ever later starts.
-static const char *next_debris(Lookout *lookout, Line rest) {
-    if (lookout->nearest && lookout->nearest >= rest.text)
-        return lookout->nearest;
-    lookout->nearest = rest.end;
-    for (size_t i = 0; i < sizeof marks; i++) {
-        if (!lookout->next[i] || lookout->next[i] < rest.text)
-            lookout->next[i] = find_debris(rest, marks[i]);
-        lookout->nearest =
-            lookout->next[i] < lookout->nearest ? lookout->next[i] : lookout->nearest;
-    }
-    return lookout->nearest;
 }
 
 static Line clean_line(Arena *arena, Line line) {
@@ -174,10 +152,8 @@ Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw) {
                        "a text may have %d lines; cut out the part with the graph", MOST_LINES);
         return NULL;
     }
-    Lookout lookout = {0};
-    const char *end = raw.data + raw.size;
-    bool dirty = next_debris(&lookout, (Line){raw.data, end}) < end;
-    uint32_t *starts = dirty ? NEW_RAW(arena, uint32_t, count) : NULL;
+    const char *end = raw.data + raw.size, *noise = find_noise((Line){raw.data, end});
+    uint32_t *starts = noise < end ? NEW_RAW(arena, uint32_t, count) : NULL;
     doc->starts = starts;
     doc->lines.items = NEW_RAW(arena, Line, count);
     doc->lines.count = count;
@@ -185,10 +161,11 @@ Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw) {
     for (uint32_t i = 0; i < count; i++) {
         Line line = raw_line(doc, at);
         at = line.end + 1;
-        if (starts) {
+        if (starts)
             starts[i] = (uint32_t)(line.text - raw.data);
-            if (next_debris(&lookout, (Line){line.text, end}) < line.end)
-                line = clean_line(arena, line);
+        if (noise < line.end) {
+            noise = find_noise((Line){line.end, end});
+            line = clean_line(arena, line);
         }
         while (line.end > line.text && (unsigned char)line.end[-1] <= ' ')
             line.end--;

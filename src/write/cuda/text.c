@@ -4,14 +4,6 @@
 
 enum { LONGEST_NAME = 96, LONGEST_COMMENT = 240 };
 
-static bool is_lower(char c) {
-    return c >= 'a' && c <= 'z';
-}
-
-static bool is_alphanumeric(char c) {
-    return is_lower(c) || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
-}
-
 static bool is_reserved(const CNames *names, const char *name) {
     static const char words[] =
         // C and C++
@@ -33,23 +25,20 @@ static bool is_reserved(const CNames *names, const char *name) {
         " args at base config ctx grid in none out params ready saved scratch sizes stream unused"
         " workspace workspace_bytes ";
     size_t length = strlen(name);
-    if (!is_lower(name[0]))
+    if (name[0] < 'a' || name[0] > 'z')
         return length > 1 || name[0] < 'A' || name[0] > 'Z' || name[0] == 'I';
     if (text_starts(name, "go_") || text_starts(name, "graphopt_") || text_starts(name, "cuda") ||
         text_starts(name, "kDL") ||
         (text_starts(name, names->prefix) && name[strlen(names->prefix)] == '_') ||
         (text_ends(name, "_t") && (strstr(name, "int") || text_is(name, "size_t"))))
         return true;
-    for (const char *at = words; (at = strstr(at, name)); at++)
-        if (at[-1] == ' ' && at[length] == ' ')
-            return true;
-    return false;
+    return text_listed(words, name, length);
 }
 
 static const char *identifier(Arena *arena, const char *wanted) {
     char *name = arena_strndup(arena, wanted, strnlen(wanted, LONGEST_NAME));
     for (char *c = name; *c; c++)
-        if (!is_alphanumeric(*c))
+        if (!char_is_name(*c))
             *c = '_';
     return *name ? name : "x";
 }

@@ -5,16 +5,8 @@
 
 #include <stdlib.h>
 
-// Whether `list`, whose words each end in a space, has this one.
-static bool listed(const char *list, const char *word, size_t length) {
-    for (; *list; list = strchr(list, ' ') + 1)
-        if (strcspn(list, " ") == length && strncmp(list, word, length) == 0)
-            return true;
-    return false;
-}
-
 static bool has_word(const char *list, const char *word) {
-    return listed(list, word, strlen(word));
+    return text_listed(list, word, strlen(word));
 }
 
 static int compare_prefix(const void *prefix, const void *row) {
@@ -97,7 +89,7 @@ bool fx_may_look_up(const Op *op) {
         return true;
     // These are functions of torch.ops itself.
     if (op->name[0] == '.' ||
-        listed("load_library import_module ", op->name, strcspn(op->name, ".")))
+        text_listed("load_library import_module ", op->name, strcspn(op->name, ".")))
         return false;
     for (const char *part = op->name; part; part = strchr(part + 1, '.'))
         if (text_starts(part + (*part == '.'), "__"))
@@ -109,7 +101,7 @@ bool fx_is_plain_path(const char *path) {
     for (;; path++) {
         size_t length = strcspn(path, ".");
         if (text_starts(path, "__") ||
-            listed("_buffers _modules _parameters forward ", path, length))
+            text_listed("_buffers _modules _parameters forward ", path, length))
             return false;
         path += length;
         if (!*path)
@@ -119,11 +111,12 @@ bool fx_is_plain_path(const char *path) {
 
 static bool is_torch_constant(const char *name, size_t length) {
     return dtype_find(name, length) ||
-           listed("_mkldnn channels_last channels_last_3d contiguous_format jagged "
-                  "legacy_contiguous_format per_channel_affine per_channel_affine_float_qparams "
-                  "per_channel_symmetric per_tensor_affine per_tensor_symmetric preserve_format "
-                  "sparse_bsc sparse_bsr sparse_coo sparse_csc sparse_csr strided ",
-                  name, length);
+           text_listed(
+               "_mkldnn channels_last channels_last_3d contiguous_format jagged "
+               "legacy_contiguous_format per_channel_affine per_channel_affine_float_qparams "
+               "per_channel_symmetric per_tensor_affine per_tensor_symmetric preserve_format "
+               "sparse_bsc sparse_bsr sparse_coo sparse_csc sparse_csr strided ",
+               name, length);
 }
 
 bool fx_is_enum(const char *name) {
@@ -138,9 +131,10 @@ static bool is_inert_word(const FxScope *scope, const char *word, size_t length)
     if (text_starts(word, "torch.") &&
         is_torch_constant(word + strlen("torch."), length - strlen("torch.")))
         return true;
-    if (listed("abs bool ceiling complex device float floor inf int math.e math.inf math.nan "
-               "math.pi max min nan oo range slice sqrt torch.Size torch.device " FX_UNKNOWN " ",
-               word, length))
+    if (text_listed("abs bool ceiling complex device float floor inf int math.e math.inf math.nan "
+                    "math.pi max min nan oo range slice sqrt torch.Size torch.device " FX_UNKNOWN
+                    " ",
+                    word, length))
         return true;
     Str name = pool_find(&scope->graph->ctx->strings, word, length);
     return !memchr(word, '.', length) &&

@@ -1,49 +1,24 @@
 #include "write/fx/python.h"
 
 #include "support/limits.h"
-#include "support/vec.h"
-
-static bool is_keyword(const char *text, size_t length) {
-    static const char keywords[][9] = {
-        "False", "None",     "True",  "and",    "as",   "assert", "async",  "await",    "break",
-        "class", "continue", "def",   "del",    "elif", "else",   "except", "finally",  "for",
-        "from",  "global",   "if",    "import", "in",   "is",     "lambda", "nonlocal", "not",
-        "or",    "pass",     "raise", "return", "try",  "while",  "with",   "yield"};
-    if (length >= sizeof keywords[0])
-        return false;
-    for (size_t i = 0; i < COUNT_OF(keywords); i++)
-        if (keywords[i][0] == text[0] && !keywords[i][length] && !memcmp(keywords[i], text, length))
-            return true;
-    return false;
-}
+#include "support/str.h"
 
 bool python_is_identifier(const char *text, size_t length) {
-    for (size_t i = 0; i < length; i++) {
-        char c = text[i];
-        bool letter = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
-        if (!letter && !(i > 0 && c >= '0' && c <= '9'))
+    static const char keywords[] =
+        "False None True and as assert async await break class continue def del elif else except "
+        "finally for from global if import in is lambda nonlocal not or pass raise return try "
+        "while with yield ";
+    for (size_t i = 0; i < length; i++)
+        if (!char_is_name(text[i]))
             return false;
-    }
-    return length > 0 && !is_keyword(text, length);
+    return length && !char_is_digit(*text) && !text_listed(keywords, text, length);
 }
 
 // The length of the printable UTF-8 character at `text`; 0 for a control or a malformed one.
 static size_t printable_length(const char *text, size_t left) {
     const unsigned char *p = (const unsigned char *)text;
-    if (p[0] < 0x80)
-        return p[0] >= 0x20 && p[0] != 0x7f;
-    size_t length = p[0] >= 0xf0 ? 4 : p[0] >= 0xe0 ? 3 : 2;
-    if (p[0] < 0xc2 || p[0] > 0xf4 || length > left)
-        return 0;
-    uint32_t code = p[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((p[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (p[i] & 0x3f);
-    }
-    static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000};
-    bool valid = code >= least[length] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
-    return valid ? length : 0;
+    size_t length = utf8_length(text, left);
+    return p[0] < ' ' || p[0] == 0x7F || (length == 2 && p[0] == 0xC2 && p[1] < 0xA0) ? 0 : length;
 }
 
 void python_string(Buf *out, const char *text, size_t length, char quote) {

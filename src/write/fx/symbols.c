@@ -3,13 +3,9 @@
 #include "write/fx/writer.h"
 
 bool fx_is_reserved(const char *name) {
-    static const char *const globals[] = {"self",    "torch",   "device",   "inf",
-                                          "nan",     "math",    "operator", "slice",
-                                          "complex", "getattr", "Ellipsis"};
-    for (size_t i = 0; i < COUNT_OF(globals); i++)
-        if (globals[i][0] == name[0] && text_is(name, globals[i]))
-            return true;
-    return !python_is_identifier(name, strlen(name));
+    return text_listed("self torch device inf nan math operator slice complex getattr Ellipsis ",
+                       name, strlen(name)) ||
+           !python_is_identifier(name, strlen(name));
 }
 
 static void want_dim(FxWriter *w, FxScope *scope, Map *seen, Dim d) {

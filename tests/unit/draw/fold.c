@@ -1,4 +1,5 @@
 // Repeats, folding and focus, before any layout.
+#include "draw/repeats.h"
 #include "tests/unit/draw/support.h"
 
 #include "draw/caption.h"
@@ -9,6 +10,7 @@ static Diagram fold(const Module *module, uint32_t most_boxes) {
     Outline *outline = NEW(arena, Outline, 1);
     *scene = scene_build(arena, module);
     *outline = outline_build(arena, scene->reference);
+    find_repeats(arena, outline);
     return diagram_fold(arena, scene, outline, most_boxes);
 }
 
@@ -37,6 +39,7 @@ Test(fold, layers_are_found_with_or_without_source_lines) {
     for (int sources = 0; sources < 2; sources++) {
         const Graph *g = load_layers(32, sources)->main;
         Outline o = outline_build(test_context()->arena, g);
+        find_repeats(test_context()->arena, &o);
         cr_assert_eq(o.repeats.count, 2);
         cr_assert_eq(o.repeats.items[0].count, 32, "the irregular first layer counts");
         cr_assert_eq(o.repeats.items[0].start, test_node(g, "mm_1"));

@@ -203,6 +203,13 @@ Test(pasted, wide_encodings) {
     assert_contains(error_of(text_of("My graph\n%s", texts[1])), "other text precedes");
 }
 
+Test(pasted, half_a_surrogate_pair_in_a_comment) {
+    const char *text = text_of("# ?\n%s", clean());
+    Buf bytes = widened(text, 2, false, true);
+    bytes.data[7] = '\xD8';
+    assert_same_bytes(&bytes, clean());
+}
+
 static void add_gzip_member(Buf *out, const char *text, size_t size) {
     z_stream z = {.next_in = (Bytef *)text, .avail_in = (uInt)size};
     deflateInit2(&z, 6, Z_DEFLATED, MAX_WBITS + 16, 8, Z_DEFAULT_STRATEGY);

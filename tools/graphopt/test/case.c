@@ -7,7 +7,6 @@ enum { MOST_REPEATS = 1000000 };
 typedef struct CaseLine {
     const char *start, *end, *next; // `end` is before the line break, and `next` after it
     const char *name;               // of its directive, or NULL
-    size_t name_length;
     const char *value;
 } CaseLine;
 
@@ -24,46 +23,28 @@ static bool is_blank(char c) {
     return c == ' ' || c == '\t';
 }
 
-static bool name_is(const CaseLine *line, const char *name) {
-    return line->name_length == strlen(name) && memcmp(line->name, name, line->name_length) == 0;
-}
-
-static bool name_starts(const CaseLine *line, const char *prefix) {
-    return line->name_length >= strlen(prefix) && memcmp(line->name, prefix, strlen(prefix)) == 0;
-}
-
 // A plural counts, so that the slip is reported and not taken for a comment.
-static bool is_directive(const CaseLine *line) {
-    static const char *const names[] = {"RUN",     "INPUT", "STATUS", "ERROR",
-                                        "WARNING", "NOTE",  "BOUND",  "OUTPUT"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (name_is(line, names[i]) ||
-            (name_starts(line, names[i]) && line->name_length == strlen(names[i]) + 1 &&
-             line->name[line->name_length - 1] == 'S' && !name_is(line, "NOTES")))
-            return true;
-    return name_starts(line, "CHECK");
+static bool is_directive(const char *name, size_t length) {
+    return text_starts(name, "CHECK") ||
+           text_listed("RUN INPUT STATUS ERROR WARNING NOTE BOUND OUTPUT "
+                       "RUNS INPUTS ERRORS WARNINGS BOUNDS OUTPUTS ",
+                       name, length);
 }
 
-static CaseLine read_line(const char *start, const char *limit) {
+static CaseLine read_line(Arena *arena, const char *start, const char *limit) {
     const char *newline = memchr(start, '\n', (size_t)(limit - start));
     CaseLine line = {start, newline ? newline : limit, newline ? newline + 1 : limit};
     if (line.end > start && line.end[-1] == '\r')
         line.end--;
-    const char *c = start;
-    while (c < line.end && is_blank(*c))
-        c++;
-    if (c == line.end || *c++ != '#')
+    const char *hash = start + strspn(start, " \t");
+    if (*hash != '#')
         return line;
-    while (c < line.end && is_blank(*c))
-        c++;
-    line.name = c;
-    while (c < line.end &&
-           ((*c >= 'A' && *c <= 'Z') || (*c >= '0' && *c <= '9') || *c == '-' || *c == '_'))
-        c++;
-    line.name_length = (size_t)(c - line.name);
-    line.value = c + 1;
-    if (c == line.end || *c != ':' || !is_directive(&line))
-        line.name = NULL;
+    const char *name = hash + 1 + strspn(hash + 1, " \t");
+    size_t length = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");
+    if (name[length] == ':' && is_directive(name, length)) {
+        line.name = arena_strndup(arena, name, length);
+        line.value = name + length + 1;
+    }
     return line;
 }
 
@@ -107,11 +88,11 @@ static Status parse_check(CaseParser *p, const CaseLine *line, const char *patte
     static const char counted[] = "CHECK-COUNT-";
     CheckLine check = {CHECK_LATER, p->line, 0, pattern};
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (name_is(line, names[i]))
+        if (text_is(line->name, names[i]))
             check = (CheckLine){(CheckKind)i, p->line, 1, pattern};
     int64_t count = 0;
-    if (name_starts(line, counted) &&
-        parse_int(line->name + strlen(counted), line->name_length - strlen(counted), &count) &&
+    if (text_starts(line->name, counted) &&
+        parse_int(line->name + strlen(counted), strlen(line->name) - strlen(counted), &count) &&
         count > 0 && count <= MOST_REPEATS)
         check.count = (uint32_t)count;
     if (!check.count)
@@ -215,23 +196,23 @@ static Status parse_directive(CaseParser *p, const CaseLine *line) {
     if (memchr(line->start, 0, (size_t)(line->end - line->start)))
         return malformed(p, "the line holds a NUL byte");
     const char *text = trimmed(p->arena, line->value, line->end);
-    if (name_is(line, "RUN"))
+    if (text_is(line->name, "RUN"))
         return parse_run(p, text);
-    if (name_starts(line, "CHECK"))
+    if (text_starts(line->name, "CHECK"))
         return parse_check(p, line, text);
-    if (name_is(line, "BOUND"))
+    if (text_is(line->name, "BOUND"))
         return parse_bound(p, text);
-    if (name_is(line, "STATUS"))
+    if (text_is(line->name, "STATUS"))
         return parse_status(p, text);
-    if (name_is(line, "OUTPUT"))
+    if (text_is(line->name, "OUTPUT"))
         return parse_output(p, line);
-    if (line->name[line->name_length - 1] == 'S')
+    if (text_ends(line->name, "S"))
         return malformed(p, "a directive's name is singular");
-    if (!name_is(line, "INPUT"))
+    if (!text_is(line->name, "INPUT"))
         return parse_diagnostic(p,
-                                name_is(line, "ERROR")     ? SEVERITY_ERROR
-                                : name_is(line, "WARNING") ? SEVERITY_WARNING
-                                                           : SEVERITY_NOTE,
+                                text_is(line->name, "ERROR")     ? SEVERITY_ERROR
+                                : text_is(line->name, "WARNING") ? SEVERITY_WARNING
+                                                                 : SEVERITY_NOTE,
                                 text);
     if (!*text || p->result->input)
         return malformed(p, "expected one INPUT, with a path");
@@ -244,9 +225,7 @@ static const char *skip_byte_order_mark(Bytes text) {
 }
 
 static bool is_comment(const CaseLine *line) {
-    const char *c = line->start;
-    while (c < line->end && is_blank(*c))
-        c++;
+    const char *c = line->start + strspn(line->start, " \t");
     // The reader takes the graph's kind from a comment of its own.
     return c == line->end || (*c == '#' && !text_starts(c, "# graphopt: kind="));
 }
@@ -258,7 +237,7 @@ Status case_parse(Arena *arena, Diags *diags, const char *path, Bytes text, Case
     const char *limit = text.data + text.size;
     bool in_heading = true; // comments before the graph go too, since JSON has none
     for (const char *at = skip_byte_order_mark(text); at < limit;) {
-        CaseLine line = read_line(at, limit);
+        CaseLine line = read_line(arena, at, limit);
         p.line++;
         if (line.name && parse_directive(&p, &line) != STATUS_OK)
             return STATUS_BAD_INPUT;
@@ -289,8 +268,8 @@ void case_replace_output(Buf *out, Bytes text, const char *output) {
     const char *limit = text.data + text.size, *at = skip_byte_order_mark(text);
     buf_add(out, text.data, (size_t)(at - text.data));
     while (at < limit) {
-        CaseLine line = read_line(at, limit);
-        if (!line.name || !name_is(&line, "OUTPUT")) {
+        CaseLine line = read_line(out->arena, at, limit);
+        if (!text_is(line.name, "OUTPUT")) {
             buf_add(out, at, (size_t)(line.next - at));
         } else if (output) {
             case_write_output(out, output);
