@@ -10,6 +10,8 @@ library_sources += files(
   'equiv/meta.c',
   'equiv/hazards.c',
   'equiv/run.c',
+  'equiv/inputs.c',
+  'equiv/interpreter.c',
   'equiv/mapping.c',
   'equiv/outcome.c',
   'equiv/overlap.c',

@@ -1,7 +1,5 @@
-// Names for ops, constants and attrs, and the binding of a call's arguments to parameters. One call
-// has one name however it is spelled: by position or keyword, with defaults or without, directly
-// or through a wrapper.
-#include "check/equiv/interpreter.h"
+// What the interpreter knows of each op, and the binding of a call's arguments to parameters.
+#include "check/equiv/call.h"
 
 #include "support/hash.h"
 
@@ -40,7 +38,7 @@ static OpFacts find_op_facts(const Op *op) {
     bool known = op_has(op, OP_KNOWN);
     return (OpFacts){
         .hash = twin_hash(op) | 1,
-        .may_be_copy = may_be_plain_copy(op) && !op_has(op, OP_MUTATES),
+
         .is_assertion = known && op_has(op, OP_EFFECT) &&
                         (text_starts(op->brief, "_assert") || text_starts(op->brief, "_check") ||
                          text_starts(op->brief, "sym_constrain")),
@@ -57,76 +55,28 @@ static OpFacts find_op_facts(const Op *op) {
     };
 }
 
-OpFacts op_facts(Interpreter *in, const Op *op) {
-    while (in->op_facts.count <= op->index)
-        VEC_PUSH(in->arena, in->op_facts, (OpFacts){0});
-    if (!in->op_facts.items[op->index].hash)
-        in->op_facts.items[op->index] = find_op_facts(op);
-    return in->op_facts.items[op->index];
-}
-
-uint64_t scalar_hash(Dim value) {
-    return hash_pair(SALT_DIM, value);
-}
-
-static uint64_t leaf_bits(const Value *v) {
-    uint64_t bits = 0;
-    switch (v->kind) {
-    case VALUE_BOOL:
-    case VALUE_INT:
-        return v->integer;
-    case VALUE_FLOAT:
-        memcpy(&bits, &v->number, sizeof bits);
-        return bits;
-    case VALUE_OPERAND:
-        return v->slot;
-    case VALUE_DTYPE:
-        return text_hash(v->dtype->name);
-    case VALUE_OP:
-        return str_index(v->op->name);
-    case VALUE_STRING:
-    case VALUE_DEVICE:
-    case VALUE_ENUM:
-    case VALUE_OPAQUE:
-        return str_index(v->text);
-    default:
-        return 0;
-    }
-}
-
-static uint64_t container_hash(const Value *v) {
-    return hash_pair(value_is_sequence(v) ? VALUE_LIST : v->kind, v->count);
-}
-
-uint64_t constant_hash(Interpreter *in, const Value *v) {
-    if (v->kind == VALUE_SYMBOLIC || (v->kind == VALUE_INT && dim_is_constant(v->integer)))
-        return scalar_hash(v->dim);
-    if (v->kind < VALUE_LIST)
-        return hash_triple(SALT_CONSTANT, v->kind, leaf_bits(v));
-    uint64_t hash = container_hash(v);
-    for (uint32_t i = 0; i < value_width(v); i++)
-        hash = hash_pair(hash, constant_hash(in, &v->items[i]));
-    return hash;
+OpFacts *op_facts(Interpreter *in, const Op *op) {
+    while (in->call->op_facts.count <= op->index)
+        VEC_PUSH(in->arena, in->call->op_facts, (OpFacts){0});
+    if (!in->call->op_facts.items[op->index].hash)
+        in->call->op_facts.items[op->index] = find_op_facts(op);
+    return &in->call->op_facts.items[op->index];
 }
 
 static uint64_t parameter_label(Str parameter, uint32_t position) {
     return parameter ? 2 * (uint64_t)str_index(parameter) : 2 * (uint64_t)position + 1;
 }
 
-static uint64_t item_label(uint64_t label, uint32_t index) {
-    return hash_pair(label, index);
-}
-
 void call_begin(Interpreter *in, const Op *op) {
-    in->call.op = op;
-    in->call.constants = in->call.texts = 0;
-    in->call.counts_from_end = false;
-    in->call.operands.count = 0;
+    in->call->op = op;
+    in->call->constants = in->call->subgraphs = 0;
+    in->call->counts_from_end = false;
+    in->call->operands.count = 0;
 }
 
 // Sums make the order of the arguments irrelevant.
 static void add_constant(Interpreter *in, uint64_t label, uint64_t hash) {
-    in->call.constants += hash_pair(label, hash);
+    in->call->constants += hash_pair(label, hash);
 }
 
 static void add_within(Interpreter *in, Operand *place, const Value *v) {
@@ -138,19 +88,19 @@ static void add_within(Interpreter *in, Operand *place, const Value *v) {
         if (place->val.kind == ABS_SCALAR && !place->val.record)
             add_constant(in, place->label, place->val.hash);
         else
-            VEC_PUSH(in->arena, in->call.operands, *place);
+            VEC_PUSH(in->arena, in->call->operands, *place);
         return;
     }
     if (v->kind < VALUE_LIST) {
-        add_constant(in, place->label, constant_hash(in, v));
-        in->call.counts_from_end |= v->kind == VALUE_INT && v->integer < 0 && place->parameter &&
-                                    text_starts(place->parameter, "dim");
+        add_constant(in, place->label, constant_hash(v));
+        in->call->counts_from_end |= v->kind == VALUE_INT && v->integer < 0 && place->parameter &&
+                                     text_starts(place->parameter, "dim");
         return;
     }
     uint64_t label = place->label;
     add_constant(in, label, container_hash(v));
     for (uint32_t i = 0; i < value_width(v); i++) {
-        place->label = item_label(label, i);
+        place->label = hash_pair(label, i);
         place->index = i;
         place->in_list = true;
         add_within(in, place, &v->items[i]);
@@ -180,7 +130,7 @@ static void add_argument(Interpreter *in, const Param *param, Str parameter, uin
     place.index = 0;
     place.visible = VISIBLE_VALUES;
     place.in_list = place.written = false;
-    place.leading = param ? param == in->call.op->params : false;
+    place.leading = param ? param == in->call->op->params : false;
     add_within(in, &place, v);
 }
 
@@ -190,32 +140,31 @@ static const Param *find_param(const Op *op, Str name) {
 }
 
 void call_add(Interpreter *in, Str parameter, uint32_t position, const Value *v) {
-    add_argument(in, find_param(in->call.op, parameter), parameter, position, v);
+    add_argument(in, find_param(in->call->op, parameter), parameter, position, v);
 }
 
-void call_add_tensor(Interpreter *in, Str parameter, bool in_list, uint32_t index, NodeId node,
-                     const AbsTensor *tensor) {
-    uint64_t label = parameter_label(parameter, 0);
-    const Param *param = find_param(in->call.op, parameter);
-    if (!tensor && in_list)
-        add_constant(in, item_label(label, index), constant_hash(in, &NONE_VALUE));
-    else if (!tensor)
-        call_add(in, parameter, 0, &NONE_VALUE);
-    else
-        VEC_PUSH(in->arena, in->call.operands,
-                 (Operand){in_list ? item_label(label, index) : label, parameter, index, UINT32_MAX,
-                           node, in_list, param && param == in->call.op->params, true,
-                           tensor_as_value(*tensor)});
-}
-
-void call_add_length(Interpreter *in, Str parameter, uint32_t length) {
-    add_constant(in, parameter_label(parameter, 0),
-                 container_hash(&ITEMS_VALUE(VALUE_LIST, NULL, length)));
+void call_add_views(Interpreter *in, const CallArgument *argument, const AbsTensor *views) {
+    uint64_t label = parameter_label(argument->name, 0);
+    const Param *param = find_param(in->call->op, argument->name);
+    bool is_list = argument->is_list, leading = param && param == in->call->op->params;
+    if (is_list)
+        add_constant(in, label, container_hash(&ITEMS_VALUE(VALUE_LIST, NULL, argument->n_views)));
+    for (uint32_t i = 0; i < argument->n_views; i++) {
+        NodeId base = node_operand(ref_node(in->site), argument->views[i].base);
+        if (base != NO_NODE)
+            VEC_PUSH(in->arena, in->call->operands,
+                     (Operand){is_list ? hash_pair(label, i) : label, argument->name, i, UINT32_MAX,
+                               base, is_list, .written = true, leading, tensor_as_value(views[i])});
+        else if (is_list)
+            add_constant(in, hash_pair(label, i), constant_hash(&NONE_VALUE));
+        else
+            call_add(in, argument->name, 0, &NONE_VALUE);
+    }
 }
 
 void call_add_node(Interpreter *in, uint32_t first) {
     const Call *call = ref_node(in->site)->call;
-    const Op *op = in->call.op;
+    const Op *op = in->call->op;
     for (uint32_t i = 0; first + i < call->args.count; i++) {
         const Param *param = i < op->n_params ? &op->params[i] : NULL;
         add_argument(in, param, param ? param->name : NULL, i, &call->args.items[first + i]);
@@ -225,12 +174,13 @@ void call_add_node(Interpreter *in, uint32_t first) {
                  &call->kwargs.items[2 * i + 1]);
 }
 
-ValueRead value_read(Interpreter *in, const AbsValue *val) {
-    if (val->kind == ABS_SCALAR || val->kind == ABS_TUPLE)
-        return (ValueRead){.hash = val->hash, .record = val->record};
-    Elements elements = tensor_elements(in, &val->tensor);
-    uint64_t hash = elements_hash(in, elements);
-    if (val->kind == ABS_PARTS)
-        return (ValueRead){.hash = hash_pair(hash, val->hash)};
-    return (ValueRead){.hash = hash, .elements = elements};
+void call_mark_writes(Interpreter *in) {
+    Writes writes = node_writes(in->arena, in->site.graph, in->site.node);
+    if (!writes.count)
+        return;
+    bool *written = NEW(in->arena, bool, ref_node(in->site)->n_inputs);
+    for (uint32_t i = 0; i < writes.count; i++)
+        written[writes.items[i].slot] = true;
+    for (uint32_t i = 0; i < in->call->operands.count; i++)
+        in->call->operands.items[i].written = written[in->call->operands.items[i].slot];
 }

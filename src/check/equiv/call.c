@@ -1,7 +1,5 @@
-// Runs a call: names what it reads, notes operands that overlap, and writes its results.
-#include "check/equiv/interpreter.h"
-
-#include "ir/effects.h"
+// Runs the pending call: hashes what it reads, and writes the operands that it writes.
+#include "check/equiv/call.h"
 
 static bool is_tensor(const Operand *operand) {
     return operand->val.kind == ABS_TENSOR;
@@ -21,19 +19,18 @@ static ValueRead read_operand(Interpreter *in, const Operand *operand, const OpF
         facts->ignores_first && operand->leading
             ? (ValueRead){.hash = tensor->meta->shape, .sizes_unknown = tensor->meta->sizes_unknown}
             : value_read(in, &operand->val);
-    Visibility visible =
-        operand->visible > facts->visible ? operand->visible : (Visibility)facts->visible;
+    Visibility visible = operand->visible > facts->visible ? operand->visible : facts->visible;
     if (visible != VISIBLE_VALUES)
         seen.hash = hash_pair(seen.hash, tensor->strides);
     else if (draws && operand->leading) // it draws in the order of addresses
         seen.hash = hash_pair(seen.hash, tensor->order);
     if (tensor->storage->conj_or_neg &&
-        (visible != VISIBLE_VALUES || op_has(in->call.op, OP_READS_BITS)))
+        (visible != VISIBLE_VALUES || op_has(in->call->op, OP_READS_BITS)))
         seen.hash = scramble(seen.hash);
     if (visible == VISIBLE_STORAGE) {
-        const Contents *all = op_has(in->call.op, OP_METADATA) ? NULL : tensor->storage->root->now;
-        seen.hash = hash_triple(hash_pair(seen.hash, tensor->storage->provenance),
-                                tensor->meta->hash, all ? all->fingerprint : 0);
+        uint64_t place = hash_pair(tensor->meta->hash, tensor->storage->provenance);
+        bool reads_nothing = op_has(in->call->op, OP_METADATA);
+        seen.hash = hash_pair(seen.hash, reads_nothing ? place : tensor_storage_hash(tensor));
         tensor_addressed(tensor);
     }
     return seen;
@@ -41,7 +38,7 @@ static ValueRead read_operand(Interpreter *in, const Operand *operand, const OpF
 
 static void read_operands(Interpreter *in, CallRecord *record, const OpFacts *facts,
                           OperandRead *reads) {
-    const PendingCall *call = &in->call;
+    const PendingCall *call = in->call;
     bool commutes = facts->commutes && call->operands.count == 2 && !call->constants;
     uint64_t total = 0;
     for (uint32_t i = 0; i < call->operands.count; i++) {
@@ -57,9 +54,8 @@ static void read_operands(Interpreter *in, CallRecord *record, const OpFacts *fa
 }
 
 uint64_t call_key(Interpreter *in) {
-    OpFacts facts = op_facts(in, in->call.op);
     CallRecord record = {0};
-    read_operands(in, &record, &facts, NULL);
+    read_operands(in, &record, op_facts(in, in->call->op), NULL);
     return record.key;
 }
 
@@ -74,16 +70,16 @@ static bool has_one_dtype(const PendingCall *call) {
 
 static void write_operands(Interpreter *in, const CallRecord *record) {
     // If nothing is promoted, the functional twin's result has the type of what this writes.
-    bool gives_type = in_original(in) && has_one_dtype(&in->call);
-    for (uint32_t i = 0; i < in->call.operands.count; i++) {
-        const Operand *operand = &in->call.operands.items[i];
+    bool gives_type = in_original(in) && has_one_dtype(in->call);
+    for (uint32_t i = 0; i < in->call->operands.count; i++) {
+        const Operand *operand = &in->call->operands.items[i];
         if (!operand->written)
             continue;
         const AbsTensor *tensor = &operand->val.tensor;
         uint64_t hash = hash_triple(SALT_CALL, record->key, operand->label);
         if (writes_as_twin(record->op, operand))
-            hash = operand->in_list ? item_hash(in, record->key, &INT_VALUE(operand->index))
-                                    : record->key;
+            hash =
+                operand->in_list ? item_hash(record->key, &INT_VALUE(operand->index)) : record->key;
         if (op_has(record->op, OP_POINTWISE) && !record->fill && tensor->strides_known &&
             meta_repeats(tensor->meta) && !original_did(in, hash_pair(hash, tensor->meta->hash)))
             note_difference(in, STATUS_FINDING, "%s writes %s, whose elements share memory",
@@ -91,7 +87,7 @@ static void write_operands(Interpreter *in, const CallRecord *record) {
         if (gives_type)
             original_did(in, hash_pair(hash, tensor->meta->shape));
         hash = record->fill ? record->fill : hash;
-        tensor_write(in, tensor, elements_atom(in, hash, tensor->meta, record), true);
+        tensor_write(in->mem, tensor, elements_atom(in->mem, hash, tensor->meta, record), true);
         tensor->storage->pending = record->sent ? record : NULL;
     }
 }
@@ -111,7 +107,7 @@ static void check_sent_operands(Interpreter *in, const CallRecord *collective) {
 }
 
 static void note_collective(Interpreter *in, CallRecord *record) {
-    const Operand *operands = in->call.operands.items;
+    const Operand *operands = in->call->operands.items;
     if (!text_starts(record->op->brief, "wait_tensor")) {
         record->sent = NEW_COPY(in->arena, Operand, operands, record->count);
         return;
@@ -145,41 +141,41 @@ static bool may_return_a_view(const Op *op) {
 }
 
 static void note_aliases(Interpreter *in, CallRecord *record) {
-    const Operand *operands = in->call.operands.items;
-    uint32_t count = in->call.operands.count;
+    const Operand *operands = in->call->operands.items;
+    uint32_t count = in->call->operands.count;
     if (count && is_tensor(operands) && !operands->val.tensor.strides_known &&
         record->op->inplace_twin && !op_has(record->op, OP_POINTWISE) && !operands->in_list)
         record->like = NEW_COPY(in->arena, AbsTensor, &operands->val.tensor, 1);
     if (!may_return_a_view(record->op))
         return;
-    AbsTensor *aliases = NEW_RAW(in->arena, AbsTensor, count);
+    ResultPlace *places = record->places = NEW(in->arena, ResultPlace, count);
     for (uint32_t i = 0; i < count; i++)
         if (is_tensor(&operands[i]))
-            aliases[record->n_aliases++] = operands[i].val.tensor;
-    record->alias = aliases;
+            places[record->n_places++].within = operands[i].val.tensor;
     const Op *op = record->op;
-    if (record->n_aliases > 1 && op->n_results == 1 && !op->results[0].is_list)
-        aliases[0] = aliases[choose_case(in, record->key, record->n_aliases)];
+    if (record->n_places > 1 && op->n_results == 1 && !op->results[0].is_list)
+        places[0] = places[choose_case(in, record->key, record->n_places)];
 }
 
-CallRecord *call_run(Interpreter *in, uint64_t generator, bool has_effect) {
-    const PendingCall *call = &in->call;
-    OpFacts facts = op_facts(in, call->op);
-    bool lasts = in->explains || generator || has_effect || op_has(call->op, OP_COLLECTIVE);
-    while (!lasts && in->scratch_reads.count < call->operands.count)
-        VEC_PUSH(in->arena, in->scratch_reads, (OperandRead){0});
+CallRecord *call_run_seeded(Interpreter *in, uint64_t generator, bool has_effect) {
+    PendingCall *call = in->call;
+    const OpFacts *facts = op_facts(in, call->op);
+    bool lasts =
+        in->mem->reader.explains || generator || has_effect || op_has(call->op, OP_COLLECTIVE);
+    while (!lasts && call->scratch_reads.count < call->operands.count)
+        VEC_PUSH(in->arena, call->scratch_reads, (OperandRead){0});
     OperandRead *reads =
-        lasts ? NEW_RAW(in->arena, OperandRead, call->operands.count) : in->scratch_reads.items;
-    CallRecord *record = lasts ? NEW_RAW(in->arena, CallRecord, 1) : &in->scratch_record;
+        lasts ? NEW_RAW(in->arena, OperandRead, call->operands.count) : call->scratch_reads.items;
+    CallRecord *record = lasts ? NEW_RAW(in->arena, CallRecord, 1) : &call->scratch;
     *record = (CallRecord){.site = in->site,
                            .op = call->op,
-                           .op_hash = facts.hash,
+                           .op_hash = facts->hash,
                            .constants = call->constants,
                            .generator = generator,
                            .reads = reads,
                            .count = call->operands.count,
                            .counts_from_end = call->counts_from_end};
-    read_operands(in, record, &facts, reads);
+    read_operands(in, record, facts, reads);
     for (uint32_t i = 0; i < record->count; i++) {
         Operand *operand = &call->operands.items[i];
         operand->written &= is_tensor(operand);
@@ -187,20 +183,17 @@ CallRecord *call_run(Interpreter *in, uint64_t generator, bool has_effect) {
     }
     if (record->writes)
         call_note_overlaps(in, record);
-    record->overlaps += record->overlaps ? call->texts : 0;
+    record->overlaps += record->overlaps ? call->subgraphs : 0;
     if (generator || record->overlaps)
         record->key = hash_triple(record->key, generator, record->overlaps);
     if (has_effect)
-        note_effect(in, record, &facts);
+        note_effect(in, record, facts);
     if (in_original(in))
-        VEC_PUSH(in->arena, in->records, record->key);
+        VEC_PUSH(in->arena, in->original.calls, record->key);
     if (op_has(call->op, OP_DISPUTED) && in->two_files)
-        in->doubt =
-            (CheckNote){STATUS_UNDECIDED, in->site,
-                        arena_printf(in->arena, "%s is given other schemas for the two graphs",
-                                     call->op->name)};
-    if (facts.fill)
-        record->fill = fill_hash(in, facts.fill);
+        note_doubt(in, "%s is given other schemas for the two graphs", call->op->name);
+    if (facts->fill)
+        record->fill = fill_hash(in, facts->fill);
     if (op_has(call->op, OP_COLLECTIVE))
         note_collective(in, record);
     note_aliases(in, record);
@@ -210,26 +203,11 @@ CallRecord *call_run(Interpreter *in, uint64_t generator, bool has_effect) {
 }
 
 const CallRecord *record_keep(Interpreter *in, const CallRecord *record) {
-    if (record != &in->scratch_record)
+    if (record != &in->call->scratch)
         return record;
     CallRecord *kept = NEW_COPY(in->arena, CallRecord, record, 1);
     kept->reads = NEW_COPY(in->arena, OperandRead, record->reads, record->count);
     return kept;
-}
-
-void call_mark_writes(Interpreter *in) {
-    Writes writes = node_writes(in->arena, in->site.graph, in->site.node);
-    if (!writes.count)
-        return;
-    bool *written = NEW(in->arena, bool, ref_node(in->site)->n_inputs);
-    for (uint32_t i = 0; i < writes.count; i++)
-        written[writes.items[i].slot] = true;
-    for (uint32_t i = 0; i < in->call.operands.count; i++)
-        in->call.operands.items[i].written = written[in->call.operands.items[i].slot];
-}
-
-uint64_t call_generator(const Interpreter *in) {
-    return node_is_random(in->site.graph, in->site.node) ? in->program->generator : 0;
 }
 
 // How far a draw moves the generator is taken to depend on all that it was given.
@@ -240,106 +218,9 @@ void call_advance(Interpreter *in, const CallRecord *record) {
     VEC_PUSH(in->arena, in->program->draws, record);
 }
 
-// The running node's subgraph at `slot`, or NULL.
-static const BodySummary *body_at(Interpreter *in, uint32_t slot) {
-    const Graph *g = in->site.graph->nodes[ref_node(in->site)->inputs[slot]].detail->subgraph;
-    return g ? subgraph_body(in, g) : NULL;
-}
-
-bool call_has_effect(Interpreter *in, const Op *op) {
-    bool found =
-        op_has(op, OP_EFFECT | OP_COLLECTIVE | OP_RESHAPES_IN_PLACE) || !op_has(op, OP_KNOWN);
-    for (uint32_t slot = 0; op_has(op, OP_HIGHER_ORDER) && slot < ref_node(in->site)->n_inputs;
-         slot++)
-        found |= body_at(in, slot) && body_at(in, slot)->has_effect;
-    return found;
-}
-
-// Any operand may be the one whose storage a subgraph addresses.
-static void expose_to_subgraphs(Interpreter *in) {
-    bool addresses = false;
-    for (uint32_t slot = 0; slot < ref_node(in->site)->n_inputs; slot++)
-        addresses |= body_at(in, slot) && body_at(in, slot)->addresses;
-    for (uint32_t i = 0; addresses && i < in->call.operands.count; i++)
-        in->call.operands.items[i].visible = VISIBLE_STORAGE;
-}
-
-// After t_, set_ or resize_ the tensor may show any part of its storage, or of the other operand's.
-static AbsValue reshaped_in_place(Interpreter *in, const CallRecord *record) {
-    for (uint32_t i = 1; i < in->call.operands.count; i++)
-        if (is_tensor(&in->call.operands.items[i]))
-            VEC_PUSH(in->arena, in->program->escaped, in->call.operands.items[i].val);
-    AbsTensor tensor = in->call.operands.items[0].val.tensor;
-    const Type *type =
-        checked_type(in, &(Annotation){ref_node(in->site)->type, record->key, .stale = true});
-    AbsTensor unallocated = tensor_unallocated(in, type, record->key, record->key);
-    unallocated =
-        (AbsTensor){NULL, unallocated.meta->row_major, record->key, record->key, .distinct = true};
-    AbsValue result =
-        tensor_as_value(opaque_view(in, &tensor, unallocated, REACH_ADDRESSES, record->key, true));
-    // It is the operand itself that changes, under each name that an in-place op has given it.
-    const Graph *g = in->site.graph;
-    for (NodeId id = in->call.operands.items[0].node; id != NO_NODE && --in->budget > 0;) {
-        in->frame.values[id] = result;
-        if (id < g->n_inputs)
-            VEC_PUSH(in->arena, in->program->escaped, result);
-        id = op_has(g->nodes[id].op, OP_MUTATES) ? node_operand_at(&g->nodes[id], 0) : NO_NODE;
-    }
-    return result;
-}
-
-static const Operand *operand_with_alias(const Interpreter *in, char alias) {
-    for (uint32_t i = 0; alias && i < in->call.operands.count; i++) {
-        const Operand *operand = &in->call.operands.items[i];
-        int index = operand->written && operand->parameter
-                        ? op_param_index(in->call.op, operand->parameter)
-                        : -1;
-        if (index >= 0 && in->call.op->params[index].alias == alias)
-            return operand;
-    }
-    return NULL;
-}
-
-// Result `index` of an op that returns what it wrote. False if it is a result of its own.
-static bool returned_operand(Interpreter *in, const CallRecord *record, uint32_t index,
-                             AbsValue *result) {
-    const Operand *first = operand_with_alias(in, record->op->results[index].alias);
-    if (!first)
-        return false;
-    *result = first->in_list ? tuple_new(in, record, 0, false) : first->val;
-    const Operand *end = in->call.operands.items + in->call.operands.count;
-    for (const Operand *o = first; first->in_list && o < end && o->parameter == first->parameter;
-         o++)
-        tuple_set(in, result, &INT_VALUE(o->index), o->val);
-    return true;
-}
-
-void call_return_written(Interpreter *in, const AbsValue *tuple) {
-    AbsValue item;
-    for (uint32_t i = 0; tuple->record->writes && i < tuple->record->op->n_results; i++)
-        if (returned_operand(in, tuple->record, i, &item))
-            tuple_set(in, tuple, &INT_VALUE(tuple->tuple.first + i), item);
-}
-
-AbsValue run_call(Interpreter *in) {
-    const Op *op = ref_node(in->site)->op;
-    bool learnt = !op_has(op, OP_KNOWN) && signatures_bind(in);
-    if (!learnt) {
-        call_begin(in, op);
-        call_add_node(in, 0);
-        call_mark_writes(in);
-    }
-    if (op_has(op, OP_HIGHER_ORDER))
-        expose_to_subgraphs(in);
-    CallRecord *record = call_run(in, call_generator(in), !learnt && call_has_effect(in, op));
+CallRecord *call_run(Interpreter *in, bool has_effect) {
+    bool draws = node_is_random(in->site.graph, in->site.node);
+    CallRecord *record = call_run_seeded(in, draws ? in->program->generator : 0, has_effect);
     call_advance(in, record);
-    AbsValue result;
-    if (op_has(op, OP_RESHAPES_IN_PLACE) && record->count && is_tensor(in->call.operands.items))
-        return reshaped_in_place(in, record);
-    if (record->writes && op->n_results == 1 && returned_operand(in, record, 0, &result))
-        return result;
-    result = call_result(in, record, record->key);
-    if (result.kind == ABS_TUPLE)
-        call_return_written(in, &result);
-    return result;
+    return record;
 }

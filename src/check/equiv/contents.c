@@ -386,7 +386,7 @@ static bool extends_within(ContentsReader *r, const Contents *before, const Mapp
     bool in_place = is_patched(source) && map->from == map->to;
     for (uint32_t d = 0; in_place && d < map->rank; d++)
         in_place = map->axes[d].from == map->axes[d].to;
-    Fingerprint wanted = before ? before->fingerprint : 0;
+    Fingerprint wanted = fingerprint_or_0(before);
     if (!in_place || source->fingerprint == wanted)
         return false;
     Footprint span = mapping_footprint(r->ctx, map);
@@ -404,7 +404,7 @@ static bool extends_within(ContentsReader *r, const Contents *before, const Mapp
         else
             return false;
     }
-    return (source ? source->fingerprint : 0) == wanted;
+    return fingerprint_or_0(source) == wanted;
 }
 
 static Patch *patch_new(ContentsReader *r, const Contents *before, const Mapping *map,
@@ -447,7 +447,7 @@ const Contents *contents_write(ContentsReader *r, const Contents *before, const 
         patch->rearranges = read_hash(patch->map) | 1;
 
     Contents *after = NEW_RAW(r->arena, Contents, 1);
-    Fingerprint sum = mod_add(before ? before->fingerprint : 0, mod_sub(written, replaced));
+    Fingerprint sum = mod_add(fingerprint_or_0(before), mod_sub(written, replaced));
     *after = (Contents){.fingerprint = sum, .patch = patch, .site = site};
     return after;
 }

@@ -1,7 +1,7 @@
 // What a storage holds, and the fingerprint of a read from it.
 //
 // Contents never change: a write makes new ones, which refer to the old. At the bottom lie atoms,
-// the inputs and the results of ops, of which only a name is known. A read that puts byte `a` of
+// the inputs and the results of ops, of which only a hash is known. A read that puts byte `a` of
 // atom `c` at position `p` has the fingerprint sum(c * A^a * P^p), for fixed residues A and P. That
 // depends only on which bytes end up where, not on the views, copies and writes that took them
 // there, and over a strided region it is a product of geometric series, whatever its size. Symbolic
@@ -18,18 +18,23 @@ typedef struct NodeRef {
 
 // A NULL Contents is uninitialized memory.
 typedef struct Contents {
-    Fingerprint fingerprint;         // an atom's coefficient; equal prints mean equal contents
+    Fingerprint fingerprint;         // an atom's coefficient; equal only for equal contents
     const struct Patch *patch;       // NULL for an atom
     const struct CallRecord *record; // the call that made an atom; else NULL
     NodeRef site;                    // the node that made or wrote it
     const struct Patch *noop_write; // a later write that changed nothing, for explanations; or NULL
 } Contents;
 
+static inline Fingerprint fingerprint_or_0(const Contents *contents) {
+    return contents ? contents->fingerprint : 0;
+}
+
+// A write.
 typedef struct Patch {
     const Contents *before;
     const Mapping *map; // from the bytes that were written, to `source`
     const Contents *source;
-    uint64_t rearranges; // names `map`, if this is all there is and `source` is an atom; else 0
+    uint64_t rearranges; // a hash of `map`, if this is all there is and `source` is an atom; else 0
     bool in_place;       // it overwrote a tensor, and did not fill a new one
     // Set if the write replaced everything: what a new storage would hold after it. Reads go on
     // from there, which spares proving that they lie within a symbolic extent.
@@ -56,7 +61,7 @@ typedef struct ContentsReader {
     int64_t fuel;   // steps left for this read
     bool ran_out;   // a thorough reader might have done better
     bool inexact;   // some read was not worked out
-    Map known;      // names of series and of reads, to their index in `fingerprints`
+    Map known;      // hashes of series and of reads, to their index in `fingerprints`
     VEC(Fingerprint) fingerprints;
     VEC(const Contents *) chain;
     VEC(Mapping) pieces;
@@ -76,7 +81,7 @@ Fingerprint contents_read_named(ContentsReader *reader, const Contents *contents
 const Contents *contents_rearrange(Arena *arena, const Contents *model, const Contents *atom,
                                    NodeRef site);
 // `map` goes from the bytes to write, which must be distinct, to `source`. The result has the
-// print of `before` if that already holds them.
+// fingerprint of `before` if that already holds them.
 const Contents *contents_write(ContentsReader *reader, const Contents *before, const Mapping *map,
                                const Contents *source, NodeRef site, bool in_place);
 

@@ -1,6 +1,6 @@
 // Calls of subgraphs: cond, while_loop, invoke_subgraph and their kin. A direct call is bound under
-// the names that auto_functionalized_v2 gives its arguments, so both forms of a call have one name.
-#include "check/equiv/interpreter.h"
+// the names that auto_functionalized_v2 gives its arguments, so both forms of a call have one hash.
+#include "check/equiv/run.h"
 
 typedef enum ControlKind {
     RUNS_ONE,     // one of its subgraphs, once
@@ -46,21 +46,21 @@ static Str item_parameter(Interpreter *in, const char *list, uint32_t index) {
     return intern(in->ctx, arena_printf(in->arena, "%s%u%s", list, index, suffix));
 }
 
-static void name_items(Interpreter *in, V2Arguments *named, const char *list, const Value *items,
+static void name_items(Interpreter *in, CallArguments *named, const char *list, const Value *items,
                        uint32_t count) {
     for (uint32_t i = 0; i < count; i++)
-        VEC_PUSH(in->arena, *named, (V2Argument){item_parameter(in, list, i), &items[i]});
+        VEC_PUSH(in->arena, *named, (CallArgument){item_parameter(in, list, i), &items[i]});
 }
 
-static V2Arguments name_arguments(Interpreter *in, const ControlOp *control, const Call *call) {
-    V2Arguments named = {0};
+static CallArguments name_arguments(Interpreter *in, const ControlOp *control, const Call *call) {
+    CallArguments named = {0};
     const Value *v = call->args.items;
     uint32_t at = 0, count = call->args.count;
     for (; at < count && at < COUNT_OF(control->fixed) && control->fixed[at]; at++)
         if (value_is_sequence(&v[at]))
             name_items(in, &named, control->fixed[at], v[at].items, v[at].count);
         else
-            VEC_PUSH(in->arena, named, (V2Argument){intern(in->ctx, control->fixed[at]), &v[at]});
+            VEC_PUSH(in->arena, named, (CallArgument){intern(in->ctx, control->fixed[at]), &v[at]});
     for (uint32_t i = 0; at < count && i < COUNT_OF(control->lists) && control->lists[i]; i++) {
         bool spread = !value_is_sequence(&v[at]);
         name_items(in, &named, control->lists[i], spread ? &v[at] : v[at].items,
@@ -72,7 +72,7 @@ static V2Arguments name_arguments(Interpreter *in, const ControlOp *control, con
     for (uint32_t i = 0; i < call->kwargs.count; i++)
         VEC_PUSH(
             in->arena, named,
-            (V2Argument){value_text(&call->kwargs.items[2 * i]), &call->kwargs.items[2 * i + 1]});
+            (CallArgument){value_text(&call->kwargs.items[2 * i]), &call->kwargs.items[2 * i + 1]});
     return named;
 }
 
@@ -89,8 +89,8 @@ typedef struct ControlCall {
 } ControlCall;
 
 // False unless every subgraph takes just the items of the lists.
-static bool match_inputs(Interpreter *in, const V2Arguments *arguments, ControlCall *flow) {
-    const ControlOp *control = control_of(in->call.op);
+static bool match_inputs(Interpreter *in, const CallArguments *arguments, ControlCall *flow) {
+    const ControlOp *control = control_of(in->call->op);
     Map positions = {0}, tensors = {0};
     for (uint32_t i = 0; i < arguments->count; i++) {
         map_put(in->arena, &positions, MAP_KEY(arguments->items[i].name), i);
@@ -98,8 +98,8 @@ static bool match_inputs(Interpreter *in, const V2Arguments *arguments, ControlC
         if (subgraph)
             VEC_PUSH(in->arena, flow->subgraphs, subgraph);
     }
-    Operand *operands = in->call.operands.items;
-    for (uint32_t i = 0; i < in->call.operands.count; i++)
+    Operand *operands = in->call->operands.items;
+    for (uint32_t i = 0; i < in->call->operands.count; i++)
         if (operands[i].val.kind == ABS_TENSOR)
             map_put(in->arena, &tensors, MAP_KEY(operands[i].parameter), i);
     for (uint32_t list = 0; list < COUNT_OF(control->lists) && control->lists[list]; list++)
@@ -136,7 +136,7 @@ static AbsValue run_in_place(Interpreter *in, const ControlCall *flow) {
     const Graph *body = flow->subgraphs.items[0];
     CallRecord *record = NEW(in->arena, CallRecord, 1);
     *record = (CallRecord){
-        .site = in->site, .op = in->call.op, .op_hash = op_facts(in, in->call.op).hash};
+        .site = in->site, .op = in->call->op, .op_hash = op_facts(in, in->call->op)->hash};
     AbsValue *given = NEW_RAW(in->arena, AbsValue, body->n_inputs + 1);
     for (uint32_t i = 0; i < body->n_inputs; i++) {
         const BodyInput *input = &flow->inputs.items[i];
@@ -152,16 +152,16 @@ static AbsValue run_in_place(Interpreter *in, const ControlCall *flow) {
     return tuple;
 }
 
-// A subgraph was named for inputs that lie apart, each at the start of its storage. Where that does
-// not hold, two of one name may still differ, so their text counts too.
+// A subgraph was hashed for inputs that lie apart, each at the start of its storage. Where that
+// does not hold, two with one hash may still differ, so their text counts too.
 static void expose_operands(Interpreter *in, const ControlCall *flow) {
-    for (uint32_t i = 0; i < in->call.operands.count; i++)
-        in->call.operands.items[i].written = false;
+    for (uint32_t i = 0; i < in->call->operands.count; i++)
+        in->call->operands.items[i].written = false;
     for (uint32_t s = 0; s < flow->subgraphs.count; s++) {
         const BodySummary *body = subgraph_body(in, flow->subgraphs.items[s]);
         // A loop may pass an operand that it returns to any input of the next round.
         bool shuffles = flow->runs != RUNS_ONE && body->returns_input;
-        in->call.texts = hash_pair(in->call.texts, body->text);
+        in->call->subgraphs = hash_pair(in->call->subgraphs, body->text);
         for (uint32_t i = 0; i < flow->inputs.count; i++) {
             Operand *operand = flow->inputs.items[i].operand;
             if (!operand)
@@ -172,7 +172,7 @@ static void expose_operands(Interpreter *in, const ControlCall *flow) {
             operand->visible = addressed || operand->visible == VISIBLE_STORAGE ? VISIBLE_STORAGE
                                                                                 : VISIBLE_STRIDES;
             if (addressed && (tensor->meta->layout.offset || tensor->storage->provenance))
-                in->call.constants += hash_pair(operand->label, body->text);
+                in->call->constants += hash_pair(operand->label, body->text);
         }
     }
 }
@@ -208,7 +208,7 @@ static void place_results(Interpreter *in, const ControlCall *flow, CallRecord *
         } else if (owner != n_inputs + i) {
             AbsTensor *shared = &places[owner - n_inputs].within;
             if (!shared->storage)
-                *shared = tensor_of_unknown_sizes(in, hash_pair(record->key, owner), record);
+                *shared = tensor_token(in->mem, hash_pair(record->key, owner), record);
             places[i].within = *shared;
         }
     }
@@ -216,12 +216,12 @@ static void place_results(Interpreter *in, const ControlCall *flow, CallRecord *
     record->n_places = count;
 }
 
-bool control_run(Interpreter *in, const V2Arguments *arguments, AbsValue *results,
+bool control_run(Interpreter *in, const CallArguments *arguments, AbsValue *results,
                  uint32_t *count) {
     ControlCall flow = {0};
     if (!match_inputs(in, arguments, &flow))
         return false;
-    const Op *op = in->call.op;
+    const Op *op = in->call->op;
     const Graph *last = flow.subgraphs.items[flow.subgraphs.count - 1];
     *count = graph_n_outputs(last);
     if (text_is(op->brief, "invoke_subgraph") && has_plain_outputs(last)) {
@@ -229,19 +229,17 @@ bool control_run(Interpreter *in, const V2Arguments *arguments, AbsValue *result
         return true;
     }
     expose_operands(in, &flow);
-    CallRecord *record = call_run(in, call_generator(in), call_has_effect(in, op));
-    call_advance(in, record);
+    CallRecord *record = call_run(in, call_has_effect(in, op));
     if (flow.runs != RUNS_STACKED)
         place_results(in, &flow, record, *count);
     bool wrapped = ref_node(in->site)->op != op;
-    *results = wrapped ? tuple_new(in, record, 0, last->single_output)
-                       : call_result(in, record, record->key);
+    *results = wrapped ? tuple_new(in, record, 0, last->single_output) : call_result(in, record);
     return true;
 }
 
 AbsValue run_higher_order(Interpreter *in) {
     const Node *node = ref_node(in->site);
-    V2Arguments arguments = name_arguments(in, control_of(node->op), node->call);
+    CallArguments arguments = name_arguments(in, control_of(node->op), node->call);
     call_begin(in, node->op);
     for (uint32_t i = 0; i < arguments.count; i++)
         call_add(in, arguments.items[i].name, i, arguments.items[i].value);

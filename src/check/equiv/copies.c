@@ -1,5 +1,5 @@
 // Ops that only move bytes: clones, `copy`, and the ops whose arguments make them a clone.
-#include "check/equiv/interpreter.h"
+#include "check/equiv/run.h"
 
 static bool all_equal(const Value *list, int64_t wanted) {
     for (uint32_t i = 0; value_is_sequence(list) && i < list->count; i++)
@@ -13,7 +13,7 @@ static bool is_rounding(const Op *op) {
            op_is(op, "aten.round.default") || op_is(op, "aten.trunc.default");
 }
 
-bool may_be_plain_copy(const Op *op) {
+static bool may_be_plain_copy(const Op *op) {
     return op->code == OP_CLONE || op->code == OP_CAST || op->code == OP_CAT || is_rounding(op) ||
            op_is(op, "aten.repeat.default") || op_is(op, "aten.constant_pad_nd.default") ||
            op_is(op, "aten.pow.Tensor_Scalar") || op_is(op, "prims.device_put.default") ||
@@ -50,44 +50,38 @@ static const Type *copy_type(Interpreter *in, const AbsTensor *source) {
     return checked_type(in, &(Annotation){node->type, result, strides, node, .allocates = true});
 }
 
-static const char *memory_format(const Node *node) {
-    const Value *format = node_arg(node, "memory_format");
-    bool given = format && format->kind == VALUE_ENUM && !text_is(format->text, "preserve_format");
-    return given ? format->text : NULL;
-}
-
-static AbsTensor unallocated_copy(Interpreter *in, const Node *node, const Type *type,
-                                  const AbsTensor *source) {
-    const Op *op = node->op;
-    const char *format = memory_format(node);
-    const TensorMeta *meta = source->meta, *own = meta_of_type(in, type);
-    bool keeps_order = !format && op->code != OP_CAT && !text_is(op->brief, "repeat") &&
-                       !text_is(op->brief, "constant_pad_nd") &&
-                       !text_is(op->brief, "lift_fresh_copy") && !text_is(op->brief, "alias_copy");
-    bool annotated = own && own->shape == meta->shape && type_has_real_strides(type);
-    if (keeps_order && source->strides_known && meta->injective &&
-        !(annotated && own->order == meta->order && (own->dense || !meta->dense)))
-        return tensor_on_meta(meta_densified(in, meta));
-    if (!meta->sizes_unknown && text_is(format, "contiguous_format"))
-        return tensor_on_meta(annotated && own->contiguous ? own : meta->row_major);
-    if (annotated)
+// Where its type has no strides, a clone's are those of any other clone in the same memory format.
+static AbsTensor unallocated_copy(Interpreter *in, const Type *type, const AbsTensor *source) {
+    const Node *node = ref_node(in->site);
+    const TensorMeta *own = meta_of_type(in->mem, type);
+    if (own && own->shape == source->meta->shape && type_has_real_strides(type))
         return tensor_on_meta(own);
-    uint64_t order = keeps_order
-                         ? source->order
-                         : hash_triple(op_facts(in, op).hash, format ? str_index(format) : 0,
-                                       format ? 0 : source->order);
-    return (AbsTensor){NULL, meta->row_major, hash_pair(SALT_DENSE, order), order,
-                       .distinct = true};
+    const Value *given = node_arg(node, "memory_format");
+    Str format = given && given->kind == VALUE_ENUM ? given->text : NULL;
+    if (!source->meta->sizes_unknown && text_is(format, "contiguous_format"))
+        return tensor_on_meta(source->meta->row_major);
+    if (format && !text_is(format, "preserve_format"))
+        return tensor_without_strides(source->meta, hash_pair(SALT_ORDER, str_index(format)));
+    bool keeps_order =
+        node->op->code == OP_CLONE || node->op->code == OP_CAST || op_has(node->op, OP_POINTWISE);
+    if (keeps_order && source->strides_known && source->meta->dense)
+        return tensor_on_meta(source->meta);
+    return tensor_without_strides(
+        source->meta, keeps_order ? source->order : hash_pair(node->op->index, source->order));
 }
 
 AbsValue run_possible_copy(Interpreter *in) {
     const Node *node = ref_node(in->site);
-    const AbsValue *operand = node->n_inputs == 1 ? &in->frame.values[node->inputs[0]] : NULL;
+    OpFacts *facts = op_facts(in, node->op);
+    if (!facts->may_be_copy)
+        facts->may_be_copy = may_be_plain_copy(node->op) && !op_has(node->op, OP_MUTATES) ? 1 : -1;
+    const AbsValue *operand =
+        facts->may_be_copy > 0 && node->n_inputs == 1 ? &in->frame.values[node->inputs[0]] : NULL;
     if (!operand || operand->kind != ABS_TENSOR || !keeps_elements(node, operand->tensor.meta))
         return run_call(in);
     AbsTensor source = operand->tensor;
     const Type *type = copy_type(in, &source);
-    const TensorMeta *own = meta_of_type(in, type);
+    const TensorMeta *own = meta_of_type(in->mem, type);
     // A clone of pinned or conjugated memory is neither.
     if (is_clone(node->op)
             ? own && !source.meta->sizes_unknown && own->special != source.meta->special
@@ -95,31 +89,30 @@ AbsValue run_possible_copy(Interpreter *in) {
         return run_call(in);
     if (text_is(node->op->brief, "device_put")) // to the device that it is on
         return tensor_as_value(source);
-    return tensor_as_value(tensor_allocate(in, unallocated_copy(in, node, type, &source),
-                                           tensor_elements(in, &source)));
+    return tensor_as_value(tensor_allocate(in->mem, unallocated_copy(in, type, &source),
+                                           tensor_elements(in->mem, &source)));
 }
 
 AbsTensor copy_for_writing(Interpreter *in, const AbsTensor *tensor) {
     if (!meta_repeats(tensor->meta))
-        return tensor_duplicate(in, tensor);
+        return tensor_duplicate(in->mem, tensor);
     const Type *type = copy_type(in, tensor);
-    const TensorMeta *own = meta_of_type(in, type);
+    const TensorMeta *own = meta_of_type(in->mem, type);
     bool annotated = own && own->shape == tensor->meta->shape && own->injective;
-    AbsTensor unallocated = annotated ? tensor_unallocated(in, type, 0, tensor->order)
+    AbsTensor unallocated = annotated ? tensor_of_type(in->mem, type, 0, tensor->order)
                                       : tensor_on_meta(tensor->meta->row_major);
-    return tensor_allocate(in, unallocated, tensor_elements(in, tensor));
+    return tensor_allocate(in->mem, unallocated, tensor_elements(in->mem, tensor));
 }
 
 // PyTorch refuses, or garbles, a copy between tensors that overlap in part.
 static bool check_copy_overlap(Interpreter *in, const AbsTensor *to, const AbsTensor *from,
                                uint64_t *hazard) {
-    bool same = tensor_coincide(in, to, from);
-    Answer overlap = same ? ANSWER_NO : tensor_overlap(in, to, from);
+    bool same = tensor_coincide(in->mem, to, from);
+    Answer overlap = same ? ANSWER_NO : tensor_overlap(in->mem, to, from);
     bool repeats = !same && to->strides_known && meta_repeats(to->meta);
     if (overlap == ANSWER_NO && !repeats)
         return true;
-    *hazard =
-        hash_triple(to->meta->hash, from->meta->hash, elements_hash(in, tensor_elements(in, from)));
+    *hazard = hash_triple(to->meta->hash, from->meta->hash, tensor_hash(in->mem, from));
     if (!original_did(in, *hazard)) {
         const Node *node = ref_node(in->site), *nodes = in->site.graph->nodes;
         Str target = nodes[node->inputs[0]].name;
@@ -137,11 +130,10 @@ static bool check_copy_overlap(Interpreter *in, const AbsTensor *to, const AbsTe
 
 void copy_into(Interpreter *in, const AbsTensor *to, const AbsTensor *from, bool in_place) {
     uint64_t hazard = 0;
-    Elements value = elements_fitted(in, tensor_elements(in, from), to->meta);
+    Elements value = elements_fitted(in->mem, tensor_elements(in->mem, from), to->meta);
     if (in_place && !check_copy_overlap(in, to, from, &hazard))
-        value = elements_atom(in, hash_pair(hazard, elements_hash(in, tensor_elements(in, to))),
-                              to->meta, NULL);
-    tensor_write(in, to, value, in_place);
+        value = elements_atom(in->mem, hash_pair(hazard, tensor_hash(in->mem, to)), to->meta, NULL);
+    tensor_write(in->mem, to, value, in_place);
 }
 
 AbsValue run_copy(Interpreter *in) {

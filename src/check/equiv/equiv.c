@@ -1,11 +1,21 @@
-// Runs both programs on the abstract machine, on the same inputs, and compares their outcomes.
+// Runs both programs on the abstract interpreter, on the same inputs, and compares what they leave.
 #include "check/equiv/equiv.h"
 
 #include "check/equiv/outcome.h"
 #include "rewrite/lower.h"
 
+enum { WORK_PER_NODE = 64, SPARE_WORK = 1 << 23 };
+
+typedef enum Effort {
+    EFFORT_PROVE,    // which is all that a right rewrite takes
+    EFFORT_EXPLAIN,  // also keep what it takes to trace a difference
+    EFFORT_THOROUGH, // also work out the reads that cross many writes
+} Effort;
+
 typedef struct EquivCheck {
-    Interpreter machine;
+    Memory memory;
+    PendingCall call;
+    Interpreter interpreter;
     const Graph *before, *after, *backward;
     Observables want, got;
     uint32_t this_case;
@@ -40,12 +50,12 @@ static void look_halfway(Interpreter *in, Observables *outcome) {
         Observable *o = &outcome->items[i];
         if (o->val.kind != ABS_TENSOR || (o->is_input && input_is_backward(&joint->nodes[i])))
             continue;
-        Elements elements = tensor_elements(in, &o->val.tensor);
+        Elements elements = tensor_elements(in->mem, &o->val.tensor);
         const AbsStorage *storage = o->val.tensor.storage;
         if (storage->opaque && storage->root->forward_only != storage->root->now)
             continue;
         elements.contents = storage->opaque ? elements.contents : storage->forward_only;
-        o->halfway = (ValueRead){elements_hash(in, elements), elements};
+        o->halfway = (ValueRead){elements_hash(in->mem, elements), elements};
         o->has_halfway = true;
     }
 }
@@ -58,10 +68,10 @@ static const char *type_words(Interpreter *in, const Type *type) {
 
 // Gives input `id` of `g` the original's input `from`.
 static Status pass_input(EquivCheck *c, const Graph *g, NodeId id, NodeId from, AbsValue *inputs) {
-    Interpreter *in = &c->machine;
+    Interpreter *in = &c->interpreter;
     const Type *type = g->nodes[id].type, *original = c->before->nodes[from].type;
     if (types_conflict(original, type))
-        return report_verdict(in, STATUS_FINDING, (NodeRef){g, id}, "input %s is %s, but %s is %s",
+        return report_verdict(STATUS_FINDING, (NodeRef){g, id}, "input %s is %s, but %s is %s",
                               g->nodes[id].name, type_words(in, type), c->before->nodes[from].name,
                               type_words(in, original));
     inputs[id] = c->got.items[from].val;
@@ -69,36 +79,34 @@ static Status pass_input(EquivCheck *c, const Graph *g, NodeId id, NodeId from, 
     return STATUS_OK;
 }
 
-static Status explain_count(Interpreter *in, NodeRef place, const char *subject, uint32_t has,
-                            const char *what, uint32_t wanted) {
-    return report_verdict(in, STATUS_FINDING, place,
-                          "%s has %u %s%s where the original calls for %u", subject, has, what,
-                          has == 1 ? "" : "s", wanted);
+static Status explain_count(NodeRef place, const char *subject, uint32_t has, const char *what,
+                            uint32_t wanted) {
+    return report_verdict(STATUS_FINDING, place, "%s has %u %s%s where the original calls for %u",
+                          subject, has, what, has == 1 ? "" : "s", wanted);
 }
 
 // Both ran on the original's inputs. If only the rewrite says that those overlap, writes matter.
 static void doubt_overlaps(EquivCheck *c) {
-    Interpreter *in = &c->machine;
+    Interpreter *in = &c->interpreter;
     for (NodeId id = 0; id < c->before->n_inputs; id++) {
         const Observable *got = &c->got.items[id];
+        in->site = got->site;
         if (got->val.kind == ABS_TENSOR && got->val.tensor.storage->root->version &&
             ref_node(got->site)->detail->storage && !c->before->nodes[id].detail->storage &&
             got->site.graph != c->backward)
-            in->doubt = (CheckNote){
-                STATUS_UNDECIDED, got->site,
-                arena_printf(in->arena, "%s is written, and shares a storage only in the rewrite",
-                             ref_node(got->site)->name)};
+            note_doubt(in, "%s is written, and shares a storage only in the rewrite",
+                       ref_node(got->site)->name);
     }
 }
 
 static Status run_whole(EquivCheck *c) {
-    Interpreter *in = &c->machine;
+    Interpreter *in = &c->interpreter;
     const Graph *g = c->after;
     if (g->n_inputs != c->before->n_inputs)
-        return explain_count(in, (NodeRef){g, 0}, "the rewrite", g->n_inputs, "input",
+        return explain_count((NodeRef){g, 0}, "the rewrite", g->n_inputs, "input",
                              c->before->n_inputs);
     if (graph_n_outputs(g) != graph_n_outputs(c->before))
-        return explain_count(in, output_site(g), "the rewrite", graph_n_outputs(g), "output",
+        return explain_count(output_site(g), "the rewrite", graph_n_outputs(g), "output",
                              graph_n_outputs(c->before));
     AbsValue *inputs = NEW_RAW(in->arena, AbsValue, g->n_inputs);
     for (NodeId id = 0; id < g->n_inputs; id++)
@@ -114,7 +122,7 @@ static Status run_whole(EquivCheck *c) {
 // have one of those names, else in order.
 static Status pass_half(EquivCheck *c, const Graph *g, NodeId first, bool backward,
                         AbsValue *inputs) {
-    Interpreter *in = &c->machine;
+    Interpreter *in = &c->interpreter;
     U32Vec own = {0};
     Map by_name = {0};
     for (NodeId id = 0; id < c->before->n_inputs; id++)
@@ -126,12 +134,12 @@ static Status pass_half(EquivCheck *c, const Graph *g, NodeId first, bool backwa
     for (NodeId id = first; id < g->n_inputs; id++) {
         named &= map_get(&by_name, MAP_KEY(g->nodes[id].name)) != MAP_NONE;
         if (!backward && input_is_backward(&g->nodes[id]))
-            return report_verdict(in, STATUS_FINDING, (NodeRef){g, id},
+            return report_verdict(STATUS_FINDING, (NodeRef){g, id},
                                   "the forward takes %s, which only the backward has",
                                   g->nodes[id].name);
     }
     if (!named && first + own.count != g->n_inputs)
-        return explain_count(in, (NodeRef){g, 0}, backward ? "the backward" : "the forward",
+        return explain_count((NodeRef){g, 0}, backward ? "the backward" : "the forward",
                              g->n_inputs, "input", first + own.count);
     for (NodeId id = first; id < g->n_inputs; id++) {
         NodeId from = named ? map_get(&by_name, MAP_KEY(g->nodes[id].name)) : own.items[id - first];
@@ -142,15 +150,16 @@ static Status pass_half(EquivCheck *c, const Graph *g, NodeId first, bool backwa
 }
 
 static void overwrite_inputs(EquivCheck *c) {
-    Interpreter *in = &c->machine;
+    Interpreter *in = &c->interpreter;
     for (NodeId id = 0; id < c->before->n_inputs; id++) {
         const Observable *input = &c->got.items[id];
         if (!(c->before->nodes[id].flags & NODE_OVERWRITTEN) || input->val.kind != ABS_TENSOR)
             continue;
         in->site = input->site;
         const AbsTensor *tensor = &input->val.tensor;
-        tensor_write(in, tensor,
-                     elements_atom(in, hash_pair(SALT_OVERWRITTEN, id), tensor->meta, NULL), true);
+        tensor_write(in->mem, tensor,
+                     elements_atom(in->mem, hash_pair(SALT_OVERWRITTEN, id), tensor->meta, NULL),
+                     true);
     }
 }
 
@@ -161,7 +170,7 @@ static bool expects_another(Interpreter *in, const Type *type, const Type *retur
     if (given->kind == ABS_SCALAR)
         return (type->kind == TYPE_INT || type->kind == TYPE_BOOL) && type->value != DIM_UNKNOWN &&
                !given->record && given->hash != scalar_hash(type->value);
-    const TensorMeta *meta = meta_of_type(in, type);
+    const TensorMeta *meta = meta_of_type(in->mem, type);
     return given->kind == ABS_TENSOR && given->tensor.strides_known && meta && !meta->empty &&
            type_has_real_strides(type) && given->tensor.strides != meta->strides &&
            types_conflict(type, returned);
@@ -170,7 +179,7 @@ static bool expects_another(Interpreter *in, const Type *type, const Type *retur
 // The forward returns symbolic scalars last, and the backward takes them first.
 static Status pass_saved(EquivCheck *c, const AbsValue *outputs, uint32_t n_saved,
                          AbsValue *inputs) {
-    Interpreter *in = &c->machine;
+    Interpreter *in = &c->interpreter;
     const Graph *g = c->backward;
     uint32_t scalars = 0;
     while (scalars < n_saved && type_is_scalar(g->nodes[scalars].type))
@@ -183,7 +192,7 @@ static Status pass_saved(EquivCheck *c, const AbsValue *outputs, uint32_t n_save
         inputs[id] = outputs[output];
         if (expects_another(in, input->type, returned->type, &inputs[id]))
             return report_verdict(
-                in, STATUS_FINDING, (NodeRef){g, id},
+                STATUS_FINDING, (NodeRef){g, id},
                 "the backward takes %s as %s, but in its place the forward saves %s", input->name,
                 type_words(in, input->type),
                 saved == NO_NODE ? "a constant" : type_words(in, returned->type));
@@ -192,19 +201,19 @@ static Status pass_saved(EquivCheck *c, const AbsValue *outputs, uint32_t n_save
 }
 
 static Status run_halves(EquivCheck *c) {
-    Interpreter *in = &c->machine;
+    Interpreter *in = &c->interpreter;
     const Graph *forward = c->after, *backward = c->backward;
     uint32_t n_forward = c->before->num_fwd_outputs,
              n_rest = graph_n_outputs(c->before) - n_forward;
     if (graph_n_outputs(forward) < n_forward)
-        return explain_count(in, output_site(forward), "the forward", graph_n_outputs(forward),
+        return explain_count(output_site(forward), "the forward", graph_n_outputs(forward),
                              "output", n_forward);
     if (graph_n_outputs(backward) != n_rest)
-        return explain_count(in, output_site(backward), "the backward", graph_n_outputs(backward),
+        return explain_count(output_site(backward), "the backward", graph_n_outputs(backward),
                              "output", n_rest);
     uint32_t n_saved = graph_n_outputs(forward) - n_forward;
     if (backward->n_inputs < n_saved)
-        return report_verdict(in, STATUS_FINDING, (NodeRef){backward, 0},
+        return report_verdict(STATUS_FINDING, (NodeRef){backward, 0},
                               "the forward saves %u values, but the backward has %u inputs",
                               n_saved, backward->n_inputs);
     AbsValue *inputs = NEW_RAW(in->arena, AbsValue, forward->n_inputs);
@@ -231,7 +240,7 @@ static bool has_kernel_table(const Graph *g) {
 }
 
 static void run_original(EquivCheck *c) {
-    Interpreter *in = &c->machine;
+    Interpreter *in = &c->interpreter;
     const Graph *g = c->before;
     const AbsValue *inputs = make_inputs(in, g), *outputs = run_graph(in, g, inputs);
     if (!outputs)
@@ -243,7 +252,7 @@ static void run_original(EquivCheck *c) {
 }
 
 static Status compare(EquivCheck *c) {
-    Interpreter *in = &c->machine;
+    Interpreter *in = &c->interpreter;
     const Graph *last = c->backward ? c->backward : c->after;
     in->two_files = c->before->module != c->after->module;
     in->by_kernel_table =
@@ -256,15 +265,14 @@ static Status compare(EquivCheck *c) {
     run_original(c);
     in->program = &in->programs[1];
     c->got = outcome_new(in, c->before, make_inputs(in, c->before), output_site(last));
-    Status status = in->budget < 0 ? STATUS_OK : c->backward ? run_halves(c) : run_whole(c);
-    if (in->budget < 0)
-        return report_verdict(in, STATUS_UNDECIDED, in->site,
+    Status status = in->mem->budget < 0 ? STATUS_OK : c->backward ? run_halves(c) : run_whole(c);
+    if (in->mem->budget < 0)
+        return report_verdict(STATUS_UNDECIDED, in->site,
                               "too many writes go through views, or to operands, that may overlap");
     if (status != STATUS_OK)
         return status;
     if (in->difference.status == STATUS_FINDING)
-        return report_verdict(in, STATUS_FINDING, in->difference.site, "%s",
-                              in->difference.message);
+        return report_verdict(STATUS_FINDING, in->difference.site, "%s", in->difference.message);
     uint32_t diagnostics = in->ctx->diags.list.count;
     status = observables_compare(in, &c->want, &c->got, c->backward != NULL);
     doubt_overlaps(c);
@@ -273,31 +281,47 @@ static Status compare(EquivCheck *c) {
     if (status == STATUS_FINDING || in->difference.status == STATUS_OK)
         return status;
     in->ctx->diags.list.count = diagnostics;
-    return report_verdict(in, STATUS_UNDECIDED, in->difference.site, "%s", in->difference.message);
+    return report_verdict(STATUS_UNDECIDED, in->difference.site, "%s", in->difference.message);
 }
 
 // Raises *effort if that might change the verdict, or explain it.
 static Status attempt(EquivCheck *c, Effort *effort) {
     Context *ctx = c->before->ctx;
     Arena *arena = arena_new(ctx->arena);
-    Interpreter *in = &c->machine;
+    Interpreter *in = &c->interpreter;
     uint32_t nodes = c->before->count + c->after->count + (c->backward ? c->backward->count : 0);
     uint32_t diagnostics = ctx->diags.list.count;
-    interpreter_init(in, ctx, arena, nodes, *effort);
-    in->this_case = c->this_case;
-    in->reader.bounds = bounds_learn(arena, c->before);
+    int64_t budget = SPARE_WORK + (int64_t)nodes * WORK_PER_NODE;
+    ContentsReader reader = {ctx,
+                             arena,
+                             *effort == EFFORT_THOROUGH,
+                             *effort != EFFORT_PROVE,
+                             budget,
+                             .bounds = bounds_learn(arena, c->before)};
+    c->memory = (Memory){ctx, arena, &in->site, reader, budget};
+    c->call = (PendingCall){0};
+    *in = (Interpreter){ctx,
+                        arena,
+                        &c->memory,
+                        inference_new(ctx, arena),
+                        .program = in->programs,
+                        .call = &c->call,
+                        .this_case = c->this_case,
+                        .n_cases = 1};
+    in->programs[0].generator = in->programs[1].generator = SALT_GENERATOR;
+    map_reserve(arena, &in->original.types.index, nodes / 2);
     Status status = stated_writes_parse(arena, ctx, &in->stated);
     if (status == STATUS_OK)
         status = compare(c);
     bool open = (status == STATUS_FINDING || status == STATUS_UNDECIDED) &&
-                (in->reader.ran_out || !in->explains);
+                (in->mem->reader.ran_out || !in->mem->reader.explains);
     if (open)
         ctx->diags.list.count = diagnostics;
     if (open && *effort == EFFORT_THOROUGH)
-        status = report_verdict(in, STATUS_UNDECIDED, c->got.end,
+        status = report_verdict(STATUS_UNDECIDED, c->got.end,
                                 "the writes overlap in too many ways to be traced");
     if (open)
-        *effort = in->reader.ran_out ? EFFORT_THOROUGH : EFFORT_EXPLAIN;
+        *effort = in->mem->reader.ran_out ? EFFORT_THOROUGH : EFFORT_EXPLAIN;
     for (uint32_t i = 0; i < in->assumptions.count && !open && !c->this_case; i++) {
         const CheckNote *assumption = &in->assumptions.items[i];
         node_diag(assumption->site.graph, assumption->site.node, SEVERITY_NOTE, assumption->code,
@@ -326,7 +350,7 @@ Status equiv_check(const Graph *before, const Graph *after, const Graph *after_b
     do {
         tried = effort;
         status = attempt(&c, &effort);
-    } while (effort != tried || (status == STATUS_OK && ++c.this_case < c.machine.n_cases));
+    } while (effort != tried || (status == STATUS_OK && ++c.this_case < c.interpreter.n_cases));
     free_lowered(c.before, before);
     free_lowered(c.after, after);
     free_lowered(c.backward, after_backward);

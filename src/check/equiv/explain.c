@@ -1,12 +1,12 @@
 // Explains a difference. It follows both values back, op by op, to the first thing that differs:
 // a write that spoilt an operand, operands that overlap, a draw, a constant or the op itself.
 #include "check/equiv/equiv.h"
-#include "check/equiv/interpreter.h"
+#include "check/equiv/outcome.h"
 
 enum { WRITES_TO_TRY = 256, STEPS_PER_READ = 16, STEPS_TO_TRACE = 1 << 22 };
 
-Status report_verdict(Interpreter *in, Status status, NodeRef place, const char *format, ...) {
-    Buf message = {.arena = in->arena};
+Status report_verdict(Status status, NodeRef place, const char *format, ...) {
+    Buf message = {.arena = place.graph->ctx->arena};
     if (status == STATUS_UNDECIDED)
         buf_puts(&message, "cannot decide: ");
     va_list args;
@@ -29,10 +29,9 @@ typedef struct ElementTrace {
 typedef struct Diagnosis {
     Interpreter *in;
     const char *subject;
-    NodeRef place; // where the subject is
-    const CallRecord
-        *reader;    // the step of the second program that was given the wrong value, or NULL
-    NodeId operand; // as which operand
+    NodeRef place;            // where the subject is
+    const CallRecord *reader; // the call in the rewrite that was given the wrong value, or NULL
+    NodeId operand;           // as which operand
     const char *element;
     int64_t work;
 } Diagnosis;
@@ -40,7 +39,7 @@ typedef struct Diagnosis {
 static Fingerprint box_fingerprint(Interpreter *in, Elements elements, const Layout *layout) {
     Mapping read;
     mapping_of_layouts(in->ctx, layout, &elements.meta->row_major->layout, &read);
-    return contents_read(&in->reader, elements.contents, &read);
+    return contents_read(&in->mem->reader, elements.contents, &read);
 }
 
 // The same box in two tensors that differ.
@@ -121,7 +120,7 @@ static const Contents *trace(Diagnosis *q, ElementTrace *trail, Fingerprint want
     uint32_t tried = 0;
     while (at && at->patch && ++q->work < STEPS_TO_TRACE) {
         Containment containment =
-            contents_meet(&in->reader.bounds, &read, at->patch->given_map, &onward);
+            contents_meet(&in->mem->reader.bounds, &read, at->patch->given_map, &onward);
         if (containment == READ_MISSES) {
             at = at->patch->before;
             continue;
@@ -130,8 +129,8 @@ static const Contents *trace(Diagnosis *q, ElementTrace *trail, Fingerprint want
         for (; write && write->patch && tried < WRITES_TO_TRY; write = write->patch->before) {
             tried++;
             if ((write->patch->in_place || (!only_in_place && write->patch->before)) &&
-                contents_read(&in->reader, write->patch->before, &read) == wanted &&
-                contents_read(&in->reader, write, &read) != wanted)
+                contents_read(&in->mem->reader, write->patch->before, &read) == wanted &&
+                contents_read(&in->mem->reader, write, &read) != wanted)
                 return write;
         }
         if (containment != READ_WITHIN)
@@ -150,7 +149,7 @@ static const Contents *trace_noop_write(Diagnosis *q, const ElementTrace *trail,
     const Patch *noop_write = trail->contents ? trail->contents->noop_write : NULL;
     ElementTrace source = {noop_write ? noop_write->source : NULL};
     if (!noop_write ||
-        !mapping_through(&q->in->reader.bounds, &trail->read, noop_write->map, &source.read))
+        !mapping_through(&q->in->mem->reader.bounds, &trail->read, noop_write->map, &source.read))
         return NULL;
     return trace(q, &source, wanted, true);
 }
@@ -161,8 +160,7 @@ static Str ref_name(NodeRef site) {
 
 // Reports the difference. `cause` is a clause about the value that the inquiry has reached.
 static Status conclude(const Diagnosis *q, Status status, NodeRef site, const char *cause) {
-    Interpreter *in = q->in;
-    report_verdict(in, status, site.graph ? site : q->place, "%s %s: %s", q->subject,
+    report_verdict(status, site.graph ? site : q->place, "%s %s: %s", q->subject,
                    status == STATUS_FINDING ? "differs" : "may differ", cause);
     if (q->reader && (q->reader->site.graph != site.graph || q->reader->site.node != site.node))
         node_diag(q->reader->site.graph, q->reader->site.node, SEVERITY_NOTE, NULL,
@@ -240,7 +238,7 @@ static bool has_unit_constant(const Value *args) {
     return false;
 }
 
-// Whether algebra, which the machine does not know, might make a step return its operand.
+// Whether algebra, which the interpreter does not know, might make a call return its operand.
 static bool may_be_identity(const CallRecord *record) {
     if (!record || record->writes)
         return false;
@@ -260,7 +258,7 @@ static const char *callee(const CallRecord *record) {
     return record->op->code == OP_TRITON_MUTATION ? "a kernel" : record->op->name;
 }
 
-// Compares the first pair of subgraphs of two calls that are named differently.
+// Compares the first pair of subgraphs that differ between two calls.
 static Status explain_subgraphs(Diagnosis *q, const CallRecord *want, const CallRecord *got) {
     const Node *a = ref_node(want->site), *b = ref_node(got->site);
     for (uint32_t slot = 0; slot < a->n_inputs && slot < b->n_inputs; slot++) {
@@ -272,7 +270,7 @@ static Status explain_subgraphs(Diagnosis *q, const CallRecord *want, const Call
             continue;
         Status status = equiv_check(before, after, NULL);
         if (status == STATUS_OK)
-            return report_verdict(q->in, STATUS_UNDECIDED, got->site,
+            return report_verdict(STATUS_UNDECIDED, got->site,
                                   "%s may differ: the subgraph %s has changed", q->subject,
                                   attr->name);
         node_diag(got->site.graph, got->site.node, SEVERITY_NOTE, NULL,
@@ -334,7 +332,7 @@ static Status explain_origins(Diagnosis *q, const ElementTrace *want, const Elem
     for (const Contents *const *o = (const Contents *[]){a, b, NULL}; plain && *o; o++)
         if (!(*o)->record && (*o)->site.node >= (*o)->site.graph->n_inputs &&
             ref_node((*o)->site)->op->code != OP_ATTR)
-            plain = !in->reader.inexact; // a view or a copy that was not worked out
+            plain = !in->mem->reader.inexact; // a view or a copy that was not worked out
     bool in_both = !made || original_ran(in, made->key);
     bool refuted = plain && (same || !b || (in_both && !may_be_identity(wanted)));
     if (!refuted && wanted && made && plain)
@@ -354,11 +352,11 @@ static Status explain_origins(Diagnosis *q, const ElementTrace *want, const Elem
 // With symbolic sizes, a write that could not be told apart from a read may still miss it.
 static bool surely_hits(Interpreter *in, const Contents *write, const ElementTrace *trail) {
     Mapping onward;
-    return !in->reader.inexact ||
-           mapping_through(&in->reader.bounds, &trail->read, write->patch->map, &onward);
+    return !in->mem->reader.inexact ||
+           mapping_through(&in->mem->reader.bounds, &trail->read, write->patch->map, &onward);
 }
 
-// Looks at two tensors that differ. STATUS_OK means that they are the results of two steps, which
+// Looks at two tensors that differ. STATUS_OK means that they are the results of two calls, which
 // should be compared next.
 static Status examine(Diagnosis *q, const Elements elements[2], const CallRecord *records[2]) {
     Interpreter *in = q->in;
@@ -381,7 +379,8 @@ static Status examine(Diagnosis *q, const Elements elements[2], const CallRecord
         narrow_down(q, elements, trails);
     Fingerprint fingerprints[2];
     for (uint32_t side = 0; side < 2; side++)
-        fingerprints[side] = contents_read(&in->reader, trails[side].contents, &trails[side].read);
+        fingerprints[side] =
+            contents_read(&in->mem->reader, trails[side].contents, &trails[side].read);
     const Contents *write = trace_noop_write(q, &trails[1], fingerprints[0]);
     write = write ? write : trace(q, &trails[1], fingerprints[0], true);
     if (write)
@@ -405,13 +404,13 @@ static Status examine(Diagnosis *q, const Elements elements[2], const CallRecord
     return explain_origins(q, &trails[0], &trails[1]);
 }
 
-// Moves on to two values. Returns a verdict, or STATUS_OK and the steps that made them.
+// Moves on to two values. Returns a verdict, or STATUS_OK and the calls that made them.
 static Status look_at(Diagnosis *q, ValueRead want, ValueRead got, const CallRecord *records[2]) {
     Interpreter *in = q->in;
     NodeRef here = q->reader ? q->reader->site : (NodeRef){0};
     q->element = "";
     if (want.elements.meta && got.elements.meta) {
-        if (elements_hash(in, want.elements) != elements_hash(in, got.elements))
+        if (elements_hash(in->mem, want.elements) != elements_hash(in->mem, got.elements))
             return examine(q, (Elements[]){want.elements, got.elements}, records);
         return conclude(q, STATUS_FINDING, here,
                         arena_printf(in->arena,
@@ -449,7 +448,7 @@ static Status compare_records(Diagnosis *q, const CallRecord *records[2]) {
 
 Status explain_values(Interpreter *in, ValueRead want, ValueRead got, NodeRef place,
                       const char *subject) {
-    if (!in->explains)
+    if (!in->mem->reader.explains)
         return STATUS_FINDING;
     Diagnosis q = {in, subject, place};
     const CallRecord *records[2];
@@ -459,7 +458,7 @@ Status explain_values(Interpreter *in, ValueRead want, ValueRead got, NodeRef pl
 
 Status explain_records(Interpreter *in, const CallRecord *want, const CallRecord *got,
                        const char *subject) {
-    if (!in->explains)
+    if (!in->mem->reader.explains)
         return STATUS_FINDING;
     Diagnosis q = {in, subject, got->site};
     return compare_records(&q, (const CallRecord *[]){want, got});

@@ -1,5 +1,5 @@
 // The ways to fill a tensor with a number.
-#include "check/equiv/interpreter.h"
+#include "check/equiv/call.h"
 
 #include <stdlib.h>
 
@@ -22,26 +22,6 @@ FillKind op_fill(const Op *op) {
     return FILL_NONE;
 }
 
-// Whether the arguments give the sizes and dtype that the result is annotated with.
-static bool makes_its_type(Interpreter *in, const Node *node) {
-    const Type *type = node->type;
-    const Value *dtype = node_arg(node, "dtype"), *size = node_arg(node, "size");
-    const Operand *first = in->call.operands.count ? in->call.operands.items : NULL;
-    const TensorMeta *like = first && first->val.kind == ABS_TENSOR ? first->val.tensor.meta : NULL;
-    if (!type_is_tensor(type) || (like && like->sizes_unknown))
-        return false;
-    if (dtype && dtype->kind == VALUE_DTYPE ? dtype->dtype != type->dtype
-                                            : like && like->dtype != type->dtype)
-        return false;
-    if (type->rank != (size ? size->count : like ? like->layout.rank : 0))
-        return false;
-    for (uint32_t d = 0; d < type->rank; d++)
-        if (!dim_same(type->sizes[d], size ? node_dim(in->site.graph, node, value_at(size, d))
-                                           : like->layout.sizes[d]))
-            return false;
-    return true;
-}
-
 static const Value *given_number(const Node *node) {
     const Value *v = node_arg(node, "fill_value");
     v = v ? v : node_arg(node, "value");
@@ -50,15 +30,16 @@ static const Value *given_number(const Node *node) {
 
 uint64_t fill_hash(Interpreter *in, FillKind fill) {
     const Node *node = ref_node(in->site);
-    if (node->op != in->call.op || !makes_its_type(in, node))
+    if (node->op != in->call->op || !type_is_tensor(node->type))
         return 0;
     const Value *given = fill == FILL_GIVEN ? given_number(node) : NULL;
     Value number = given ? *given : INT_VALUE(fill == FILL_ONE);
+    // A false annotation can only choose between two spellings of the same number.
     if (number.kind == VALUE_BOOL || number.kind == VALUE_INT)
         number = node->type->dtype->kind == DTYPE_FLOAT && llabs(number.integer / 2) < INT32_MAX
                      ? FLOAT_VALUE((double)number.integer)
                      : INT_VALUE(number.integer);
     else if (number.kind != VALUE_FLOAT)
         return 0;
-    return hash_pair(SALT_FILL, constant_hash(in, &number)) | 1;
+    return hash_pair(SALT_FILL, constant_hash(&number)) | 1;
 }

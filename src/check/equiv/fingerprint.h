@@ -1,7 +1,8 @@
-// Fingerprints: residues modulo the prime 2^61 - 1.
+// The hashes that stand for values, and fingerprints: residues modulo the prime 2^61 - 1.
 #pragma once
 
-#include <stdint.h>
+#include "support/map.h"
+#include "support/vec.h"
 
 typedef uint64_t Fingerprint;
 typedef unsigned __int128 Uint128;
@@ -27,7 +28,7 @@ static inline uint64_t scramble(uint64_t x) {
     return x ^ (x >> 31);
 }
 
-// A name for the pair. Unlike hash_mix, it is strong enough to stand for what it hashes.
+// Unlike hash_mix, it is strong enough to stand for what it hashes.
 static inline uint64_t hash_pair(uint64_t a, uint64_t b) {
     return scramble(scramble(a + 0x9E3779B97F4A7C15U) + b);
 }
@@ -39,4 +40,53 @@ static inline uint64_t hash_triple(uint64_t a, uint64_t b, uint64_t c) {
 // A residue that has no arithmetic relation to any other.
 static inline Fingerprint fingerprint_of(uint64_t hash) {
     return (scramble(hash + 0xD1B54A32D192ED03U) >> 3) % FINGERPRINT_PRIME;
+}
+
+// Seeds that keep the hashes of different kinds of thing apart.
+typedef enum Salt {
+    SALT_SHAPE = 1,
+    SALT_STRIDES,
+    SALT_ORDER,
+    SALT_DENSE,
+    SALT_DIM,
+    SALT_CONSTANT,
+    SALT_INPUT,
+    SALT_ATTR,
+    SALT_STORAGE,
+    SALT_ITEM,
+    SALT_VIEW,
+    SALT_UNVIEW,
+    SALT_MAYBE,
+    SALT_CONVERT,
+    SALT_BROADCAST,
+    SALT_AMBIGUOUS,
+    SALT_TOKEN,
+    SALT_GENERATOR,
+    SALT_SYMBOL,
+    SALT_CALL,
+    SALT_SUBGRAPH,
+    SALT_KERNEL,
+    SALT_LAUNCH,
+    SALT_SIZE,
+    SALT_OVERWRITTEN,
+    SALT_FILL,
+    SALT_TYPE,
+    SALT_CASE,
+} Salt;
+
+// From hashes to objects.
+typedef struct Memo {
+    Map index;
+    VEC(void *) objects;
+} Memo;
+
+static inline void *memo_get(const Memo *memo, uint64_t key) {
+    uint32_t index = map_get(&memo->index, key);
+    return index == MAP_NONE ? NULL : memo->objects.items[index];
+}
+
+static inline void *memo_put(Arena *arena, Memo *memo, uint64_t key, const void *object) {
+    map_put(arena, &memo->index, key, memo->objects.count);
+    VEC_PUSH(arena, memo->objects, (void *)object);
+    return (void *)object;
 }

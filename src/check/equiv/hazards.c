@@ -1,17 +1,17 @@
 // Operands of one call that overlap, of which one is written. What an op makes of those is part of
-// its name.
-#include "check/equiv/interpreter.h"
+// its hash.
+#include "check/equiv/call.h"
 
 #include <stdlib.h>
 
 // An elementwise op may write the very tensor that it reads.
 static bool may_share(Interpreter *in, const Operand *written, const Operand *other) {
-    const Op *op = in->call.op;
+    const Op *op = in->call->op;
     bool elementwise = op_has(op, OP_POINTWISE) ||
                        (text_starts(op->brief, "_foreach_") && written->index == other->index &&
                         written->in_list == other->in_list);
     return elementwise && !op_has(op, OP_CUSTOM) && !other->written &&
-           tensor_coincide(in, &written->val.tensor, &other->val.tensor);
+           tensor_coincide(in->mem, &written->val.tensor, &other->val.tensor);
 }
 
 const char *operand_words(Interpreter *in, const Operand *operand) {
@@ -23,8 +23,9 @@ const char *operand_words(Interpreter *in, const Operand *operand) {
 static void note_overlap(Interpreter *in, CallRecord *record, const Operand *written,
                          const Operand *other) {
     const AbsTensor *a = &written->val.tensor, *b = &other->val.tensor;
-    Answer overlap =
-        !written->written || may_share(in, written, other) ? ANSWER_NO : tensor_overlap(in, a, b);
+    Answer overlap = !written->written || may_share(in, written, other)
+                         ? ANSWER_NO
+                         : tensor_overlap(in->mem, a, b);
     if (overlap == ANSWER_NO)
         return;
     uint64_t place = hash_triple(dim_sub(in->ctx, a->meta->read->from, b->meta->read->from),
@@ -86,7 +87,7 @@ static void sweep(Interpreter *in, CallRecord *record, Extent *extents, uint32_t
                      extents[i].operand->val.tensor.storage == next->operand->val.tensor.storage;
     }
     for (uint32_t i = 0; i < count; i++)
-        for (uint32_t j = i; --in->budget > 0;) {
+        for (uint32_t j = i; --in->mem->budget > 0;) {
             j = extents[i].operand->written ? j + 1 : extents[j].next_written;
             if (j == count || (ascending && dim_le(in->ctx, extents[i].high, extents[j].low)))
                 break;
@@ -96,8 +97,8 @@ static void sweep(Interpreter *in, CallRecord *record, Extent *extents, uint32_t
 }
 
 void call_note_overlaps(Interpreter *in, CallRecord *record) {
-    const Operand *operands = in->call.operands.items;
-    uint32_t count = in->call.operands.count;
+    const Operand *operands = in->call->operands.items;
+    uint32_t count = in->call->operands.count;
     uint32_t *next = NEW(in->arena, uint32_t, count); // in the same storage, plus 1
     for (uint32_t i = 0; i < count; i++)
         if (operands[i].val.kind == ABS_TENSOR) {

@@ -1,4 +1,5 @@
-#include "check/equiv/interpreter.h"
+// Interns layouts, with all that the interpreter asks of them.
+#include "check/equiv/memory.h"
 
 #include "support/hash.h"
 
@@ -33,9 +34,9 @@ static uint64_t dims_hash(uint64_t hash, const Layout *layout, const Dim *dims) 
     return hash;
 }
 
-// The dimensions of more than one element, widest stride first. Returns how many.
-static uint32_t sort_dimensions(Context *ctx, const Layout *layout, uint32_t *order) {
-    uint32_t count = 0;
+// Of the dimensions of more than one element, widest stride first.
+static uint64_t order_hash(Context *ctx, const Layout *layout) {
+    uint32_t order[META_RANK], count = 0;
     for (uint32_t d = 0; d < layout->rank; d++) {
         if (layout->sizes[d] == 1)
             continue;
@@ -45,11 +46,6 @@ static uint32_t sort_dimensions(Context *ctx, const Layout *layout, uint32_t *or
             order[at] = order[at - 1];
         order[at] = d;
     }
-    return count;
-}
-
-static uint64_t order_hash(Context *ctx, const Layout *layout) {
-    uint32_t order[META_RANK], count = sort_dimensions(ctx, layout, order);
     uint64_t hash = SALT_ORDER;
     for (uint32_t i = 0; i < count; i++)
         hash = hash_pair(hash, 2 * order[i] + (layout->strides[order[i]] == 0));
@@ -60,61 +56,55 @@ static bool is_one_run(const Mapping *map) {
     return map->from == 0 && (map->rank == 0 || (map->rank == 1 && map->axes[0].from == 1));
 }
 
-static void describe_addresses(Interpreter *in, TensorMeta *meta) {
+static void describe_addresses(Memory *mem, TensorMeta *meta) {
     const Layout *layout = &meta->layout;
     Dim strides[META_RANK];
     Dim step = 1;
     for (uint32_t d = layout->rank; d-- > 0;) {
         strides[d] = step;
-        step = dim_mul(in->ctx, step, layout->sizes[d] ? layout->sizes[d] : 1);
+        step = dim_mul(mem->ctx, step, layout->sizes[d] ? layout->sizes[d] : 1);
         meta->empty |= layout->sizes[d] == 0;
     }
     Layout row_major = {layout->rank, layout->width, layout->sizes, strides, 0};
     Mapping map;
-    mapping_of_layouts(in->ctx, layout, &row_major, &map);
-    meta->read = mapping_save(in->arena, &map);
-    meta->weight = meta->empty ? 0 : contents_weight(&in->reader, &map);
+    mapping_of_layouts(mem->ctx, layout, &row_major, &map);
+    meta->read = mapping_save(mem->arena, &map);
+    meta->weight = meta->empty ? 0 : contents_weight(&mem->reader, &map);
     meta->contiguous = is_one_run(&map);
     meta->injective =
-        meta->empty || meta->contiguous || mapping_is_nested(&in->reader.bounds, &map);
+        meta->empty || meta->contiguous || mapping_is_nested(&mem->reader.bounds, &map);
     mapping_identity(&map, &map);
-    mapping_tidy(in->ctx, &map);
+    mapping_tidy(mem->ctx, &map);
     meta->dense = is_one_run(&map);
     const TensorMeta *contiguous =
-        meta->contiguous ? meta : meta_of_layout(in, &row_major, meta->dtype, meta);
+        meta->contiguous ? meta : meta_of_layout(mem, &row_major, meta->dtype, meta);
     meta->row_major = contiguous ? contiguous : meta;
 }
 
-static TensorMeta *add_meta(Interpreter *in, const TensorMeta *like) {
-    TensorMeta *meta = NEW_COPY(in->arena, TensorMeta, like, 1);
-    map_put(in->arena, &in->meta_index, meta->exact, in->metas.count);
-    VEC_PUSH(in->arena, in->metas, meta);
-    return meta;
-}
-
-Dim with_fixed_symbols(Interpreter *in, Dim size) {
-    for (uint32_t i = 0; i < in->fixed.count; i++)
-        size = dim_substitute(in->ctx, size, in->fixed.items[i].symbol, in->fixed.items[i].value);
+Dim with_fixed_symbols(Memory *mem, Dim size) {
+    for (uint32_t i = 0; i < mem->fixed.count; i++)
+        size =
+            dim_substitute(mem->ctx, size, mem->fixed.items[i].symbol, mem->fixed.items[i].value);
     return size;
 }
 
-static const Layout *layout_with_fixed_symbols(Interpreter *in, const Layout *layout) {
-    if (!in->fixed.count || !layout_known(layout))
+static const Layout *layout_with_fixed_symbols(Memory *mem, const Layout *layout) {
+    if (!mem->fixed.count || !layout_known(layout))
         return layout;
-    Dim *dims = NEW_RAW(in->arena, Dim, 2 * (size_t)layout->rank + 1);
+    Dim *dims = NEW_RAW(mem->arena, Dim, 2 * (size_t)layout->rank + 1);
     for (uint32_t d = 0; d < layout->rank; d++) {
-        dims[d] = with_fixed_symbols(in, layout->sizes[d]);
-        dims[layout->rank + d] = with_fixed_symbols(in, layout->strides[d]);
+        dims[d] = with_fixed_symbols(mem, layout->sizes[d]);
+        dims[layout->rank + d] = with_fixed_symbols(mem, layout->strides[d]);
     }
     Layout fixed = {layout->rank, layout->width, dims, dims + layout->rank,
-                    with_fixed_symbols(in, layout->offset)};
-    return NEW_COPY(in->arena, Layout, &fixed, 1);
+                    with_fixed_symbols(mem, layout->offset)};
+    return NEW_COPY(mem->arena, Layout, &fixed, 1);
 }
 
-const TensorMeta *meta_of_layout(Interpreter *in, const Layout *layout, const Dtype *dtype,
+const TensorMeta *meta_of_layout(Memory *mem, const Layout *layout, const Dtype *dtype,
                                  const TensorMeta *like) {
-    layout = layout_with_fixed_symbols(in, layout);
-    if (!dtype || layout->width != dtype->bytes || !layout_is_sane(in->ctx, layout))
+    layout = layout_with_fixed_symbols(mem, layout);
+    if (!dtype || layout->width != dtype->bytes || !layout_is_sane(mem->ctx, layout))
         return NULL;
     TensorMeta key = {
         .layout = *layout, .dtype = dtype, .device = like->device, .special = like->special};
@@ -124,14 +114,14 @@ const TensorMeta *meta_of_layout(Interpreter *in, const Layout *layout, const Dt
     key.strides = dims_hash(SALT_STRIDES, layout, layout->strides);
     key.hash = hash_triple(key.shape, key.strides, layout->offset);
     key.exact = dims_hash(key.hash, &(Layout){layout->rank}, layout->strides);
-    uint32_t index = map_get(&in->meta_index, key.exact);
-    if (index != MAP_NONE)
-        return in->metas.items[index];
-    TensorMeta *meta = add_meta(in, &key);
-    meta->layout.sizes = NEW_COPY(in->arena, Dim, layout->sizes, layout->rank);
-    meta->layout.strides = NEW_COPY(in->arena, Dim, layout->strides, layout->rank);
-    meta->order = order_hash(in->ctx, layout);
-    describe_addresses(in, meta);
+    TensorMeta *meta = memo_get(&mem->metas, key.exact);
+    if (meta)
+        return meta;
+    meta = memo_put(mem->arena, &mem->metas, key.exact, NEW_COPY(mem->arena, TensorMeta, &key, 1));
+    meta->layout.sizes = NEW_COPY(mem->arena, Dim, layout->sizes, layout->rank);
+    meta->layout.strides = NEW_COPY(mem->arena, Dim, layout->strides, layout->rank);
+    meta->order = order_hash(mem->ctx, layout);
+    describe_addresses(mem, meta);
     return meta;
 }
 
@@ -140,70 +130,44 @@ bool type_has_real_strides(const Type *type) {
            (!type->special || text_is(type->special, "pinned"));
 }
 
-static const TensorMeta *make_type_meta(Interpreter *in, const Type *type) {
+static const TensorMeta *make_type_meta(Memory *mem, const Type *type) {
     if (!type->dtype || type->rank > META_RANK)
         return NULL;
     Dim strides[META_RANK];
     Layout layout = {type->rank, type->dtype->bytes, type->sizes, type->strides, 0};
     if (!type_has_real_strides(type)) {
-        contiguous_strides(in->ctx, type->rank, type->sizes, strides);
+        contiguous_strides(mem->ctx, type->rank, type->sizes, strides);
         layout.strides = strides;
     }
     TensorMeta like = {.device = type->device, .special = type->special};
-    return meta_of_layout(in, &layout, type->dtype, &like);
+    return meta_of_layout(mem, &layout, type->dtype, &like);
 }
 
-const TensorMeta *meta_of_type(Interpreter *in, const Type *type) {
-    if (!type_is_tensor(type))
-        return NULL;
-    if (type->index >= in->n_types)
-        return make_type_meta(in, type);
-    if (!in->type_metas[type->index])
-        in->type_metas[type->index] = make_type_meta(in, type);
-    return in->type_metas[type->index];
+const TensorMeta *meta_of_type(Memory *mem, const Type *type) {
+    while (mem->of_type.count <= type->index)
+        VEC_PUSH(mem->arena, mem->of_type, NULL);
+    if (!mem->of_type.items[type->index] && type_is_tensor(type))
+        mem->of_type.items[type->index] = make_type_meta(mem, type);
+    return mem->of_type.items[type->index];
 }
 
-const TensorMeta *meta_at_offset(Interpreter *in, const TensorMeta *meta, Dim offset) {
-    if (!offset || offset == DIM_UNKNOWN)
-        return meta;
+const TensorMeta *meta_at_offset(Memory *mem, const TensorMeta *meta, Dim offset) {
     Layout layout = meta->layout;
     layout.offset = offset;
-    const TensorMeta *placed = meta_of_layout(in, &layout, meta->dtype, meta);
-    return placed ? placed : meta;
+    return offset ? meta_of_layout(mem, &layout, meta->dtype, meta) : meta;
 }
 
-const TensorMeta *meta_of_unknown_sizes(Interpreter *in, uint64_t shape) {
-    uint32_t index = map_get(&in->meta_index, shape);
-    if (index != MAP_NONE)
-        return in->metas.items[index];
-    TensorMeta *meta = add_meta(in, &(TensorMeta){.layout = {.width = 1},
-                                                  .sizes_unknown = true,
-                                                  .exact = shape,
-                                                  .hash = shape,
-                                                  .shape = shape});
-    describe_addresses(in, meta);
+const TensorMeta *meta_of_unknown_sizes(Memory *mem, uint64_t shape) {
+    TensorMeta *meta = memo_get(&mem->metas, shape);
+    if (meta)
+        return meta;
+    meta = memo_put(mem->arena, &mem->metas, shape, NEW(mem->arena, TensorMeta, 1));
+    *meta = (TensorMeta){{.width = 1}, .sizes_unknown = true, .exact = shape, shape, shape};
+    describe_addresses(mem, meta);
     return meta;
 }
 
-const TensorMeta *meta_densified(Interpreter *in, const TensorMeta *meta) {
-    if (meta->dense)
-        return meta;
-    Layout layout = meta->layout;
-    uint32_t order[META_RANK], count = sort_dimensions(in->ctx, &layout, order);
-    Dim strides[META_RANK], step = 1;
-    for (uint32_t d = 0; d < layout.rank; d++)
-        strides[d] = 1;
-    while (count-- > 0) {
-        strides[order[count]] = step;
-        step = dim_mul(in->ctx, step, layout.sizes[order[count]]);
-    }
-    layout.strides = strides;
-    layout.offset = 0;
-    const TensorMeta *dense = meta_of_layout(in, &layout, meta->dtype, meta);
-    return dense ? dense : meta->row_major;
-}
-
-const TensorMeta *meta_broadcast(Interpreter *in, const TensorMeta *meta, const TensorMeta *sizes) {
+const TensorMeta *meta_broadcast(Memory *mem, const TensorMeta *meta, const TensorMeta *sizes) {
     if (meta->sizes_unknown || sizes->sizes_unknown)
         return NULL;
     const Layout *from = &meta->layout;
@@ -221,7 +185,7 @@ const TensorMeta *meta_broadcast(Interpreter *in, const TensorMeta *meta, const 
     layout.strides = strides;
     layout.offset = from->offset;
     TensorMeta like = {.device = sizes->device, .special = meta->special};
-    return meta_of_layout(in, &layout, meta->dtype, &like);
+    return meta_of_layout(mem, &layout, meta->dtype, &like);
 }
 
 bool meta_repeats(const TensorMeta *meta) {
@@ -229,9 +193,8 @@ bool meta_repeats(const TensorMeta *meta) {
     return !meta->empty && read->rank && read->axes[read->rank - 1].from == 0;
 }
 
-bool meta_has_one_order(const TensorMeta *meta) {
-    uint32_t wide = 0;
-    for (uint32_t d = 0; d < meta->layout.rank; d++)
-        wide += meta->layout.sizes[d] != 1;
-    return wide < 2 && !meta->sizes_unknown;
+bool meta_fills(Memory *mem, const TensorMeta *meta, const TensorMeta *whole) {
+    return whole && meta->dense && whole->dense &&
+           dim_same(mapping_footprint(mem->ctx, meta->read).high,
+                    mapping_footprint(mem->ctx, whole->read).high);
 }

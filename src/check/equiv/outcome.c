@@ -87,10 +87,10 @@ static Status compare_strides(Interpreter *in, const Observable *want, const Obs
     if (a->strides == b->strides || has_no_strides(a->meta))
         return STATUS_OK;
     if (a->strides_known && b->strides_known)
-        return report_verdict(in, STATUS_FINDING, got->site,
+        return report_verdict(STATUS_FINDING, got->site,
                               "%s has strides [%s], but [%s] in the original", subject(in, got),
                               stride_words(in, b), stride_words(in, a));
-    return report_verdict(in, STATUS_UNDECIDED, got->site,
+    return report_verdict(STATUS_UNDECIDED, got->site,
                           "%s may have other strides than in the original: %s", subject(in, got),
                           a->strides_known ? "those of what it is made from have changed"
                                            : "they are not known, and come about in another way");
@@ -114,7 +114,7 @@ static uint32_t *find_sharers(Interpreter *in, const Observables *outcome) {
     return first;
 }
 
-// Names where one tensor lies from another in the same storage.
+// A hash of where one tensor lies from another in the same storage.
 static uint64_t distance_hash(Interpreter *in, const Observable *from, const Observable *to) {
     const AbsTensor *a = &from->val.tensor, *b = &to->val.tensor;
     if (a->storage == b->storage)
@@ -134,21 +134,21 @@ static Status compare_sharing(Interpreter *in, const Observables *want, const Ob
         const char *shares = plain ? "shares" : "may share";
         bool constant = o->val.tensor.storage->root->constant;
         if (constant != want->items[i].val.tensor.storage->root->constant)
-            return report_verdict(in, status, o->site, "%s %s its storage with a constant %s",
+            return report_verdict(status, o->site, "%s %s its storage with a constant %s",
                                   subject(in, o), shares,
                                   constant ? "only here" : "only in the original");
         if (wanted[i] != found[i] && found[i] != i)
-            return report_verdict(in, status, o->site,
+            return report_verdict(status, o->site,
                                   "%s %s its storage with %s, which it does not in the original",
                                   subject(in, o), shares, subject(in, &got->items[found[i]]));
         if (wanted[i] != found[i])
-            return report_verdict(in, status, o->site,
+            return report_verdict(status, o->site,
                                   "%s has a storage of its own, but in the original %s that of %s",
                                   subject(in, o), shares, subject(in, &got->items[wanted[i]]));
         if (distance_hash(in, &want->items[wanted[i]], &want->items[i]) !=
                 distance_hash(in, &got->items[found[i]], o) &&
             found[i] != i && !o->val.tensor.meta->empty)
-            return report_verdict(in, status, o->site,
+            return report_verdict(status, o->site,
                                   "%s lies elsewhere in the storage that it shares with %s",
                                   subject(in, o), subject(in, &got->items[found[i]]));
     }
@@ -160,11 +160,10 @@ static Status compare_constants(Interpreter *in, NodeRef end) {
         const Program *own = &in->programs[side], *other = &in->programs[!side];
         for (uint32_t i = 0; i < own->constants.count; i++) {
             const Constant *constant = &own->constants.items[i];
-            uint32_t index = map_get(&other->attrs, constant->hash);
+            const AbsValue *same = memo_get(&other->attrs, constant->hash);
             ValueRead seen[2];
             seen[side] = value_read(in, &constant->val);
-            seen[!side] =
-                index == MAP_NONE ? constant->initial : value_read(in, &in->items.items[index]);
+            seen[!side] = same ? value_read(in, same) : constant->initial;
             if (seen[0].hash != seen[1].hash)
                 return explain_values(
                     in, seen[0], seen[1], end,
@@ -200,13 +199,13 @@ static Status explain_sequence(Interpreter *in, const CallRecord *want, const Ca
             arena_printf(in->arena, "the %s of %s", kind, ref_node(got->site)->name));
     Status status = weight_of(got ? got : want);
     if (!got)
-        report_verdict(in, status, end, "the %s of the original's %s is missing", kind,
+        report_verdict(status, end, "the %s of the original's %s is missing", kind,
                        ref_node(want->site)->name);
     else if (!want)
-        report_verdict(in, status, got->site, "%s is one %s more than the original has",
+        report_verdict(status, got->site, "%s is one %s more than the original has",
                        ref_node(got->site)->name, kind);
     else
-        report_verdict(in, status, got->site, "%s comes where the original has the %s of %s",
+        report_verdict(status, got->site, "%s comes where the original has the %s of %s",
                        ref_node(got->site)->name, kind, ref_node(want->site)->name);
     if (want)
         node_diag(want->site.graph, want->site.node, SEVERITY_NOTE, NULL, "the original %s is here",
@@ -304,8 +303,7 @@ Status observables_compare(Interpreter *in, const Observables *want, const Obser
     Observables wanted = with_escaped(in, want, &in->programs[0]),
                 found = with_escaped(in, got, &in->programs[1]);
     if (wanted.count != found.count)
-        return report_verdict(in, STATUS_FINDING, got->end,
-                              "the caller is left with other tensors");
+        return report_verdict(STATUS_FINDING, got->end, "the caller is left with other tensors");
     Status status = compare_tensors(in, &wanted, &found, halves);
     for (uint32_t i = 0; i < COUNT_OF(checks) && status == STATUS_OK; i++)
         status = checks[i](in, got->end);

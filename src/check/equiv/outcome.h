@@ -1,7 +1,7 @@
-// What a caller can observe of a program, and the comparison of two such outcomes.
+// What a caller can observe of a program, and the comparison of two programs by that.
 #pragma once
 
-#include "check/equiv/interpreter.h"
+#include "check/equiv/run.h"
 
 // An input or an output.
 typedef struct Observable {
@@ -22,6 +22,15 @@ typedef struct Observables {
     NodeRef end; // the last output node
 } Observables;
 
-// Reports the first difference. `halves`: the second program is a forward and a backward.
+// Reports the first difference. `halves`: the rewrite is a forward and a backward.
 Status observables_compare(Interpreter *in, const Observables *want, const Observables *got,
                            bool halves);
+
+// explain.c
+// Reports where and why `got` came to differ from `want`, under the headline "`subject` differs".
+Status explain_values(Interpreter *in, ValueRead want, ValueRead got, NodeRef place,
+                      const char *subject);
+Status explain_records(Interpreter *in, const CallRecord *want, const CallRecord *got,
+                       const char *subject);
+// Reports an error for a refutation or for an open question, and returns `status`.
+PRINTF_LIKE(3) Status report_verdict(Status status, NodeRef place, const char *format, ...);

@@ -1,8 +1,8 @@
 // What a call returns: tensors, scalars, and tuples, whose items are made when they are asked for.
-#include "check/equiv/interpreter.h"
+#include "check/equiv/call.h"
 
-uint64_t item_hash(Interpreter *in, uint64_t tuple, const Value *key) {
-    return hash_triple(SALT_ITEM, tuple, constant_hash(in, key));
+uint64_t item_hash(uint64_t tuple, const Value *key) {
+    return hash_triple(SALT_ITEM, tuple, constant_hash(key));
 }
 
 AbsValue tuple_new(Interpreter *in, const CallRecord *record, uint32_t first, bool whole) {
@@ -11,12 +11,8 @@ AbsValue tuple_new(Interpreter *in, const CallRecord *record, uint32_t first, bo
 }
 
 void tuple_set(Interpreter *in, const AbsValue *tuple, const Value *key, AbsValue item) {
-    map_put(in->arena, &in->item_keys, item_hash(in, tuple->tuple.serial, key), in->items.count);
-    VEC_PUSH(in->arena, in->items, item);
-}
-
-static bool is_data_dependent(const Symbol *symbol) {
-    return symbol->name[0] != 's';
+    memo_put(in->arena, &in->items, item_hash(tuple->tuple.serial, key),
+             NEW_COPY(in->arena, AbsValue, &item, 1));
 }
 
 // Sizes are compared by their symbols, so a symbol must have the same definition in both programs.
@@ -26,13 +22,11 @@ static void define_symbols(Interpreter *in, const Type *type, uint64_t hash) {
     for (uint32_t i = 0; i < symbols.count; i++) {
         const Symbol *symbol = symbols.items[i];
         uint64_t key = hash_pair(SALT_SYMBOL, symbol->index);
-        if (!is_data_dependent(symbol))
+        if (symbol->name[0] == 's') // an input's size, which no node defines
             continue;
         bool defined = map_get(&in->program->repeats, key) != MAP_NONE;
         map_put(in->arena, &in->program->repeats, key, 0);
-        if (in_original(in))
-            original_did(in, hash_pair(key, hash));
-        else if (!defined && !original_did(in, hash_pair(key, hash)))
+        if (!original_did(in, hash_pair(key, hash)) && !defined)
             note_difference(in, STATUS_FINDING, "%s gives %s a value that the original does not",
                             ref_node(in->site)->name, symbol->name);
     }
@@ -73,43 +67,40 @@ static AbsValue scalar_result(Interpreter *in, const CallRecord *record, const T
 
 static AbsTensor unallocated_result(Interpreter *in, const CallRecord *record, const Type *type,
                                     uint64_t hash) {
-    const TensorMeta *meta = meta_of_type(in, type);
-    if (meta && type_has_real_strides(type))
-        return tensor_on_meta(meta_at_offset(in, meta, record->n_aliases ? 0 : type->offset));
-    if (record->like &&
-        (meta ? meta->shape == record->like->meta->shape : record->like->meta->sizes_unknown)) {
-        AbsTensor like = *record->like;
-        return (AbsTensor){NULL, like.meta->row_major, like.strides, like.order, .distinct = true};
-    }
-    uint64_t order = hash_triple(SALT_ORDER, hash, record->order);
-    AbsTensor unallocated = tensor_unallocated(in, type, hash, order);
-    return (AbsTensor){NULL, unallocated.meta->row_major, hash_pair(SALT_DENSE, order), order,
-                       .distinct = true};
+    AbsTensor result =
+        tensor_of_type(in->mem, type, hash, hash_triple(SALT_ORDER, hash, record->order));
+    const AbsTensor *like = record->like;
+    if (like && !result.strides_known &&
+        (result.meta->sizes_unknown ? like->meta->sizes_unknown
+                                    : result.meta->shape == like->meta->shape))
+        return (AbsTensor){NULL, like->meta->row_major, like->strides, like->order,
+                           .distinct = true};
+    return result;
 }
 
 static AbsValue tensor_result(Interpreter *in, const CallRecord *record, const Type *type,
                               uint64_t hash, uint32_t index) {
     AbsTensor unallocated = unallocated_result(in, record, type, hash);
-    const AbsTensor *alias =
-        record->n_aliases ? &record->alias[index < record->n_aliases ? index : 0] : NULL;
-    if (alias && alias->meta->dtype && unallocated.meta->dtype != alias->meta->dtype &&
-        unallocated.meta->dtype && op_has(record->op, OP_KNOWN) &&
-        !op_has(record->op, OP_READS_STORAGE))
-        alias = NULL;
-    const ResultPlace *place = index < record->n_places ? &record->places[index] : NULL;
-    alias = place && place->within.storage ? &place->within : alias;
-    if (alias) {
-        if (!unallocated.distinct && !meta_repeats(unallocated.meta))
-            unallocated =
-                (AbsTensor){NULL, unallocated.meta->row_major, hash, hash, .distinct = true};
-        ViewReach how = op_has(record->op, OP_READS_STORAGE) ? REACH_ADDRESSES : REACH_ELEMENTS;
-        return tensor_as_value(opaque_view(in, alias, unallocated, how, hash, true));
+    const Op *op = record->op;
+    const ResultPlace *place =
+        record->n_places ? &record->places[index < record->n_places ? index : 0] : NULL;
+    if (place && place->within.storage) {
+        const Dtype *from = place->within.meta->dtype, *to = unallocated.meta->dtype;
+        bool converts = from && to && from != to && op_has(op, OP_MAY_ALIAS);
+        ViewReach how = op_has(op, OP_READS_STORAGE) ? REACH_ADDRESSES : REACH_ELEMENTS;
+        if (!converts || how == REACH_ADDRESSES)
+            return tensor_as_value(
+                opaque_view(in->mem, &place->within, unallocated, how, hash, true));
     }
+    const TensorMeta *placed = unallocated.strides_known && type->offset
+                                   ? meta_at_offset(in->mem, unallocated.meta, type->offset)
+                                   : NULL;
+    unallocated.meta = placed ? placed : unallocated.meta;
     hash = record->fill ? record->fill : hash;
     Elements value = op_has(record->op, OP_UNINITIALIZED)
                          ? (Elements){NULL, unallocated.meta}
-                         : elements_atom(in, hash, unallocated.meta, record);
-    AbsTensor tensor = tensor_allocate(in, unallocated, value);
+                         : elements_atom(in->mem, hash, unallocated.meta, record);
+    AbsTensor tensor = tensor_allocate(in->mem, unallocated, value);
     tensor.storage->pending = record->sent ? record : NULL;
     if (place && place->provenance)
         tensor.storage->provenance = place->provenance;
@@ -134,21 +125,85 @@ static AbsValue make_result(Interpreter *in, const CallRecord *record, const Typ
     return tensor_result(in, record, type, hash, index);
 }
 
-AbsValue call_result(Interpreter *in, const CallRecord *record, uint64_t hash) {
-    return make_result(in, record, ref_node(in->site)->type, hash, ref_node(in->site), 0);
+// After t_, set_ or resize_ the tensor may show any part of its storage, or of the other operand's.
+static AbsValue reshaped_in_place(Interpreter *in, const CallRecord *record) {
+    for (uint32_t i = 1; i < in->call->operands.count; i++)
+        if (in->call->operands.items[i].val.kind == ABS_TENSOR)
+            VEC_PUSH(in->arena, in->program->escaped, in->call->operands.items[i].val);
+    AbsTensor tensor = in->call->operands.items[0].val.tensor;
+    const Type *type =
+        checked_type(in, &(Annotation){ref_node(in->site)->type, record->key, .stale = true});
+    AbsTensor unallocated = tensor_of_type(in->mem, type, record->key, record->key);
+    AbsValue result = tensor_as_value(
+        opaque_view(in->mem, &tensor, unallocated, REACH_ADDRESSES, record->key, true));
+    // It is the operand itself that changes, under each name that an in-place op has given it.
+    const Graph *g = in->site.graph;
+    for (NodeId id = in->call->operands.items[0].node; id != NO_NODE && --in->mem->budget > 0;) {
+        in->frame.values[id] = result;
+        if (id < g->n_inputs)
+            VEC_PUSH(in->arena, in->program->escaped, result);
+        id = op_has(g->nodes[id].op, OP_MUTATES) ? node_operand_at(&g->nodes[id], 0) : NO_NODE;
+    }
+    return result;
+}
+
+static const Operand *operand_with_alias(const Interpreter *in, char alias) {
+    for (uint32_t i = 0; alias && i < in->call->operands.count; i++) {
+        const Operand *operand = &in->call->operands.items[i];
+        int index = operand->written && operand->parameter
+                        ? op_param_index(in->call->op, operand->parameter)
+                        : -1;
+        if (index >= 0 && in->call->op->params[index].alias == alias)
+            return operand;
+    }
+    return NULL;
+}
+
+// Result `index` of an op that returns what it wrote. False if it is a result of its own.
+static bool returned_operand(Interpreter *in, const CallRecord *record, uint32_t index,
+                             AbsValue *result) {
+    const Operand *first = operand_with_alias(in, record->op->results[index].alias);
+    if (!first)
+        return false;
+    *result = first->in_list ? tuple_new(in, record, 0, false) : first->val;
+    const Operand *end = in->call->operands.items + in->call->operands.count;
+    for (const Operand *o = first; first->in_list && o < end && o->parameter == first->parameter;
+         o++)
+        tuple_set(in, result, &INT_VALUE(o->index), o->val);
+    return true;
+}
+
+void call_return_written(Interpreter *in, const AbsValue *tuple) {
+    AbsValue item;
+    for (uint32_t i = 0; tuple->record->writes && i < tuple->record->op->n_results; i++)
+        if (returned_operand(in, tuple->record, i, &item))
+            tuple_set(in, tuple, &INT_VALUE(tuple->tuple.first + i), item);
+}
+
+AbsValue call_result(Interpreter *in, const CallRecord *record) {
+    const Op *op = record->op;
+    const Node *node = ref_node(in->site);
+    if (op_has(op, OP_RESHAPES_IN_PLACE) && record->count &&
+        in->call->operands.items->val.kind == ABS_TENSOR)
+        return reshaped_in_place(in, record);
+    AbsValue result;
+    if (record->writes && op->n_results == 1 && returned_operand(in, record, 0, &result))
+        return result;
+    result = make_result(in, record, node->type, record->key, node, 0);
+    if (result.kind == ABS_TUPLE)
+        call_return_written(in, &result);
+    return result;
 }
 
 AbsValue tuple_item(Interpreter *in, const AbsValue *tuple) {
     const Node *node = ref_node(in->site);
     const Type *whole = in->site.graph->nodes[node->inputs[0]].type;
     Value key = node->call->args.items[1];
-    if (node->n_inputs > 1)
-        return run_call(in);
     if (key.kind == VALUE_INT && key.integer < 0)
         key.integer += whole->count;
-    uint32_t made = map_get(&in->item_keys, item_hash(in, tuple->tuple.serial, &key));
-    if (made != MAP_NONE)
-        return in->items.items[made];
+    const AbsValue *made = memo_get(&in->items, item_hash(tuple->tuple.serial, &key));
+    if (made)
+        return *made;
     int64_t index = key.kind == VALUE_INT ? key.integer : -1;
     const Type *type = node->type;
     if (type->kind == TYPE_UNKNOWN && index >= 0 && index < whole->count)
@@ -156,7 +211,7 @@ AbsValue tuple_item(Interpreter *in, const AbsValue *tuple) {
     Value own = index >= 0 ? INT_VALUE(index - tuple->tuple.first) : key;
     uint64_t hash = tuple->tuple.whole && index == tuple->tuple.first
                         ? tuple->hash
-                        : item_hash(in, tuple->hash, &own);
+                        : item_hash(tuple->hash, &own);
     NodeRef site = tuple->record->site;
     bool direct = site.graph == in->site.graph && site.node == node->inputs[0];
     AbsValue item =

@@ -1,109 +1,46 @@
 // What custom ops and kernels write, where no schema says so: learnt from the functional wrappers,
 // which name the written arguments, and applied to direct calls.
-#include "check/equiv/interpreter.h"
-
-#include "ir/effects.h"
+#include "check/equiv/call.h"
 
 enum { MOST_TRIALS = 512, MOST_PARAMETERS = 64 };
 
 typedef struct LearntSchema {
-    V2Arguments arguments; // of a kernel, only those that it writes
-    NodeRef site;          // the wrapper that it was learnt from
+    CallArguments arguments; // of a kernel, only those that it writes
+
     const uint32_t *order; // the argument at each position, once a direct call has shown it
     uint32_t n_ordered;
 } LearntSchema;
 
-static LearntSchema *find_signature(const Interpreter *in, uint64_t key) {
-    uint32_t index = map_get(&in->signature_keys, key);
-    return index == MAP_NONE ? NULL : in->signatures.items[index];
-}
-
-static LearntSchema *add_signature(Interpreter *in, uint64_t key, NodeRef site) {
-    LearntSchema *signature = NEW(in->arena, LearntSchema, 1);
-    signature->site = site;
-    map_put(in->arena, &in->signature_keys, key, in->signatures.count);
-    VEC_PUSH(in->arena, in->signatures, signature);
-    return signature;
-}
-
-static const V2Argument *find_argument(const LearntSchema *signature, Str name) {
+static const CallArgument *find_argument(const LearntSchema *signature, Str name) {
     for (uint32_t i = 0; i < signature->arguments.count; i++)
         if (signature->arguments.items[i].name == name)
             return &signature->arguments.items[i];
     return NULL;
 }
 
-static Str stem(Interpreter *in, Str keyword, const char *suffix) {
-    size_t length = str_length(keyword), cut = strlen(suffix);
-    if (keyword[0] != '_' || length <= cut + 1 || !text_ends(keyword, suffix))
-        return NULL;
-    return intern_n(in->ctx, keyword + 1, length - cut - 1);
+static LearntSchema *signature_at(Interpreter *in, uint64_t key) {
+    LearntSchema *found = memo_get(&in->original.signatures, key);
+    return found ? found
+                 : memo_put(in->arena, &in->original.signatures, key,
+                            NEW(in->arena, LearntSchema, 1));
 }
 
-// Whether `name` is "xs_3", for a list "xs" among `lists`.
-static bool names_item(Interpreter *in, const Map *lists, Str name) {
-    const char *last = strrchr(name, '_');
-    if (!last || !last[1] || last[1 + strspn(last + 1, "0123456789")])
-        return false;
-    return map_get(lists, MAP_KEY(intern_n(in->ctx, name, (size_t)(last - name)))) != MAP_NONE;
+static void learn_write(Interpreter *in, LearntSchema *signature, Str argument) {
+    if (argument && !find_argument(signature, argument))
+        VEC_PUSH(in->arena, signature->arguments, (CallArgument){argument});
 }
 
-static bool describes_view(Interpreter *in, const Map *written, Str keyword) {
-    static const char *const fields[] = {"_size",      "_stride",      "_storage_offset", "_alias",
-                                         "_slice_dim", "_slice_start", "_slice_end"};
-    for (uint32_t i = 0; i < COUNT_OF(fields); i++) {
-        Str name = stem(in, keyword, fields[i]);
-        if (name && map_get(written, MAP_KEY(name)) != MAP_NONE)
-            return true;
-    }
-    return text_is(keyword, "_all_bases") || text_is(keyword, "_op_schema");
-}
-
-V2Arguments v2_arguments(Interpreter *in, const Node *node) {
-    const Value *kwargs = &node->call->kwargs;
-    Map lists = {0}, written = {0};
-    for (uint32_t i = 0; i < kwargs->count; i++) {
-        Str keyword = value_text(&kwargs->items[2 * i]), name;
-        if (keyword && (name = stem(in, keyword, "_length")))
-            map_put(in->arena, &lists, MAP_KEY(name), 0);
-        if (keyword && (name = stem(in, keyword, "_base_index")))
-            map_put(in->arena, &written, MAP_KEY(name), 0);
-    }
-    V2Arguments arguments = {0};
-    for (uint32_t i = 0; i < kwargs->count; i++) {
-        Str keyword = value_text(&kwargs->items[2 * i]);
-        if (!keyword || describes_view(in, &written, keyword))
-            continue;
-        Str list = stem(in, keyword, "_length"), single = stem(in, keyword, "_base_index");
-        if (list)
-            VEC_PUSH(in->arena, arguments, (V2Argument){list, NULL, true});
-        else if (!single)
-            VEC_PUSH(in->arena, arguments, (V2Argument){keyword, &kwargs->items[2 * i + 1]});
-        else if (!names_item(in, &lists, single))
-            VEC_PUSH(in->arena, arguments, (V2Argument){single});
-    }
-    return arguments;
-}
-
-// Names the code alone, where kernel_hash includes the constants.
+// Of the code alone, where kernel_hash includes the constants.
 static uint64_t kernel_code_hash(const Interpreter *in, const Node *launch) {
     if (in->by_kernel_table && launch->detail->kernel)
         return hash_pair(SALT_KERNEL, str_index(launch->detail->kernel->key));
-    return hash_triple(SALT_KERNEL, 0,
-                       value_int(dict_get(&launch->call->kwargs, "kernel_idx"), -1));
+    return hash_triple(SALT_KERNEL, 0, launch_index(launch));
 }
 
 uint64_t kernel_hash(const Interpreter *in, const Node *launch) {
-    int64_t constants = value_int(dict_get(&launch->call->kwargs, "constant_args_idx"), -1);
+    int64_t constants = value_int(launch_get(launch, LAUNCH_CONSTANTS), -1);
     bool in_table = in->by_kernel_table && launch->detail->kernel;
     return hash_pair(kernel_code_hash(in, launch), in_table ? -1 : constants);
-}
-
-static void learn_write(Interpreter *in, uint64_t key, NodeRef site, Str argument) {
-    LearntSchema *signature = find_signature(in, key);
-    signature = signature ? signature : add_signature(in, key, site);
-    if (argument && !find_argument(signature, argument))
-        VEC_PUSH(in->arena, signature->arguments, (V2Argument){argument});
 }
 
 void signatures_learn(Interpreter *in, const Graph *g) {
@@ -111,37 +48,37 @@ void signatures_learn(Interpreter *in, const Graph *g) {
         const Node *node = &g->nodes[id];
         if (node->op->code == OP_TRITON_FUNCTIONAL) {
             Writes writes = node_functional_writes(in->arena, g, id);
-            learn_write(in, kernel_code_hash(in, node), (NodeRef){g, id}, NULL);
+            LearntSchema *signature = signature_at(in, kernel_code_hash(in, node));
             for (uint32_t i = 0; i < writes.count; i++)
-                learn_write(in, kernel_code_hash(in, node), (NodeRef){g, id},
-                            writes.items[i].argument);
+                learn_write(in, signature, writes.items[i].argument);
         }
         const Op *op = node->op->code == OP_AUTO_FUNCTIONALIZED_V2 ? node_wrapped_op(node) : NULL;
-        if (op && !op_has(op, OP_KNOWN) && !find_signature(in, op->index))
-            add_signature(in, op->index, (NodeRef){g, id})->arguments = v2_arguments(in, node);
+        if (op && !op_has(op, OP_KNOWN) && !signature_at(in, op->index)->arguments.count)
+            signature_at(in, op->index)->arguments =
+                call_decode(in->arena, in->ctx, node).arguments;
     }
 }
 
-// The first program's launches write what they say. The second's write what the same launch did in
-// the first, whatever they say themselves.
+// The original's launches write what they say. The rewrite's write what the same launch did in the
+// original, whatever they say themselves.
 void signatures_mark_launch(Interpreter *in) {
     const Node *node = ref_node(in->site);
     bool stated = stated_writes_cover(&in->stated, node);
-    bool says = node->op->code == OP_TRITON_FUNCTIONAL || dict_get(&node->call->kwargs, "writes");
+    bool says = node->op->code == OP_TRITON_FUNCTIONAL || launch_get(node, LAUNCH_WRITES);
     uint64_t launch = hash_pair(SALT_LAUNCH, call_key(in));
-    const LearntSchema *known = in_original(in) ? NULL : find_signature(in, launch);
+    const LearntSchema *known = in_original(in) ? NULL : memo_get(&in->original.signatures, launch);
     if (!known && !(says && in_original(in)))
-        known = find_signature(in, kernel_code_hash(in, node));
+        known = memo_get(&in->original.signatures, kernel_code_hash(in, node));
     if (node->op->code == OP_TRITON_MUTATION)
         call_mark_writes(in);
-    for (uint32_t i = 0; i < in->call.operands.count; i++) {
-        Operand *operand = &in->call.operands.items[i];
+    for (uint32_t i = 0; i < in->call->operands.count; i++) {
+        Operand *operand = &in->call->operands.items[i];
         if (stated && operand->parameter)
             operand->written = stated_writes_include(&in->stated, node, operand->parameter);
         else if (known)
             operand->written = find_argument(known, operand->parameter) != NULL;
         if (in_original(in))
-            learn_write(in, launch, in->site, operand->written ? operand->parameter : NULL);
+            learn_write(in, signature_at(in, launch), operand->written ? operand->parameter : NULL);
     }
 }
 
@@ -152,11 +89,11 @@ static bool has_operand(const Value *v) {
     return v->kind == VALUE_OPERAND;
 }
 
-static void add_learnt(Interpreter *in, const V2Argument *argument, Str name, const Value *v) {
-    uint32_t first = in->call.operands.count;
+static void add_learnt(Interpreter *in, const CallArgument *argument, Str name, const Value *v) {
+    uint32_t first = in->call->operands.count;
     call_add(in, name, 0, v);
-    for (uint32_t i = first; i < in->call.operands.count; i++)
-        in->call.operands.items[i].written = !argument || !argument->value;
+    for (uint32_t i = first; i < in->call->operands.count; i++)
+        in->call->operands.items[i].written = !argument || !argument->value;
 }
 
 // Binds the running call with its positional arguments in this order. Constants that it leaves out
@@ -164,7 +101,7 @@ static void add_learnt(Interpreter *in, const V2Argument *argument, Str name, co
 static void bind_in_order(Interpreter *in, const LearntSchema *signature, const uint32_t *order) {
     const Node *node = ref_node(in->site);
     const Value *args = &node->call->args, *kwargs = &node->call->kwargs;
-    const V2Argument *arguments = signature->arguments.items;
+    const CallArgument *arguments = signature->arguments.items;
     call_begin(in, node->op);
     uint64_t given = 0;
     for (uint32_t i = 0; i < args->count; i++) {
@@ -173,7 +110,7 @@ static void bind_in_order(Interpreter *in, const LearntSchema *signature, const 
     }
     for (uint32_t i = 0; i < kwargs->count; i++) {
         Str name = value_text(&kwargs->items[2 * i]);
-        const V2Argument *argument = find_argument(signature, name);
+        const CallArgument *argument = find_argument(signature, name);
         add_learnt(in, argument, name, &kwargs->items[2 * i + 1]);
         given |= argument ? UINT64_C(1) << (argument - arguments) : 0;
     }
@@ -193,7 +130,7 @@ typedef struct OrderSearch {
 
 static uint32_t next_of_kind(const Interpreter *in, const OrderSearch *s, uint32_t from,
                              bool written) {
-    const V2Arguments *arguments = &s->signature->arguments;
+    const CallArguments *arguments = &s->signature->arguments;
     const Value *kwargs = &ref_node(in->site)->call->kwargs;
     while (from < arguments->count && ((arguments->items[from].value == NULL) != written ||
                                        dict_get(kwargs, arguments->items[from].name)))
@@ -201,7 +138,7 @@ static uint32_t next_of_kind(const Interpreter *in, const OrderSearch *s, uint32
     return from;
 }
 
-static bool could_be(const Interpreter *in, const V2Argument *argument, const Value *v) {
+static bool could_be(const Interpreter *in, const CallArgument *argument, const Value *v) {
     if (argument->value || v->kind == VALUE_NONE)
         return true;
     NodeId operand = node_operand(ref_node(in->site), v);
@@ -235,7 +172,7 @@ static bool search_order(Interpreter *in, OrderSearch *s, uint32_t position, uin
 static void state_order(Interpreter *in, const LearntSchema *signature) {
     Buf list = {.arena = in->arena};
     for (uint32_t i = 0; i < signature->n_ordered; i++) {
-        const V2Argument *argument = &signature->arguments.items[signature->order[i]];
+        const CallArgument *argument = &signature->arguments.items[signature->order[i]];
         buf_printf(&list, "%s%s%s", i ? ", " : "", argument->name, argument->value ? "" : "!");
     }
     note_assumption(in, "assumed-schema",
@@ -262,7 +199,7 @@ static bool settle_order(Interpreter *in, LearntSchema *signature, const Value *
 
 bool signatures_bind(Interpreter *in) {
     const Node *node = ref_node(in->site);
-    LearntSchema *signature = find_signature(in, node->op->index);
+    LearntSchema *signature = memo_get(&in->original.signatures, node->op->index);
     if (!signature || signature->arguments.count > MOST_PARAMETERS ||
         node->call->args.count > signature->arguments.count)
         return false;

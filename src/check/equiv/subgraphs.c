@@ -1,6 +1,6 @@
 // Subgraphs. One that runs exactly once per call is run in place. Any other, a branch or a loop's
-// body, is run once on inputs of its own and named after all that it leaves behind.
-#include "check/equiv/interpreter.h"
+// body, is run once on inputs of its own and hashed with all that it leaves behind.
+#include "check/equiv/run.h"
 
 #include "rewrite/lower.h"
 
@@ -10,7 +10,7 @@ enum { COST_PER_NODE = 8 }; // calls that nest can multiply a graph's size at ev
 const AbsValue *subgraph_run(Interpreter *in, const Graph *g, const AbsValue **inputs) {
     GraphFrame outer = in->frame;
     NodeRef site = in->site;
-    in->budget -= (int64_t)g->count * COST_PER_NODE;
+    in->mem->budget -= (int64_t)g->count * COST_PER_NODE;
     in->frame.scope = hash_pair(SALT_SUBGRAPH, g->name ? str_index(g->name) : 0);
     g = graph_lower(g);
     if (!*inputs) {
@@ -25,7 +25,7 @@ const AbsValue *subgraph_run(Interpreter *in, const Graph *g, const AbsValue **i
     return outputs;
 }
 
-// Adds the values, strides and places of some data. `seen` numbers the storages as they come up.
+// Adds the values, strides and places of some results. `seen` numbers the storages as they come up.
 static uint64_t add_data(Interpreter *in, uint64_t hash, const AbsValue *data, uint32_t count,
                          Map *seen) {
     for (uint32_t i = 0; i < count; i++) {
@@ -76,18 +76,6 @@ static uint64_t nodes_hash(Interpreter *in, const Graph *g) {
     return hash;
 }
 
-static uint64_t place_in_storage(Interpreter *in, const AbsTensor *tensor) {
-    const AbsStorage *storage = tensor->storage;
-    const TensorMeta *meta = tensor->meta, *whole = storage->allocated;
-    if (!storage->opaque && whole && !storage->provenance && meta->dense && whole->dense &&
-        dim_same(mapping_footprint(in->ctx, meta->read).high,
-                 mapping_footprint(in->ctx, whole->read).high))
-        return 0;
-    return hash_triple(meta->hash, storage->provenance,
-                       storage->root->now ? storage->root->now->fingerprint : 0) |
-           1;
-}
-
 // Notes what became of the inputs, and in whose storage each output lies.
 static void trace_storages(Interpreter *in, BodySummary *body, const AbsValue *inputs,
                            uint32_t n_inputs, const AbsValue *outputs) {
@@ -107,7 +95,10 @@ static void trace_storages(Interpreter *in, BodySummary *body, const AbsValue *i
             continue;
         uint32_t *owner = map_slot(in->arena, &owners, MAP_KEY(outputs[i].tensor.storage->root));
         output->owner = *owner = *owner == MAP_NONE ? output->owner : *owner;
-        output->place = place_in_storage(in, &outputs[i].tensor);
+        const AbsTensor *tensor = &outputs[i].tensor;
+        bool plain = !tensor->storage->provenance &&
+                     meta_fills(in->mem, tensor->meta, tensor->storage->allocated);
+        output->place = plain ? 0 : tensor_storage_hash(tensor) | 1;
         output->constant = outputs[i].tensor.storage->root->constant;
         body->returns_input |= output->owner < n_inputs;
         body->shares |= output->owner != n_inputs + i || output->constant;
@@ -115,11 +106,11 @@ static void trace_storages(Interpreter *in, BodySummary *body, const AbsValue *i
 }
 
 const BodySummary *subgraph_body(Interpreter *in, const Graph *g) {
-    uint64_t key = hash_pair(SALT_SUBGRAPH, MAP_KEY(g)), index = 0;
-    if (memo_recall(in, key, &index))
-        return in->bodies.items[index];
+    BodySummary *body = memo_get(&in->bodies, MAP_KEY(g));
+    if (body)
+        return body;
     signatures_learn(in, g);
-    BodySummary *body = NEW(in->arena, BodySummary, 1);
+    body = NEW(in->arena, BodySummary, 1);
     body->written = NEW(in->arena, bool, g->n_inputs);
     body->addressed = NEW(in->arena, bool, g->n_inputs);
     Program outer = *in->program;
@@ -140,7 +131,5 @@ const BodySummary *subgraph_body(Interpreter *in, const Graph *g) {
     body->has_effect = own->effects.count || own->assertions.count || own->escaped.count ||
                        written_constants_hash(in, own);
     *in->program = outer;
-    memo_first(in, key, in->bodies.count);
-    VEC_PUSH(in->arena, in->bodies, body);
-    return body;
+    return memo_put(in->arena, &in->bodies, MAP_KEY(g), body);
 }

@@ -1,6 +1,12 @@
-// The types of results. The first program's annotations are believed. The second's are only
-// claims: a result has the type that the first gave it, or else the one that its op's rule infers.
+// The types of results. The original's annotations are believed, and the rewrite's are not: there a
+// result has the type that it has in the original, or else the one that its op's rule infers.
 #include "check/equiv/interpreter.h"
+
+// How a result was annotated when it was first made, and the `strides` of that annotation.
+typedef struct KnownResult {
+    const Type *type;
+    uint64_t strides;
+} KnownResult;
 
 static const Type *without_strides(Interpreter *in, const Type *type) {
     if (!type_is_tensor(type) || !type->rank || !type->strides)
@@ -35,14 +41,15 @@ static bool asks_for_plain_memory(const Node *call) {
            (!layout || layout->kind != VALUE_ENUM || text_is(layout->text, "strided"));
 }
 
-const Type *type_inferred(Interpreter *in, const Node *call, uint32_t index) {
+// By the op's rule, from what the operands really are. NULL if that cannot tell.
+static const Type *type_inferred(Interpreter *in, const Node *call, uint32_t index) {
     if (!call || op_has(call->op, OP_HIGHER_ORDER) || !asks_for_plain_memory(call))
         return NULL;
     const Type **operands = NEW_RAW(in->arena, const Type *, call->n_inputs);
     for (uint32_t slot = 0; slot < call->n_inputs; slot++)
         if (!(operands[slot] = operand_type(in, call->inputs[slot])))
             return NULL;
-    in->inference = in->inference ? in->inference : inference_new(in->ctx, in->arena);
+
     return infer_result(in->inference, call, operands, index);
 }
 
@@ -58,20 +65,28 @@ static const Type *on_claimed_gpu(Interpreter *in, const Type *type, const Annot
     return type_intern(in->ctx, &moved);
 }
 
+// Whether at most one dimension has several elements.
+static bool meta_has_one_order(const TensorMeta *meta) {
+    uint32_t wide = 0;
+    for (uint32_t d = 0; d < meta->layout.rank; d++)
+        wide += meta->layout.sizes[d] != 1;
+    return wide < 2 && !meta->sizes_unknown;
+}
+
 // `known` is the type that the result had when its operands had other strides, or NULL.
 static const Type *work_out(Interpreter *in, const Annotation *claim, const Type *known) {
-    const TensorMeta *before = known ? meta_of_type(in, known) : NULL;
+    const TensorMeta *before = known ? meta_of_type(in->mem, known) : NULL;
     if (known && (!before || !type_has_real_strides(known)))
         return without_strides(in, known);
     const Type *inferred = type_inferred(in, claim->call, claim->index);
     if (!known && inferred)
         return on_claimed_gpu(in, inferred, claim);
     if (!known) {
-        const TensorMeta *claimed = meta_of_type(in, claim->type);
+        const TensorMeta *claimed = meta_of_type(in->mem, claim->type);
         bool as_twin = claimed && original_did(in, hash_pair(claim->result, claimed->shape));
         return as_twin ? without_strides(in, claim->type) : type_of_kind(in->ctx, TYPE_UNKNOWN);
     }
-    const TensorMeta *now = inferred ? meta_of_type(in, inferred) : NULL;
+    const TensorMeta *now = inferred ? meta_of_type(in->mem, inferred) : NULL;
     bool settled = now && now->shape == before->shape && type_has_real_strides(inferred);
     // The rules and the tracer spell symbolic strides differently.
     bool same_order = meta_has_one_order(before) || (settled && now->order == before->order);
@@ -83,28 +98,25 @@ static const Type *work_out(Interpreter *in, const Annotation *claim, const Type
 
 const Type *checked_type(Interpreter *in, const Annotation *claim) {
     const Type *stated = claim->stale ? without_strides(in, claim->type) : claim->type;
-    uint32_t *slot = map_slot(in->arena, &in->result_keys, claim->result);
-    bool is_first = in_original(in);
-    if (*slot == MAP_NONE && is_first) {
-        *slot = in->results.count;
-        VEC_PUSH(in->arena, in->results, (KnownResult){stated, claim->strides});
+    Memo *types = &in->original.types;
+    const KnownResult *first = memo_get(types, claim->result);
+    if (!first && in_original(in)) {
+        KnownResult made = {stated, claim->strides};
+        memo_put(in->arena, types, claim->result, NEW_COPY(in->arena, KnownResult, &made, 1));
+        return stated;
     }
-    KnownResult first = *slot == MAP_NONE ? (KnownResult){0} : in->results.items[*slot];
-    bool as_first = first.type && first.strides == claim->strides;
+    bool as_first = first && first->strides == claim->strides;
     // Two calls alike must get one type, if one of their annotations says less.
-    if (as_first && (first.type == stated || !type_has_real_strides(stated) ||
-                     !type_has_real_strides(first.type)))
-        return first.type;
-    uint64_t key = hash_triple(SALT_TYPE, claim->result, claim->strides), index = 0;
-    bool precedent = original_did(in, hash_pair(key, stated->index));
-    if (!precedent && as_first)
-        return first.type;
-    if (!memo_recall(in, key, &index)) {
-        index = memo_first(in, key, in->results.count);
-        const Type *type = precedent ? stated : work_out(in, claim, first.type);
-        VEC_PUSH(in->arena, in->results, (KnownResult){type});
-    }
-    return precedent ? stated : in->results.items[index].type;
+    if (as_first && (first->type == stated || !type_has_real_strides(stated) ||
+                     !type_has_real_strides(first->type)))
+        return first->type;
+    uint64_t key = hash_triple(SALT_TYPE, claim->result, claim->strides);
+    bool believed = original_did(in, hash_pair(key, stated->index));
+    const Type *type = as_first ? first->type : memo_get(types, key);
+    if (!type)
+        type = memo_put(in->arena, types, key,
+                        believed ? stated : work_out(in, claim, first ? first->type : NULL));
+    return believed ? stated : type;
 }
 
 // Views are worked out from the values with which their integer operands are annotated.
@@ -117,7 +129,7 @@ void check_annotated_int(Interpreter *in, const AbsValue *val) {
         return;
     const Type *inferred = is_scalar ? type_inferred(in, node, 0) : NULL;
     Dim computed = inferred && inferred->kind == TYPE_INT ? inferred->value : DIM_UNKNOWN;
-    if (dim_same(with_fixed_symbols(in, computed), with_fixed_symbols(in, claimed)))
+    if (dim_same(with_fixed_symbols(in->mem, computed), with_fixed_symbols(in->mem, claimed)))
         return;
     Buf words = {.arena = in->arena};
     if (computed == DIM_UNKNOWN)

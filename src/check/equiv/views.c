@@ -1,6 +1,6 @@
 // Views and view scatters. Layouts are worked out from the arguments, since a node's own type may
 // date from before a rewrite moved its base.
-#include "check/equiv/interpreter.h"
+#include "check/equiv/run.h"
 
 #include "rewrite/moved.h"
 
@@ -12,21 +12,16 @@ typedef struct View {
     const Node *describer; // has the arguments: for a part, the split
     const Type *type;      // of the view, as annotated
     const Type *base_type;
-    const char *prefix; // of a v2 argument's keywords
+    const BaseView *of_v2; // an argument of auto_functionalized_v2
 } View;
-
-static const Value *v2_keyword(Interpreter *in, const View *view, const char *field) {
-    return dict_get(&view->describer->call->kwargs,
-                    arena_printf(in->arena, "%s_%s", view->prefix, field));
-}
 
 static uint64_t argument_hash(Interpreter *in, const Node *node, const Value *v) {
     NodeId operand = node_operand(node, v);
     if (operand != NO_NODE)
         return value_read(in, &in->frame.values[operand]).hash;
     if (!v || v->kind < VALUE_LIST)
-        return constant_hash(in, v ? v : &NONE_VALUE);
-    uint64_t hash = hash_pair(value_is_sequence(v) ? VALUE_LIST : v->kind, v->count);
+        return constant_hash(v ? v : &NONE_VALUE);
+    uint64_t hash = container_hash(v);
     for (uint32_t i = 0; i < value_width(v); i++)
         hash = hash_pair(hash, argument_hash(in, node, &v->items[i]));
     return hash;
@@ -35,15 +30,11 @@ static uint64_t argument_hash(Interpreter *in, const Node *node, const Value *v)
 // The same for a view, its scatter and a v2 argument that describes it.
 static uint64_t view_key(Interpreter *in, const View *view) {
     const Node *node = view->describer;
-    uint64_t key = view->code == OP_OTHER ? op_facts(in, node->op).hash : view->code;
+    uint64_t key = view->code == OP_OTHER ? op_facts(in, node->op)->hash : view->code;
     if (view->form == VIEW_OF_V2) {
-        static const char *const fields[2][3] = {{"size", "stride", "storage_offset"},
-                                                 {"slice_dim", "slice_start", "slice_end"}};
-        bool is_slice = view->code == OP_SLICE;
-        for (uint32_t i = 0; i < 3; i++)
-            key =
-                hash_pair(key, argument_hash(in, node, v2_keyword(in, view, fields[is_slice][i])));
-        return is_slice ? hash_pair(key, scalar_hash(1)) : key;
+        for (uint32_t i = 0; i < COUNT_OF(view->of_v2->args); i++)
+            key = hash_pair(key, argument_hash(in, node, view->of_v2->args[i]));
+        return view->code == OP_SLICE ? hash_pair(key, scalar_hash(1)) : key;
     }
     uint32_t count = node->op->n_params ? node->op->n_params : node->call->args.count;
     for (uint32_t i = view->form == VIEW_OF_SCATTER ? 2 : 1; i < count; i++)
@@ -71,15 +62,16 @@ static const Dtype *view_dtype(const View *view, const TensorMeta *base) {
 }
 
 // The tracer's guards may have simplified a size, Min(s0, 1024) to s0. Both programs then use the
-// spelling that the first one gave.
+// spelling that the original gave.
 static void respell_sizes(Interpreter *in, const Type *type, Layout *layout, Dim *sizes) {
     bool annotated = in_original(in) && type_is_tensor(type) && type->rank == layout->rank;
     for (uint32_t d = 0; d < layout->rank; d++) {
-        uint64_t size = with_fixed_symbols(in, layout->sizes[d]), key = hash_pair(SALT_SIZE, size);
+        uint64_t size = with_fixed_symbols(in->mem, layout->sizes[d]),
+                 key = hash_pair(SALT_SIZE, size);
         bool compound = dim_is_symbolic((Dim)size) && !dim_as_symbol(in->ctx, (Dim)size);
         bool respelled = annotated && type->sizes[d] != DIM_UNKNOWN;
         if (compound)
-            size = memo_first(in, key, respelled ? (uint64_t)type->sizes[d] : size);
+            size = first_number(in, key, respelled ? (uint64_t)type->sizes[d] : size);
         sizes[d] = (Dim)size;
     }
     layout->sizes = sizes;
@@ -88,8 +80,8 @@ static void respell_sizes(Interpreter *in, const Type *type, Layout *layout, Dim
 // Two spellings of one size may leave a symbol a single value: s0 - 2 and 2.
 static void fix_symbol(Interpreter *in, Dim a, Dim b) {
     enum { MOST_FIXED = 8 };
-    Dim difference = with_fixed_symbols(in, dim_sub(in->ctx, a, b));
-    if (!dim_is_symbolic(difference) || in->fixed.count == MOST_FIXED)
+    Dim difference = with_fixed_symbols(in->mem, dim_sub(in->ctx, a, b));
+    if (!dim_is_symbolic(difference) || in->mem->fixed.count == MOST_FIXED)
         return;
     uint32_t count;
     const DimTerm *terms = dim_terms(in->ctx, difference, &count);
@@ -100,7 +92,7 @@ static void fix_symbol(Interpreter *in, Dim a, Dim b) {
         Dim value = dim_sub(in->ctx, dim_symbol(in->ctx, symbol->name),
                             dim_mul(in->ctx, term->coefficient, difference));
         if (value > 0) {
-            VEC_PUSH(in->arena, in->fixed, (FixedSymbol){symbol, value});
+            VEC_PUSH(in->arena, in->mem->fixed, (FixedSymbol){symbol, value});
             return;
         }
     }
@@ -129,7 +121,7 @@ static void learn_sizes(Interpreter *in, const Graph *g) {
 
 void views_learn_sizes(Interpreter *in, const Graph *g) {
     learn_sizes(in, g);
-    if (in->fixed.count) // the sizes are spelled otherwise now
+    if (in->mem->fixed.count) // the sizes are spelled otherwise now
         learn_sizes(in, g);
 }
 
@@ -139,13 +131,13 @@ static const TensorMeta *work_out_meta(Interpreter *in, const View *view, const 
     Layout layout = view->form == VIEW_NODE ? layout_of_view(in->arena, g, id, &base->layout)
                     : view->form == VIEW_OF_SCATTER
                         ? layout_of_scatter(in->arena, g, id, &base->layout)
-                        : layout_of_v2_argument(in->arena, g, id, view->prefix, &base->layout);
+                        : layout_of_base_view(in->arena, g, id, view->of_v2, &base->layout);
     if (!layout_known(&layout) || layout.rank > META_RANK)
         return NULL;
     Dim sizes[META_RANK];
     respell_sizes(in, view->type, &layout, sizes);
-    layout.offset = bounds_simplify(&in->reader.bounds, layout.offset);
-    return meta_of_layout(in, &layout, view_dtype(view, base), base);
+    layout.offset = bounds_simplify(&in->mem->reader.bounds, layout.offset);
+    return meta_of_layout(in->mem, &layout, view_dtype(view, base), base);
 }
 
 // The layers of a model take the same views of the same layouts.
@@ -157,29 +149,24 @@ static const TensorMeta *view_meta(Interpreter *in, const View *view, const Tens
     key = hash_pair(key, MAP_PAIR(view->type->index, running->call->index));
     for (uint32_t slot = 1; slot < node->n_inputs; slot++)
         key = hash_pair(key, in->site.graph->nodes[node->inputs[slot]].type->index);
-    uint32_t index = map_get(&in->views, key);
-    if (index != MAP_NONE)
-        return in->metas.items[index];
-    const TensorMeta *meta = work_out_meta(in, view, base);
-    map_put(in->arena, &in->views, key, in->metas.count);
-    VEC_PUSH(in->arena, in->metas, meta);
-    return meta;
+    const TensorMeta *meta = memo_get(&in->views, key);
+    return meta ? meta : memo_put(in->arena, &in->views, key, work_out_meta(in, view, base));
 }
 
-static bool is_full_slice(Interpreter *in, const View *view) {
+static bool is_full_slice(const View *view) {
     if (view->code != OP_SLICE)
         return false;
     const Node *node = view->describer;
     uint32_t first = view->form == VIEW_OF_SCATTER ? 3 : 2;
     bool v2 = view->form == VIEW_OF_V2;
-    const Value *start = v2 ? v2_keyword(in, view, "slice_start") : node_param(node, first);
-    const Value *end = v2 ? v2_keyword(in, view, "slice_end") : node_param(node, first + 1);
+    const Value *start = v2 ? view->of_v2->args[1] : node_param(node, first);
+    const Value *end = v2 ? view->of_v2->args[2] : node_param(node, first + 1);
     return (!start || start->kind == VALUE_NONE || value_int(start, 1) == 0) &&
            (!end || end->kind == VALUE_NONE || value_int(end, 0) == INT64_MAX) &&
            (v2 || value_int(node_param(node, first + 2), 0) == 1);
 }
 
-// `view` raises on strides that do not allow it. What cannot be proved must have been done before.
+// `view` raises on strides that do not allow it. If unsure, the original must have done the same.
 static void check_view_possible(Interpreter *in, const AbsTensor *base, uint64_t shape,
                                 bool impossible) {
     if (original_did(in,
@@ -231,7 +218,7 @@ static AbsTensor place_view(Interpreter *in, const View *view, const AbsTensor *
 // base still has those that it was annotated with.
 static const Type *view_type(Interpreter *in, const View *view, const AbsTensor *base,
                              uint64_t key) {
-    const TensorMeta *annotated = meta_of_type(in, view->base_type);
+    const TensorMeta *annotated = meta_of_type(in->mem, view->base_type);
     bool current = view->form == VIEW_NODE && base->strides_known && annotated &&
                    type_has_real_strides(view->base_type) && annotated->strides == base->strides;
     const Node *running = ref_node(in->site);
@@ -246,43 +233,42 @@ static const Type *view_type(Interpreter *in, const View *view, const AbsTensor 
 static AbsTensor unplaced_view(Interpreter *in, const Type *type, const AbsTensor *base,
                                uint64_t key) {
     uint64_t origin = hash_triple(key, base->strides, base->meta->shape);
-    AbsTensor unallocated = tensor_unallocated(in, type, hash_pair(key, base->meta->shape), origin);
-    if (unallocated.strides_known && base->strides_known &&
-        (unallocated.distinct || meta_repeats(unallocated.meta)))
-        return unallocated;
-    return (AbsTensor){NULL, unallocated.meta->row_major, origin, origin, .distinct = true};
+    AbsTensor unallocated =
+        tensor_of_type(in->mem, type, hash_pair(key, base->meta->shape), origin);
+    return base->strides_known ? unallocated : tensor_without_strides(unallocated.meta, origin);
 }
 
 static AbsTensor take_opaque_view(Interpreter *in, const View *view, const AbsTensor *base) {
     bool reshapes = view->code == OP_VIEW || view->code == OP_RESHAPE;
     uint64_t key = view_key(in, &(View){view->form, reshapes ? OP_VIEW : view->code,
-                                        view->describer, .prefix = view->prefix});
+                                        view->describer, .of_v2 = view->of_v2});
     const Op *op = view->describer->op;
     bool addresses =
         view->code == OP_AS_STRIDED || (view->code == OP_OTHER && op_has(op, OP_READS_STORAGE));
     const Type *type = view_type(in, view, base, key);
-    const TensorMeta *annotated = base->meta->sizes_unknown ? NULL : meta_of_type(in, type);
+    const TensorMeta *annotated = base->meta->sizes_unknown ? NULL : meta_of_type(in->mem, type);
     if (annotated && annotated->dtype != base->meta->dtype)
         annotated = NULL;
     AbsTensor unallocated = unplaced_view(in, type, base, key);
     bool settled = reshapes && annotated && base->strides_known &&
                    mapping_is_static(base->meta->read) && mapping_is_static(annotated->read);
     if (view->code == OP_RESHAPE && settled)
-        return tensor_allocate(in, tensor_on_meta(annotated->row_major),
-                               elements_reshaped(in, tensor_elements(in, base), annotated));
+        return tensor_allocate(
+            in->mem, tensor_on_meta(annotated->row_major),
+            elements_reshaped(in->mem, tensor_elements(in->mem, base), annotated));
     if (view->code == OP_VIEW)
         check_view_possible(in, base, unallocated.meta->shape, settled);
     ViewReach how = addresses               ? REACH_ADDRESSES
                     : reshapes && annotated ? REACH_RESHAPE
                                             : REACH_ELEMENTS;
-    AbsTensor tensor = opaque_view(in, base, unallocated, how, key, view->code == OP_RESHAPE);
+    AbsTensor tensor = opaque_view(in->mem, base, unallocated, how, key, view->code == OP_RESHAPE);
     // `imag` negates only what is conjugated.
     tensor.storage->conj_or_neg |= op_has(op, OP_FLIPS_BIT) && !text_is(op->brief, "imag");
     return tensor;
 }
 
 static AbsTensor take_view(Interpreter *in, const View *view, const AbsTensor *base) {
-    if (view->code == OP_ALIAS || (base->meta->sizes_unknown && is_full_slice(in, view)))
+    if (view->code == OP_ALIAS || (base->meta->sizes_unknown && is_full_slice(view)))
         return *base;
     bool needs_real = view->code == OP_AS_STRIDED || view->code == OP_RESHAPE;
     bool possible = !base->meta->sizes_unknown && view->code != OP_OTHER &&
@@ -340,7 +326,7 @@ AbsValue run_indexing(Interpreter *in) {
     View view = {VIEW_NODE, OP_OTHER, node, node->type, operand_type(in, node, 0)};
     uint64_t key = view_key(in, &view);
     return tensor_as_value(
-        opaque_view(in, &base, unplaced_view(in, view_type(in, &view, &base, key), &base, key),
+        opaque_view(in->mem, &base, unplaced_view(in, view_type(in, &view, &base, key), &base, key),
                     REACH_ELEMENTS, key, true));
 }
 
@@ -350,11 +336,11 @@ AbsValue run_part(Interpreter *in) {
     const Node *split = &in->site.graph->nodes[node->inputs[0]];
     // A forward could return the parts whole; then their arguments are out of reach.
     if (!op_has(split->op, OP_IS_VIEW) || !split->n_inputs) {
-        uint64_t key = item_hash(in, parts->hash, &node->call->args.items[1]);
+        uint64_t key = item_hash(parts->hash, &node->call->args.items[1]);
         AbsTensor unallocated =
-            tensor_unallocated(in, type_of_kind(in->ctx, TYPE_UNKNOWN), key, key);
+            tensor_of_type(in->mem, type_of_kind(in->ctx, TYPE_UNKNOWN), key, key);
         return tensor_as_value(
-            opaque_view(in, &parts->tensor, unallocated, REACH_ELEMENTS, key, false));
+            opaque_view(in->mem, &parts->tensor, unallocated, REACH_ELEMENTS, key, false));
     }
     View view = {VIEW_NODE, split->op->code, split, node->type, operand_type(in, split, 0)};
     return tensor_as_value(take_view(in, &view, &parts->tensor));
@@ -381,12 +367,8 @@ AbsValue run_scatter(Interpreter *in) {
     return tensor_as_value(copy);
 }
 
-AbsTensor view_for_v2(Interpreter *in, const AbsTensor *base, const char *prefix) {
+AbsTensor view_of_base(Interpreter *in, const AbsTensor *base, const BaseView *view) {
     const Type *unknown = type_of_kind(in->ctx, TYPE_UNKNOWN);
-    View view = {VIEW_OF_V2, OP_ALIAS, ref_node(in->site), unknown, unknown, prefix};
-    if (v2_keyword(in, &view, "size"))
-        view.code = OP_AS_STRIDED;
-    else if (v2_keyword(in, &view, "slice_dim"))
-        view.code = OP_SLICE;
-    return take_view(in, &view, base);
+    return take_view(
+        in, &(View){VIEW_OF_V2, view->code, ref_node(in->site), unknown, unknown, view}, base);
 }

@@ -1,0 +1,121 @@
+// A call of an op that is only known by its hash. One call has one hash however it is spelled: by
+// position or keyword, with defaults or without, in place or not, directly or through a wrapper.
+#pragma once
+
+#include "check/equiv/interpreter.h"
+#include "ir/effects.h"
+
+// What a call can tell of an operand.
+typedef enum Visibility { VISIBLE_VALUES, VISIBLE_STRIDES, VISIBLE_STORAGE } Visibility;
+
+// An operand of a call, wherever in the arguments it stands.
+typedef struct Operand {
+    uint64_t label; // a hash of its parameter and its place in that
+    Str parameter;  // may be NULL
+    uint32_t index; // in a list
+    uint32_t slot;
+    NodeId node;
+    bool in_list, written;
+    bool leading; // in the first parameter
+    AbsValue val;
+    Visibility visible; // at least
+} Operand;
+
+typedef struct OperandRead {
+    uint64_t label;
+    NodeId node;
+    ValueRead seen;
+} OperandRead;
+
+// Where a result lies, if not in a new storage of its own size.
+typedef struct ResultPlace {
+    AbsTensor within;    // what it may be a view of; no storage if nothing
+    uint64_t provenance; // for its storage, or 0
+} ResultPlace;
+
+// A call that has run.
+struct CallRecord {
+    NodeRef site;
+    const Op *op;
+    uint64_t op_hash, constants, generator, overlaps; // hashes
+    uint64_t key;                                     // a hash of those and of the reads
+    uint64_t order;                                   // of the order of its operands' strides
+    uint64_t fill;         // of the number that it fills a tensor with, or 0
+    const Operand *sent;   // a collective's operands, by read
+    const AbsTensor *like; // the first operand of an op with an in-place twin, if it lacks strides
+    ResultPlace *places;   // by result
+    const OperandRead *reads;
+    uint32_t n_places, count;
+    bool writes, counts_from_end; // the latter: it has a negative `dim`
+    const char *hazard;           // says which operands overlap
+    bool hazard_certain;
+};
+
+typedef enum FillKind { FILL_NONE, FILL_ZERO, FILL_ONE, FILL_GIVEN } FillKind;
+
+typedef struct OpFacts {
+    uint64_t hash; // the same for an op and its in-place twin; 0 until the op is met
+    bool is_assertion, commutes, ignores_order;
+    bool ignores_first; // it reads no element of its first argument
+    Visibility visible; // of every operand
+    FillKind fill;
+    int8_t may_be_copy; // a cache for copies.c: 1, -1, or 0 until it is asked
+} OpFacts;
+
+// The call that is being put together.
+typedef struct PendingCall {
+    const Op *op;
+    uint64_t constants, subgraphs; // hashes; the latter of their nodes
+    bool counts_from_end;
+    VEC(Operand) operands;
+    VEC(OpFacts) op_facts; // by op
+    // Unless a difference is to be explained, most records are made here and forgotten.
+    CallRecord scratch;
+    VEC(OperandRead) scratch_reads;
+} PendingCall;
+
+// arguments.c
+OpFacts *op_facts(Interpreter *in, const Op *op);
+void call_begin(Interpreter *in, const Op *op);
+void call_add(Interpreter *in, Str parameter, uint32_t position, const Value *v);
+// A written argument that auto_functionalized_v2 passes as `views`, which have no storage for None.
+void call_add_views(Interpreter *in, const CallArgument *argument, const AbsTensor *views);
+// The running node's arguments from position `first` on, and its keywords.
+void call_add_node(Interpreter *in, uint32_t first);
+void call_mark_writes(Interpreter *in); // those of the running node
+
+// hazards.c
+void call_note_overlaps(Interpreter *in, CallRecord *record);
+const char *operand_words(Interpreter *in, const Operand *operand);
+
+// fill.c
+FillKind op_fill(const Op *op);
+// The same for every way to write one number, or 0 if the running call's is not known.
+uint64_t fill_hash(Interpreter *in, FillKind fill);
+
+// call.c
+// Reads the pending call's operands and writes those marked. `generator` is 0 unless it draws.
+CallRecord *call_run_seeded(Interpreter *in, uint64_t generator, bool has_effect);
+// The same, drawing from the program's generator if the running node does.
+CallRecord *call_run(Interpreter *in, bool has_effect);
+void call_advance(Interpreter *in, const CallRecord *record); // moves the generator past a draw
+uint64_t call_key(Interpreter *in); // the key that it would get, overlaps and draws aside
+const CallRecord *record_keep(Interpreter *in, const CallRecord *record); // beyond the next call
+
+// results.c
+uint64_t item_hash(uint64_t tuple, const Value *key);
+AbsValue call_result(Interpreter *in, const CallRecord *record); // the running node's value
+// Gives a tuple the operands that its in-place op returns.
+void call_return_written(Interpreter *in, const AbsValue *tuple);
+// A tuple that holds the call's results from index `first` on; `whole`: all in that one item.
+AbsValue tuple_new(Interpreter *in, const CallRecord *record, uint32_t first, bool whole);
+void tuple_set(Interpreter *in, const AbsValue *tuple, const Value *key, AbsValue item);
+AbsValue tuple_item(Interpreter *in, const AbsValue *tuple); // the running getitem
+
+// signatures.c
+// Learns what custom ops and kernels write from the graph's functional wrappers.
+void signatures_learn(Interpreter *in, const Graph *g);
+// Begins a direct call of an op that signatures_learn saw. False for any other op.
+bool signatures_bind(Interpreter *in);
+uint64_t kernel_hash(const Interpreter *in, const Node *launch);
+void signatures_mark_launch(Interpreter *in); // marks the operands that the running launch writes
