@@ -48,7 +48,7 @@ GRAPHOPT_API void graphopt_free(graphopt_module *module);
 GRAPHOPT_API graphopt_status graphopt_set_option(graphopt_module *module, const char *name,
                                                  const char *value);
 
-/* Reads a graph in any supported format, replacing the one held. The "graph" option chooses among
+/* Reads a graph in any supported format, and frees the one held. The "graph" option chooses among
  * several. `name` is for diagnostics; the bytes are copied. */
 GRAPHOPT_API graphopt_status graphopt_read_file(graphopt_module *module, const char *path);
 GRAPHOPT_API graphopt_status graphopt_read_memory(graphopt_module *module, const char *name,

@@ -75,6 +75,11 @@ int64_t graphopt_node_bytes(const graphopt_graph *graph, graphopt_node node) {
     return n ? type_bytes_hint(((const Graph *)graph)->ctx, n->type) : 0;
 }
 
+const graphopt_graph *graphopt_node_subgraph(const graphopt_graph *graph, graphopt_node node) {
+    const Node *n = node_of(graph, node);
+    return n ? (const graphopt_graph *)n->detail->subgraph : NULL;
+}
+
 const char *graphopt_node_source(const graphopt_graph *graph, graphopt_node node, uint32_t *line) {
     const Node *n = node_of(graph, node);
     if (line)

@@ -1,1 +1,1 @@
-library_sources += files('graph.c', 'module.c', 'pass.c')
+library_sources += files('editor.c', 'graph.c', 'module.c', 'pass.c', 'value.c')

@@ -17,26 +17,28 @@ graphopt_status api_guard(graphopt_module *handle, Status (*body)(graphopt_modul
     if (!handle || handle->out_of_memory)
         return GRAPHOPT_NO_MEMORY;
     jmp_buf trap;
-    jmp_buf *outer = arena_set_trap(handle->ctx->arena, &trap);
+    jmp_buf *outer = arena_set_trap(handle->home->arena, &trap);
     if (setjmp(trap)) {
-        arena_set_trap(handle->ctx->arena, outer);
+        arena_set_trap(handle->home->arena, outer);
         handle->out_of_memory = true;
         return GRAPHOPT_NO_MEMORY;
     }
     Status status = body(handle, arguments);
-    arena_set_trap(handle->ctx->arena, outer);
+    arena_set_trap(handle->home->arena, outer);
     return (graphopt_status)status;
 }
 
 static Status set_up(graphopt_module *handle, void *arguments) {
     (void)arguments;
-    handle->pipeline = pipeline_new(handle->ctx);
+    handle->pipeline = pipeline_new(handle->home);
+    handle->earlier_diagnostics.arena = handle->home->arena;
     return STATUS_OK;
 }
 
 graphopt_module *graphopt_new(void) {
     graphopt_module *handle = calloc(1, sizeof *handle);
-    if (handle && (handle->ctx = context_new()) && api_guard(handle, set_up, NULL) == GRAPHOPT_OK)
+    if (handle && (handle->ctx = handle->home = context_new()) &&
+        api_guard(handle, set_up, NULL) == GRAPHOPT_OK)
         return handle;
     graphopt_free(handle);
     return NULL;
@@ -44,7 +46,7 @@ graphopt_module *graphopt_new(void) {
 
 void graphopt_free(graphopt_module *module) {
     if (module)
-        context_free(module->ctx);
+        context_free(module->home);
     free(module);
 }
 
@@ -73,14 +75,12 @@ typedef struct ReadRequest {
     Bytes bytes;
 } ReadRequest;
 
-static Status read_input(graphopt_module *handle, void *arguments) {
-    const ReadRequest *request = arguments;
+static Status load(graphopt_module *handle, const ReadRequest *request) {
     Context *ctx = handle->ctx;
     Bytes bytes = request->bytes;
     Status status = STATUS_OK;
-    handle->module = NULL;
     if (!request->name || (!bytes.data && bytes.size))
-        return handle->status = misuse(handle, "there is no input to read");
+        return misuse(handle, "there is no input to read");
     if (request->from_file)
         status = input_read(ctx, intern(ctx, request->name), &bytes);
     else
@@ -95,7 +95,27 @@ static Status read_input(graphopt_module *handle, void *arguments) {
         status = number ? input_number(&input, number, &index) : input_choose(&input, &index);
     if (status == STATUS_OK && (status = input_load(&input, index, &module)) == STATUS_OK)
         handle->module = module;
-    return handle->status = status;
+    return status;
+}
+
+static void format_diagnostics(Buf *out, const Diags *diags) {
+    for (uint32_t i = 0; i < diags->list.count; i++)
+        diag_format(out, &diags->list.items[i]);
+}
+
+// Each graph gets a context of its own, so that all its memory goes when it is replaced.
+static Status read_input(graphopt_module *handle, void *request) {
+    if (handle->running || handle->plugin)
+        return misuse(handle, "a pass or plugin cannot read a graph into its own module");
+    Context *old = handle->ctx, *ctx = context_within(handle->home->arena);
+    format_diagnostics(&handle->earlier_diagnostics, &old->diags);
+    ctx->options = old->options;
+    handle->ctx = handle->pipeline->ctx = ctx;
+    handle->module = NULL;
+    handle->status = load(handle, request);
+    if (old != handle->home)
+        context_free(old);
+    return handle->status;
 }
 
 graphopt_status graphopt_read_file(graphopt_module *module, const char *path) {
@@ -111,9 +131,13 @@ graphopt_status graphopt_read_memory(graphopt_module *module, const char *name, 
 static Status run_passes(graphopt_module *handle, void *passes) {
     if (!handle->module)
         return misuse(handle, "no graph has been read");
+    if (handle->running)
+        return misuse(handle, "a pass cannot run passes on its own module");
     Status status = pipeline_parse(handle->pipeline, passes ? passes : "");
-    return handle->status =
-               status == STATUS_OK ? pipeline_run(handle->pipeline, handle->module) : status;
+    handle->running = true;
+    status = status == STATUS_OK ? pipeline_run(handle->pipeline, handle->module) : status;
+    handle->running = false;
+    return handle->status = status;
 }
 
 graphopt_status graphopt_run(graphopt_module *module, const char *passes) {
@@ -131,7 +155,7 @@ static Status deliver(graphopt_module *handle, void *arguments) {
     const WriteRequest *request = arguments;
     if (!request->sink)
         return misuse(handle, "there is no sink to write to");
-    OutputFiles files = {.arena = arena_new(handle->ctx->arena)};
+    OutputFiles files = {.arena = arena_new(handle->home->arena)};
     Status status = request->write(handle, request->format, &files);
     for (uint32_t i = 0; i < files.list.count && status == STATUS_OK; i++) {
         OutputFile *file = files.list.items[i];
@@ -171,8 +195,8 @@ static Status write_summary(graphopt_module *handle, const char *name, OutputFil
 
 static Status write_diagnostics(graphopt_module *handle, const char *name, OutputFiles *files) {
     Buf *out = files_add(files, name);
-    for (uint32_t i = 0; i < handle->ctx->diags.list.count; i++)
-        diag_format(out, &handle->ctx->diags.list.items[i]);
+    buf_puts(out, buf_text(&handle->earlier_diagnostics));
+    format_diagnostics(out, &handle->ctx->diags);
     return STATUS_OK;
 }
 

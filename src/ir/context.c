@@ -26,6 +26,10 @@ Context *context_new(void) {
     return ctx;
 }
 
+Context *context_within(Arena *parent) {
+    return populate(arena_new(parent));
+}
+
 void context_free(Context *ctx) {
     if (ctx)
         arena_free(ctx->arena);

@@ -17,7 +17,8 @@ typedef struct Context {
     Map name_counters;
 } Context;
 
-Context *context_new(void); // NULL if there is no memory
+Context *context_new(void);             // NULL if there is no memory
+Context *context_within(Arena *parent); // freed with `parent` at the latest
 void context_free(Context *ctx);
 
 static inline Str intern_n(Context *ctx, const char *text, size_t length) {

@@ -78,7 +78,7 @@ static Status parse_settings(Context *ctx, PipelineStep *step, char *text) {
 
 Status pipeline_parse(Pipeline *pipeline, const char *text) {
     Context *ctx = pipeline->ctx;
-    pipeline->steps.count = 0;
+    memset(&pipeline->steps, 0, sizeof pipeline->steps); // the old ones may lie in a freed context
     while (*(text += strspn(text, " ,"))) {
         size_t length = strcspn(text, " ,{");
         PipelineStep step = {pipeline_find_pass(pipeline, arena_strndup(ctx->arena, text, length)),

@@ -20,6 +20,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "set_option": (ctypes.c_int, [_HANDLE, _TEXT, _TEXT]),
     "read_file": (ctypes.c_int, [_HANDLE, _TEXT]),
     "read_memory": (ctypes.c_int, [_HANDLE, _TEXT, _TEXT, _SIZE]),
+    "load_plugin": (ctypes.c_int, [_HANDLE, _TEXT]),
     "run": (ctypes.c_int, [_HANDLE, _TEXT]),
     "emit": (ctypes.c_int, [_HANDLE, _TEXT, _SINK, _HANDLE]),
     "report": (ctypes.c_int, [_HANDLE, _SINK, _HANDLE]),
@@ -123,6 +124,10 @@ class Module:
     def read(self, data: str | bytes, name: str = "<memory>") -> None:
         data = data.encode() if isinstance(data, str) else data
         self._call("read_memory", name.encode(), data, len(data))
+
+    def load_plugin(self, path: str | os.PathLike[str]) -> None:
+        """Adds the passes of a shared library, as `--load-pass-plugin` does."""
+        self._call("load_plugin", os.fsencode(path))
 
     def run(self, passes: str) -> None:
         self._call("run", passes.encode())
