@@ -34,6 +34,7 @@ library_deps = [
   dependency('zlib'),
   dependency('minizip'),
   dependency('libxxhash').partial_dependency(compile_args: true),
+  dependency('dl'),
   cc.find_library('m', required: false),
 ]
 graphviz_deps = [
@@ -96,6 +97,7 @@ graphopt = executable(
   'tools/graphopt/main.c',
   'tools/graphopt/reproducer.c',
   dependencies: commands_dep,
+  export_dynamic: true, # plugins call the public API in the command itself
   install: true,
   install_dir: wheel ? package_dir / 'bin' : get_option('bindir'),
 )

@@ -12,7 +12,7 @@ areas = {
   'limits': ['cost.c', 'flow.c', 'limits.c', 'memory.c', 'profile.c'],
   'partition': ['explain.c', 'partition.c', 'random.c', 'sides.c'],
   'read': ['forms.c', 'infer.c', 'pasted.c', 'support.c', 'syntax.c'],
-  'rewrite': ['lower.c', 'remarks.c'],
+  'rewrite': ['builder.c', 'lower.c', 'remarks.c'],
 }
 test_deps = [commands_dep, criterion, dependency('threads'), dependency('igraph', include_type: 'system')]
 foreach area, names : areas

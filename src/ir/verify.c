@@ -212,18 +212,6 @@ static bool check_nesting(Arena *scratch, Map *depths, const Graph *g) {
     return true;
 }
 
-// No pass marks a subgraph, and no check would see that such a mark is wrong.
-static bool check_unmarked(const Graph *body) {
-    for (NodeId n = 0; n < body->count; n++)
-        if (body->nodes[n].marks) {
-            node_diag(body, n, SEVERITY_ERROR, "bad-mark",
-                      "node '%s' has an in-place mark, which a subgraph cannot have",
-                      body->nodes[n].name);
-            return false;
-        }
-    return true;
-}
-
 bool halves_verify(const Module *module) {
     const Graph *forward = module->forward, *backward = module->backward;
     if (!forward && !backward)
@@ -249,8 +237,7 @@ bool module_verify(const Module *module) {
     bool sound = true;
     for (uint32_t i = 0, n = module->subgraphs.count; i < n + COUNT_OF(own) && sound; i++) {
         const Graph *g = i < n ? module->subgraphs.items[i] : own[i - n];
-        sound = !g || (graph_verify(g) && check_nesting(scratch, &depths, g) &&
-                       (i >= n || check_unmarked(g)));
+        sound = !g || (graph_verify(g) && check_nesting(scratch, &depths, g));
     }
     arena_free(scratch);
     return sound && halves_verify(module);

@@ -101,9 +101,10 @@ static Status check(Run *run, const Stage *result) {
         return status;
     }
     if (status == STATUS_UNDECIDED)
-        return blame(run, status, "pass-unproved", pass,
-                     "made a change that could not be proved right (--check=false accepts it)");
-    status = blame(run, STATUS_FINDING, "pass-failed", pass, "changed the graph's behaviour");
+        blame(run, status, "pass-unproved", pass,
+              "made a change that could not be proved right (--check=false accepts it)");
+    else
+        status = blame(run, STATUS_FINDING, "pass-failed", pass, "changed the graph's behaviour");
     if (run->pipeline->culprit->external)
         diag(&module->ctx->diags, SEVERITY_NOTE, (Place){module->path}, NULL,
              "the check knows no algebra; a pass that uses it declares GRAPHOPT_PASS_TRUSTED");
@@ -145,8 +146,7 @@ static Status apply(Run *run, const PipelineStep *step) {
     Status status = rewrite(run, WALK_TOP, pass->correct, false);
     Stage before = current(module);
     if (status == STATUS_OK)
-        status = rewrite(run, pass == &pass_reinplace ? WALK_TOP : run->scope, pass->rewrite,
-                         !pass->uses_algebra);
+        status = rewrite(run, run->scope, pass->rewrite, !pass->uses_algebra);
     Stage after = current(module);
     if (status == STATUS_OK && pass->uses_algebra && !same_graphs(&before, &after))
         buf_printf(&module->summary, "not checked: the changes of %s, which uses algebra\n",

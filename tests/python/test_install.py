@@ -81,3 +81,58 @@ def test_a_program_outside_the_tree_adds_a_pass(prefix, root, tmp_path, kind):
     run("cc", "-Wall", "-Wextra", "-Werror", "main.c", *flags.split(), "-o", "fold", cwd=tmp_path)
     folded = run("./fold", "graph.py", cwd=tmp_path, env=environment)
     assert "aten.sub.Tensor(x, x)" in folded and "aten.neg" not in folded
+
+
+DIVISIONS = """\
+class Module(torch.nn.Module):
+    def forward(self, p: "b8[][]cpu", x: "f32[4][1]cpu"):
+        y: "f32[4][1]cpu" = torch.ops.aten.div.Tensor(x, 4)
+        yes = self.yes
+        no = self.no
+        cond = torch.ops.higher_order.cond(p, yes, no, (y,))
+        getitem: "f32[4][1]cpu" = cond[0]
+        return (getitem,)
+
+    class yes(torch.nn.Module):
+        def forward(self, a: "f32[4][1]cpu"):
+            b: "f32[4][1]cpu" = torch.ops.aten.div.Tensor(a, 8.0)
+            return (b,)
+
+    class no(torch.nn.Module):
+        def forward(self, a: "f32[4][1]cpu"):
+            b: "f32[4][1]cpu" = torch.ops.aten.div.Tensor(a, 0)
+            return (b,)
+"""
+
+
+def test_the_command_loads_a_plugin(prefix, root, tmp_path):
+    source = (root / "examples/plugin/reciprocal.c").read_text()
+    assert len(source.splitlines()) < 60
+    (tmp_path / "graph.py").write_text(DIVISIONS)
+    libraries = next(prefix.rglob("libgraphopt.a")).parent
+    paths = {"PKG_CONFIG_PATH": str(libraries / "pkgconfig"), "LD_LIBRARY_PATH": str(libraries)}
+    here = {"cwd": tmp_path, "env": os.environ | paths}
+    query = ["pkg-config", f"--define-variable=prefix={prefix}", "--cflags", "--libs", "graphopt"]
+    compiler = ["cc", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-xc", "-"]
+    flags = run(*query, **here).split()
+    run(*compiler, *flags, "-o", "reciprocal.so", input=source, **here)
+    command = [prefix / "bin/graphopt", "--load-pass-plugin=reciprocal.so"]
+    assert "from reciprocal.so" in run(*command, "--list-passes", **here)
+
+    job = ["--passes=reciprocal,dce", "--emit=fx", "graph.py"]
+    result = run(*command, *job, **here)
+    assert 'y_mul: "f32[4][1]cpu" = torch.ops.aten.mul.Tensor(x, 0.25)' in result
+    assert "aten.mul.Tensor(a, 0.125)" in result
+    assert result.count("aten.div") == 1 and "aten.div.Tensor(a, 0)" in result
+
+    undeclared = source.replace("GRAPHOPT_PASS_TRUSTED", "0")
+    run(*compiler, *flags, "-o", "undeclared.so", input=undeclared, **here)
+    for plugin, status, message in [
+        ("undeclared.so", 3, "declares GRAPHOPT_PASS_TRUSTED"),
+        ("graph.py", 2, "[bad-plugin]"),
+        (libraries / "libgraphopt.so", 2, "it has no graphopt_plugin_init"),
+    ]:
+        words = [command[0], f"--load-pass-plugin={plugin}", *job]
+        done = subprocess.run(words, capture_output=True, text=True, **here)
+        assert done.returncode == status and message in done.stderr, done.stderr
+        assert "bug in graphopt" not in done.stderr and not done.stdout

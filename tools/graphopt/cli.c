@@ -1,6 +1,8 @@
 // Parses the command line and runs the command.
 #include "tools/graphopt/help.h"
 
+#include "api/handle.h"
+
 Cli *cli_new(Context *ctx, const char *program) {
     Cli *cli = NEW(ctx->arena, Cli, 1);
     cli->ctx = ctx;
@@ -111,16 +113,32 @@ const char *cli_list(const Cli *cli, const char *option, const char *fallback) {
     return option_given(&cli->ctx->options, option) ? buf_text(&all) : fallback;
 }
 
+// A plugin knows only the public API, so it gets a graphopt_module around the command's pipeline.
+static Status load_plugins(Cli *cli) {
+    Context *ctx = cli->ctx;
+    graphopt_module *handle = NEW(ctx->arena, graphopt_module, 1);
+    *handle = (graphopt_module){ctx, ctx, cli->pipeline};
+    const char *path;
+    for (uint32_t cursor = 0; (path = option_next(&ctx->options, "load-pass-plugin", &cursor));) {
+        if (cli->in_case)
+            return diag_bad_input(&ctx->diags, NOWHERE, "bad-case", "a case cannot load a plugin");
+        if (graphopt_load_plugin(handle, path) != GRAPHOPT_OK)
+            return STATUS_BAD_INPUT;
+    }
+    return STATUS_OK;
+}
+
 Status cli_run(Cli *cli, int argc, const char *const *argv) {
     Context *ctx = cli->ctx;
     const Command *command = &command_optimize;
     Status status = parse_words(cli, argv, argv + argc, &command);
+    status = status == STATUS_OK ? load_plugins(cli) : status;
     if (status != STATUS_OK)
         return status;
     if (option_flag(&ctx->options, "help", false))
         help_write(&cli->out, command);
     else if (option_flag(&ctx->options, "list-passes", false))
-        help_list_passes(&cli->out);
+        help_list_passes(&cli->out, cli->pipeline);
     else if (option_flag(&ctx->options, "version", false))
         buf_puts(&cli->out, "graphopt " GRAPHOPT_VERSION "\n");
     if (cli->out.size)

@@ -42,13 +42,14 @@ static void write_options(Buf *out, const char *prefix, const OptionSpec *option
         write_row(out, option_usage(out->arena, prefix, o), o->help);
 }
 
-void help_list_passes(Buf *out) {
+void help_list_passes(Buf *out, const Pipeline *pipeline) {
     buf_puts(
         out,
         "Passes, for --passes=LIST. Give an option as --NAME=VALUE, or as PASS{NAME=VALUE}.\n");
-    for (const Pass *const *pass = pass_table; *pass; pass++) {
-        write_row(out, (*pass)->name, (*pass)->summary);
-        write_options(out, "    ", (*pass)->options);
+    const Pass *pass;
+    for (uint32_t i = 0; (pass = pipeline_pass(pipeline, i)); i++) {
+        write_row(out, pass->name, pass->summary);
+        write_options(out, "    ", pass->options);
     }
 }
 

@@ -17,4 +17,4 @@ OptionGroups option_groups(Arena *arena, const Command *command);
 const char *option_usage(Arena *arena, const char *prefix, const OptionSpec *option);
 
 void help_write(Buf *out, const Command *command);
-void help_list_passes(Buf *out);
+void help_list_passes(Buf *out, const Pipeline *pipeline);

@@ -19,6 +19,8 @@ const Emitter *const command_emitters[] = {
 const OptionSpec general_options[] = {
     {"passes", OPTION_TEXT, "LIST",
      "the passes to run, in order: dce,partition{memory-budget=0.5}"},
+    {"load-pass-plugin", OPTION_TEXT, "FILE",
+     "add the passes of a shared library; may be repeated"},
     {"emit", OPTION_TEXT, "LIST", "the formats to write (default: json)"},
     {"report", OPTION_TEXT, "FILE", "write the figures and findings there, as JSON"},
     {"quiet", OPTION_FLAG, NULL, "print no summary"},

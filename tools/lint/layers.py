@@ -24,7 +24,7 @@ BELOW: dict[str, list[str]] = {
     "src/pipeline": ["passes", "src/read", "src/write"],
     "include/graphopt": [],
     "src/api": ["src/pipeline", "include/graphopt"],
-    "tools/graphopt": ["src/pipeline", "src/draw"],
+    "tools/graphopt": ["src/api", "src/draw"],
 }
 GRAPHVIZ = re.compile(r"(graphviz/)?(cgraph|gvc)\.h")
 

@@ -29,10 +29,17 @@ Test(marks, an_operand_that_holds_values_is_not_fresh) {
     assert_contains(test_diagnostics(), "uninitialized memory");
 }
 
-Test(marks, a_subgraph_may_have_none) {
-    Module *module;
-    const char *text = HEAD "{\"slot\":\"subgraph\",\"name\":\"body\"," NODES(
-        ",\"in_place\":[0]", "\"%z\",\"%y\"") "," MAIN("", "\"%z\"");
-    cr_assert_eq(test_try_load(text, &module), STATUS_BAD_INPUT);
-    assert_contains(test_diagnostics(), "which a subgraph cannot have");
+Test(marks, one_in_a_subgraph_is_checked_too) {
+    Module *module = test_load(HEAD "{\"slot\":\"subgraph\",\"name\":\"body\"," NODES(
+        ",\"in_place\":[0]",
+        "\"%z\",\"%y\"") ",{\"slot\":\"main\",\"nodes\":["
+                         "{\"name\":\"x\",\"op\":\"input\",\"type\":0},"
+                         "{\"name\":\"f\",\"op\":\"attr\",\"target\":\"f\",\"subgraph\":\"body\"},"
+                         "{\"name\":\"call\",\"op\":\"higher_order.invoke_subgraph\",\"args\":[\"%"
+                         "f\",\"f\",\"%x\"]},"
+                         "{\"name\":\"y\",\"op\":\"operator.getitem\",\"args\":[\"%call\",1],"
+                         "\"type\":0},"
+                         "{\"name\":\"output\",\"op\":\"output\",\"args\":[\"%y\"]}]}]}");
+    cr_assert_eq(test_run(module, "dce"), STATUS_FINDING);
+    assert_contains(test_diagnostics(), "bad-mark");
 }

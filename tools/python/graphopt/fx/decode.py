@@ -1,7 +1,8 @@
 """graphopt's answer as FX again.
 
 Names identify nodes across passes, so a node that survives gets back its target and all of its
-metadata. Only new nodes, and views whose base has changed, are run on fake tensors.
+metadata. Only new nodes, and views whose base has changed, are run on fake tensors. A subgraph that
+is new or has changed becomes a new GraphModule; the old one is never edited.
 """
 
 import ast
@@ -67,13 +68,38 @@ def _is_view(node: Node) -> bool:
     return not _storages(_value(node)).isdisjoint(_storages(operands))
 
 
-class Decoder:
-    """Builds one graph of an answer. `nodes` has them by graphopt's names."""
+def _calls(graph: Json) -> list[list[Any]]:
+    members = ("name", "op", "args", "kwargs", "subgraph")
+    return [[node.get(member) or None for member in members] for node in graph["nodes"]]
 
-    def __init__(self, module: GraphModule, encoded: Encoded) -> None:
+
+class Answer:
+    """The graphs that graphopt gave back for `encoded`."""
+
+    def __init__(self, encoded: Encoded, document: Json) -> None:
+        self.encoded = encoded
+        self.graphs: dict[str, Json] = {}  # by slot
+        self.changed_bodies: dict[str, Json] = {}  # by name
+        self.built_bodies: dict[str, GraphModule] = {}
+        asked = {graph["name"]: graph for graph in encoded.graphs[:-1]}
+        for graph in document["graphs"]:  # a subgraph comes before its callers
+            if graph["slot"] != "subgraph":
+                self.graphs[graph["slot"]] = graph
+            elif graph["name"] not in asked or self.differs(graph, asked[graph["name"]]):
+                self.changed_bodies[graph["name"]] = graph
+
+    def differs(self, graph: Json, asked: Json) -> bool:
+        called = (node.get("subgraph") for node in graph["nodes"])
+        return _calls(graph) != _calls(asked) or not self.changed_bodies.keys().isdisjoint(called)
+
+
+class Decoder:
+    """Builds one graph of an answer, from the nodes of `module`. `nodes` has them by name."""
+
+    def __init__(self, module: GraphModule, answer: Answer) -> None:
         self.graph = Graph()
         self.nodes: dict[str, Node] = {}
-        self._encoded = encoded
+        self._module, self._answer, self._encoded = module, answer, answer.encoded
         self._originals = {node.name: node for node in module.graph.nodes}
 
     def build(self, graph: Json, earlier: Mapping[str, Node] | None = None) -> Graph:
@@ -84,14 +110,38 @@ class Decoder:
                 outputs = self._decode(entry.get("args", []))
                 self.graph.output(outputs[0] if graph.get("single_output") else tuple(outputs))
             elif op == "input":
-                source = earlier[name] if earlier and name in earlier else self._originals[name]
+                source = earlier[name] if earlier and name in earlier else self._original(entry)
                 self.nodes[name] = self._repeat("placeholder", name, name, source)
+            elif entry.get("subgraph") in self._answer.changed_bodies:
+                target = self._attach_body(entry["subgraph"])
+                self.nodes[name] = self.graph.create_node("get_attr", target, name=name)
             elif op == "attr":
-                source = self._originals.get(name) or self._originals[entry["origin"]]
+                source = self._original(entry)
                 self.nodes[name] = self._repeat("get_attr", source.target, name, source)
             else:
                 self.nodes[name] = self._call(entry)
         return self.graph
+
+    def _original(self, entry: Json) -> Node:
+        return self._originals.get(entry["name"]) or self._originals[entry["origin"]]
+
+    def _attach_body(self, name: str) -> str:
+        """Makes a changed subgraph an attribute of the module, and returns that attribute."""
+        built = self._answer.built_bodies
+        if name not in built:
+            # A new subgraph is made of its caller's nodes.
+            old = self._encoded.bodies.get(name)
+            root = self._module if old is None else old
+            graph = Decoder(root, self._answer).build(self._answer.changed_bodies[name])
+            built[name] = GraphModule(root, graph)
+            if old is not None:
+                built[name].meta.update(old.meta)
+                graph.output_node().meta = dict(old.graph.output_node().meta)
+        target = name
+        while getattr(self._module, target, built[name]) is not built[name]:
+            target += "_new"
+        setattr(self._module, target, built[name])
+        return target
 
     def _decode(self, value: Json) -> Any:
         return self._encoded.values.decode(value, self.nodes, self._size)
@@ -191,12 +241,15 @@ def _same_constants(new: Node, old: Node) -> bool:
     return bool(ours == theirs)
 
 
-def replace_in_place(module: GraphModule, encoded: Encoded, answer: Json) -> None:
-    """Edits the module's graph into the answer. If decoding fails, it is untouched.
+def replace_in_place(module: GraphModule, encoded: Encoded, document: Json) -> None:
+    """Edits the module's graph into graphopt's answer. If decoding fails, it is untouched.
 
     Nodes that did not change stay the same objects, so Inductor does not trace them again.
     """
-    wanted = Decoder(module, encoded).build(answer)
+    answer = Answer(encoded, document)
+    if not answer.differs(answer.graphs["main"], encoded.main):
+        return
+    wanted = Decoder(module, answer).build(answer.graphs["main"])
     graph = module.graph
     output = graph.output_node()
     leftovers = {node.name: node for node in graph.nodes if node is not output}

@@ -60,6 +60,7 @@ class Encoded:
         self.types = Types()
         self.values = Values(self.types)
         self.graphs: list[Json] = []  # subgraphs, then the main one
+        self.bodies: dict[str, GraphModule] = {}  # the subgraphs, by their names in `graphs`
         self._with_data = with_data
         self._sources, self._modules, self._kernels = Table(), Table(), Table()
         self._traces: dict[tuple[str, bool], int | None] = {}
@@ -158,9 +159,9 @@ class Encoded:
     def _subgraph(self, module: GraphModule, target: str) -> str:
         if id(module) not in self._subgraphs:
             name = target.replace(".", "_")
-            while name in self._subgraphs.values():
+            while name in self.bodies:
                 name += f"_{len(self._subgraphs)}"
-            self._subgraphs[id(module)] = name
+            self._subgraphs[id(module)], self.bodies[name] = name, module
             self.add_graph(module, {"slot": "subgraph", "kind": "plain", "name": name})
         return self._subgraphs[id(module)]
 

@@ -12,7 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _make_graph_module
 from torch.fx.experimental.symbolic_shapes import find_symbol_binding_fx_nodes
 
-from graphopt.fx.decode import Decoder
+from graphopt.fx.decode import Answer, Decoder
 from graphopt.fx.encode import Encoded
 from graphopt.fx.types import SYMBOLIC
 from graphopt.fx.values import Json
@@ -100,10 +100,11 @@ def _describe_outputs(graph: Graph, known: list[Any]) -> None:
 
 
 def decode_halves(
-    joint: GraphModule, encoded: Encoded, answer: Json, static_inputs: Collection[int]
+    joint: GraphModule, encoded: Encoded, document: Json, static_inputs: Collection[int]
 ) -> tuple[GraphModule, GraphModule]:
-    graphs = {graph["slot"]: graph for graph in answer["graphs"]}
-    first = Decoder(joint, encoded)
+    answer = Answer(encoded, document)
+    graphs = answer.graphs
+    first = Decoder(joint, answer)
     forward = first.build(graphs["forward"])
     static = set(static_inputs)
     for position, node in enumerate(forward.find_nodes(op="placeholder")):
@@ -111,7 +112,7 @@ def decode_halves(
     for entry in graphs["backward"]["nodes"]:
         if entry.get("role") == "saved" and "unchecked" in entry.get("flags", ()):
             first.nodes[entry["name"]].meta[_UNCHECKED] = True
-    backward = Decoder(joint, encoded).build(graphs["backward"], first.nodes)
+    backward = Decoder(joint, answer).build(graphs["backward"], first.nodes)
     _pass_traced_symbols(forward, backward)
     for node in backward.nodes:
         if node.op in ("call_function", "get_attr"):

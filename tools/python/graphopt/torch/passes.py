@@ -1,7 +1,7 @@
 """What stands in for each of PyTorch's passes, and which of graphopt's it runs."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch._inductor import config as inductor_config
@@ -9,11 +9,9 @@ from torch._inductor.fx_passes import post_grad
 from torch._inductor.fx_passes import reinplace as inductor_reinplace
 from torch.fx import Graph, GraphModule, Node
 
-from graphopt.fx import Encoded
 from graphopt.fx.decode import replace_in_place
 from graphopt.fx.halves import decode_halves
 from graphopt.fx.lowered import mark_clones
-from graphopt.fx.values import Json
 from graphopt.library import OptionValue
 from graphopt.torch.partitioner import partition_options
 from graphopt.torch.session import Session
@@ -33,11 +31,6 @@ _REINPLACED = {
 _REINPLACER_SETTINGS = ("reinplace_whenever_possible", "reinplace_scatter_chain_threshold")
 
 
-def _signature(graph: Json) -> list[tuple[Any, ...]]:
-    members = ("name", "op", "args", "kwargs")
-    return [tuple(node.get(member) or None for member in members) for node in graph["nodes"]]
-
-
 def _rewrite(
     session: Session,
     stage: str,
@@ -47,14 +40,10 @@ def _rewrite(
     **options: OptionValue,
 ) -> None:
     module = graph.owning_module
-
-    def apply(encoded: Encoded, answer: Json) -> object:
-        main = next(entry for entry in answer["graphs"] if entry["slot"] == "main")
-        if _signature(main) != _signature(encoded.main):
-            replace_in_place(module, encoded, main)
-        return None
-
-    defaults = _FOR_INDUCTOR | {key.replace("_", "-"): value for key, value in options.items()}
+    apply = functools.partial(replace_in_place, module)
+    # Inductor calls these passes on each subgraph by itself.
+    defaults = _FOR_INDUCTOR | {"subgraphs": False}
+    defaults |= {key.replace("_", "-"): value for key, value in options.items()}
     details = module.meta.get(JOINT, {})
     session.run(stage, module, passes, apply, fallback, defaults.copy, **details)
 
