@@ -9,10 +9,10 @@
 //
 // It leaves alone any op that would copy nothing anyway (an `add` whose result is not written
 // back), and the order and the clones of a joint graph, which are the partitioner's business.
+#include "analysis/reuse/hoist.h"
+#include "analysis/reuse/profit.h"
 #include "passes/pass.h"
-#include "passes/reinplace/hoist.h"
-#include "passes/reinplace/tenant.h"
-#include "passes/reinplace/worth.h"
+#include "passes/reinplace/writes.h"
 #include "rewrite/builder.h"
 #include "rewrite/lowering.h"
 

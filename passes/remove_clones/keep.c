@@ -1,7 +1,5 @@
 #include "passes/remove_clones/keep.h"
 
-#include "passes/reinplace/tenant.h"
-
 enum { LOOK_AHEAD = 64 };
 
 // By storage: the users that make a copy worth more than its values.

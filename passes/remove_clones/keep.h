@@ -1,8 +1,8 @@
 // The copies that could go, but had better stay.
 #pragma once
 
-#include "passes/reinplace/hoist.h"
-#include "passes/reinplace/worth.h"
+#include "analysis/reuse/hoist.h"
+#include "analysis/reuse/profit.h"
 
 typedef struct Keeper {
     Buffers *b;

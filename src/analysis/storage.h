@@ -45,9 +45,14 @@ typedef struct StorageMap {
     bool *flipped;
     Storage *storages;
     uint32_t count;
+    bool may_join; // some of the storages may be in one group
 } StorageMap;
 
 StorageMap storage_analyse(Arena *arena, const Graph *g);
+// Its first step, which leaves each storage in a group of its own.
+StorageMap storage_place(Arena *arena, const Graph *g);
+// For a reshape that has no provable view: whether it is sure to copy.
+bool storage_reshape_copies(const StorageMap *map, NodeId id);
 
 // Whether two nodes may have an element in common.
 bool storage_may_overlap(const StorageMap *map, NodeId a, NodeId b);

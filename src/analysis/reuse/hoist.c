@@ -1,4 +1,4 @@
-#include "passes/reinplace/hoist.h"
+#include "analysis/reuse/hoist.h"
 
 #include "support/arith.h"
 

@@ -1,7 +1,7 @@
 // Moving readers ahead of a write, so that the write need not copy for their sake.
 #pragma once
 
-#include "passes/reinplace/buffers.h"
+#include "analysis/reuse/buffers.h"
 
 typedef struct Hoister {
     Buffers *b;

@@ -1,7 +1,7 @@
 // Where writing in place pays: only where a copy goes.
 #pragma once
 
-#include "passes/reinplace/buffers.h"
+#include "analysis/reuse/buffers.h"
 
 typedef struct Worth {
     Buffers *b;
@@ -12,6 +12,8 @@ typedef struct Worth {
 
 // Whether the op itself copies an operand before writing it, as index_put does and add does not.
 bool site_copies(const Node *node, const Site *site);
+// Whether the program made this write in place, and only tracing gave it a copy.
+bool site_was_in_place(const Node *node, const Site *site);
 // Whether the graph has anything for `reinplace` to decide. It does not analyse the graph.
 bool worth_a_look(const Graph *g);
 

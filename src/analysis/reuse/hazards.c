@@ -1,5 +1,5 @@
 // Finds the accesses still to come that would notice if a result moved in with its host.
-#include "passes/reinplace/buffers.h"
+#include "analysis/reuse/buffers.h"
 
 // How many scatters a part of a tensor is followed through, to see whether anything reads it.
 enum { SCATTER_DEPTH = 32 };

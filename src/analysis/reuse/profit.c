@@ -1,4 +1,4 @@
-#include "passes/reinplace/worth.h"
+#include "analysis/reuse/profit.h"
 
 enum {
     FATE_STORED = 1 << 0,       // some user needs it in memory
@@ -35,6 +35,11 @@ static bool op_copies(const Op *op) {
 
 bool site_copies(const Node *node, const Site *site) {
     return site->kind != SITE_TWIN || op_copies(node_called_op(node));
+}
+
+bool site_was_in_place(const Node *node, const Site *site) {
+    return site->kind == SITE_KERNEL || site->kind == SITE_CUSTOM ||
+           (node->flags & NODE_WAS_IN_PLACE);
 }
 
 bool worth_a_look(const Graph *g) {

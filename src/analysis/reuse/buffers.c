@@ -1,5 +1,5 @@
 // Collects who reads and writes each storage, and keeps that up as storages move in together.
-#include "passes/reinplace/buffers.h"
+#include "analysis/reuse/buffers.h"
 
 bool for_inductor(const Graph *g) {
     return option_flag(&g->ctx->options, "for-inductor", false);

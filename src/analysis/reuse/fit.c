@@ -1,5 +1,5 @@
 // Whether a result can lie where its host does: a ladder of refusals, from types to later accesses.
-#include "passes/reinplace/buffers.h"
+#include "analysis/reuse/buffers.h"
 #include "shape/replay.h"
 #include "support/limits.h"
 

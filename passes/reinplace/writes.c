@@ -1,4 +1,4 @@
-#include "passes/reinplace/tenant.h"
+#include "passes/reinplace/writes.h"
 
 #include "ir/module.h"
 
@@ -23,11 +23,6 @@ static bool was_made_by_backward(Saved *saved, const Buffers *b, NodeId input) {
     if (node->tag != TAG_NONE)
         return node->tag == TAG_BACKWARD || node->tag == TAG_MUST_BE_BACKWARD;
     return node->op->code == OP_CLONE || op_has(node->op, OP_FACTORY);
-}
-
-bool site_was_in_place(const Node *node, const Site *site) {
-    return site->kind == SITE_KERNEL || site->kind == SITE_CUSTOM ||
-           (node->flags & NODE_WAS_IN_PLACE);
 }
 
 bool saved_may_overwrite(Saved *saved, const Buffers *b, NodeId id, NodeId host) {

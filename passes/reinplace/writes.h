@@ -1,7 +1,7 @@
 // Puts a functional write as a question for buffers_fit.
 #pragma once
 
-#include "passes/reinplace/buffers.h"
+#include "analysis/reuse/profit.h"
 
 // When a backward may overwrite what its forward saved. One that does cannot run twice.
 typedef struct Saved {
@@ -12,9 +12,6 @@ typedef struct Saved {
 Saved saved_begin(const Context *ctx);
 // Whether `host` lies in a donated input, and node `id` may overwrite that.
 bool saved_may_overwrite(Saved *saved, const Buffers *b, NodeId id, NodeId host);
-
-// Whether the program made this write in place, and only tracing gave it a copy.
-bool site_was_in_place(const Node *node, const Site *site);
 
 // The site's `index`th write. `slots` must outlive the result.
 Tenant tenant_of_write(Buffers *b, Saved *saved, NodeId id, uint32_t index, const uint8_t *slots);

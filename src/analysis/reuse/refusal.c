@@ -1,6 +1,6 @@
 // Puts refusals into words.
+#include "analysis/reuse/buffers.h"
 #include "ir/module.h"
-#include "passes/reinplace/buffers.h"
 
 // Each takes the name of the other node, and then may take the subject's.
 static const char *const reasons[] = {
