@@ -89,60 +89,62 @@ bool may_be_invalid(Arena *arena, const Graph *g) {
     return tangents > g->num_fwd_outputs;
 }
 
-static Trail *follow_trails(const Findings *f) {
+static BackwardPath *find_paths(const Findings *f) {
     const Graph *g = f->graph;
-    Trail *trails = NEW_RAW(f->arena, Trail, g->count);
+    BackwardPath *paths = NEW_RAW(f->arena, BackwardPath, g->count);
     for (NodeId n = 0; n < g->count; n++) {
         const NodeSide *side = &f->sides.of[n];
-        trails[n] = (Trail){n, NO_NODE, 0};
+        paths[n] = (BackwardPath){n, NO_NODE, 0};
         if (side->side == SIDE_BACKWARD && side->via < n) {
-            trails[n] = trails[side->via];
-            trails[n].length++;
+            paths[n] = paths[side->via];
+            paths[n].length++;
         }
         Tag tag = g->nodes[n].tag;
         bool forward = n >= g->n_inputs && (tag == TAG_FORWARD || tag == TAG_MUST_BE_FORWARD);
-        if (forward && trails[n].forward == NO_NODE)
-            trails[n].forward = n;
+        if (forward && paths[n].forward == NO_NODE)
+            paths[n].forward = n;
     }
-    return trails;
+    return paths;
 }
 
 // Whether there is a value to go back to, and one that a copy can protect if it needs that.
-static bool can_go_back(const Findings *f, const Past *past) {
+static bool has_earlier_value(const Findings *f, const History *history) {
     const StorageMap *map = &f->sides.storage;
-    if (past->writer == NO_NODE || past->root == NO_NODE || map->of[past->root] == NO_STORAGE)
+    if (history->writer == NO_NODE || history->root == NO_NODE ||
+        map->of[history->root] == NO_STORAGE)
         return false;
-    const Storage *storage = &map->storages[map->of[past->root]];
+    const Storage *storage = &map->storages[map->of[history->root]];
     if (storage->kind != STORAGE_FRESH)
         return true;
     bool empty = op_has(f->graph->nodes[storage->allocator].op, OP_UNINITIALIZED);
-    return !empty || f->sides.last_forward_write[map->of[past->root]] != NO_NODE;
+    return !empty || f->sides.last_forward_write[map->of[history->root]] != NO_NODE;
 }
 
-static bool can_protect(const Findings *f, const Past *past) {
+static bool can_protect(const Findings *f, const History *history) {
     const StorageMap *map = &f->sides.storage;
-    const Layout *layout = &map->layout[past->root];
-    return past->mutation == NO_NODE || map->storages[map->of[past->root]].kind != STORAGE_FRESH ||
-           !layout_known(layout) || layout_is_dense(f->graph->ctx, layout);
+    const Layout *layout = &map->layout[history->root];
+    return history->mutation == NO_NODE ||
+           map->storages[map->of[history->root]].kind != STORAGE_FRESH || !layout_known(layout) ||
+           layout_is_dense(f->graph->ctx, layout);
 }
 
 static Cause cause_of(const Findings *f, NodeId id, uint32_t output, const NodeId *tokens) {
     const Graph *g = f->graph;
     const StorageId *of = f->sides.storage.of;
-    Trail trail = f->trails[id];
+    BackwardPath route = f->paths[id];
     if (f->right_count && output >= f->right_count)
         return CAUSE_COUNT;
     if (tokens[id] != NO_NODE)
         return CAUSE_TOKEN;
-    if (can_go_back(f, &f->pasts[id]))
+    if (has_earlier_value(f, &f->histories[id]))
         return CAUSE_WRITE;
-    if (tokens[trail.end] != NO_NODE)
+    if (tokens[route.end] != NO_NODE)
         return CAUSE_TOKEN;
-    if (trail.end >= g->n_inputs)
+    if (route.end >= g->n_inputs)
         return CAUSE_TAG;
-    if (id == trail.end || (of[id] != NO_STORAGE && of[id] == of[trail.end]))
+    if (id == route.end || (of[id] != NO_STORAGE && of[id] == of[route.end]))
         return CAUSE_TANGENT;
-    return trail.forward != NO_NODE ? CAUSE_TAG : CAUSE_FLOW;
+    return route.forward != NO_NODE ? CAUSE_TAG : CAUSE_FLOW;
 }
 
 static void check_output(Findings *f, uint32_t output, uint32_t slot, const NodeId *tokens) {
@@ -158,10 +160,10 @@ static void check_output(Findings *f, uint32_t output, uint32_t slot, const Node
             return;
     } else {
         // A backward write that needs no tangent leaves the output computable, but wrong.
-        if (side_of(&f->sides, id) != SIDE_BACKWARD && !can_go_back(f, &f->pasts[id]))
+        if (side_of(&f->sides, id) != SIDE_BACKWARD && !has_earlier_value(f, &f->histories[id]))
             return;
         finding.cause = cause_of(f, id, output, tokens);
-        finding.repairable = finding.cause == CAUSE_WRITE && can_protect(f, &f->pasts[id]);
+        finding.repairable = finding.cause == CAUSE_WRITE && can_protect(f, &f->histories[id]);
         if (output < f->valid_leading)
             f->valid_leading = output;
     }
@@ -182,8 +184,8 @@ Findings find_invalid(Arena *arena, const Graph *g) {
                   .right_count = fitting_count(arena, g),
                   .valid_leading = g->num_fwd_outputs,
                   .kernels = {.arena = arena}};
-    f.trails = follow_trails(&f);
-    f.pasts = trace_pasts(&f);
+    f.paths = find_paths(&f);
+    f.histories = trace_histories(&f);
     const NodeId *tokens = token_chains(arena, g);
     f.n_tangents = count_tangents(g, tokens);
     for (uint32_t i = 0; i < graph_n_outputs(g); i++)
@@ -192,7 +194,7 @@ Findings find_invalid(Arena *arena, const Graph *g) {
     bool *reported = NEW(arena, bool, g->count);
     for (uint32_t i = 0; i < f.list.count; i++) {
         const Finding *finding = &f.list.items[i];
-        NodeId tagged = f.trails[finding->node].forward;
+        NodeId tagged = f.paths[finding->node].forward;
         if (!finding->repairable && tagged != NO_NODE)
             reported[tagged] = reported[finding->node] = true;
     }

@@ -6,30 +6,30 @@
 #include "triton/launch.h"
 
 // How a node relates to an earlier value of the same tensor.
-typedef enum Step {
-    STEP_NONE,
-    STEP_VIEW,     // it is a view of `from`
-    STEP_WRITE,    // it is `from` after a write, in functional form
-    STEP_MUTATION, // it is `from`, really overwritten
-} Step;
+typedef enum Derivation {
+    NOT_DERIVED,
+    DERIVED_BY_VIEW,     // it is a view of `from`
+    DERIVED_BY_WRITE,    // it is `from` after a write, in functional form
+    DERIVED_BY_MUTATION, // it is `from`, really overwritten
+} Derivation;
 
 // A value's way back through the backward's writes, and through the views between them.
-typedef struct Past {
-    Step step;
+typedef struct History {
+    Derivation step;
     NodeId from;
     NodeId root;     // where the way ends, before the backward; NO_NODE if it does not get there
     NodeId writer;   // the first write on it, or NO_NODE
     Str argument;    // the writer's parameter; may be NULL
     NodeId assumed;  // a node on it that is only assumed to be a write, or NO_NODE
     NodeId mutation; // the first that really overwrites, or NO_NODE
-} Past;
+} History;
 
 // A backward node's shortest path to the reason that it is one.
-typedef struct Trail {
+typedef struct BackwardPath {
     NodeId end;     // a tangent or a pinned node
     NodeId forward; // the node nearest the end that is tagged as the forward's, or NO_NODE
     uint32_t length;
-} Trail;
+} BackwardPath;
 
 typedef enum Cause {
     CAUSE_WRITE,   // the backward writes a tensor that the forward returned
@@ -53,8 +53,8 @@ typedef struct Findings {
     const Graph *graph;
     Arena *arena;
     Sides sides;
-    Trail *trails; // by node; set for the backward's
-    Past *pasts;   // by node
+    BackwardPath *paths; // by node; set for the backward's
+    History *histories;  // by node
     VEC(Finding) list;
     uint32_t n_tangents;    // not counting effect tokens
     uint32_t right_count;   // the forward-output count that fits the gradients; 0 if none does
@@ -69,7 +69,7 @@ NodeId end_of_forward(const Graph *g);
 // False only if find_invalid would find nothing. It is one walk, with no storage analysis.
 bool may_be_invalid(Arena *arena, const Graph *g);
 Findings find_invalid(Arena *arena, const Graph *g);
-Past *trace_pasts(const Findings *findings);
+History *trace_histories(const Findings *findings);
 // The forward-output count at which the other outputs are one gradient for each primal; or 0.
 uint32_t fitting_count(Arena *arena, const Graph *g);
 

@@ -9,15 +9,15 @@
 typedef struct Tracer {
     const Graph *g;
     const Findings *f;
-    Past *pasts;
+    History *histories;
     Writes *writes; // by node: the functional writes of a wrapper, once they are needed
     bool tagged;    // the graph was captured, so its in-place ops are recorded
     NodeId forward_end;
 } Tracer;
 
 // Whether only the backward can run the node. Others are there because no valid output needs them.
-static bool is_late(const Tracer *t, NodeId id) {
-    SideReason why = t->f->sides.of[t->f->trails[id].end].why;
+static bool is_backward(const Tracer *t, NodeId id) {
+    SideReason why = t->f->sides.of[t->f->paths[id].end].why;
     return side_of(&t->f->sides, id) == SIDE_BACKWARD && (why == WHY_INPUT || why == WHY_TAGGED);
 }
 
@@ -28,33 +28,33 @@ static bool runs_in_backward(const Tracer *t, NodeId id) {
         return false;
     if (tag == TAG_BACKWARD || (tag == TAG_NONE && id > t->forward_end))
         return true;
-    return is_late(t, id) && t->f->trails[id].end < t->g->n_inputs;
+    return is_backward(t, id) && t->f->paths[id].end < t->g->n_inputs;
 }
 
-static void set_step(Tracer *t, NodeId id, Step step, NodeId from) {
-    Past *past = &t->pasts[id];
-    *past = t->pasts[from];
-    if (past->step == STEP_NONE)
-        past->root = is_late(t, from) ? NO_NODE : from;
-    past->step = step;
-    past->from = from;
+static void set_step(Tracer *t, NodeId id, Derivation step, NodeId from) {
+    History *history = &t->histories[id];
+    *history = t->histories[from];
+    if (history->step == NOT_DERIVED)
+        history->root = is_backward(t, from) ? NO_NODE : from;
+    history->step = step;
+    history->from = from;
 }
 
 static void set_write(Tracer *t, NodeId id, NodeId from, NodeId writer, Str argument) {
-    set_step(t, id, STEP_WRITE, from);
-    if (t->pasts[id].writer == NO_NODE) {
-        t->pasts[id].writer = writer;
-        t->pasts[id].argument = argument;
+    set_step(t, id, DERIVED_BY_WRITE, from);
+    if (t->histories[id].writer == NO_NODE) {
+        t->histories[id].writer = writer;
+        t->histories[id].argument = argument;
     }
 }
 
 static void trace_view(Tracer *t, NodeId id) {
     const Node *node = &t->g->nodes[id];
     for (uint32_t slot = 1; slot < node->n_inputs; slot++)
-        if (is_late(t, node->inputs[slot]))
+        if (is_backward(t, node->inputs[slot]))
             return;
-    if (t->pasts[node->inputs[0]].step != STEP_NONE)
-        set_step(t, id, STEP_VIEW, node->inputs[0]);
+    if (t->histories[node->inputs[0]].step != NOT_DERIVED)
+        set_step(t, id, DERIVED_BY_VIEW, node->inputs[0]);
 }
 
 static bool same_shape(const Type *a, const Type *b) {
@@ -70,7 +70,7 @@ static void guess_argument(Tracer *t, NodeId id, NodeId call) {
     for (uint32_t i = 0; i < kwargs->count; i++) {
         NodeId operand = node_operand(node, &kwargs->items[2 * i + 1]);
         if (operand == NO_NODE || !same_shape(t->g->nodes[id].type, t->g->nodes[operand].type) ||
-            (is_late(t, operand) && t->pasts[operand].root == NO_NODE))
+            (is_backward(t, operand) && t->histories[operand].root == NO_NODE))
             continue;
         if (found)
             return;
@@ -79,7 +79,7 @@ static void guess_argument(Tracer *t, NodeId id, NodeId call) {
     if (!found)
         return;
     set_write(t, id, node_operand(node, found + 1), call, value_text(found));
-    t->pasts[id].assumed = id;
+    t->histories[id].assumed = id;
 }
 
 // A result of a Triton launch or of auto_functionalized.
@@ -121,19 +121,19 @@ static bool line_may_write(const Source *source) {
 static void trace_scatter(Tracer *t, NodeId id) {
     const Node *node = &t->g->nodes[id];
     NodeId part = node_operand_at(node, 1);
-    if (part != NO_NODE && t->pasts[part].writer != NO_NODE) {
-        Past inner = t->pasts[part];
+    if (part != NO_NODE && t->histories[part].writer != NO_NODE) {
+        History inner = t->histories[part];
         set_write(t, id, node->inputs[0], inner.writer, inner.argument);
         if (inner.assumed != NO_NODE)
-            t->pasts[id].assumed = inner.assumed;
-    } else if (is_late(t, id) && runs_in_backward(t, id) &&
+            t->histories[id].assumed = inner.assumed;
+    } else if (is_backward(t, id) && runs_in_backward(t, id) &&
                (t->tagged || line_may_write(node->source))) {
         set_write(t, id, node->inputs[0], id, NULL);
         if (!t->tagged)
-            t->pasts[id].assumed = id;
+            t->histories[id].assumed = id;
     } else if (t->tagged && runs_in_backward(t, id)) {
         // Nothing shows that this is a write, but the way back from a later one leads through it.
-        set_step(t, id, STEP_WRITE, node->inputs[0]);
+        set_step(t, id, DERIVED_BY_WRITE, node->inputs[0]);
     }
 }
 
@@ -155,11 +155,11 @@ static void trace_op(Tracer *t, NodeId id) {
     NodeId first = node->inputs[0];
     if (!runs_in_backward(t, id) || !same_shape(node->type, t->g->nodes[first].type))
         return;
-    if ((node->flags & NODE_WAS_IN_PLACE) || (node->op->code == OP_COPY && is_late(t, id))) {
+    if ((node->flags & NODE_WAS_IN_PLACE) || (node->op->code == OP_COPY && is_backward(t, id))) {
         set_write(t, id, first, id, NULL);
     } else if (looks_in_place(t, id)) {
         set_write(t, id, first, id, NULL);
-        t->pasts[id].assumed = id;
+        t->histories[id].assumed = id;
     }
 }
 
@@ -167,7 +167,7 @@ static void trace_mutation(Tracer *t, NodeId id) {
     const Node *node = &t->g->nodes[id];
     const StorageId *of = t->f->sides.storage.of;
     bool pinned = node->tag == TAG_MUST_BE_BACKWARD;
-    if (of[id] == NO_STORAGE || !is_late(t, id) || !(pinned || runs_in_backward(t, id)))
+    if (of[id] == NO_STORAGE || !is_backward(t, id) || !(pinned || runs_in_backward(t, id)))
         return;
     Writes writes = node_writes(t->f->arena, t->g, id);
     for (uint32_t i = 0; i < writes.count; i++) {
@@ -175,9 +175,9 @@ static void trace_mutation(Tracer *t, NodeId id) {
         if (of[target] != of[id])
             continue;
         set_write(t, id, target, id, writes.items[i].argument);
-        t->pasts[id].step = STEP_MUTATION;
-        if (t->pasts[id].mutation == NO_NODE)
-            t->pasts[id].mutation = id;
+        t->histories[id].step = DERIVED_BY_MUTATION;
+        if (t->histories[id].mutation == NO_NODE)
+            t->histories[id].mutation = id;
         return;
     }
 }
@@ -203,19 +203,19 @@ static void trace(Tracer *t, NodeId id) {
         trace_op(t, id);
 }
 
-Past *trace_pasts(const Findings *findings) {
+History *trace_histories(const Findings *findings) {
     const Graph *g = findings->graph;
     Tracer t = {g,
                 findings,
-                NEW_RAW(findings->arena, Past, g->count),
+                NEW_RAW(findings->arena, History, g->count),
                 NEW(findings->arena, Writes, g->count),
                 false,
                 end_of_forward(g)};
     for (NodeId n = 0; n < g->count; n++) {
         t.tagged |= g->nodes[n].tag == TAG_FORWARD || g->nodes[n].tag == TAG_BACKWARD;
-        t.pasts[n] = (Past){STEP_NONE, NO_NODE, NO_NODE, NO_NODE, NULL, NO_NODE, NO_NODE};
+        t.histories[n] = (History){NOT_DERIVED, NO_NODE, NO_NODE, NO_NODE, NULL, NO_NODE, NO_NODE};
     }
     for (NodeId n = g->n_inputs; n + 1 < g->count; n++)
         trace(&t, n);
-    return t.pasts;
+    return t.histories;
 }

@@ -86,10 +86,10 @@ static NodeId replay_view(Repairer *p, NodeId id, NodeId base) {
 
 // Whether the backward really overwrites memory that the forward would hand out. An input is the
 // caller's, who is meant to see the write.
-static bool needs_copy(const Findings *f, const Past *past) {
+static bool needs_copy(const Findings *f, const History *history) {
     const StorageMap *map = &f->sides.storage;
-    return past->mutation != NO_NODE && map->of[past->mutation] == map->of[past->root] &&
-           map->storages[map->of[past->root]].kind == STORAGE_FRESH;
+    return history->mutation != NO_NODE && map->of[history->mutation] == map->of[history->root] &&
+           map->storages[map->of[history->root]].kind == STORAGE_FRESH;
 }
 
 static NodeId protect(Repairer *p, NodeId id) {
@@ -104,12 +104,13 @@ static NodeId protect(Repairer *p, NodeId id) {
 
 // Runs before node `id` is copied, so that a clone comes ahead of the write.
 static void go_back(Repairer *p, NodeId id) {
-    const Past *past = &p->f->pasts[id];
-    NodeId value = past->from == past->root ? p->r.map[past->from] : p->earlier[past->from];
-    if (past->step == STEP_VIEW)
+    const History *history = &p->f->histories[id];
+    NodeId value =
+        history->from == history->root ? p->r.map[history->from] : p->earlier[history->from];
+    if (history->step == DERIVED_BY_VIEW)
         value = replay_view(p, id, value);
-    else if (past->mutation == id && needs_copy(p->f, past))
-        value = protect(p, past->root);
+    else if (history->mutation == id && needs_copy(p->f, history))
+        value = protect(p, history->root);
     p->earlier[id] = value;
 }
 
@@ -118,8 +119,8 @@ static const Graph *rebuild(Findings *f) {
     Repairer p = {f, rewrite_begin(f->arena, g), NEW(f->arena, bool, g->count),
                   node_table(f->arena, g->count), node_table(f->arena, g->count)};
     for (uint32_t i = 0; i < f->list.count; i++)
-        for (NodeId n = f->list.items[i].node; f->pasts[n].step != STEP_NONE && !p.wanted[n];
-             n = f->pasts[n].from)
+        for (NodeId n = f->list.items[i].node; f->histories[n].step != NOT_DERIVED && !p.wanted[n];
+             n = f->histories[n].from)
             p.wanted[n] = true;
     for (NodeId n = 0; n + 1 < g->count; n++) {
         if (p.wanted[n])
@@ -134,7 +135,7 @@ static const Graph *rebuild(Findings *f) {
         const Finding *finding = &f->list.items[i];
         NodeId value = returned[finding->slot] = p.earlier[finding->node];
         report_repair(f, finding, p.r.to->nodes[value].name,
-                      needs_copy(f, &f->pasts[finding->node]));
+                      needs_copy(f, &f->histories[finding->node]));
     }
     graph_add_like(p.r.to, output, returned);
     return graph_drop_orphans(f->arena, g, p.r.to);

@@ -46,13 +46,13 @@ static void note_source(const Findings *f, NodeId id, const char *what) {
         note(f, id, "%s %s at %s", name_of(f, id), what, source_brief(f->arena, source));
 }
 
-static bool is_late(const Findings *f, NodeId id) {
+static bool is_backward(const Findings *f, NodeId id) {
     return side_of(&f->sides, id) == SIDE_BACKWARD;
 }
 
 // The next node on the way from an invalid one to its cause, or NO_NODE.
 static NodeId next_step(const Findings *f, NodeId id) {
-    NodeId next = is_late(f, id) ? f->sides.of[id].via : f->pasts[id].writer;
+    NodeId next = is_backward(f, id) ? f->sides.of[id].via : f->histories[id].writer;
     return next < id ? next : NO_NODE;
 }
 
@@ -70,24 +70,24 @@ static const char *subject(const Findings *f, const Finding *finding) {
 }
 
 // "kernel 1 writes it through output_ptr"
-static const char *describe_write(const Findings *f, const Past *past) {
-    const Node *writer = &f->graph->nodes[past->writer];
+static const char *describe_write(const Findings *f, const History *history) {
+    const Node *writer = &f->graph->nodes[history->writer];
     const Op *wrapped = node_wrapped_op(writer);
     const char *who = node_is_launch(writer) ? launch_label(f->arena, writer)
                                              : (wrapped ? wrapped : writer->op)->name;
-    if (past->argument)
+    if (history->argument)
         return arena_printf(f->arena, "the backward's %s %s it through its argument %s", who,
                             node_is_launch(writer) ? "is recorded as writing" : "writes",
-                            past->argument);
+                            history->argument);
     return arena_printf(f->arena, "the backward's %s %s it in place, as its first argument", who,
-                        past->assumed == NO_NODE ? "writes" : "appears to write");
+                        history->assumed == NO_NODE ? "writes" : "appears to write");
 }
 
 static const char *describe_tag(const Findings *f, const Finding *finding) {
-    Trail trail = f->trails[finding->node];
-    const Node *end = &f->graph->nodes[trail.end];
-    NodeId tagged = finding->output == NOT_AN_OUTPUT ? finding->node : trail.forward;
-    if (trail.end >= f->graph->n_inputs && finding->output != NOT_AN_OUTPUT)
+    BackwardPath route = f->paths[finding->node];
+    const Node *end = &f->graph->nodes[route.end];
+    NodeId tagged = finding->output == NOT_AN_OUTPUT ? finding->node : route.forward;
+    if (route.end >= f->graph->n_inputs && finding->output != NOT_AN_OUTPUT)
         return arena_printf(f->arena, "%s is tagged %s, but the forward needs it", end->name,
                             tag_names[end->tag]);
     return arena_printf(f->arena, "%s is tagged %s, but needs a value of the backward",
@@ -99,7 +99,7 @@ static const char *describe_cause(const Findings *f, const Finding *finding) {
     bool forward = is_forward_output(f, finding);
     switch (finding->cause) {
     case CAUSE_WRITE:
-        return describe_write(f, &f->pasts[finding->node]);
+        return describe_write(f, &f->histories[finding->node]);
     case CAUSE_TAG:
         return describe_tag(f, finding);
     case CAUSE_COUNT:
@@ -126,10 +126,10 @@ static void note_path(const Findings *f, NodeId id) {
     NodeId at = next_step(f, id);
     for (uint32_t shown = 1; at != NO_NODE && shown < MOST_SHOWN; shown++, at = next_step(f, at))
         buf_printf(&path, " <- %s", name_of(f, at));
-    if (at != NO_NODE && f->trails[at].length)
-        buf_printf(&path, " <- (%u more)", f->trails[at].length);
+    if (at != NO_NODE && f->paths[at].length)
+        buf_printf(&path, " <- (%u more)", f->paths[at].length);
     if (at != NO_NODE)
-        buf_printf(&path, " <- %s", name_of(f, f->trails[at].end));
+        buf_printf(&path, " <- %s", name_of(f, f->paths[at].end));
     note(f, id, "shortest path: %s", buf_text(&path));
 }
 
@@ -157,38 +157,38 @@ static const char *suggest_writes(const Findings *f, NodeId launch, Str read) {
 }
 
 // Says whether the write is real, and so what can be done about it.
-static void advise_on_write(Findings *f, const Past *past) {
-    const Node *writer = &f->graph->nodes[past->writer];
+static void advise_on_write(Findings *f, const History *history) {
+    const Node *writer = &f->graph->nodes[history->writer];
     static const char real[] = "a copy keeps the forward's result intact; to do without one, have "
                                "the backward write to a new tensor";
-    if (!node_is_launch(writer) || !past->argument) {
-        note(f, past->writer, "%s", real);
+    if (!node_is_launch(writer) || !history->argument) {
+        note(f, history->writer, "%s", real);
         return;
     }
-    const KernelAccess *kernel = launch_access(&f->kernels, f->graph, past->writer);
-    unsigned access = access_to(kernel, past->argument);
+    const KernelAccess *kernel = launch_access(&f->kernels, f->graph, history->writer);
+    unsigned access = access_to(kernel, history->argument);
     if (access & ACCESS_WRITE)
-        note(f, past->writer, "the kernel's TTIR confirms the write: %s", real);
+        note(f, history->writer, "the kernel's TTIR confirms the write: %s", real);
     else if (!(access & ACCESS_ASSUMED))
         note(
-            f, past->writer,
+            f, history->writer,
             "the kernel's TTIR shows that it never writes %s: run narrow-writes first, and no copy "
             "is needed",
-            past->argument);
+            history->argument);
     else
-        note(f, past->writer,
+        note(f, history->writer,
              "PyTorch may be wrong about that write, as when a @triton.jit helper takes a pointer "
              "and returns indices; it cannot be checked here, since %s. If the kernel only reads "
              "%s, list what it writes, as in %s, and no copy is needed",
-             kernel->doubt ? kernel->doubt : "its TTIR lacks that parameter", past->argument,
-             suggest_writes(f, past->writer, past->argument));
+             kernel->doubt ? kernel->doubt : "its TTIR lacks that parameter", history->argument,
+             suggest_writes(f, history->writer, history->argument));
 }
 
 static void note_sources(const Findings *f, const Finding *finding) {
     NodeId id = finding->node;
     if (finding->cause == CAUSE_WRITE) {
-        note_source(f, f->pasts[id].root, "is the forward's value, made");
-        note_source(f, f->pasts[id].writer, "is the write,");
+        note_source(f, f->histories[id].root, "is the forward's value, made");
+        note_source(f, f->histories[id].writer, "is the write,");
         return;
     }
     const Source *last = NULL;
@@ -198,26 +198,26 @@ static void note_sources(const Findings *f, const Finding *finding) {
         last = f->graph->nodes[id].source;
     }
     if (id != NO_NODE)
-        note_source(f, f->trails[id].end, "is");
+        note_source(f, f->paths[id].end, "is");
 }
 
 static void advise(Findings *f, const Finding *finding) {
     NodeId id = finding->node;
-    Trail trail = f->trails[id];
+    BackwardPath route = f->paths[id];
     switch (finding->cause) {
     case CAUSE_WRITE:
         if (finding->repairable)
             note(f, id,
                  "repair-invalid returns the value from before the write; so does partition");
-        advise_on_write(f, &f->pasts[id]);
+        advise_on_write(f, &f->histories[id]);
         break;
     case CAUSE_TAG:
-        if (trail.end >= f->graph->n_inputs)
-            note(f, trail.end, "remove the tag of %s, or compute %s without it",
-                 name_of(f, trail.end), name_of(f, id));
+        if (route.end >= f->graph->n_inputs)
+            note(f, route.end, "remove the tag of %s, or compute %s without it",
+                 name_of(f, route.end), name_of(f, id));
         else
             note(f, id, "compute %s without %s, or leave it to the backward and remove the tag",
-                 name_of(f, trail.forward), name_of(f, trail.end));
+                 name_of(f, route.forward), name_of(f, route.end));
         break;
     case CAUSE_COUNT:
         note(f, id, "pass --num-fwd-outputs=%u: the other outputs are then one gradient per primal",
@@ -225,7 +225,7 @@ static void advise(Findings *f, const Finding *finding) {
         break;
     case CAUSE_TANGENT:
         note(f, id, "%s exists only once the backward runs: return it among the gradients",
-             name_of(f, trail.end));
+             name_of(f, route.end));
         break;
     case CAUSE_TOKEN:
         note(f, id,
@@ -254,10 +254,10 @@ static void add_row(const Findings *f, const Finding *finding, Str replacement) 
     dict_put(ctx, &row, "cause", string_value(ctx, causes[finding->cause].name));
     dict_put(ctx, &row, "path", path);
     if (finding->cause == CAUSE_WRITE) {
-        const Past *past = &f->pasts[finding->node];
-        dict_put(ctx, &row, "writer", string_value(ctx, name_of(f, past->writer)));
-        dict_put(ctx, &row, "argument", string_value(ctx, past->argument));
-        dict_put(ctx, &row, "assumed", BOOL_VALUE(past->assumed != NO_NODE));
+        const History *history = &f->histories[finding->node];
+        dict_put(ctx, &row, "writer", string_value(ctx, name_of(f, history->writer)));
+        dict_put(ctx, &row, "argument", string_value(ctx, history->argument));
+        dict_put(ctx, &row, "assumed", BOOL_VALUE(history->assumed != NO_NODE));
     }
     dict_put(ctx, &row, "repaired_to", string_value(ctx, replacement));
     Value *figures = &f->graph->module->figures;
@@ -273,15 +273,15 @@ static void remark_path(const Findings *f, NodeId id, const char *cause, bool *r
     for (NodeId at = next_step(f, id); at != NO_NODE && !remarked[at]; at = next_step(f, at)) {
         remarked[at] = true;
         remark(f->graph, at, VERDICT_INVALID_PATH, 0, next_step(f, at),
-               is_late(f, at) ? side_reason(lasting, &f->sides, at)
-                              : "it is a write of the backward");
+               is_backward(f, at) ? side_reason(lasting, &f->sides, at)
+                                  : "it is a write of the backward");
     }
 }
 
 void report_invalid(Findings *f, const Finding *finding, bool *remarked) {
-    NodeId id = finding->node, end = f->trails[id].end;
+    NodeId id = finding->node, end = f->paths[id].end;
     const char *cause = describe_cause(f, finding);
-    bool depends = is_late(f, id) && end != id &&
+    bool depends = is_backward(f, id) && end != id &&
                    (is_forward_output(f, finding) || finding->output == NOT_AN_OUTPUT);
     diag(&f->graph->ctx->diags, SEVERITY_ERROR, place_of(f->graph, id), causes[finding->cause].code,
          "%s %s%s: %s", subject(f, finding), depends ? "depends on " : "is invalid",
@@ -296,21 +296,21 @@ void report_invalid(Findings *f, const Finding *finding, bool *remarked) {
 void report_repair(Findings *f, const Finding *finding, Str replacement, bool cloned) {
     const Graph *g = f->graph;
     NodeId id = finding->node;
-    const Past *past = &f->pasts[id];
-    const char *write = describe_write(f, past);
+    const History *history = &f->histories[id];
+    const char *write = describe_write(f, history);
     diag(&g->ctx->diags, SEVERITY_WARNING, place_of(g, id),
-         past->assumed == NO_NODE ? "repaired-output" : "repaired-output-assumed",
+         history->assumed == NO_NODE ? "repaired-output" : "repaired-output-assumed",
          "%s now returns %s, %s from before the write: %s", subject(f, finding), replacement,
          cloned ? "a copy" : "its value", write);
-    if (past->assumed != NO_NODE)
-        note(f, past->assumed,
+    if (history->assumed != NO_NODE)
+        note(f, history->assumed,
              "assumption: %s was an in-place write to %s; a text dump does not say, and captured "
              "JSON does",
-             name_of(f, past->assumed), name_of(f, f->pasts[past->assumed].from));
+             name_of(f, history->assumed), name_of(f, f->histories[history->assumed].from));
     note_path(f, id);
     note_sources(f, finding);
-    advise_on_write(f, past);
-    remark(g, id, VERDICT_REPAIRED, 0, past->root,
+    advise_on_write(f, history);
+    remark(g, id, VERDICT_REPAIRED, 0, history->root,
            arena_printf(g->ctx->arena, "the forward returns %s instead, since %s", replacement,
                         write));
     add_row(f, finding, replacement);

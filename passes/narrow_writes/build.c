@@ -68,11 +68,11 @@ static void add_clone(Rewriter *r, NodeId id, NodeId source) {
 }
 
 const Graph *narrow_build(Arena *arena, const Graph *g, FalseWrites *const *launches,
-                          const Outcome *outcomes) {
+                          const NodeEdit *edits) {
     Narrowing b = {.r = rewrite_begin(arena, g), .arena = arena};
     for (NodeId n = 0; n < g->count; n++) {
         const Node *node = &g->nodes[n];
-        if (outcomes[n].fate == FATE_KEPT && narrow_unwritten(g, launches, n) != NO_NODE) {
+        if (edits[n].action == ACTION_KEEP && narrow_unwritten(g, launches, n) != NO_NODE) {
             Str name = value_text(value_at(&node->call->args, 1));
             map_put(arena, &b.kept, MAP_PAIR(node->inputs[0], str_index(name)), n);
         }
@@ -80,10 +80,10 @@ const Graph *narrow_build(Arena *arena, const Graph *g, FalseWrites *const *laun
     for (NodeId n = 0; n < g->count; n++) {
         if (launches[n])
             add_launch(&b, n, launches[n]);
-        else if (outcomes[n].fate == FATE_REPLACED)
-            b.r.map[n] = b.r.map[outcomes[n].source];
-        else if (outcomes[n].fate == FATE_CLONED)
-            add_clone(&b.r, n, outcomes[n].source);
+        else if (edits[n].action == ACTION_REPLACE)
+            b.r.map[n] = b.r.map[edits[n].source];
+        else if (edits[n].action == ACTION_CLONE)
+            add_clone(&b.r, n, edits[n].source);
         else
             rewrite_copy(&b.r, n);
     }

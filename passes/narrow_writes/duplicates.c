@@ -4,18 +4,18 @@
 #include "passes/narrow_writes/narrow.h"
 
 // A storage that repeats part of another.
-typedef struct Echo {
-    StorageId home; // the one that it repeats, or itself
-    NodeId since;   // when it was copied
-} Echo;
+typedef struct Duplicate {
+    StorageId original; // the one that it repeats, or itself
+    NodeId since;       // when it was copied
+} Duplicate;
 
 typedef struct Tracker {
     const Graph *g;
     Arena *arena;
     StorageMap storage;
-    Outcome *outcomes;
-    Layout *place;                    // by node: where its elements lie in its storage's home
-    Echo *echoes;                     // by storage
+    NodeEdit *edits;
+    Layout *place;                    // by node: where its elements lie in its storage's original
+    Duplicate *duplicates;            // by storage
     NodeId *first_write, *last_write; // by storage, without the write-backs that go; 0 if none
 } Tracker;
 
@@ -27,20 +27,20 @@ NodeId narrow_unwritten(const Graph *g, FalseWrites *const *launches, NodeId id)
     return map_get(&launches[node->inputs[0]]->arguments, MAP_KEY(key));
 }
 
-static bool is_echo(const Tracker *t, NodeId id) {
+static bool is_duplicate(const Tracker *t, NodeId id) {
     StorageId s = t->storage.of[id];
-    return s != NO_STORAGE && t->echoes[s].home != s;
+    return s != NO_STORAGE && t->duplicates[s].original != s;
 }
 
-// Whether the node's elements are, at this point of the graph, those of its home.
+// Whether the node's elements are, at this point of the graph, those of its original.
 static bool is_current(const Tracker *t, NodeId id) {
     StorageId s = t->storage.of[id];
-    return s != NO_STORAGE &&
-           (!is_echo(t, id) || t->last_write[t->echoes[s].home] < t->echoes[s].since);
+    return s != NO_STORAGE && (!is_duplicate(t, id) ||
+                               t->last_write[t->duplicates[s].original] < t->duplicates[s].since);
 }
 
-static NodeId original(const Tracker *t, NodeId id) {
-    NodeId source = t->outcomes[id].source;
+static NodeId source_of(const Tracker *t, NodeId id) {
+    NodeId source = t->edits[id].source;
     return source == NO_NODE ? id : source;
 }
 
@@ -50,11 +50,11 @@ static bool puts_back(const Tracker *t, NodeId id) {
     if (!op_is_scatter(node->op) && node->op->code != OP_COPY && node->op->code != OP_COPY_)
         return false;
     NodeId to = node_operand_at(node, 0), from = node_operand_at(node, 1);
-    if (to == NO_NODE || from == NO_NODE || !is_echo(t, from) || !is_current(t, from) ||
+    if (to == NO_NODE || from == NO_NODE || !is_duplicate(t, from) || !is_current(t, from) ||
         !is_current(t, to) ||
-        t->echoes[t->storage.of[from]].home != t->echoes[t->storage.of[to]].home)
+        t->duplicates[t->storage.of[from]].original != t->duplicates[t->storage.of[to]].original)
         return false;
-    if (!op_is_scatter(node->op) && original(t, from) == original(t, to))
+    if (!op_is_scatter(node->op) && source_of(t, from) == source_of(t, to))
         return true;
     Layout part = op_is_scatter(node->op) ? layout_of_scatter(t->arena, t->g, id, &t->place[to])
                                           : t->place[to];
@@ -64,14 +64,14 @@ static bool puts_back(const Tracker *t, NodeId id) {
 
 static void repeat(Tracker *t, NodeId id, NodeId source, NodeId since) {
     StorageId own = t->storage.of[id], other = t->storage.of[source];
-    t->outcomes[id] = (Outcome){FATE_REPLACED, source, NULL};
+    t->edits[id] = (NodeEdit){ACTION_REPLACE, source, NULL};
     if (own == NO_STORAGE || other == NO_STORAGE || own == other)
         return;
     if (t->storage.storages[own].first_write != NO_NODE) {
-        t->outcomes[id].copy = "the graph writes it later";
+        t->edits[id].copy = "the graph writes it later";
         return;
     }
-    t->echoes[own] = is_echo(t, source) ? t->echoes[other] : (Echo){other, since};
+    t->duplicates[own] = is_duplicate(t, source) ? t->duplicates[other] : (Duplicate){other, since};
     t->place[id] = t->place[source];
 }
 
@@ -101,12 +101,12 @@ static void note_writes(Tracker *t, NodeId id, const FalseWrites *launch) {
 static void track(Tracker *t, FalseWrites *const *launches, NodeId id) {
     const Node *node = &t->g->nodes[id];
     NodeId unwritten = narrow_unwritten(t->g, launches, id);
-    t->outcomes[id] = (Outcome){FATE_KEPT, NO_NODE, NULL};
+    t->edits[id] = (NodeEdit){ACTION_KEEP, NO_NODE, NULL};
     if (unwritten != NO_NODE)
         repeat(t, id, unwritten, node->inputs[0]);
     else if (puts_back(t, id))
         repeat(t, id, node->inputs[0], id);
-    else if (is_echo(t, id))
+    else if (is_duplicate(t, id))
         place_view(t, id);
     else
         note_writes(t, id, launches[id]);
@@ -115,7 +115,7 @@ static void track(Tracker *t, FalseWrites *const *launches, NodeId id) {
 // Why the storage may not become part of `into`; NULL if it may.
 static const char *why_apart(const Tracker *t, StorageId s, StorageId into, const bool *returned) {
     const Storage *own = &t->storage.storages[s];
-    if (t->last_write[into] >= t->echoes[s].since && t->first_write[into] <= own->last_use)
+    if (t->last_write[into] >= t->duplicates[s].since && t->first_write[into] <= own->last_use)
         return "the original is overwritten while it is in use";
     if (own->returned && t->storage.storages[into].kind != STORAGE_FRESH)
         return "it is returned, and the original is the caller's";
@@ -127,8 +127,9 @@ static bool can_clone(const Tracker *t, NodeId id, NodeId source) {
     StorageId s = t->storage.of[source];
     if (t->g->nodes[id].op->code != OP_GETITEM || s == NO_STORAGE)
         return false;
-    StorageId home = t->echoes[s].home;
-    bool written = t->last_write[home] > t->g->nodes[id].inputs[0] && t->first_write[home] < id;
+    StorageId original = t->duplicates[s].original;
+    bool written =
+        t->last_write[original] > t->g->nodes[id].inputs[0] && t->first_write[original] < id;
     return !written && layout_is_dense(t->g->ctx, &t->storage.layout[source]) &&
            t->storage.layout[source].offset == 0;
 }
@@ -142,26 +143,26 @@ static void settle(Tracker *t) {
         returned[s] = t->storage.storages[s].returned;
     }
     for (NodeId n = 0; n < t->g->count; n++) {
-        Outcome *outcome = &t->outcomes[n];
+        NodeEdit *edit = &t->edits[n];
         StorageId s = t->storage.of[n];
-        if (outcome->source == NO_NODE || s == NO_STORAGE ||
-            t->storage.of[outcome->source] == NO_STORAGE || t->storage.of[outcome->source] == s)
+        if (edit->source == NO_NODE || s == NO_STORAGE ||
+            t->storage.of[edit->source] == NO_STORAGE || t->storage.of[edit->source] == s)
             continue;
         NodeId owner = t->storage.storages[s].owner;
         if (owner != n) { // a second getitem of one result
-            *outcome = (Outcome){FATE_REPLACED, owner, NULL};
+            *edit = (NodeEdit){ACTION_REPLACE, owner, NULL};
             continue;
         }
-        StorageId into = merged[t->storage.of[outcome->source]];
+        StorageId into = merged[t->storage.of[edit->source]];
         const Node *node = &t->g->nodes[n];
-        const Type *source_type = t->g->nodes[outcome->source].type;
-        if (!outcome->copy)
-            outcome->copy = why_apart(t, s, into, returned);
-        if (!outcome->copy && node->op->code != OP_GETITEM && node->type != source_type &&
+        const Type *source_type = t->g->nodes[edit->source].type;
+        if (!edit->copy)
+            edit->copy = why_apart(t, s, into, returned);
+        if (!edit->copy && node->op->code != OP_GETITEM && node->type != source_type &&
             !type_same_layout(node->type, source_type))
-            outcome->copy = "its strides differ from the original's";
-        if (outcome->copy) {
-            outcome->fate = can_clone(t, n, outcome->source) ? FATE_CLONED : FATE_KEPT;
+            edit->copy = "its strides differ from the original's";
+        if (edit->copy) {
+            edit->action = can_clone(t, n, edit->source) ? ACTION_CLONE : ACTION_KEEP;
         } else {
             merged[s] = into;
             returned[into] |= returned[s];
@@ -169,17 +170,17 @@ static void settle(Tracker *t) {
     }
 }
 
-Outcome *narrow_outcomes(Arena *arena, const Graph *g, FalseWrites *const *launches) {
+NodeEdit *narrow_edits(Arena *arena, const Graph *g, FalseWrites *const *launches) {
     Tracker t = {.g = g, .arena = arena, .storage = storage_analyse(arena, g)};
-    t.outcomes = NEW(arena, Outcome, g->count);
+    t.edits = NEW(arena, NodeEdit, g->count);
     t.place = NEW_COPY(arena, Layout, t.storage.layout, g->count);
-    t.echoes = NEW(arena, Echo, t.storage.count);
+    t.duplicates = NEW(arena, Duplicate, t.storage.count);
     t.first_write = NEW(arena, NodeId, t.storage.count);
     t.last_write = NEW(arena, NodeId, t.storage.count);
     for (StorageId s = 0; s < t.storage.count; s++)
-        t.echoes[s].home = s;
+        t.duplicates[s].original = s;
     for (NodeId n = 0; n < g->count; n++)
         track(&t, launches, n);
     settle(&t);
-    return t.outcomes;
+    return t.edits;
 }

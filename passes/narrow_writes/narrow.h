@@ -21,22 +21,22 @@ typedef struct FalseWrites {
 } FalseWrites;
 
 // What becomes of a node once false writes are known.
-typedef enum Fate {
-    FATE_KEPT,
-    FATE_REPLACED, // by `source`, which holds the same elements
-    FATE_CLONED,   // by a clone of `source`, since sharing memory with it would show
-} Fate;
+typedef enum Action {
+    ACTION_KEEP,
+    ACTION_REPLACE, // by `source`, which holds the same elements
+    ACTION_CLONE,   // by a clone of `source`, since sharing memory with it would show
+} Action;
 
-typedef struct Outcome {
-    Fate fate;
+typedef struct NodeEdit {
+    Action action;
     NodeId source;    // NO_NODE unless the node only repeats another
     const char *copy; // why it needs memory of its own, if it repeats one and does
-} Outcome;
+} NodeEdit;
 
 // `launches` has an entry by node, NULL where nothing is false.
-Outcome *narrow_outcomes(Arena *arena, const Graph *g, FalseWrites *const *launches);
+NodeEdit *narrow_edits(Arena *arena, const Graph *g, FalseWrites *const *launches);
 // The graph without the false writes. A kept getitem keeps its name in tensors_to_clone.
 const Graph *narrow_build(Arena *arena, const Graph *g, FalseWrites *const *launches,
-                          const Outcome *outcomes);
+                          const NodeEdit *edits);
 // The operand of which getitem `id` is an unwritten clone, or NO_NODE.
 NodeId narrow_unwritten(const Graph *g, FalseWrites *const *launches, NodeId id);

@@ -29,7 +29,7 @@ typedef struct Narrower {
 } Narrower;
 
 // One launch while it is being decided.
-typedef struct Launch {
+typedef struct LaunchDecision {
     NodeId id;
     const Node *node;
     const KernelAccess *access;
@@ -37,21 +37,21 @@ typedef struct Launch {
     Map declared; // the names that the graph takes as written
     FalseWrites found;
     Value reads, assumed, removed; // lists of names
-} Launch;
+} LaunchDecision;
 
 static Place place_of(const Narrower *n, const Node *node) {
     return (Place){n->g->module->path, node->line, node->column};
 }
 
-static void report_missed(Narrower *n, const Launch *launch, Str name, bool contradicted) {
+static void report_missed(Narrower *n, const LaunchDecision *launch, Str name, bool contradicted) {
     Diags *diags = &n->g->ctx->diags;
     const char *kernel = launch_label(n->arena, launch->node);
     n->status = STATUS_FINDING;
     diag(diags, SEVERITY_ERROR, place_of(n, launch->node), "missed-write", "%s writes %s, but %s",
          kernel, name,
          contradicted ? "--writes leaves it out"
-                      : arena_printf(n->arena, "%s does not list it in tensors_to_clone",
-                                     launch->node->name));
+                      : arena_printf(n->arena, "%s does not list it in %s", launch->node->name,
+                                     launch_keyword(LAUNCH_CLONES)));
     if (launch->node->source)
         diag(diags, SEVERITY_NOTE, NOWHERE, NULL, "launched at %s",
              source_brief(n->arena, launch->node->source));
@@ -62,7 +62,7 @@ static void report_missed(Narrower *n, const Launch *launch, Str name, bool cont
              n->g->nodes[launch_tensor(n->g, launch->id, name)].name);
 }
 
-static void decide_argument(Narrower *n, Launch *launch, Str name, NodeId operand) {
+static void decide_argument(Narrower *n, LaunchDecision *launch, Str name, NodeId operand) {
     Context *ctx = n->g->ctx;
     unsigned access = access_to(launch->access, name);
     bool declared = map_get(&launch->declared, MAP_KEY(name)) != MAP_NONE;
@@ -93,7 +93,7 @@ static const char *joined(Arena *arena, const Value *names, const char *separato
 }
 
 // Says once for each kernel that writes stay unproved, and how to state them.
-static void report_assumed(Narrower *n, const Launch *launch) {
+static void report_assumed(Narrower *n, const LaunchDecision *launch) {
     const Kernel *kernel = launch->node->detail->kernel;
     int64_t index = launch_index(launch->node);
     uint32_t *warned = map_slot(n->arena, &n->warned, kernel ? MAP_KEY(kernel) : (uint64_t)index);
@@ -109,7 +109,7 @@ static void report_assumed(Narrower *n, const Launch *launch) {
          (long long)index, joined(n->arena, &launch->found.writes, ","));
 }
 
-static void add_figures(Narrower *n, const Launch *launch) {
+static void add_figures(Narrower *n, const LaunchDecision *launch) {
     Context *ctx = n->g->ctx;
     const Kernel *kernel = launch->node->detail->kernel;
     Value row = EMPTY_DICT;
@@ -125,8 +125,8 @@ static void add_figures(Narrower *n, const Launch *launch) {
 // Reports the launch's missed writes. If `may_narrow`, also notes its false ones.
 static void decide_launch(Narrower *n, NodeId id, bool may_narrow) {
     const Node *node = &n->g->nodes[id];
-    Launch launch = {id, node, launch_access(&n->cache, n->g, id),
-                     stated_writes_cover(&n->stated, node)};
+    LaunchDecision launch = {id, node, launch_access(&n->cache, n->g, id),
+                             stated_writes_cover(&n->stated, node)};
     launch.reads = launch.assumed = launch.removed = launch.found.writes = EMPTY_LIST;
     launch.found.why = launch.stated ? "--writes" : "its TTIR";
     Writes declared = node->op->code == OP_TRITON_FUNCTIONAL
@@ -181,24 +181,24 @@ static void decide_launches(Narrower *n, const Graph *g, bool only_stated, bool 
             decide_launch(n, id, may_narrow && !whole[id]);
 }
 
-static void remark_outcomes(Narrower *n, const Outcome *outcomes) {
+static void remark_edits(Narrower *n, const NodeEdit *edits) {
     for (NodeId id = 0; id < n->g->count; id++) {
         const Node *node = &n->g->nodes[id];
-        Outcome outcome = outcomes[id];
-        if (outcome.source == NO_NODE)
+        NodeEdit edit = edits[id];
+        if (edit.source == NO_NODE)
             continue;
         bool result = node->op->code == OP_GETITEM;
         int64_t bytes = type_bytes_hint(n->g->ctx, node->type);
-        n->copies += outcome.copy != NULL;
-        n->write_backs += !outcome.copy && !result;
-        if (outcome.copy)
-            remark(n->g, id, VERDICT_COPY_KEPT, bytes, outcome.source, outcome.copy);
+        n->copies += edit.copy != NULL;
+        n->write_backs += !edit.copy && !result;
+        if (edit.copy)
+            remark(n->g, id, VERDICT_COPY_KEPT, bytes, edit.source, edit.copy);
         else
-            remark(n->g, id, VERDICT_REMOVED, result ? 0 : bytes, outcome.source,
+            remark(n->g, id, VERDICT_REMOVED, result ? 0 : bytes, edit.source,
                    arena_printf(n->g->ctx->arena,
                                 result ? "it is %s, which the kernel does not write"
                                        : "it writes back into %s what no kernel changed",
-                                n->g->nodes[outcome.source].name));
+                                n->g->nodes[edit.source].name));
     }
 }
 
@@ -229,18 +229,18 @@ static void publish(const Narrower *n) {
 
 // The plain meaning of a false write is that its result is a clone of its operand. Everything else
 // that the pass did must preserve that graph's behaviour.
-static Status check(Narrower *n, const Outcome *outcomes, const Graph *narrowed) {
+static Status check(Narrower *n, const NodeEdit *edits, const Graph *narrowed) {
     if (!option_flag(&n->g->ctx->options, "check", true))
         return STATUS_OK;
-    Outcome *plain = NEW(n->arena, Outcome, n->g->count);
+    NodeEdit *plain = NEW(n->arena, NodeEdit, n->g->count);
     for (NodeId id = 0; id < n->g->count; id++) {
         NodeId source = narrow_unwritten(n->g, n->launches, id);
-        if (source == NO_NODE || outcomes[id].fate == FATE_KEPT)
+        if (source == NO_NODE || edits[id].action == ACTION_KEEP)
             continue;
         const Type *type = n->g->nodes[source].type;
         Layout layout = layout_of_type(type, 0);
-        bool dense = layout_is_dense(n->g->ctx, &layout) && outcomes[id].source == source;
-        plain[id] = (Outcome){dense ? FATE_CLONED : FATE_REPLACED, outcomes[id].source, NULL};
+        bool dense = layout_is_dense(n->g->ctx, &layout) && edits[id].source == source;
+        plain[id] = (NodeEdit){dense ? ACTION_CLONE : ACTION_REPLACE, edits[id].source, NULL};
     }
     Diags *diags = &n->g->ctx->diags;
     uint32_t mark = diags->list.count;
@@ -267,10 +267,10 @@ static Status narrow(const Graph *g, Arena *scratch, bool only_stated, const Gra
         decide_launches(&n, module->subgraphs.items[i], only_stated, false);
     n.g = g;
     if (n.status == STATUS_OK && n.false_writes) {
-        const Outcome *outcomes = narrow_outcomes(scratch, g, n.launches);
-        remark_outcomes(&n, outcomes);
-        *result = narrow_build(scratch, g, n.launches, outcomes);
-        n.status = check(&n, outcomes, *result);
+        const NodeEdit *edits = narrow_edits(scratch, g, n.launches);
+        remark_edits(&n, edits);
+        *result = narrow_build(scratch, g, n.launches, edits);
+        n.status = check(&n, edits, *result);
     }
     if (!only_stated || n.false_writes)
         publish(&n);

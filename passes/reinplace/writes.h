@@ -4,16 +4,17 @@
 #include "analysis/reuse/profit.h"
 
 // When a backward may overwrite what its forward saved. One that does cannot run twice.
-typedef struct Saved {
+typedef struct SavedPolicy {
     enum { OVERWRITE_NEVER, OVERWRITE_PROGRAM, OVERWRITE_ALWAYS } overwrite;
     Map joint_names; // filled on demand
-} Saved;
+} SavedPolicy;
 
-Saved saved_begin(const Context *ctx);
-// Whether `host` lies in a donated input, and node `id` may overwrite that.
-bool saved_may_overwrite(Saved *saved, const Buffers *b, NodeId id, NodeId host);
+SavedPolicy saved_begin(const Context *ctx);
+// Whether `dest` lies in a donated input, and node `id` may overwrite that.
+bool saved_may_overwrite(SavedPolicy *saved, const Buffers *b, NodeId id, NodeId dest);
 
 // The site's `index`th write. `slots` must outlive the result.
-Tenant tenant_of_write(Buffers *b, Saved *saved, NodeId id, uint32_t index, const uint8_t *slots);
-// Whether the host is memory that nothing has written, so that a new allocation is as good a copy.
-bool tenant_is_blank(const Buffers *b, const Tenant *t);
+Reuse reuse_of_write(Buffers *b, SavedPolicy *saved, NodeId id, uint32_t index,
+                     const uint8_t *slots);
+// Whether the dest is memory that nothing has written, so that a new allocation is as good a copy.
+bool dest_is_uninitialized(const Buffers *b, const Reuse *t);

@@ -10,11 +10,11 @@ typedef struct Uses {
     NodeId late;        // in a joint: is not the forward's
 } Uses;
 
-static void note_writes(const Buffers *b, Uses *uses, NodeId id, const Site *site) {
+static void note_writes(const Buffers *b, Uses *uses, NodeId id, const WriteSite *site) {
     const Node *node = &b->g->nodes[id];
     for (uint32_t i = 0; i < site->writes.count; i++) {
-        NodeId host = node->inputs[site->writes.items[i].slot];
-        StorageId s = b->map.of[host];
+        NodeId dest = node->inputs[site->writes.items[i].slot];
+        StorageId s = b->map.of[dest];
         if (s == NO_STORAGE)
             continue;
         if (site_was_in_place(node, site))
@@ -22,7 +22,7 @@ static void note_writes(const Buffers *b, Uses *uses, NodeId id, const Site *sit
         if (site->kind == SITE_COPY || !site_copies(node, site))
             continue;
         uses[s].writer = id;
-        if (type_bytes_hint(b->ctx, b->g->nodes[host].type) <
+        if (type_bytes_hint(b->ctx, b->g->nodes[dest].type) <
             type_bytes_hint(b->ctx, b->g->nodes[b->map.storages[s].owner].type))
             uses[s].part_writer = id;
     }
@@ -45,20 +45,20 @@ static const Uses *find_uses(const Buffers *b) {
     return uses;
 }
 
-Keeper keeper_begin(Buffers *b) {
-    return (Keeper){.b = b, .uses = find_uses(b), .hoister = {.b = b}};
+KeepAnalysis keep_begin(Buffers *b) {
+    return (KeepAnalysis){.b = b, .uses = find_uses(b), .hoister = {.b = b}};
 }
 
-static bool is_written_back(Keeper *k, NodeId tensor) {
-    if (!k->worth.b)
-        k->worth = worth_begin(k->b);
+static bool is_written_back(KeepAnalysis *k, NodeId tensor) {
+    if (!k->profit.b)
+        k->profit = profit_begin(k->b);
     return tensor != NO_NODE && k->b->map.of[tensor] != NO_STORAGE &&
-           worth_is_written_back(&k->worth, k->b->map.of[tensor]);
+           profit_is_written_back(&k->profit, k->b->map.of[tensor]);
 }
 
 // Whether the read is an op's copy of what it writes. Sets *result to where that comes out.
 static bool copies_to_write(const Buffers *b, const Access *read, NodeId *result) {
-    const Site *site = read->slot == NO_SLOT ? NULL : b->sites.of[read->by];
+    const WriteSite *site = read->slot == NO_SLOT ? NULL : b->sites.of[read->by];
     if (!site || !site_copies(&b->g->nodes[read->by], site))
         return false;
     for (uint32_t i = 0; i < site->writes.count; i++)
@@ -71,13 +71,13 @@ static bool copies_to_write(const Buffers *b, const Access *read, NodeId *result
 
 // The next write that `reinplace` could make in the source's buffer, as far as a glance tells.
 static const Access *next_write(Buffers *b, NodeId id, NodeId source, NodeId *result) {
-    Buffer *home = buffer_of(b, source);
-    if (b->map.storages[home->home].kind != STORAGE_FRESH && !home->donated &&
-        home->writes.first == NO_ACCESS)
+    SharedBuffer *root = buffer_of(b, source);
+    if (b->map.storages[root->root].kind != STORAGE_FRESH && !root->donated &&
+        root->writes.first == NO_ACCESS)
         return NULL;
     const Access *write = NULL;
     NodeId last_reader = id, found;
-    Cursor cursor = cursor_begin(&home->reads);
+    AccessCursor cursor = cursor_begin(&root->reads);
     int budget = LOOK_AHEAD;
     for (const Access *read; budget-- > 0 && (read = cursor_next(b, &cursor));) {
         if (read->by == id || read->slot == NO_SLOT ||
@@ -95,11 +95,11 @@ static const Access *next_write(Buffers *b, NodeId id, NodeId source, NodeId *re
 
 // A snapshot that is read after its source is written stands in for a copy by that write. Returns
 // the write if that would be the larger one.
-static NodeId find_costlier_write(Keeper *k, NodeId id, NodeId source) {
+static NodeId find_costlier_write(KeepAnalysis *k, NodeId id, NodeId source) {
     Buffers *b = k->b;
     NodeId result = NO_NODE;
     const Access *write = next_write(b, id, source, &result);
-    const Buffer *own = &b->of[b->map.of[id]];
+    const SharedBuffer *own = &b->of[b->map.of[id]];
     if (!write || own->last_access < write->by)
         return NO_NODE;
     int64_t bytes = type_bytes_hint(b->ctx, b->g->nodes[write->tensor].type);
@@ -121,25 +121,25 @@ static NodeId find_costlier_write(Keeper *k, NodeId id, NodeId source) {
 }
 
 // The write that makes `source` on its way back into an input, or NO_NODE.
-static NodeId find_homing_write(Keeper *k, NodeId source) {
+static NodeId find_write_to_input(KeepAnalysis *k, NodeId source) {
     const Buffers *b = k->b;
-    const Storage *storage = &b->map.storages[buffer_of(b, source)->home];
-    const Site *site = b->sites.of[storage->allocator];
+    const Storage *storage = &b->map.storages[buffer_of(b, source)->root];
+    const WriteSite *site = b->sites.of[storage->allocator];
     return site && site_copies(&b->g->nodes[storage->allocator], site) &&
                    is_written_back(k, storage->owner)
                ? storage->allocator
                : NO_NODE;
 }
 
-static const char *for_the_backward(const Keeper *k, NodeId id, NodeId source, bool narrows,
+static const char *for_the_backward(const KeepAnalysis *k, NodeId id, NodeId source, bool narrows,
                                     NodeId *other) {
     const Buffers *b = k->b;
     const Uses *uses = &k->uses[b->map.of[id]];
-    const Buffer *home = buffer_of(b, source);
+    const SharedBuffer *root = buffer_of(b, source);
     if ((*other = uses->kernel) != NO_NODE &&
         (b->sides ? side_of(b->sides, source) != SIDE_BACKWARD &&
                         side_of(b->sides, *other) != SIDE_FORWARD
-                  : home->donated && b->g->kind == GRAPH_BACKWARD))
+                  : root->donated && b->g->kind == GRAPH_BACKWARD))
         return "%s writes it, and a second backward would need %s as it was";
     if (!b->sides)
         return NULL;
@@ -151,12 +151,12 @@ static const char *for_the_backward(const Keeper *k, NodeId id, NodeId source, b
     if ((*other = b->sides->last_forward_write[b->map.of[source]]) != NO_NODE)
         return "%s overwrites %s before the backward reads the copy";
     *other = uses->late;
-    if (narrows && b->map.storages[home->home].kind == STORAGE_FRESH)
+    if (narrows && b->map.storages[root->root].kind == STORAGE_FRESH)
         return "%s reads it in the backward, which would otherwise hold all the storage of %s";
     return NULL;
 }
 
-const char *keeper_reason(Keeper *k, NodeId id, NodeId source, NodeId *other) {
+const char *keep_reason(KeepAnalysis *k, NodeId id, NodeId source, NodeId *other) {
     const Buffers *b = k->b;
     StorageId own = b->map.of[id];
     const Uses *uses = &k->uses[own];
@@ -164,12 +164,12 @@ const char *keeper_reason(Keeper *k, NodeId id, NodeId source, NodeId *other) {
     if ((b->of[own].padded || b->of[own].from_caller) && source != b->g->nodes[id].inputs[0] &&
         (*other = b->needs[own].by[NEED_ADDRESS]) != NO_NODE)
         return "%s addresses its storage, which is not laid out as that of %s";
-    bool narrows = storage_bytes(&b->map, buffer_of(b, source)->home) > storage_bytes(&b->map, own);
+    bool narrows = storage_bytes(&b->map, buffer_of(b, source)->root) > storage_bytes(&b->map, own);
     if ((*other = uses->part_writer) != NO_NODE || (narrows && (*other = uses->writer) != NO_NODE))
         return "%s is about to write it, and would otherwise copy more of %s";
     if ((*other = find_costlier_write(k, id, source)) != NO_NODE)
         return "it is read after %s, which would otherwise have to copy more to write %s";
-    if (b->of[own].returned != NO_NODE && (*other = find_homing_write(k, source)) != NO_NODE)
+    if (b->of[own].returned != NO_NODE && (*other = find_write_to_input(k, source)) != NO_NODE)
         return "it is returned, and %s could not write an input in place if %s were";
     return for_the_backward(k, id, source, narrows, other);
 }

@@ -4,15 +4,15 @@
 #include "analysis/reuse/hoist.h"
 #include "analysis/reuse/profit.h"
 
-typedef struct Keeper {
+typedef struct KeepAnalysis {
     Buffers *b;
     const struct Uses *uses; // by storage
-    Worth worth;             // made when first needed
+    Profit profit;           // made when first needed
     Hoister hoister;
-} Keeper;
+} KeepAnalysis;
 
-Keeper keeper_begin(Buffers *b);
+KeepAnalysis keep_begin(Buffers *b);
 
 // For copy `id`, which fits into `source`: why it should stay all the same, as a format for the
 // names of *other and of the source. NULL if it should go.
-const char *keeper_reason(Keeper *k, NodeId id, NodeId source, NodeId *other);
+const char *keep_reason(KeepAnalysis *k, NodeId id, NodeId source, NodeId *other);

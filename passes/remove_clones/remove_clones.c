@@ -14,9 +14,9 @@
 
 typedef struct Remover {
     Buffers b;
-    Keeper keeper;
-    bool *is_output; // by node
-    bool *is_blank;  // by node: a clone that only has to allocate
+    KeepAnalysis keep;
+    bool *is_output;      // by node
+    bool *only_allocates; // by node: a clone that only has to allocate
     bool all_views;
 } Remover;
 
@@ -34,7 +34,7 @@ static bool allocate_instead(Remover *r, NodeId id) {
         return false;
     remark(b->g, id, VERDICT_REMOVED, type_bytes_hint(b->ctx, node->type), node->inputs[0],
            "its source holds nothing yet, so it only allocates");
-    return r->is_blank[id] = true;
+    return r->only_allocates[id] = true;
 }
 
 static bool remove_copy(Remover *r, NodeId id, uint32_t slot) {
@@ -47,7 +47,7 @@ static bool remove_copy(Remover *r, NodeId id, uint32_t slot) {
     if (!is_copy && (from->dtype != node->type->dtype || from->device != node->type->device))
         return false;
     int64_t bytes = type_bytes_hint(g->ctx, node->type);
-    Tenant t = {.node = id, .slot = slot, .result = id};
+    Reuse t = {.node = id, .slot = slot, .result = id};
     Refusal refusal = buffers_fit(b, &t);
     if (refusal.kind != FITS && allocate_instead(r, id))
         return false;
@@ -55,17 +55,17 @@ static bool remove_copy(Remover *r, NodeId id, uint32_t slot) {
         refusal_remark(g, id, bytes, &refusal);
         return false;
     }
-    const char *reason = keeper_reason(&r->keeper, id, source, &other);
+    const char *reason = keep_reason(&r->keep, id, source, &other);
     if (reason) {
         const char *name = other == g->count - 1 ? "the caller" : g->nodes[other].name;
         remark(g, id, VERDICT_COPY_KEPT, bytes, other,
                arena_printf(g->ctx->arena, reason, name, g->nodes[source].name));
     }
     if (reason || !rewrite_allowed(g, id, "remove copy")) {
-        buffers_withdraw(b, &t);
+        buffers_undo(b, &t);
         return false;
     }
-    buffers_move_in(b, &t);
+    buffers_merge(b, &t);
     remark(g, id, VERDICT_REMOVED, bytes, source,
            arena_printf(g->ctx->arena, "its users can read %s itself", g->nodes[source].name));
     return true;
@@ -127,16 +127,16 @@ static NodeId decide(Remover *r, NodeId id) {
 static Status remove_clones(const Graph *g, Arena *scratch, const Graph **result) {
     Remover r = {.b = buffers_begin(scratch, g),
                  .is_output = NEW(scratch, bool, g->count),
-                 .is_blank = NEW(scratch, bool, g->count),
+                 .only_allocates = NEW(scratch, bool, g->count),
                  .all_views = !for_inductor(g)};
-    r.keeper = keeper_begin(&r.b);
+    r.keep = keep_begin(&r.b);
     for (uint32_t slot = 0; slot < graph_output(g)->n_inputs; slot++)
         r.is_output[graph_output(g)->inputs[slot]] = true;
     NodeId *stand_in = NEW_RAW(scratch, NodeId, g->count);
     bool changed = false;
     for (NodeId id = 0; id < g->count; id++) {
         stand_in[id] = decide(&r, id);
-        changed |= stand_in[id] != NO_NODE || r.is_blank[id];
+        changed |= stand_in[id] != NO_NODE || r.only_allocates[id];
         buffers_done(&r.b, id);
     }
     *result = g;
@@ -149,7 +149,7 @@ static Status remove_clones(const Graph *g, Arena *scratch, const Graph **result
             continue;
         }
         NodeId copy = build_copy(&rewriter, id);
-        if (r.is_blank[id])
+        if (r.only_allocates[id])
             rewriter.to->nodes[copy].op = op_get(g->ctx, "aten.empty_like.default");
     }
     *result = build_finish(scratch, &rewriter);

@@ -67,7 +67,7 @@ static unsigned needs_of(const Graph *g, NodeId id, unsigned *rest) {
 }
 
 // A clone that keeps its operand's offset passes its users' needs on to the operand.
-static void inherit(const StorageMap *map, const Node *node, const Site *site, Needs *needs) {
+static void inherit(const StorageMap *map, const Node *node, const WriteSite *site, Needs *needs) {
     for (uint32_t i = 0; i < site->writes.count; i++) {
         StorageId from = site_storage(map, site, i);
         StorageId to = map->of[node->inputs[site->writes.items[i].slot]];
@@ -79,7 +79,7 @@ static void inherit(const StorageMap *map, const Node *node, const Site *site, N
     }
 }
 
-const Needs *storage_needs(Arena *arena, const StorageMap *map, const Sites *sites) {
+const Needs *storage_needs(Arena *arena, const StorageMap *map, const WriteSites *sites) {
     const Graph *g = map->graph;
     Needs *needs = NEW_RAW(arena, Needs, map->count);
     memset(needs, 0xFF, map->count * sizeof *needs);

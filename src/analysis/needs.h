@@ -17,9 +17,9 @@ typedef struct Needs {
 } Needs;
 
 // By storage.
-const Needs *storage_needs(Arena *arena, const StorageMap *map, const Sites *sites);
+const Needs *storage_needs(Arena *arena, const StorageMap *map, const WriteSites *sites);
 
 // The storage of a site's `index`th clone; NO_STORAGE if nothing takes it.
-static inline StorageId site_storage(const StorageMap *map, const Site *site, uint32_t index) {
+static inline StorageId site_storage(const StorageMap *map, const WriteSite *site, uint32_t index) {
     return site->results[index] == NO_NODE ? NO_STORAGE : map->of[site->results[index]];
 }

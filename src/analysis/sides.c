@@ -5,14 +5,14 @@
 
 #include "ir/effects.h"
 
-typedef struct Analysis {
+typedef struct SideAnalysis {
     Sides sides;
     Arena *arena;
     Writes *writes;     // by node
     uint32_t *distance; // of a backward node from the end of its path
     NodeId *writer;     // by storage group: the latest backward write that the sweep has passed
     NodeId drawer;      // the same for the generator: the latest draw of the half being swept
-} Analysis;
+} SideAnalysis;
 
 static bool may_be_ordered(const Op *op) {
     if (op->code == OP_INPUT || op->code == OP_ATTR || op->code == OP_OUTPUT ||
@@ -22,16 +22,16 @@ static bool may_be_ordered(const Op *op) {
                                                    OP_HIGHER_ORDER | OP_RESHAPES_IN_PLACE);
 }
 
-static StorageId written_storage(const Analysis *a, NodeId id, uint32_t index) {
+static StorageId written_storage(const SideAnalysis *a, NodeId id, uint32_t index) {
     const Node *node = &a->sides.graph->nodes[id];
     return storage_group(&a->sides.storage, node->inputs[a->writes[id].items[index].slot]);
 }
 
-static bool draws(const Analysis *a, NodeId id) {
+static bool draws(const SideAnalysis *a, NodeId id) {
     return a->sides.of[id].ordered && node_is_random(a->sides.graph, id);
 }
 
-static void find_ordered_nodes(Analysis *a) {
+static void find_ordered_nodes(SideAnalysis *a) {
     const Graph *g = a->sides.graph;
     for (NodeId n = g->n_inputs; n < g->count; n++) {
         const Op *op = g->nodes[n].op;
@@ -43,7 +43,7 @@ static void find_ordered_nodes(Analysis *a) {
     }
 }
 
-static void assign(Analysis *a, NodeId id, Side side, SideReason why, NodeId via) {
+static void assign(SideAnalysis *a, NodeId id, Side side, SideReason why, NodeId via) {
     NodeSide *of = &a->sides.of[id];
     of->side = side;
     of->why = why;
@@ -52,7 +52,7 @@ static void assign(Analysis *a, NodeId id, Side side, SideReason why, NodeId via
         a->distance[id] = a->distance[via] + 1;
 }
 
-static void assign_inputs(Analysis *a) {
+static void assign_inputs(SideAnalysis *a) {
     const Graph *g = a->sides.graph;
     for (NodeId n = 0; n < g->n_inputs; n++) {
         Role role = g->nodes[n].role;
@@ -63,7 +63,7 @@ static void assign_inputs(Analysis *a) {
 }
 
 // Makes the node the backward's if it follows a node that is.
-static bool follow_backward(Analysis *a, NodeId id) {
+static bool follow_backward(SideAnalysis *a, NodeId id) {
     const Graph *g = a->sides.graph;
     const Node *node = &g->nodes[id];
     NodeId best = NO_NODE;
@@ -95,7 +95,7 @@ static bool follow_backward(Analysis *a, NodeId id) {
     return best != NO_NODE;
 }
 
-static void record_backward_writes(Analysis *a, NodeId id) {
+static void record_backward_writes(SideAnalysis *a, NodeId id) {
     if (draws(a, id))
         a->drawer = id;
     for (uint32_t i = 0; i < a->writes[id].count; i++) {
@@ -105,7 +105,7 @@ static void record_backward_writes(Analysis *a, NodeId id) {
     }
 }
 
-static void spread_from_tangents(Analysis *a) {
+static void spread_from_tangents(SideAnalysis *a) {
     const Graph *g = a->sides.graph;
     a->writer = node_table(a->arena, a->sides.storage.count);
     a->drawer = NO_NODE;
@@ -124,7 +124,7 @@ static void spread_from_tangents(Analysis *a) {
 }
 
 // `touched` marks the storages that later nodes of the forward use.
-static bool forward_runs_effect(const Analysis *a, NodeId id, const bool *touched) {
+static bool forward_runs_effect(const SideAnalysis *a, NodeId id, const bool *touched) {
     Tag tag = a->sides.graph->nodes[id].tag;
     if (a->drawer != NO_NODE && draws(a, id))
         return true;
@@ -138,14 +138,14 @@ static bool forward_runs_effect(const Analysis *a, NodeId id, const bool *touche
     return id < a->sides.first_backward;
 }
 
-static void claim(Analysis *a, NodeId id, SideReason why, NodeId via, bool *touched) {
+static void claim(SideAnalysis *a, NodeId id, SideReason why, NodeId via, bool *touched) {
     if (side_of(&a->sides, id) == SIDE_UNCLAIMED)
         assign(a, id, SIDE_FORWARD, why, via);
     if (a->sides.storage.of[id] != NO_STORAGE)
         touched[storage_group(&a->sides.storage, id)] = true;
 }
 
-static void claim_outputs(Analysis *a, uint32_t num_fwd_outputs, bool *touched) {
+static void claim_outputs(SideAnalysis *a, uint32_t num_fwd_outputs, bool *touched) {
     const Graph *g = a->sides.graph;
     const Node *output = graph_output(g);
     NodeId end = g->n_inputs;
@@ -159,7 +159,7 @@ static void claim_outputs(Analysis *a, uint32_t num_fwd_outputs, bool *touched) 
         a->sides.first_backward = end;
 }
 
-static void claim_forward(Analysis *a, uint32_t num_fwd_outputs) {
+static void claim_forward(SideAnalysis *a, uint32_t num_fwd_outputs) {
     Sides *sides = &a->sides;
     const Graph *g = sides->graph;
     bool *touched = NEW(a->arena, bool, sides->storage.count);
@@ -217,7 +217,7 @@ static bool reads_overwritten(const Sides *sides, NodeId id) {
     return false;
 }
 
-static void place_unclaimed(Analysis *a, NodeId id) {
+static void place_unclaimed(SideAnalysis *a, NodeId id) {
     const Node *node = &a->sides.graph->nodes[id];
     // A getitem stays with its tuple, which cannot pass between the halves.
     if (follow_backward(a, id) || node->op->code == OP_GETITEM || node->op->code == OP_ATTR)
@@ -232,7 +232,7 @@ static void place_unclaimed(Analysis *a, NodeId id) {
         assign(a, id, SIDE_BACKWARD, WHY_NO_TANGENT, NO_NODE);
 }
 
-static void spread_from_effects(Analysis *a) {
+static void spread_from_effects(SideAnalysis *a) {
     const Graph *g = a->sides.graph;
     a->writer = node_table(a->arena, a->sides.storage.count);
     a->drawer = NO_NODE;
@@ -246,7 +246,7 @@ static void spread_from_effects(Analysis *a) {
 
 Sides sides_analyse(Arena *arena, const Graph *g, uint32_t num_fwd_outputs) {
     StorageMap storage = storage_analyse(arena, g);
-    Analysis a = {
+    SideAnalysis a = {
         .sides = {.graph = g,
                   .of = NEW_RAW(arena, NodeSide, g->count),
                   .storage = storage,

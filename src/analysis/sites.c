@@ -26,11 +26,11 @@ static SiteKind kind_of(const Op *op) {
     }
 }
 
-static bool returns_tuple(const Site *site) {
+static bool returns_tuple(const WriteSite *site) {
     return site->writes.items[0].result.kind != VALUE_NONE;
 }
 
-static Site *site_new(Arena *arena, const Graph *g, NodeId id) {
+static WriteSite *site_new(Arena *arena, const Graph *g, NodeId id) {
     const Op *op = g->nodes[id].op;
     SiteKind kind = kind_of(op);
     if (kind == SITE_TWIN && !op->inplace_twin && op->code != OP_WITH_EFFECTS)
@@ -38,8 +38,8 @@ static Site *site_new(Arena *arena, const Graph *g, NodeId id) {
     Writes writes = node_functional_writes(arena, g, id);
     if (!writes.count)
         return NULL;
-    Site *site = NEW(arena, Site, 1);
-    *site = (Site){.kind = kind, .writes = writes, .results = node_table(arena, writes.count)};
+    WriteSite *site = NEW(arena, WriteSite, 1);
+    *site = (WriteSite){.kind = kind, .writes = writes, .results = node_table(arena, writes.count)};
     // Only a list argument has several clones under one key, and they have keys of their own.
     for (uint32_t i = 1; i < writes.count; i++)
         site->opaque |= value_equal(&writes.items[i].result, &writes.items[i - 1].result);
@@ -69,7 +69,7 @@ static const Value *argument_of(Arena *arena, const Node *node, const Write *wri
     return NEW_COPY(arena, Value, &operand, 1);
 }
 
-static void record_result(Site *site, uint32_t slot, NodeId result) {
+static void record_result(WriteSite *site, uint32_t slot, NodeId result) {
     uint32_t count = site->writes.count;
     uint32_t guess = slot - site->writes.items[0].slot;
     uint32_t i = guess < count && site->writes.items[guess].slot == slot ? guess : 0;
@@ -80,15 +80,16 @@ static void record_result(Site *site, uint32_t slot, NodeId result) {
 }
 
 // The site whose tuple, or list within it, `id` is; else NO_NODE.
-static NodeId tuple_site(const Sites *sites, NodeId id) {
+static NodeId tuple_site(const WriteSites *sites, NodeId id) {
     if (sites->of[id])
         return returns_tuple(sites->of[id]) ? id : NO_NODE;
     return value_is_sequence(sites->cloned[id]) ? sites->parent[id] : NO_NODE;
 }
 
-static void follow_getitem(Arena *arena, const Graph *g, Sites *sites, NodeId id, NodeId parent) {
+static void follow_getitem(Arena *arena, const Graph *g, WriteSites *sites, NodeId id,
+                           NodeId parent) {
     const Node *node = &g->nodes[id];
-    Site *site = sites->of[parent];
+    WriteSite *site = sites->of[parent];
     const Value *key = value_at(&node->call->args, 1), *cloned = NULL;
     bool is_index = key && key->kind == VALUE_INT && key->integer >= 0 && key->integer < INT32_MAX;
     if (!key || (site->kind == SITE_KERNEL ? key->kind != VALUE_STRING : !is_index)) {
@@ -111,10 +112,10 @@ static void follow_getitem(Arena *arena, const Graph *g, Sites *sites, NodeId id
         record_result(site, cloned->slot, id);
 }
 
-Sites sites_find(Arena *arena, const Graph *g) {
-    Sites sites = {.of = NEW(arena, Site *, g->count),
-                   .parent = node_table(arena, g->count),
-                   .cloned = NEW(arena, const Value *, g->count)};
+WriteSites sites_find(Arena *arena, const Graph *g) {
+    WriteSites sites = {.of = NEW(arena, WriteSite *, g->count),
+                        .parent = node_table(arena, g->count),
+                        .cloned = NEW(arena, const Value *, g->count)};
     for (NodeId id = g->n_inputs; id < g->count; id++) {
         const Node *node = &g->nodes[id];
         sites.of[id] = site_new(arena, g, id);

@@ -13,25 +13,25 @@ typedef enum SiteKind {
     SITE_CUSTOM,  // auto_functionalized, v1 or v2
 } SiteKind;
 
-typedef struct Site {
+typedef struct WriteSite {
     SiteKind kind;
     Writes writes;
     NodeId *results; // by write: the node that is its clone, or NO_NODE if nothing takes it
     bool opaque;     // its tuple of results is used as a whole, so it has to stay as it is
-} Site;
+} WriteSite;
 
-typedef struct Sites {
-    Site **of; // by node; NULL if it has no functional write
+typedef struct WriteSites {
+    WriteSite **of; // by node; NULL if it has no functional write
     // By node. For a getitem that takes a site's clone, or a list of clones: the site's node, and
     // the argument that was cloned. Else NO_NODE and NULL.
     NodeId *parent;
     const Value **cloned;
-} Sites;
+} WriteSites;
 
-Sites sites_find(Arena *arena, const Graph *g);
+WriteSites sites_find(Arena *arena, const Graph *g);
 
 // Whether the clone is of the operand's whole storage, at the operand's strides and offset.
-static inline bool site_keeps_storage(const Site *site) {
+static inline bool site_keeps_storage(const WriteSite *site) {
     return site->kind != SITE_TWIN;
 }
 

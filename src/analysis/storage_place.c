@@ -4,7 +4,7 @@
 #include "ir/effects.h"
 #include "support/arith.h"
 
-typedef struct Analysis {
+typedef struct Placer {
     Arena *arena, *scratch;
     const Graph *g;
     StorageMap map;
@@ -12,9 +12,9 @@ typedef struct Analysis {
     Map shared;       // input storage numbers, attr names and getitem keys, to their first node
     NodeId writes_of; // the node whose functional writes are at hand
     Writes writes;
-} Analysis;
+} Placer;
 
-static bool holds_tensor(const Analysis *a, NodeId id) {
+static bool holds_tensor(const Placer *a, NodeId id) {
     const Node *node = &a->g->nodes[id];
     if (node->type->kind != TYPE_UNKNOWN)
         return type_is_tensor(node->type);
@@ -44,7 +44,7 @@ static bool has_bit(const Type *type) {
 }
 
 // Conjugating a real tensor does nothing, but its negative bit may be passed on.
-static bool flips_bit(const Analysis *a, NodeId maker, const Type *result) {
+static bool flips_bit(const Placer *a, NodeId maker, const Type *result) {
     const Node *node = &a->g->nodes[maker];
     return op_has(node->op, OP_FLIPS_BIT) &&
            (!type_is_tensor(result) || result->dtype->kind == DTYPE_COMPLEX ||
@@ -52,7 +52,7 @@ static bool flips_bit(const Analysis *a, NodeId maker, const Type *result) {
             (node->n_inputs && a->map.flipped[node->inputs[0]]));
 }
 
-static void allocate(Analysis *a, NodeId id, StorageKind kind, NodeId allocator, Dim offset) {
+static void allocate(Placer *a, NodeId id, StorageKind kind, NodeId allocator, Dim offset) {
     const Type *type = a->g->nodes[id].type;
     if (type_is_tensor(type) && type->offset != DIM_UNKNOWN)
         offset = type->offset;
@@ -69,20 +69,20 @@ static void allocate(Analysis *a, NodeId id, StorageKind kind, NodeId allocator,
                                                .last_write = NO_NODE};
 }
 
-static void same_as(Analysis *a, NodeId id, NodeId other) {
+static void same_as(Placer *a, NodeId id, NodeId other) {
     a->map.of[id] = a->map.of[other];
     a->map.layout[id] = a->map.layout[other];
     a->map.flipped[id] = a->map.flipped[other];
 }
 
 // The first node that had this key, or NO_NODE if `id` is the first.
-static NodeId earlier(Analysis *a, uint64_t key, NodeId id) {
+static NodeId earlier(Placer *a, uint64_t key, NodeId id) {
     uint32_t *first = map_slot(a->scratch, &a->shared, key);
     *first = *first == MAP_NONE ? id : *first;
     return *first == id ? NO_NODE : *first;
 }
 
-static void place_leaf(Analysis *a, NodeId id) {
+static void place_leaf(Placer *a, NodeId id) {
     const Node *node = &a->g->nodes[id];
     const NodeDetail *detail = node->detail;
     NodeId first = NO_NODE;
@@ -104,7 +104,7 @@ static bool keeps_offset(OpCode code) {
 }
 
 // The annotation gives the sizes and strides where there is one, and the op gives the offset.
-static void place_view(Analysis *a, NodeId id, NodeId base) {
+static void place_view(Placer *a, NodeId id, NodeId base) {
     const Node *node = &a->g->nodes[id];
     const Layout *viewed = &a->map.layout[base];
     Layout layout = layout_of_type(node->type, viewed->offset);
@@ -127,7 +127,7 @@ static void place_view(Analysis *a, NodeId id, NodeId base) {
 }
 
 // Everything that the node takes may be in what it returns, or be kept by it.
-static void doubt_operands(Analysis *a, const Node *node) {
+static void doubt_operands(Placer *a, const Node *node) {
     a->map.may_join = true;
     for (uint32_t slot = 0; slot < node->n_inputs; slot++)
         if (a->map.of[node->inputs[slot]] != NO_STORAGE)
@@ -141,7 +141,7 @@ static bool is_opaque(const Node *node) {
            (op_has(op, OP_HIGHER_ORDER) && op_is(op, "higher_order.invoke_subgraph"));
 }
 
-static void allocate_result(Analysis *a, NodeId id, NodeId maker, Dim offset, bool doubtful) {
+static void allocate_result(Placer *a, NodeId id, NodeId maker, Dim offset, bool doubtful) {
     const Op *op = a->g->nodes[maker].op;
     allocate(a, id, STORAGE_FRESH, maker, offset);
     a->map.may_join |= op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER;
@@ -152,7 +152,7 @@ static void allocate_result(Analysis *a, NodeId id, NodeId maker, Dim offset, bo
 }
 
 // A clone that keeps its original's strides keeps its offset too.
-static Dim clone_offset(const Analysis *a, NodeId id, NodeId original) {
+static Dim clone_offset(const Placer *a, NodeId id, NodeId original) {
     const Layout *from = &a->map.layout[original];
     bool kept = layout_known(from) && from->offset != 0 &&
                 type_same_layout(a->g->nodes[id].type, a->g->nodes[original].type) &&
@@ -166,7 +166,7 @@ bool storage_reshape_copies(const StorageMap *map, NodeId id) {
            dim_is_constant(layout_span(map->graph->ctx, &map->layout[node->inputs[0]]));
 }
 
-static void place_reshape(Analysis *a, NodeId id, NodeId base) {
+static void place_reshape(Placer *a, NodeId id, NodeId base) {
     const Layout *from = &a->map.layout[base];
     Layout view = layout_of_view(a->scratch, a->g, id, from);
     if (layout_known(&view))
@@ -193,7 +193,7 @@ static NodeId returned_operand(const Node *node, int64_t index) {
 }
 
 // The operand whose written clone is that result of `maker`; or NO_NODE.
-static NodeId cloned_operand(Analysis *a, NodeId maker, const Value *key) {
+static NodeId cloned_operand(Placer *a, NodeId maker, const Value *key) {
     if (a->writes_of != maker)
         a->writes = node_functional_writes(a->scratch, a->g, maker);
     a->writes_of = maker;
@@ -210,7 +210,7 @@ static bool has_out_argument(const Op *op) {
 }
 
 // For a node that returns the very operand that it writes. addbmm_ resizes one that it broadcasts.
-static void place_written(Analysis *a, NodeId id, NodeId operand, const Op *op) {
+static void place_written(Placer *a, NodeId id, NodeId operand, const Op *op) {
     const Type *before = a->g->nodes[operand].type, *after = a->g->nodes[id].type;
     same_as(a, id, operand);
     bool resized = has_out_argument(op)
@@ -223,7 +223,7 @@ static void place_written(Analysis *a, NodeId id, NodeId operand, const Op *op) 
     a->map.layout[id] = UNKNOWN_LAYOUT;
 }
 
-static void place_item(Analysis *a, NodeId id) {
+static void place_item(Placer *a, NodeId id) {
     const Node *node = &a->g->nodes[id];
     NodeId tuple = node->inputs[0], maker = tuple;
     const Value *key = &node->call->args.items[1];
@@ -265,7 +265,7 @@ static bool compares_storages(const Op *op) {
     return op_has(op, OP_READS_STORAGE) && !op_has(op, OP_METADATA);
 }
 
-static void place(Analysis *a, NodeId id) {
+static void place(Placer *a, NodeId id) {
     const Node *node = &a->g->nodes[id];
     const Op *op = node->op;
     NodeId first = node->n_inputs ? node->inputs[0] : NO_NODE;
@@ -296,7 +296,7 @@ static void place(Analysis *a, NodeId id) {
     }
 }
 
-static void record_uses(Analysis *a, NodeId id) {
+static void record_uses(Placer *a, NodeId id) {
     const Node *node = &a->g->nodes[id];
     for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
         StorageId used = a->map.of[node->inputs[slot]];
@@ -320,7 +320,7 @@ static void record_uses(Analysis *a, NodeId id) {
 }
 
 StorageMap storage_place(Arena *arena, const Graph *g) {
-    Analysis a = {.arena = arena, .scratch = arena_new(arena), .g = g, .writes_of = NO_NODE};
+    Placer a = {.arena = arena, .scratch = arena_new(arena), .g = g, .writes_of = NO_NODE};
     a.map = (StorageMap){g, node_table(arena, g->count), NEW(arena, Layout, g->count),
                          NEW(arena, bool, g->count), NEW_RAW(arena, Storage, g->count)};
     a.is_indexed = NEW(a.scratch, bool, g->count);

@@ -6,12 +6,12 @@
 
 #include <stdlib.h>
 
-typedef struct Parser {
+typedef struct DimParser {
     Context *ctx;
     const char *at, *end;
     uint32_t depth;
     bool is_srepr; // then its spelling is not worth keeping
-} Parser;
+} DimParser;
 
 static const struct Infix {
     const char *token, *function;
@@ -24,23 +24,23 @@ static const struct Infix {
 
 enum { PREFIX_PRECEDENCE = 6, MOST_ARGUMENTS = 64 };
 
-static bool looking_at(Parser *p, const char *token) {
+static bool looking_at(DimParser *p, const char *token) {
     while (p->at < p->end && *p->at == ' ')
         p->at++;
     size_t length = strlen(token);
     return (size_t)(p->end - p->at) >= length && memcmp(p->at, token, length) == 0;
 }
 
-static bool accept(Parser *p, const char *token) {
+static bool accept(DimParser *p, const char *token) {
     if (!looking_at(p, token))
         return false;
     p->at += strlen(token);
     return true;
 }
 
-static Dim parse_expression(Parser *p, int precedence);
+static Dim parse_expression(DimParser *p, int precedence);
 
-static Dim parse_number(Parser *p) {
+static Dim parse_number(DimParser *p) {
     const char *start = p->at;
     bool whole = true;
     for (; p->at < p->end; p->at++) {
@@ -60,7 +60,7 @@ static Dim parse_number(Parser *p) {
     return atom_apply(p->ctx, intern_n(p->ctx, start, length), NULL, 0);
 }
 
-static Str parse_name(Parser *p) {
+static Str parse_name(DimParser *p) {
     const char *start = p->at;
     while (p->at < p->end && char_is_name(*p->at))
         p->at++;
@@ -68,7 +68,7 @@ static Str parse_name(Parser *p) {
 }
 
 // The rest of Symbol('s0', positive=True) or Float('0.5', precision=53).
-static Dim parse_quoted(Parser *p) {
+static Dim parse_quoted(DimParser *p) {
     p->is_srepr = true;
     Dim value = parse_expression(p, 0);
     const char *close = memchr(p->at, ')', (size_t)(p->end - p->at));
@@ -78,7 +78,7 @@ static Dim parse_quoted(Parser *p) {
     return value;
 }
 
-static Dim parse_arguments(Parser *p, Str function) {
+static Dim parse_arguments(DimParser *p, Str function) {
     Dim args[MOST_ARGUMENTS];
     uint32_t count = 0;
     do {
@@ -93,7 +93,7 @@ static Dim parse_arguments(Parser *p, Str function) {
     return count == 1 ? args[0] : dim_apply(p->ctx, intern(p->ctx, "Tuple"), args, count);
 }
 
-static Dim parse_operand(Parser *p) {
+static Dim parse_operand(DimParser *p) {
     if (accept(p, "-"))
         return dim_sub(p->ctx, 0, parse_expression(p, PREFIX_PRECEDENCE));
     if (accept(p, "~")) {
@@ -114,7 +114,7 @@ static Dim parse_operand(Parser *p) {
     return dim_symbol(p->ctx, name);
 }
 
-static Dim parse_expression(Parser *p, int precedence) {
+static Dim parse_expression(DimParser *p, int precedence) {
     if (p->depth == 4 * LIMIT_NESTING)
         return DIM_UNKNOWN;
     p->depth++;
@@ -140,7 +140,7 @@ Dim dim_parse(Context *ctx, const char *text, size_t length) {
     int64_t integer;
     if (parse_int(text, length, &integer))
         return dim_is_constant(integer) ? integer : DIM_UNKNOWN;
-    Parser p = {ctx, text, text + length};
+    DimParser p = {ctx, text, text + length};
     Dim d = parse_expression(&p, 0);
     if (!looking_at(&p, "") || p.at != p.end)
         return DIM_UNKNOWN;

@@ -3,13 +3,13 @@
 
 #include <stdlib.h>
 
-typedef struct Row {
+typedef struct OpRow {
     const char *name, *signature;
     uint32_t flags;
     const char *inplace_twin;
-} Row;
+} OpRow;
 
-static const Row rows[] = {
+static const OpRow rows[] = {
 #define ROW(name, signature, flags, twin) {name, signature, flags, twin},
 #include "ir/op_table.def"
 #undef ROW
@@ -29,10 +29,10 @@ static const Traits traits[] = {
 };
 
 static int compare_row(const void *name, const void *row) {
-    return strcmp(name, ((const Row *)row)->name);
+    return strcmp(name, ((const OpRow *)row)->name);
 }
 
-static const Row *find_row(const char *name) {
+static const OpRow *find_row(const char *name) {
     return bsearch(name, rows, COUNT_OF(rows), sizeof *rows, compare_row);
 }
 
@@ -110,7 +110,7 @@ static void split_name(Context *ctx, Op *op) {
     op->brief = last ? intern(ctx, last + 1) : op->packet;
 }
 
-static void adopt_row(Context *ctx, Op *op, const Row *row) {
+static void adopt_row(Context *ctx, Op *op, const OpRow *row) {
     Buf schema = {.arena = ctx->arena};
     const char *dot = strchr(row->name, '.');
     size_t length = strlen(dot + 1) - (text_ends(row->name, ".default") ? strlen(".default") : 0);
@@ -125,8 +125,8 @@ static void adopt_row(Context *ctx, Op *op, const Row *row) {
 
 // A call through a packet, torch.ops.aten.add(...), is known if the packet has but one overload
 // that it could mean.
-static const Row *find_packet_row(Context *ctx, const Op *op) {
-    const Row *row = find_row(arena_printf(ctx->arena, "%s.default", op->name));
+static const OpRow *find_packet_row(Context *ctx, const Op *op) {
+    const OpRow *row = find_row(arena_printf(ctx->arena, "%s.default", op->name));
     for (int step = -1; row && step <= 1; step += 2)
         for (ptrdiff_t i = row - rows + step; i >= 0 && i < (ptrdiff_t)COUNT_OF(rows); i += step) {
             if (!text_starts(rows[i].name, op->name) || rows[i].name[str_length(op->name)] != '.')
@@ -141,7 +141,7 @@ static Op *op_new(Context *ctx, Str name) {
     Op *op = NEW(ctx->arena, Op, 1);
     *op = (Op){.name = name, .index = ctx->ops.count};
     split_name(ctx, op);
-    const Row *row = op->packet == name ? find_packet_row(ctx, op) : find_row(name);
+    const OpRow *row = op->packet == name ? find_packet_row(ctx, op) : find_row(name);
     if (row)
         adopt_row(ctx, op, row);
     apply_traits(ctx, op);

@@ -57,7 +57,7 @@ static const Type *target_type(const Lowering *l, NodeId id, uint32_t slot) {
 
 static bool lower_twin(Lowering *l, NodeId id) {
     const Node *node = &l->g->nodes[id];
-    const Site *site = l->sites.of[id];
+    const WriteSite *site = l->sites.of[id];
     const Op *twin =
         site->kind == SITE_COPY ? op_get(l->ctx, "aten.copy_.default") : node_twin(l->ctx, node);
     for (uint32_t i = 0; i < site->writes.count; i++)
@@ -99,7 +99,7 @@ static bool wraps_higher_order(const Node *node) {
 
 static bool lower_site(Lowering *l, NodeId id) {
     const Node *node = &l->g->nodes[id];
-    const Site *site = l->sites.of[id];
+    const WriteSite *site = l->sites.of[id];
     if (!site || site->opaque || !(l->all || is_marked(node) || wraps_higher_order(node)))
         return false;
     switch (site->kind) {

@@ -9,7 +9,7 @@ typedef struct Lowering {
     Context *ctx;
     const Graph *g;
     Rewriter r;
-    Sites sites;
+    WriteSites sites;
     bool all;         // unmarked wrappers and scatters too
     NodeId **targets; // by lowered site, then by slot: the new node that stands for that operand
     uint32_t *n_own;  // by lowered auto_functionalized: how many results are the wrapped op's

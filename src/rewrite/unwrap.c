@@ -83,7 +83,7 @@ static Value take_positional(Arena *arena, const Op *op, Keywords *kwargs) {
     return ITEMS_VALUE(VALUE_LIST, args, count);
 }
 
-static uint32_t count_own_results(const Node *node, const Site *site) {
+static uint32_t count_own_results(const Node *node, const WriteSite *site) {
     const Op *op = node_wrapped_op(node);
     if (op->schema)
         return op->n_results ? op->n_results : 1;
@@ -105,12 +105,12 @@ static const Type *own_type(Context *ctx, const Node *node, uint32_t n_own) {
 
 // The higher-order ops that PyTorch wraps when a body writes. The wrapper has their arguments as
 // keywords: `fixed` by name, and then each of `lists` item by item, as "operand0", "operand1".
-typedef struct Signature {
+typedef struct ControlOp {
     const char *op, *body, *fixed[3], *lists[2];
     bool spread; // the list's items are arguments of their own, not a tuple
-} Signature;
+} ControlOp;
 
-static const Signature signatures[] = {
+static const ControlOp control_ops[] = {
     {"higher_order.cond", "true_fn", {"pred", "true_fn", "false_fn"}, {"operand"}},
     {"higher_order.while_loop",
      "body_fn",
@@ -119,15 +119,15 @@ static const Signature signatures[] = {
     {"higher_order.invoke_subgraph", "subgraph", {"subgraph", "identifier"}, {"arg"}, true},
 };
 
-static const Signature *signature_of(const Op *op) {
-    for (size_t i = 0; i < COUNT_OF(signatures); i++)
-        if (text_is(op->name, signatures[i].op))
-            return &signatures[i];
+static const ControlOp *control_op(const Op *op) {
+    for (size_t i = 0; i < COUNT_OF(control_ops); i++)
+        if (text_is(op->name, control_ops[i].op))
+            return &control_ops[i];
     return NULL;
 }
 
 // The subgraph whose outputs are the wrapped op's results, or NULL.
-static const Graph *body_of(const Graph *g, const Node *node, const Signature *signature) {
+static const Graph *body_of(const Graph *g, const Node *node, const ControlOp *signature) {
     NodeId attr = node_operand(node, dict_get(&node->call->kwargs, signature->body));
     return attr == NO_NODE ? NULL : g->nodes[attr].detail->subgraph;
 }
@@ -136,10 +136,10 @@ bool custom_can_be_unwrapped(const Graph *g, const Node *node) {
     const Op *op = node_wrapped_op(node);
     if (!op || !op_has(op, OP_HIGHER_ORDER))
         return op;
-    return signature_of(op) && body_of(g, node, signature_of(op));
+    return control_op(op) && body_of(g, node, control_op(op));
 }
 
-static Value higher_order_arguments(Arena *arena, const Signature *signature, const Value *kwargs) {
+static Value higher_order_arguments(Arena *arena, const ControlOp *signature, const Value *kwargs) {
     VEC(Value) args = {0};
     for (size_t i = 0; i < COUNT_OF(signature->fixed) && signature->fixed[i]; i++) {
         const Value *v = dict_get(kwargs, signature->fixed[i]);
@@ -164,18 +164,18 @@ static Value higher_order_arguments(Arena *arena, const Signature *signature, co
 static void lower_higher_order(Lowering *l, NodeId id, const Value *kwargs) {
     const Node *node = &l->g->nodes[id];
     const Op *op = node_wrapped_op(node);
-    uint32_t count = graph_n_outputs(body_of(l->g, node, signature_of(op)));
+    uint32_t count = graph_n_outputs(body_of(l->g, node, control_op(op)));
     const Type *all = node->type, *type = type_of_kind(l->ctx, TYPE_UNKNOWN);
     if (all->kind == TYPE_TUPLE && all->count >= count)
         type =
             type_intern(l->ctx, &(Type){.kind = TYPE_TUPLE, .count = count, .items = all->items});
-    Value args = higher_order_arguments(l->arena, signature_of(op), kwargs);
+    Value args = higher_order_arguments(l->arena, control_op(op), kwargs);
     build_replace(&l->r, id, (NewNode){op->name, args, .type = type});
 }
 
 bool lower_custom(Lowering *l, NodeId id) {
     const Node *node = &l->g->nodes[id];
-    const Site *site = l->sites.of[id];
+    const WriteSite *site = l->sites.of[id];
     if (!custom_can_be_unwrapped(l->g, node))
         return false;
     const Op *op = node_wrapped_op(node);

@@ -27,23 +27,23 @@ typedef struct Fact {
     TtirConstant constant;
 } Fact;
 
-typedef struct Analysis {
+typedef struct AccessAnalysis {
     Arena *arena;
     Origins read, written, assumed;
     const char *doubt;
     uint32_t depth;
     int64_t steps;
-} Analysis;
+} AccessAnalysis;
 
 // One activation of a function.
-typedef struct Frame {
-    Analysis *analysis;
+typedef struct TtirFrame {
+    AccessAnalysis *analysis;
     Fact *facts;   // by value
     bool *reached; // by block
     bool again;    // something changed that was already used
     Fact *results; // the caller's
     uint32_t n_results;
-} Frame;
+} TtirFrame;
 
 static const Origins no_origin, every_origin = {{~0ULL, ~0ULL, ~0ULL, ~0ULL}};
 static const Fact any_number = {.loose = true, .set = true};
@@ -74,7 +74,7 @@ static bool join(Fact *into, Fact from) {
            !same_origins(old.base, into->base) || !same_origins(old.mixed, into->mixed);
 }
 
-static void assume(Analysis *a, Origins which, const char *doubt) {
+static void assume(AccessAnalysis *a, Origins which, const char *doubt) {
     if (same_origins(which, no_origin))
         return;
     a->assumed = unite(a->assumed, which);
@@ -83,13 +83,13 @@ static void assume(Analysis *a, Origins which, const char *doubt) {
         a->doubt = doubt;
 }
 
-static void not_understood(Analysis *a, const TtirOp *op) {
+static void not_understood(AccessAnalysis *a, const TtirOp *op) {
     const char *doubt = a->doubt;
     assume(a, every_origin, doubt ? doubt : arena_printf(a->arena, "it runs %.60s", op->name));
 }
 
 // Charges for work. False once the analysis has given up.
-static bool spend(Analysis *a, int64_t steps) {
+static bool spend(AccessAnalysis *a, int64_t steps) {
     a->steps += steps;
     if (a->steps <= MOST_STEPS && a->depth <= MOST_DEPTH)
         return true;
@@ -98,24 +98,24 @@ static bool spend(Analysis *a, int64_t steps) {
     return false;
 }
 
-static Fact operand(const Frame *f, const TtirOp *op, uint32_t index) {
+static Fact operand(const TtirFrame *f, const TtirOp *op, uint32_t index) {
     return index < op->operands.count ? f->facts[op->operands.items[index]] : any_number;
 }
 
-static Origins operand_origins(const Frame *f, const TtirOp *op, uint32_t first) {
+static Origins operand_origins(const TtirFrame *f, const TtirOp *op, uint32_t first) {
     Origins all = no_origin;
     for (uint32_t i = first; i < op->operands.count; i++)
         all = unite(all, origins(operand(f, op, i)));
     return all;
 }
 
-static void set_results(Frame *f, const TtirOp *op, Fact fact) {
+static void set_results(TtirFrame *f, const TtirOp *op, Fact fact) {
     for (uint32_t i = 0; i < op->n_results; i++)
         join(&f->facts[op->first_result + i], fact);
 }
 
 // A number made from the operands in a way that is not followed.
-static Fact scrambled(const Frame *f, const TtirOp *op) {
+static Fact scrambled(const TtirFrame *f, const TtirOp *op) {
     return (Fact){.mixed = operand_origins(f, op, 0), .loose = true, .set = true};
 }
 
@@ -124,7 +124,7 @@ static bool is_negative(Fact fact) {
 }
 
 // An address plus a number, or aligned by a mask, stays in its tensor.
-static Fact arithmetic(const Frame *f, const TtirOp *op) {
+static Fact arithmetic(const TtirFrame *f, const TtirOp *op) {
     Fact a = operand(f, op, 0), b = operand(f, op, 1), result = scrambled(f, op);
     bool keeps_a = !a.loose && (op->kind == TTIR_ADD || (op->kind == TTIR_AND && is_negative(b)) ||
                                 (op->kind == TTIR_SUB && same_origins(origins(b), no_origin)));
@@ -144,7 +144,7 @@ static bool may_be(Fact condition, bool outcome) {
     return condition.constant.kind != TTIR_INT || (condition.constant.value != 0) == outcome;
 }
 
-static Fact compute(Frame *f, const TtirOp *op) {
+static Fact compute(TtirFrame *f, const TtirOp *op) {
     Fact first = operand(f, op, 0), result = {0};
     switch (op->kind) {
     case TTIR_POISON:
@@ -177,8 +177,8 @@ static Fact compute(Frame *f, const TtirOp *op) {
     }
 }
 
-static void run_access(Frame *f, const TtirOp *op) {
-    Analysis *a = f->analysis;
+static void run_access(TtirFrame *f, const TtirOp *op) {
+    AccessAnalysis *a = f->analysis;
     Fact address = operand(f, op, 0);
     // An offset that is made from an address can cancel the base, and so lead anywhere.
     bool strays = !same_origins(address.mixed, no_origin);
@@ -198,7 +198,7 @@ static void run_access(Frame *f, const TtirOp *op) {
 }
 
 // Joins operands `first` to `end` into the block's arguments from `skip` on.
-static bool pass_to_block(Frame *f, const TtirOp *op, uint32_t first, uint32_t end,
+static bool pass_to_block(TtirFrame *f, const TtirOp *op, uint32_t first, uint32_t end,
                           const TtirBlock *block, uint32_t skip) {
     if (first > end || skip > block->args.count || end - first != block->args.count - skip) {
         not_understood(f->analysis, op);
@@ -211,7 +211,7 @@ static bool pass_to_block(Frame *f, const TtirOp *op, uint32_t first, uint32_t e
     return changed;
 }
 
-static void pass_to_results(Frame *f, const TtirOp *op, uint32_t first, Fact *results,
+static void pass_to_results(TtirFrame *f, const TtirOp *op, uint32_t first, Fact *results,
                             uint32_t count) {
     if (op->operands.count != first + count) {
         not_understood(f->analysis, op);
@@ -226,7 +226,7 @@ static const TtirBlock *entry_of(const TtirOp *op, uint32_t region) {
 }
 
 // A yield or a condition, at the end of a region of `owner`.
-static void run_yield(Frame *f, const TtirOp *op, const TtirOp *owner) {
+static void run_yield(TtirFrame *f, const TtirOp *op, const TtirOp *owner) {
     uint32_t end = op->operands.count;
     Fact *results = &f->facts[owner->first_result];
     if (owner->kind == TTIR_WHILE && op->kind == TTIR_CONDITION) {
@@ -244,7 +244,7 @@ static void run_yield(Frame *f, const TtirOp *op, const TtirOp *owner) {
     }
 }
 
-static void run_branch(Frame *f, const TtirOp *op, const TtirBlock *from) {
+static void run_branch(TtirFrame *f, const TtirOp *op, const TtirBlock *from) {
     uint32_t count = op->successors.count;
     for (uint32_t i = 0; i < count; i++) {
         TtirSuccessor to = op->successors.items[i];
@@ -257,9 +257,9 @@ static void run_branch(Frame *f, const TtirOp *op, const TtirBlock *from) {
     }
 }
 
-static void run_region(Frame *f, const TtirRegion *region, const TtirOp *owner);
+static void run_region(TtirFrame *f, const TtirRegion *region, const TtirOp *owner);
 
-static void run_structured(Frame *f, const TtirOp *op) {
+static void run_structured(TtirFrame *f, const TtirOp *op) {
     uint32_t count = op->regions.count, end = op->operands.count;
     if (count == 0 || (op->kind == TTIR_WHILE && count != 2) ||
         (op->kind == TTIR_IF && count > 2)) {
@@ -291,20 +291,20 @@ static void run_structured(Frame *f, const TtirOp *op) {
 }
 
 // The caller gives the frame its arguments, and frees `arena`.
-static Frame new_frame(Analysis *a, Arena *arena, const TtirFunction *function) {
-    return (Frame){.analysis = a,
-                   .facts = NEW(arena, Fact, function->n_values + 1),
-                   .reached = NEW(arena, bool, function->n_blocks)};
+static TtirFrame new_frame(AccessAnalysis *a, Arena *arena, const TtirFunction *function) {
+    return (TtirFrame){.analysis = a,
+                       .facts = NEW(arena, Fact, function->n_values + 1),
+                       .reached = NEW(arena, bool, function->n_blocks)};
 }
 
-static void run_function(Frame *f, const TtirFunction *function) {
+static void run_function(TtirFrame *f, const TtirFunction *function) {
     do {
         f->again = false;
         run_region(f, &function->body, NULL);
     } while (f->again && spend(f->analysis, 1));
 }
 
-static void run_call(Frame *f, const TtirOp *op) {
+static void run_call(TtirFrame *f, const TtirOp *op) {
     const U32Vec *params = &op->callee->body.blocks.items[0]->args;
     if (params->count != op->operands.count) {
         not_understood(f->analysis, op);
@@ -313,7 +313,7 @@ static void run_call(Frame *f, const TtirOp *op) {
     if (!spend(f->analysis, 8 + (int64_t)op->callee->n_values + op->callee->n_blocks))
         return;
     Arena *arena = arena_new(f->analysis->arena);
-    Frame callee = new_frame(f->analysis, arena, op->callee);
+    TtirFrame callee = new_frame(f->analysis, arena, op->callee);
     callee.results = &f->facts[op->first_result];
     callee.n_results = op->n_results;
     for (uint32_t i = 0; i < params->count; i++)
@@ -322,7 +322,7 @@ static void run_call(Frame *f, const TtirOp *op) {
     arena_free(arena);
 }
 
-static void run_op(Frame *f, const TtirOp *op, const TtirBlock *block, const TtirOp *owner) {
+static void run_op(TtirFrame *f, const TtirOp *op, const TtirBlock *block, const TtirOp *owner) {
     bool structured = op->kind == TTIR_FOR || op->kind == TTIR_IF || op->kind == TTIR_WHILE ||
                       op->kind == TTIR_COMBINE;
     bool yields = op->kind == TTIR_YIELD || op->kind == TTIR_CONDITION;
@@ -349,8 +349,8 @@ static void run_op(Frame *f, const TtirOp *op, const TtirBlock *block, const Tti
     }
 }
 
-static void run_region(Frame *f, const TtirRegion *region, const TtirOp *owner) {
-    Analysis *a = f->analysis;
+static void run_region(TtirFrame *f, const TtirRegion *region, const TtirOp *owner) {
+    AccessAnalysis *a = f->analysis;
     a->depth++;
     for (uint32_t b = 0; b < region->blocks.count && spend(a, 1); b++) {
         const TtirBlock *block = region->blocks.items[b];
@@ -370,11 +370,11 @@ static bool has_origin(const Origins *set, uint32_t bit) {
 }
 
 TtirAccess ttir_access(Arena *arena, const TtirFunction *entry, const TtirConstant *known) {
-    Analysis a = {.arena = arena};
+    AccessAnalysis a = {.arena = arena};
     const U32Vec *params = &entry->body.blocks.items[0]->args;
     if (spend(&a, entry->n_values)) {
         Arena *scratch = arena_new(arena);
-        Frame f = new_frame(&a, scratch, entry);
+        TtirFrame f = new_frame(&a, scratch, entry);
         for (uint32_t i = 0, bit = 0; i < params->count; i++) {
             Fact *fact = &f.facts[params->items[i]];
             *fact = (Fact){.loose = !entry->addresses.items[i], .set = true};

@@ -14,7 +14,7 @@ const char *launch_label(Arena *arena, const Node *launch);
 typedef struct KernelAccess {
     bool known;        // there is TTIR for every config, and it fits the parameters
     const char *doubt; // why not, or why something is ACCESS_ASSUMED: "it has no TTIR"
-    Map arguments;     // MAP_KEY(name) to Access bits
+    Map arguments;     // MAP_KEY(name) to AccessBits
 } KernelAccess;
 
 // Start with `AccessCache cache = {.arena = arena}`.
@@ -26,5 +26,5 @@ typedef struct AccessCache {
 } AccessCache;
 
 const KernelAccess *launch_access(AccessCache *cache, const Graph *g, NodeId launch);
-// Access bits. An argument of which nothing is known is read, and assumed written.
+// AccessBits. An argument of which nothing is known is read, and assumed written.
 unsigned access_to(const KernelAccess *access, Str argument);

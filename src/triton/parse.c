@@ -25,7 +25,7 @@ typedef struct Definition {
     uint32_t depth, scope;
 } Definition;
 
-typedef struct Parser {
+typedef struct TtirParser {
     Arena *arena;
     StrPool names;
     uint32_t line;
@@ -39,9 +39,9 @@ typedef struct Parser {
     VEC(TtirFunction *) functions;
     Map definition_of, label_of, function_of, kind_of;
     TtirFunction *function, *entry;
-} Parser;
+} TtirParser;
 
-static bool fail(Parser *p, const char *what, const char *name) {
+static bool fail(TtirParser *p, const char *what, const char *name) {
     p->error = arena_printf(p->arena, "line %u: %s%.60s", p->line, what, name);
     return false;
 }
@@ -52,7 +52,7 @@ static bool is_word_byte(char c) {
 }
 
 // Reads a word or a string into the token, and returns where it ends.
-static const char *scan_text(Parser *p, const char *at, const char *end, Token *token) {
+static const char *scan_text(TtirParser *p, const char *at, const char *end, Token *token) {
     bool quoted = at < end && *at == '"';
     const char *start = at + quoted;
     for (at = start; at < end && (quoted ? *at != '"' : is_word_byte(*at)); at++)
@@ -62,7 +62,7 @@ static const char *scan_text(Parser *p, const char *at, const char *end, Token *
     return at + (quoted && at < end);
 }
 
-static void scan_line(Parser *p, const char *at, const char *end) {
+static void scan_line(TtirParser *p, const char *at, const char *end) {
     p->tokens.count = 0;
     while (at < end && !(at[0] == '/' && at + 1 < end && at[1] == '/')) {
         Token token = {*at, ""};
@@ -82,20 +82,20 @@ static void scan_line(Parser *p, const char *at, const char *end) {
     }
 }
 
-static Token token_at(const Parser *p, uint32_t i) {
+static Token token_at(const TtirParser *p, uint32_t i) {
     return i < p->tokens.count ? p->tokens.items[i] : (Token){'\n', ""};
 }
 
-static bool is_word(const Parser *p, uint32_t i, const char *word) {
+static bool is_word(const TtirParser *p, uint32_t i, const char *word) {
     return token_at(p, i).kind == 'w' && text_is(token_at(p, i).text, word);
 }
 
-static bool opens_region(const Parser *p) {
+static bool opens_region(const TtirParser *p) {
     return VEC_LAST(p->tokens).kind == '{';
 }
 
 // The number in `%x:2` or `%x#1` after token `i`, or `fallback`. UINT32_MAX if it is malformed.
-static uint32_t suffix(const Parser *p, uint32_t i, char mark, uint32_t fallback) {
+static uint32_t suffix(const TtirParser *p, uint32_t i, char mark, uint32_t fallback) {
     if (token_at(p, i + 1).kind != mark)
         return fallback;
     const char *text = token_at(p, i + 2).text;
@@ -104,7 +104,7 @@ static uint32_t suffix(const Parser *p, uint32_t i, char mark, uint32_t fallback
     return valid ? (uint32_t)number : UINT32_MAX;
 }
 
-static bool define(Parser *p, Str name, uint32_t count) {
+static bool define(TtirParser *p, Str name, uint32_t count) {
     if (count > MOST_VALUES - p->function->n_values)
         return fail(p, "too many values at %", name);
     map_put(p->arena, &p->definition_of, MAP_KEY(name), p->definitions.count);
@@ -114,12 +114,12 @@ static bool define(Parser *p, Str name, uint32_t count) {
     return true;
 }
 
-static bool define_argument(Parser *p, TtirBlock *block, Str name) {
+static bool define_argument(TtirParser *p, TtirBlock *block, Str name) {
     VEC_PUSH(p->arena, block->args, p->function->n_values);
     return define(p, name, 1);
 }
 
-static bool add_operand(Parser *p, TtirOp *op, uint32_t i) {
+static bool add_operand(TtirParser *p, TtirOp *op, uint32_t i) {
     Str name = token_at(p, i).text;
     uint32_t found = map_get(&p->definition_of, MAP_KEY(name)), index = suffix(p, i, '#', 0);
     const Definition *d = found == MAP_NONE ? NULL : &p->definitions.items[found];
@@ -129,7 +129,7 @@ static bool add_operand(Parser *p, TtirOp *op, uint32_t i) {
     return true;
 }
 
-static TtirBlock *block_named(Parser *p, Str name) {
+static TtirBlock *block_named(TtirParser *p, Str name) {
     uint64_t key = MAP_PAIR(p->scopes[p->depth - 1].id, str_index(name));
     uint32_t *slot = map_slot(p->arena, &p->label_of, key);
     if (*slot == MAP_NONE) {
@@ -139,7 +139,7 @@ static TtirBlock *block_named(Parser *p, Str name) {
     return p->labels.items[*slot];
 }
 
-static TtirFunction *function_named(Parser *p, Str name) {
+static TtirFunction *function_named(TtirParser *p, Str name) {
     uint32_t *slot = map_slot(p->arena, &p->function_of, MAP_KEY(name));
     if (*slot == MAP_NONE) {
         *slot = p->functions.count;
@@ -148,20 +148,20 @@ static TtirFunction *function_named(Parser *p, Str name) {
     return p->functions.items[*slot];
 }
 
-static TtirBlock *add_block(Parser *p, TtirBlock *block) {
+static TtirBlock *add_block(TtirParser *p, TtirBlock *block) {
     block->defined = true;
     block->index = p->function->n_blocks++;
     VEC_PUSH(p->arena, p->scopes[p->depth - 1].region->blocks, block);
     return block;
 }
 
-static TtirBlock *current_block(Parser *p) {
+static TtirBlock *current_block(TtirParser *p) {
     const TtirRegion *region = p->scopes[p->depth - 1].region;
     return region->blocks.count ? VEC_LAST(region->blocks)
                                 : add_block(p, NEW(p->arena, TtirBlock, 1));
 }
 
-static bool open_scope(Parser *p, TtirOp *owner, TtirRegion *region) {
+static bool open_scope(TtirParser *p, TtirOp *owner, TtirRegion *region) {
     if (p->depth == LIMIT_NESTING)
         return fail(p, "regions nest too deeply", "");
     if (owner)
@@ -171,7 +171,7 @@ static bool open_scope(Parser *p, TtirOp *owner, TtirRegion *region) {
 }
 
 // `}`, `} else {`, `}) : (tensor<8xf32>) -> f32`
-static bool parse_close(Parser *p) {
+static bool parse_close(TtirParser *p) {
     if (p->depth == 0)
         return fail(p, "unmatched }", "");
     Scope closed = p->scopes[p->depth - 1];
@@ -187,7 +187,7 @@ static bool parse_close(Parser *p) {
 }
 
 // `tt.func public @name(%x: !tt.ptr<f32>, %n: i32) attributes {noinline = false} {`
-static bool parse_function(Parser *p) {
+static bool parse_function(TtirParser *p) {
     uint32_t i = token_at(p, 1).kind == '@' ? 1 : 2;
     if (token_at(p, i).kind != '@' || !opens_region(p))
         return fail(p, "expected a function's name and body", "");
@@ -212,7 +212,7 @@ static bool parse_function(Parser *p) {
 }
 
 // `^bb1(%x: i32):`
-static bool parse_label(Parser *p) {
+static bool parse_label(TtirParser *p) {
     TtirBlock *block = block_named(p, token_at(p, 0).text);
     if (block->defined)
         return fail(p, "a second block ^", token_at(p, 0).text);
@@ -223,7 +223,7 @@ static bool parse_label(Parser *p) {
     return true;
 }
 
-static TtirKind kind_of(Parser *p, Str name) {
+static TtirKind kind_of(TtirParser *p, Str name) {
     uint32_t *slot = map_slot(p->arena, &p->kind_of, MAP_KEY(name));
     if (*slot == MAP_NONE)
         *slot = ttir_kind(name);
@@ -231,7 +231,7 @@ static TtirKind kind_of(Parser *p, Str name) {
 }
 
 // All that follows the op's name, from token `first`, but the arguments of its region.
-static bool parse_operands(Parser *p, TtirOp *op, uint32_t first) {
+static bool parse_operands(TtirParser *p, TtirOp *op, uint32_t first) {
     bool pure = false, located = false;
     for (uint32_t i = first; i < p->tokens.count; i++) {
         Token token = token_at(p, i);
@@ -256,7 +256,7 @@ static bool parse_operands(Parser *p, TtirOp *op, uint32_t first) {
 }
 
 // `%a, %b:2 = name ...`, perhaps with `(%arg = %init) ... {`
-static bool parse_op(Parser *p) {
+static bool parse_op(TtirParser *p) {
     uint32_t named = 0;
     if (token_at(p, 0).kind == '%')
         while (named < p->tokens.count && token_at(p, named++).kind != '=')
@@ -289,7 +289,7 @@ static bool parse_op(Parser *p) {
     return true;
 }
 
-static bool parse_line(Parser *p) {
+static bool parse_line(TtirParser *p) {
     char first = token_at(p, 0).kind;
     if (first == '}')
         return parse_close(p);
@@ -302,7 +302,7 @@ static bool parse_line(Parser *p) {
     return is_word(p, 0, "tt.func") ? parse_function(p) : fail(p, "expected a function", "");
 }
 
-static bool check_complete(Parser *p) {
+static bool check_complete(TtirParser *p) {
     if (p->depth)
         return fail(p, "the text ends inside a region", "");
     for (uint32_t i = 0; i < p->labels.count; i++)
@@ -315,7 +315,7 @@ static bool check_complete(Parser *p) {
 }
 
 TtirModule ttir_parse(Arena *arena, const char *text, size_t size) {
-    Parser p = {.arena = arena, .names = {.arena = arena}};
+    TtirParser p = {.arena = arena, .names = {.arena = arena}};
     for (size_t at = 0; at < size;) {
         const char *newline = memchr(text + at, '\n', size - at);
         size_t end = newline ? (size_t)(newline - text) : size;

@@ -93,14 +93,14 @@ typedef struct TtirModule {
 // Reads TTIR as Triton prints it, one op to a line. Accepts any bytes.
 TtirModule ttir_parse(Arena *arena, const char *text, size_t size);
 
-typedef enum Access {
+typedef enum AccessBits {
     ACCESS_READ = 1 << 0,
     ACCESS_WRITE = 1 << 1,   // a store's address was followed to this argument
     ACCESS_ASSUMED = 1 << 2, // it may be written in a way that could not be followed
-} Access;
+} AccessBits;
 
 typedef struct TtirAccess {
-    const uint8_t *arguments; // Access bits by argument of the entry function
+    const uint8_t *arguments; // AccessBits by argument of the entry function
     const char *doubt;        // why anything is ACCESS_ASSUMED; else NULL
 } TtirAccess;
 

@@ -59,7 +59,7 @@ static void print_call(const Graph *g, NodeId id) {
 
 static void print_graph(Arena *arena, const Graph *g) {
     StorageMap map = storage_analyse(arena, g);
-    Sites sites = sites_find(arena, g);
+    WriteSites sites = sites_find(arena, g);
     const Needs *needs = storage_needs(arena, &map, &sites);
     for (NodeId id = 0; id < g->count; id++) {
         printf("{\"name\":\"%s\"", g->nodes[id].name);

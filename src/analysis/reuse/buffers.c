@@ -1,4 +1,4 @@
-// Collects who reads and writes each storage, and keeps that up as storages move in together.
+// Collects who reads and writes each storage, and keeps that up as storages are merged.
 #include "analysis/reuse/buffers.h"
 
 bool for_inductor(const Graph *g) {
@@ -13,16 +13,16 @@ Layout layout_shifted(Context *ctx, const Layout *layout, Dim by) {
 }
 
 static void add_access(Buffers *b, bool is_write, Access access) {
-    Buffer *buffer = &b->of[b->map.of[access.tensor]];
-    Chain *chain = is_write ? &buffer->writes : &buffer->reads;
+    SharedBuffer *buffer = &b->of[b->map.of[access.tensor]];
+    AccessList *list = is_write ? &buffer->writes : &buffer->reads;
     uint32_t index = b->accesses.count;
     access.next = NO_ACCESS;
     VEC_PUSH(b->arena, b->accesses, access);
-    if (chain->first == NO_ACCESS)
-        chain->first = index;
+    if (list->first == NO_ACCESS)
+        list->first = index;
     else
-        b->accesses.items[chain->last].next = index;
-    chain->last = index;
+        b->accesses.items[list->last].next = index;
+    list->last = index;
     if (access.until > buffer->last_access)
         buffer->last_access = access.until;
 }
@@ -58,7 +58,7 @@ static bool is_base_hint(const Node *node, uint32_t slot) {
 }
 
 // A clone that keeps its storage, and is then seen through as_strided, shows all of that storage.
-static void add_whole_reads(Buffers *b, NodeId id, const Site *site) {
+static void add_whole_reads(Buffers *b, NodeId id, const WriteSite *site) {
     for (uint32_t i = 0; i < site->writes.count; i++) {
         uint32_t slot = site->writes.items[i].slot;
         NodeId tensor = b->g->nodes[id].inputs[slot];
@@ -87,7 +87,7 @@ static void add_accesses(Buffers *b, NodeId id, NodeId until) {
         NodeId tensor = node->inputs[slot];
         if (b->map.of[tensor] == NO_STORAGE)
             continue;
-        Buffer *buffer = &b->of[b->map.of[tensor]];
+        SharedBuffer *buffer = &b->of[b->map.of[tensor]];
         if (is_output)
             buffer->returned = tensor;
         if (is_output || (node_reads(g, id, slot) && !is_base_hint(node, slot)))
@@ -124,19 +124,19 @@ static void hide_items_of_used_tuples(Buffers *b) {
 
 static void add_storages(Buffers *b) {
     const Graph *g = b->g;
-    const Chain none = {NO_ACCESS, NO_ACCESS};
+    const AccessList none = {NO_ACCESS, NO_ACCESS};
     for (StorageId s = 0; s < b->map.count; s++)
-        b->of[s] = (Buffer){.home = s,
-                            .members = NO_NODE,
-                            .reads = none,
-                            .writes = none,
-                            .returned = NO_NODE,
-                            .opaque = b->map.storages[s].uncertain,
-                            .donated = b->map.storages[s].kind == STORAGE_INPUT};
+        b->of[s] = (SharedBuffer){.root = s,
+                                  .members = NO_NODE,
+                                  .reads = none,
+                                  .writes = none,
+                                  .returned = NO_NODE,
+                                  .opaque = b->map.storages[s].uncertain,
+                                  .donated = b->map.storages[s].kind == STORAGE_INPUT};
     for (NodeId id = g->count; id-- > 0;) {
         if (b->map.of[id] == NO_STORAGE)
             continue;
-        Buffer *buffer = &b->of[b->map.of[id]];
+        SharedBuffer *buffer = &b->of[b->map.of[id]];
         b->next_member[id] = buffer->members;
         buffer->members = id;
         if (id < g->n_inputs && !(g->nodes[id].flags & NODE_DONATED))
@@ -153,7 +153,7 @@ Buffers buffers_begin(Arena *arena, const Graph *g) {
     b.map = b.sides ? b.sides->storage : storage_analyse(arena, g);
     b.sites = sites_find(arena, g);
     b.needs = storage_needs(arena, &b.map, &b.sites);
-    b.of = NEW_RAW(arena, Buffer, b.map.count);
+    b.of = NEW_RAW(arena, SharedBuffer, b.map.count);
     b.place = NEW_COPY(arena, Layout, b.map.layout, g->count);
     b.target = NEW(arena, Layout *, g->count);
     b.next_member = NEW_RAW(arena, NodeId, g->count);
@@ -177,23 +177,23 @@ Buffers buffers_begin(Arena *arena, const Graph *g) {
 
 void buffers_done(Buffers *b, NodeId id) {
     b->done[id] = true;
-    const Site *site = b->sites.of[id];
+    const WriteSite *site = b->sites.of[id];
     for (uint32_t i = 0; site && site_keeps_storage(site) && i < site->writes.count; i++) {
         StorageId clone = site_storage(&b->map, site, i);
         NodeId from = b->g->nodes[id].inputs[site->writes.items[i].slot];
-        if (clone != NO_STORAGE && b->of[clone].home == clone && b->map.of[from] != NO_STORAGE)
-            b->of[clone].drifted =
-                buffer_of(b, from)->drifted || b->place[from].offset != b->map.layout[from].offset;
+        if (clone != NO_STORAGE && b->of[clone].root == clone && b->map.of[from] != NO_STORAGE)
+            b->of[clone].offset_moved = buffer_of(b, from)->offset_moved ||
+                                        b->place[from].offset != b->map.layout[from].offset;
     }
 }
 
-const Access *cursor_next(Buffers *b, Cursor *c) {
+const Access *cursor_next(Buffers *b, AccessCursor *c) {
     Access *all = b->accesses.items;
-    uint32_t *link = c->previous == NO_ACCESS ? &c->chain->first : &all[c->previous].next;
+    uint32_t *link = c->previous == NO_ACCESS ? &c->list->first : &all[c->previous].next;
     while (*link != NO_ACCESS && b->done[all[*link].until])
         *link = all[*link].next;
     if (*link == NO_ACCESS) {
-        c->chain->last = c->previous;
+        c->list->last = c->previous;
         return NULL;
     }
     c->previous = *link;
@@ -218,7 +218,7 @@ bool buffers_same_place(const Buffers *b, NodeId tensor, NodeId other, const Lay
            layout_same(&b->place[tensor], other_place);
 }
 
-static void prepend(Buffers *b, Chain *to, const Chain *from) {
+static void prepend(Buffers *b, AccessList *to, const AccessList *from) {
     if (from->first == NO_ACCESS)
         return;
     b->accesses.items[from->last].next = to->first;
@@ -227,24 +227,24 @@ static void prepend(Buffers *b, Chain *to, const Chain *from) {
     to->first = from->first;
 }
 
-void buffers_move_in(Buffers *b, const Tenant *t) {
-    Buffer *home = buffer_of(b, b->g->nodes[t->node].inputs[t->slot]);
-    home->given_up |= home->donated && t->may_use_donated && t->n_writes;
+void buffers_merge(Buffers *b, const Reuse *t) {
+    SharedBuffer *root = buffer_of(b, b->g->nodes[t->node].inputs[t->slot]);
+    root->overwritten |= root->donated && t->may_use_donated && t->n_writes;
     if (t->result == NO_NODE)
         return;
-    Buffer *own = &b->of[b->map.of[t->result]];
-    own->home = home->home;
-    prepend(b, &home->reads, &own->reads);
-    prepend(b, &home->writes, &own->writes);
+    SharedBuffer *own = &b->of[b->map.of[t->result]];
+    own->root = root->root;
+    prepend(b, &root->reads, &own->reads);
+    prepend(b, &root->writes, &own->writes);
     if (own->returned != NO_NODE)
-        home->returned = own->returned;
+        root->returned = own->returned;
 }
 
-void buffers_withdraw(Buffers *b, const Tenant *t) {
+void buffers_undo(Buffers *b, const Reuse *t) {
     if (t->result == NO_NODE)
         return;
-    Buffer *own = &b->of[b->map.of[t->result]];
-    own->home = b->map.of[t->result];
+    SharedBuffer *own = &b->of[b->map.of[t->result]];
+    own->root = b->map.of[t->result];
     for (NodeId id = own->members; id != NO_NODE; id = b->next_member[id])
         b->place[id] = b->map.layout[id];
 }

@@ -1,9 +1,9 @@
 // Decides which storages may share memory. `reinplace` and `remove-clones` both ask one question:
-// may the result of this node live where that operand does, writing these parts of it?
+// may this node's result reuse the memory of that operand, its destination or `dest`?
 //
-// A buffer is a storage and the storages that have moved in with it. The caller walks the graph in
-// the order it will run, asks buffers_fit, and calls buffers_done on each node. After every step
-// the graph is right with the moves so far and no others, so a later refusal undoes nothing.
+// A buffer is a set of merged storages, named by the first of them, its root. The caller walks the
+// graph in the order it will run, asks buffers_fit, and calls buffers_done on each node. After each
+// step the graph is right with the merges so far and no others, so a later refusal undoes nothing.
 #pragma once
 
 #include "analysis/needs.h"
@@ -24,34 +24,34 @@ typedef struct Access {
     bool whole; // it reaches all of the tensor's storage
 } Access;
 
-typedef struct Chain {
+typedef struct AccessList {
     uint32_t first, last;
-} Chain;
+} AccessList;
 
-// Visits a chain's accesses that are still to come, and unlinks the others.
-typedef struct Cursor {
-    Chain *chain;
+// Visits a list's accesses that are still to come, and unlinks the others.
+typedef struct AccessCursor {
+    AccessList *list;
     uint32_t previous;
-} Cursor;
+} AccessCursor;
 
-static inline Cursor cursor_begin(Chain *chain) {
-    return (Cursor){chain, NO_ACCESS};
+static inline AccessCursor cursor_begin(AccessList *list) {
+    return (AccessCursor){list, NO_ACCESS};
 }
 
-// By storage. In one that is its own home, all but `members` speak of the whole buffer.
-typedef struct Buffer {
-    StorageId home;
-    NodeId members;      // its first tensor; see next_member
-    Chain reads, writes; // those still to come; `writes` are the graph's mutating ops
+// By storage. In one that is its own root, all but `members` speak of the whole buffer.
+typedef struct SharedBuffer {
+    StorageId root;
+    NodeId members;           // its first tensor; see next_member
+    AccessList reads, writes; // those still to come; `writes` are the graph's mutating ops
     NodeId last_access;
-    NodeId returned;  // an output that lies in it, or NO_NODE
-    bool opaque;      // some node does to it what we cannot follow
-    bool padded;      // it is a clone of more storage than its own tensor covers
-    bool from_caller; // it is a clone of the caller's storage, which may hold more than any input
-    bool drifted;     // it inherits its offset from a storage that has moved
-    bool donated;     // all of its inputs are
-    bool given_up;    // a donated input that has been overwritten
-} Buffer;
+    NodeId returned;   // an output that lies in it, or NO_NODE
+    bool opaque;       // some node does to it what we cannot follow
+    bool padded;       // it is a clone of more storage than its own tensor covers
+    bool from_caller;  // it is a clone of the caller's storage, which may hold more than any input
+    bool offset_moved; // it inherits its offset from a storage that has moved
+    bool donated;      // all of its inputs are
+    bool overwritten;  // a donated input that has been overwritten
+} SharedBuffer;
 
 typedef struct Buffers {
     Arena *arena;
@@ -60,9 +60,9 @@ typedef struct Buffers {
     StorageMap map;
     const Sides *sides; // of a joint; else NULL
     Bounds bounds;
-    Sites sites;
+    WriteSites sites;
     const Needs *needs;
-    Buffer *of;
+    SharedBuffer *of;
     VEC(Access) accesses;
     Layout *place;   // by node: where it lies in its buffer
     Layout **target; // by scatter: the part that it replaces, before any move; filled on demand
@@ -74,10 +74,10 @@ Buffers buffers_begin(Arena *arena, const Graph *g);
 // Call once for each node, after deciding about it.
 void buffers_done(Buffers *b, NodeId id);
 
-const Access *cursor_next(Buffers *b, Cursor *c); // NULL at the end
+const Access *cursor_next(Buffers *b, AccessCursor *c); // NULL at the end
 
-static inline Buffer *buffer_of(const Buffers *b, NodeId tensor) {
-    return &b->of[b->of[b->map.of[tensor]].home];
+static inline SharedBuffer *buffer_of(const Buffers *b, NodeId tensor) {
+    return &b->of[b->of[b->map.of[tensor]].root];
 }
 
 // A tensor that the graph has just allocated has no two elements at one address, strides or not.
@@ -101,19 +101,20 @@ typedef enum SlotUse {
     SLOT_IN_PLACE, // it writes that operand too
 } SlotUse;
 
-typedef struct Tenant {
+// A proposal that a node's result reuse the memory of one of its operands.
+typedef struct Reuse {
     NodeId node;          // the write or copy
-    uint32_t slot;        // of the operand to move in with, the host
+    uint32_t slot;        // of the destination
     NodeId result;        // NO_NODE if nothing takes it
-    const Layout *writes; // what the node would write, as places in the host's buffer
+    const Layout *writes; // what the node would write, as places in the dest's buffer
     uint32_t n_writes;
     const uint8_t *slots; // a SlotUse by slot; NULL if all are ignored
     bool elementwise;     // it may read the very tensor that it writes
     bool may_restride;    // the result may take other strides than it has
     bool may_use_donated;
-} Tenant;
+} Reuse;
 
-static inline NodeId host_of(const Buffers *b, const Tenant *t) {
+static inline NodeId dest_of(const Buffers *b, const Reuse *t) {
     return b->g->nodes[t->node].inputs[t->slot];
 }
 
@@ -121,8 +122,8 @@ typedef enum RefusalKind {
     FITS,
     REFUSE_UNKNOWN,      // layout or type
     REFUSE_OPAQUE,       // other: the tensor
-    REFUSE_SELF_OVERLAP, // other: the host
-    REFUSE_LAYOUT,       // other: the host
+    REFUSE_SELF_OVERLAP, // other: the dest
+    REFUSE_LAYOUT,       // other: the dest
     REFUSE_STRIDES,      // other: the node that needs them
     REFUSE_ADDRESS,
     REFUSE_ALIGNMENT,
@@ -147,12 +148,12 @@ typedef struct Refusal {
 
 // If it fits, the result's tensors get their new places, and the caller must then call one of the
 // two below before asking about that result or buffer on behalf of another node.
-Refusal buffers_fit(Buffers *b, const Tenant *t);
-void buffers_move_in(Buffers *b, const Tenant *t);
-void buffers_withdraw(Buffers *b, const Tenant *t);
+Refusal buffers_fit(Buffers *b, const Reuse *t);
+void buffers_merge(Buffers *b, const Reuse *t);
+void buffers_undo(Buffers *b, const Reuse *t);
 
-// The later accesses that stand in the tenant's way.
-Refusal hazards_find(Buffers *b, const Tenant *t);
+// The later accesses that stand in the way of the reuse.
+Refusal hazards_find(Buffers *b, const Reuse *t);
 // Whether a mutating op that has not run yet may write the tensor's buffer before node `before`.
 bool hazards_write_before(Buffers *b, NodeId tensor, NodeId before);
 
