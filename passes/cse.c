@@ -48,7 +48,8 @@ static void note_storage_facts(Arena *scratch, Merger *m) {
     }
     for (NodeId n = 0; n < g->count; n++) {
         const Op *op = g->nodes[n].op;
-        if (op_has(op, OP_POINTWISE) || (!op->inplace_twin && op->code < OP_SLICE_SCATTER))
+        if (op_has(op, OP_POINTWISE) ||
+            !(op->inplace_twin || op_is_scatter(op) || op_wraps_call(op)))
             continue;
         Writes writes = node_functional_writes(scratch, g, n);
         for (uint32_t i = 0; i < writes.count; i++) {

@@ -51,10 +51,6 @@ uint32_t fitting_count(Arena *arena, const Graph *g) {
     return count;
 }
 
-static bool may_write(const Op *op) {
-    return !op_has(op, OP_KNOWN) || op_has(op, OP_MUTATES | OP_HIGHER_ORDER | OP_RESHAPES_IN_PLACE);
-}
-
 NodeId end_of_forward(const Graph *g) {
     NodeId last = g->count - 1;
     if (g->nodes[0].tag != TAG_FORWARD)
@@ -80,7 +76,8 @@ bool may_be_invalid(Arena *arena, const Graph *g) {
         if ((late[n] && node->tag == TAG_MUST_BE_FORWARD) || node->op->code == OP_WITH_EFFECTS ||
             (node->flags & NODE_TOKEN))
             return true;
-        written |= late[n] && node->n_inputs && node->op->code != OP_GETITEM && may_write(node->op);
+        written |=
+            late[n] && node->n_inputs && node->op->code != OP_GETITEM && op_may_write(node->op);
     }
     uint32_t slots = graph_leading_output_slots(g, g->num_fwd_outputs);
     for (uint32_t slot = 0; slot < slots; slot++)

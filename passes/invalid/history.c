@@ -182,18 +182,14 @@ static void trace_mutation(Tracer *t, NodeId id) {
     }
 }
 
-static bool is_view(const Op *op) {
-    return op_has(op, OP_IS_VIEW) || op->code == OP_RESHAPE;
-}
-
 static void trace(Tracer *t, NodeId id) {
     const Node *node = &t->g->nodes[id];
     OpCode code = node->op->code;
     if (node_operand_at(node, 0) == NO_NODE)
         return;
-    if (code == OP_GETITEM && !is_view(t->g->nodes[node->inputs[0]].op))
+    if (code == OP_GETITEM && !op_may_view(t->g->nodes[node->inputs[0]].op))
         trace_result(t, id);
-    else if (code == OP_GETITEM || is_view(node->op))
+    else if (code == OP_GETITEM || op_may_view(node->op))
         trace_view(t, id);
     else if (op_is_scatter(node->op))
         trace_scatter(t, id);

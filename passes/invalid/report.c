@@ -1,6 +1,7 @@
 // Words the findings: what is invalid, the path that shows it, the user's lines, and what to
 // change.
 #include "ir/effects.h"
+#include "ir/words.h"
 #include "passes/invalid/findings.h"
 
 enum { MOST_SHOWN = 8, MOST_LISTED = 64 }; // steps of a path: in a note, in the report
@@ -16,34 +17,16 @@ static const struct {
     [CAUSE_FLOW] = {"invalid-output", "data_flow"},
 };
 
-static const char *const tag_names[] = {
-    [TAG_NONE] = "nothing",
-    [TAG_FORWARD] = "is_forward",
-    [TAG_BACKWARD] = "is_backward",
-    [TAG_MUST_BE_FORWARD] = "must_be_in_forward",
-    [TAG_MUST_BE_BACKWARD] = "must_be_in_backward",
-};
-
-static Place place_of(const Graph *g, NodeId id) {
-    return (Place){g->module->path, g->nodes[id].line, g->nodes[id].column};
-}
-
 static Str name_of(const Findings *f, NodeId id) {
     return f->graph->nodes[id].name;
 }
 
-__attribute__((format(printf, 3, 4))) static void note(const Findings *f, NodeId at,
-                                                       const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    diag_v(&f->graph->ctx->diags, SEVERITY_NOTE, place_of(f->graph, at), NULL, format, args);
-    va_end(args);
-}
+#define NOTE(f, at, ...) node_diag((f)->graph, at, SEVERITY_NOTE, NULL, __VA_ARGS__)
 
 static void note_source(const Findings *f, NodeId id, const char *what) {
     const Source *source = f->graph->nodes[id].source;
     if (source)
-        note(f, id, "%s %s at %s", name_of(f, id), what, source_brief(f->arena, source));
+        NOTE(f, id, "%s %s at %s", name_of(f, id), what, source_brief(f->arena, source));
 }
 
 static bool is_backward(const Findings *f, NodeId id) {
@@ -89,9 +72,9 @@ static const char *describe_tag(const Findings *f, const Finding *finding) {
     NodeId tagged = finding->output == NOT_AN_OUTPUT ? finding->node : route.forward;
     if (route.end >= f->graph->n_inputs && finding->output != NOT_AN_OUTPUT)
         return arena_printf(f->arena, "%s is tagged %s, but the forward needs it", end->name,
-                            tag_names[end->tag]);
+                            tag_words[end->tag]);
     return arena_printf(f->arena, "%s is tagged %s, but needs a value of the backward",
-                        name_of(f, tagged), tag_names[f->graph->nodes[tagged].tag]);
+                        name_of(f, tagged), tag_words[f->graph->nodes[tagged].tag]);
 }
 
 // A clause that needs no context.
@@ -130,7 +113,7 @@ static void note_path(const Findings *f, NodeId id) {
         buf_printf(&path, " <- (%u more)", f->paths[at].length);
     if (at != NO_NODE)
         buf_printf(&path, " <- %s", name_of(f, f->paths[at].end));
-    note(f, id, "shortest path: %s", buf_text(&path));
+    NOTE(f, id, "shortest path: %s", buf_text(&path));
 }
 
 static bool is_uninitialised(const Graph *g, NodeId id) {
@@ -162,21 +145,21 @@ static void advise_on_write(Findings *f, const History *history) {
     static const char real[] = "a copy keeps the forward's result intact; to do without one, have "
                                "the backward write to a new tensor";
     if (!node_is_launch(writer) || !history->argument) {
-        note(f, history->writer, "%s", real);
+        NOTE(f, history->writer, "%s", real);
         return;
     }
     const KernelAccess *kernel = launch_access(&f->kernels, f->graph, history->writer);
     unsigned access = access_to(kernel, history->argument);
     if (access & ACCESS_WRITE)
-        note(f, history->writer, "the kernel's TTIR confirms the write: %s", real);
+        NOTE(f, history->writer, "the kernel's TTIR confirms the write: %s", real);
     else if (!(access & ACCESS_ASSUMED))
-        note(
+        NOTE(
             f, history->writer,
             "the kernel's TTIR shows that it never writes %s: run narrow-writes first, and no copy "
             "is needed",
             history->argument);
     else
-        note(f, history->writer,
+        NOTE(f, history->writer,
              "PyTorch may be wrong about that write, as when a @triton.jit helper takes a pointer "
              "and returns indices; it cannot be checked here, since %s. If the kernel only reads "
              "%s, list what it writes, as in %s, and no copy is needed",
@@ -207,37 +190,37 @@ static void advise(Findings *f, const Finding *finding) {
     switch (finding->cause) {
     case CAUSE_WRITE:
         if (finding->repairable)
-            note(f, id,
+            NOTE(f, id,
                  "repair-invalid returns the value from before the write; so does partition");
         advise_on_write(f, &f->histories[id]);
         break;
     case CAUSE_TAG:
         if (route.end >= f->graph->n_inputs)
-            note(f, route.end, "remove the tag of %s, or compute %s without it",
+            NOTE(f, route.end, "remove the tag of %s, or compute %s without it",
                  name_of(f, route.end), name_of(f, id));
         else
-            note(f, id, "compute %s without %s, or leave it to the backward and remove the tag",
+            NOTE(f, id, "compute %s without %s, or leave it to the backward and remove the tag",
                  name_of(f, route.forward), name_of(f, route.end));
         break;
     case CAUSE_COUNT:
-        note(f, id, "pass --num-fwd-outputs=%u: the other outputs are then one gradient per primal",
+        NOTE(f, id, "pass --num-fwd-outputs=%u: the other outputs are then one gradient per primal",
              f->right_count);
         break;
     case CAUSE_TANGENT:
-        note(f, id, "%s exists only once the backward runs: return it among the gradients",
+        NOTE(f, id, "%s exists only once the backward runs: return it among the gradients",
              name_of(f, route.end));
         break;
     case CAUSE_TOKEN:
-        note(f, id,
+        NOTE(f, id,
              "thread the forward's effects on its own token, which it returns first, and the "
              "backward's on tangents_token, which it returns last");
         break;
     case CAUSE_FLOW:
-        note(f, id,
+        NOTE(f, id,
              "if the backward changes in place a tensor that the forward returns, have it write "
              "to a new tensor instead");
         if (!f->right_count && f->valid_leading)
-            note(f, id, "if this is a gradient, pass --num-fwd-outputs=%u", f->valid_leading);
+            NOTE(f, id, "if this is a gradient, pass --num-fwd-outputs=%u", f->valid_leading);
         break;
     }
 }
@@ -283,9 +266,9 @@ void report_invalid(Findings *f, const Finding *finding, bool *remarked) {
     const char *cause = describe_cause(f, finding);
     bool depends = is_backward(f, id) && end != id &&
                    (is_forward_output(f, finding) || finding->output == NOT_AN_OUTPUT);
-    diag(&f->graph->ctx->diags, SEVERITY_ERROR, place_of(f->graph, id), causes[finding->cause].code,
-         "%s %s%s: %s", subject(f, finding), depends ? "depends on " : "is invalid",
-         depends ? name_of(f, end) : "", cause);
+    diag(&f->graph->ctx->diags, SEVERITY_ERROR, node_place(f->graph, id),
+         causes[finding->cause].code, "%s %s%s: %s", subject(f, finding),
+         depends ? "depends on " : "is invalid", depends ? name_of(f, end) : "", cause);
     note_path(f, id);
     note_sources(f, finding);
     advise(f, finding);
@@ -298,12 +281,12 @@ void report_repair(Findings *f, const Finding *finding, Str replacement, bool cl
     NodeId id = finding->node;
     const History *history = &f->histories[id];
     const char *write = describe_write(f, history);
-    diag(&g->ctx->diags, SEVERITY_WARNING, place_of(g, id),
+    diag(&g->ctx->diags, SEVERITY_WARNING, node_place(g, id),
          history->assumed == NO_NODE ? "repaired-output" : "repaired-output-assumed",
          "%s now returns %s, %s from before the write: %s", subject(f, finding), replacement,
          cloned ? "a copy" : "its value", write);
     if (history->assumed != NO_NODE)
-        note(f, history->assumed,
+        NOTE(f, history->assumed,
              "assumption: %s was an in-place write to %s; a text dump does not say, and captured "
              "JSON does",
              name_of(f, history->assumed), name_of(f, f->histories[history->assumed].from));
@@ -319,7 +302,7 @@ void report_repair(Findings *f, const Finding *finding, Str replacement, bool cl
 void report_doubtful_count(Arena *arena, const Graph *g) {
     uint32_t count = fitting_count(arena, g);
     if (count && count != g->num_fwd_outputs)
-        diag(&g->ctx->diags, SEVERITY_WARNING, place_of(g, g->count - 1), "doubtful-output-count",
+        diag(&g->ctx->diags, SEVERITY_WARNING, node_place(g, g->count - 1), "doubtful-output-count",
              "the forward-output count is %u, but with --num-fwd-outputs=%u the other outputs are "
              "one gradient per primal",
              g->num_fwd_outputs, count);

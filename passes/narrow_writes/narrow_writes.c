@@ -7,6 +7,7 @@
 // What a kernel writes comes from its TTIR, or from --writes. A write that the launch does not
 // declare is an error. It leaves alone what the analysis cannot follow. Launches in subgraphs are
 // only checked.
+#include "analysis/live.h"
 #include "check/equiv/equiv.h"
 #include "ir/effects.h"
 #include "passes/narrow_writes/narrow.h"
@@ -39,16 +40,12 @@ typedef struct LaunchDecision {
     Value reads, assumed, removed; // lists of names
 } LaunchDecision;
 
-static Place place_of(const Narrower *n, const Node *node) {
-    return (Place){n->g->module->path, node->line, node->column};
-}
-
 static void report_missed(Narrower *n, const LaunchDecision *launch, Str name, bool contradicted) {
     Diags *diags = &n->g->ctx->diags;
     const char *kernel = launch_label(n->arena, launch->node);
     n->status = STATUS_FINDING;
-    diag(diags, SEVERITY_ERROR, place_of(n, launch->node), "missed-write", "%s writes %s, but %s",
-         kernel, name,
+    diag(diags, SEVERITY_ERROR, node_place(n->g, launch->id), "missed-write",
+         "%s writes %s, but %s", kernel, name,
          contradicted ? "--writes leaves it out"
                       : arena_printf(n->arena, "%s does not list it in %s", launch->node->name,
                                      launch_keyword(LAUNCH_CLONES)));
@@ -102,7 +99,7 @@ static void report_assumed(Narrower *n, const LaunchDecision *launch) {
     *warned = launch->id;
     const char *doubt =
         launch->access->doubt ? launch->access->doubt : "its TTIR lacks a parameter";
-    diag(&n->g->ctx->diags, SEVERITY_WARNING, place_of(n, launch->node), "writes-unknown",
+    diag(&n->g->ctx->diags, SEVERITY_WARNING, node_place(n->g, launch->id), "writes-unknown",
          "%s may write %s: %s; state what it writes with --writes=%lld:%s, less the "
          "arguments that it only reads",
          launch_label(n->arena, launch->node), joined(n->arena, &launch->assumed, ", "), doubt,
@@ -163,17 +160,8 @@ static void decide_launch(Narrower *n, NodeId id, bool may_narrow) {
                         launch.found.why));
 }
 
-// By node: whether something other than a getitem uses it, and so may see every result.
-static bool *used_whole(Arena *arena, const Graph *g) {
-    bool *whole = NEW(arena, bool, g->count);
-    for (NodeId id = 0; id < g->count; id++)
-        for (uint32_t slot = 0; slot < g->nodes[id].n_inputs; slot++)
-            whole[g->nodes[id].inputs[slot]] |= g->nodes[id].op->code != OP_GETITEM;
-    return whole;
-}
-
 static void decide_launches(Narrower *n, const Graph *g, bool only_stated, bool may_narrow) {
-    const bool *whole = used_whole(n->arena, g);
+    const bool *whole = graph_used_whole(n->arena, g);
     n->g = g;
     for (NodeId id = 0; id < g->count; id++)
         if (node_is_launch(&g->nodes[id]) &&

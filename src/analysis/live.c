@@ -15,3 +15,11 @@ bool *graph_live_nodes(Arena *arena, const Graph *g) {
     }
     return live;
 }
+
+bool *graph_used_whole(Arena *arena, const Graph *g) {
+    bool *whole = NEW(arena, bool, g->count);
+    for (NodeId id = g->n_inputs; id < g->count; id++)
+        for (uint32_t slot = 0; slot < g->nodes[id].n_inputs; slot++)
+            whole[g->nodes[id].inputs[slot]] |= g->nodes[id].op->code != OP_GETITEM;
+    return whole;
+}

@@ -46,11 +46,8 @@ static unsigned needs_of(const Graph *g, NodeId id, unsigned *rest) {
     case OP_SPLIT:
     case OP_UNBIND:
         return 0; // whoever moves the storage works these out again
-    case OP_AS_STRIDED:
     case OP_AS_STRIDED_SCATTER:
-    case OP_VIEW_AS_REAL:
-    case OP_VIEW_AS_COMPLEX:
-        return ADDRESS;
+        return ADDRESS; // of its base only
     case OP_VIEW_DTYPE:
         return same_width(node->type, g->nodes[node->inputs[0]].type) ? STRIDES : ADDRESS;
     case OP_COPY:

@@ -42,13 +42,8 @@ static void join(StorageMap *map, NodeId a, NodeId b) {
         all[y].group = x;
 }
 
-// A custom op's result must be new unless its schema says otherwise; Python's need not be.
 static bool may_return_operand(const Op *op) {
-    if (op_has(op, OP_KNOWN))
-        return op_has(op, OP_MAY_ALIAS | OP_RESHAPES_IN_PLACE) || op->code == OP_GETITEM;
-    return text_starts(op->name, "method.") || text_starts(op->name, "module.") ||
-           text_starts(op->name, "py.") || text_starts(op->name, "operator.") ||
-           text_starts(op->name, "aten.") || text_starts(op->name, "prims.");
+    return op_may_alias(op) || op_has(op, OP_RESHAPES_IN_PLACE) || op->code == OP_GETITEM;
 }
 
 // Only an op that addresses the storage can return it with another dtype. Several results are
@@ -86,16 +81,6 @@ static void join_argument(Joiner *j, NodeId result, const Graph *body, NodeId in
         join_operands(j->map, result, call);
 }
 
-static bool is_loop(const Op *op) {
-    return text_starts(op->brief, "while_loop") || text_is(op->brief, "scan");
-}
-
-// These stack or reduce what their subgraphs return.
-static bool returns_new_tensors(const Op *op) {
-    return text_starts(op->brief, "flex_") || text_is(op->brief, "map_impl") ||
-           text_is(op->brief, "associative_scan");
-}
-
 // Tells the storages of all subgraphs apart.
 static uint32_t number(Joiner *j, const Storage *storage) {
     uint32_t *known = map_slot(j->arena, &j->numbers, MAP_KEY(storage));
@@ -120,7 +105,7 @@ static void join_output(Joiner *j, NodeId result, const StorageMap *inner, NodeI
     if (root->kind == STORAGE_FRESH)
         return;
     // A loop feeds its outputs back in, so they may have come from any input.
-    if (is_loop(call->op) || text_is(call->op->brief, "foreach_map"))
+    if (call->op->control == CONTROL_LOOP || text_is(call->op->brief, "foreach_map"))
         join_operands(j->map, result, call);
     else if (root->kind == STORAGE_INPUT && !root->uncertain)
         join_argument(j, result, body, root->owner);
@@ -181,8 +166,8 @@ static void join_groups(BodyMaps *bodies, StorageMap *map) {
         if (!storage || storage->owner != id || storage->kind != STORAGE_FRESH)
             continue;
         const Node *maker = &g->nodes[storage->allocator];
-        if (op_has(maker->op, OP_HIGHER_ORDER) && maker->op->code == OP_OTHER) {
-            if (!returns_new_tensors(maker->op))
+        if (op_has_subgraphs(maker->op)) {
+            if (maker->op->control != CONTROL_STACK)
                 join_subgraph_result(&j, id, storage->allocator);
         } else if (storage->uncertain && may_return_operand(node_called_op(maker)) &&
                    !(maker->op->code == OP_RESHAPE && storage_reshape_copies(map, id))) {

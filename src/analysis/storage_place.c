@@ -20,7 +20,7 @@ static bool holds_tensor(const Placer *a, NodeId id) {
         return type_is_tensor(node->type);
     const Op *op = node->op;
     if (a->is_indexed[id] || node->detail->subgraph || op_has(op, OP_METADATA) ||
-        op->code == OP_OUTPUT || op->code >= OP_TRITON_FUNCTIONAL)
+        op->code == OP_OUTPUT || op_wraps_call(op))
         return op->code == OP_WAIT;
     if (op_has(op, OP_SCALAR)) {
         for (uint32_t slot = 0; slot < node->n_inputs; slot++)
@@ -99,8 +99,9 @@ static void place_leaf(Placer *a, NodeId id) {
 }
 
 static bool keeps_offset(OpCode code) {
-    return code == OP_ALIAS || code == OP_VIEW || (code >= OP_RESHAPE && code <= OP_UNSQUEEZE) ||
-           code == OP_UNFOLD;
+    return code == OP_ALIAS || code == OP_VIEW || code == OP_RESHAPE || code == OP_PERMUTE ||
+           code == OP_TRANSPOSE || code == OP_T || code == OP_EXPAND || code == OP_SQUEEZE ||
+           code == OP_UNSQUEEZE || code == OP_UNFOLD;
 }
 
 // The annotation gives the sizes and strides where there is one, and the op gives the offset.
@@ -144,7 +145,7 @@ static bool is_opaque(const Node *node) {
 static void allocate_result(Placer *a, NodeId id, NodeId maker, Dim offset, bool doubtful) {
     const Op *op = a->g->nodes[maker].op;
     allocate(a, id, STORAGE_FRESH, maker, offset);
-    a->map.may_join |= op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER;
+    a->map.may_join |= op_has_subgraphs(op);
     if (doubtful || is_opaque(&a->g->nodes[maker])) {
         a->map.storages[a->map.of[id]].uncertain = true;
         doubt_operands(a, &a->g->nodes[maker]);
@@ -242,7 +243,7 @@ static void place_item(Placer *a, NodeId id) {
     NodeId same =
         node->n_inputs == 1 ? earlier(a, MAP_PAIR(tuple, node->call->index), id) : NO_NODE;
     NodeId original = NO_NODE;
-    if (same == NO_NODE && made_by->op->code >= OP_TRITON_FUNCTIONAL)
+    if (same == NO_NODE && op_wraps_call(made_by->op))
         original = cloned_operand(a, maker, key);
     if (same == NO_NODE && made_by->op->inplace_twin &&
         text_is(made_by->op->brief, "_foreach_copy"))

@@ -69,21 +69,19 @@ static bool is_statistic(const Param *param) {
     return text_is(param->name, "running_mean") || text_is(param->name, "running_var");
 }
 
-// Whether the op's last arguments, in tuples or not, are the inputs of each of its subgraphs.
-static bool passes_operands_on(const Op *op) {
-    return text_is(op->name, "higher_order.cond") || text_is(op->name, "higher_order.while_loop") ||
-           text_is(op->name, "higher_order.invoke_subgraph");
-}
-
 static Writes writes_of_bodies(WriteList *list) {
     const Node *node = list->node;
     Value flat = call_flat_arguments(list->arena, node);
+    VEC(const Graph *) bodies = {0};
+    for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+        if (list->g->nodes[node->inputs[slot]].detail->subgraph)
+            VEC_PUSH(list->arena, bodies, list->g->nodes[node->inputs[slot]].detail->subgraph);
     for (uint32_t i = 0; i < flat.count; i++) {
         bool written = false;
-        for (uint32_t slot = 0; slot < node->n_inputs && slot < 3; slot++) {
-            const Graph *body = list->g->nodes[node->inputs[slot]].detail->subgraph;
-            written |= body && i + body->n_inputs >= flat.count &&
-                       body->written[i + body->n_inputs - flat.count];
+        for (uint32_t slot = 0; slot < bodies.count; slot++) {
+            const Graph *body = bodies.items[slot];
+            written |=
+                i + body->n_inputs >= flat.count && body->written[i + body->n_inputs - flat.count];
         }
         if (written)
             add_all(list, &flat.items[i], NULL, NONE_VALUE);
@@ -103,9 +101,9 @@ Writes node_writes(Arena *arena, const Graph *g, NodeId id) {
     for (uint32_t i = 0; i < op->n_params; i++)
         if (op->params[i].written || (trains && is_statistic(&op->params[i])))
             add_all(&list, node_called_param(node, i), op->params[i].name, NONE_VALUE);
-    bool through_subgraph = op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER &&
-                            (subgraph_behaviour(g, node) & WRITES_INPUT);
-    if (through_subgraph && passes_operands_on(node->op) && !node->call->kwargs.count)
+    bool through_subgraph = op_has_subgraphs(op) && (subgraph_behaviour(g, node) & WRITES_INPUT);
+    if (through_subgraph && (op->control == CONTROL_CALL || op->control == CONTROL_LOOP) &&
+        op == node->op && !node->call->kwargs.count)
         return writes_of_bodies(&list);
     if (!through_subgraph && (op_has(op, OP_KNOWN) || !looks_mutating(g, id, op)))
         return finish(&list, false);
@@ -185,47 +183,39 @@ Writes node_functional_writes(Arena *arena, const Graph *g, NodeId id) {
 
 static bool may_return_operand(const Op *op) {
     return op_has(op, OP_IS_VIEW | OP_MAY_ALIAS | OP_MUTATES) || !op_has(op, OP_KNOWN) ||
-           op->code == OP_GETITEM || op->code == OP_WAIT ||
-           (op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER);
+           op->code == OP_GETITEM || op->code == OP_WAIT || op_has_subgraphs(op);
 }
 
-// By input: whether a node of `g` may write it, or a view of it.
-static const bool *written_inputs(const Graph *g) {
-    Arena *scratch = arena_new(g->ctx->arena);
-    bool *written = NEW(scratch, bool, g->count);
-    for (NodeId id = g->count; id-- > g->n_inputs;) {
-        const Node *node = &g->nodes[id];
-        Writes writes = node_writes(scratch, g, id);
+// Sets body->written, and returns what the subgraph's nodes do. It walks backwards, so that a write
+// to a view, or a use of its offset, is passed on to what the view may have come from.
+static unsigned scan_subgraph(Graph *body) {
+    Arena *scratch = arena_new(body->ctx->arena);
+    bool *written = NEW(scratch, bool, body->count), *addressed = NEW(scratch, bool, body->count);
+    unsigned found = SCANNED;
+    for (NodeId id = body->count; id-- > body->n_inputs;) {
+        const Node *node = &body->nodes[id];
+        const Op *op = node->op;
+        Writes writes = node_writes(scratch, body, id);
         for (uint32_t i = 0; i < writes.count; i++)
             written[node->inputs[writes.items[i].slot]] = true;
         // What add_ returns is what it wrote, and not its other operands.
-        bool returns_written =
-            op_has(node->op, OP_MUTATES) && !op_has(node->op, OP_RESHAPES_IN_PLACE);
-        for (uint32_t slot = 0; written[id] && !returns_written && slot < node->n_inputs; slot++)
-            written[node->inputs[slot]] |= may_return_operand(node->op);
-    }
-    const bool *inputs = NEW_COPY(g->arena, bool, written, g->n_inputs);
-    arena_free(scratch);
-    return inputs;
-}
-
-// Whether a node of `g` may address the storage of one of its inputs.
-static bool addresses_an_input(const Graph *g) {
-    Arena *scratch = arena_new(g->ctx->arena);
-    bool *like_input = NEW(scratch, bool, g->count), found = false;
-    for (NodeId id = 0; id < g->count; id++) {
-        const Node *node = &g->nodes[id];
-        const Op *op = node->op;
+        bool passes_write = written[id] && may_return_operand(op) &&
+                            (!op_has(op, OP_MUTATES) || op_has(op, OP_RESHAPES_IN_PLACE));
         // A scatter's result has its base's offset, and a copy of the memory around it.
-        bool inherits = may_return_operand(op) || op_is_scatter(op) || op->code == OP_COPY ||
-                        op->code >= OP_TRITON_FUNCTIONAL;
-        bool addresses = node_addresses_storage(g, id) || op->code == OP_VIEW_DTYPE;
-        like_input[id] = id < g->n_inputs;
+        bool inherits =
+            may_return_operand(op) || op_is_scatter(op) || op->code == OP_COPY || op_wraps_call(op);
+        bool addresses = (addressed[id] && inherits) || node_addresses_storage(body, id) ||
+                         op->code == OP_VIEW_DTYPE;
         for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
-            like_input[id] |= inherits && like_input[node->inputs[slot]];
-            found |= addresses && like_input[node->inputs[slot]];
+            written[node->inputs[slot]] |= passes_write;
+            addressed[node->inputs[slot]] |= addresses;
         }
+        found |=
+            (node_is_random(body, id) ? DRAWS : 0) | (node_has_effect(body, id) ? HAS_EFFECT : 0);
     }
+    for (NodeId id = 0; id < body->n_inputs; id++)
+        found |= (written[id] ? WRITES_INPUT : 0) | (addressed[id] ? ADDRESSES_INPUT : 0);
+    body->written = NEW_COPY(body->arena, bool, written, body->n_inputs);
     arena_free(scratch);
     return found;
 }
@@ -235,15 +225,8 @@ static unsigned subgraph_behaviour(const Graph *g, const Node *node) {
     unsigned behaviour = 0;
     for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
         Graph *body = (Graph *)g->nodes[node->inputs[slot]].detail->subgraph;
-        if (body && !body->behaviour) {
-            body->behaviour = SCANNED | (addresses_an_input(body) ? ADDRESSES_INPUT : 0);
-            body->written = written_inputs(body);
-            for (NodeId n = 0; n < body->n_inputs; n++)
-                body->behaviour |= body->written[n] ? WRITES_INPUT : 0;
-            for (NodeId n = 0; n < body->count; n++)
-                body->behaviour |= (node_is_random(body, n) ? DRAWS : 0) |
-                                   (node_has_effect(body, n) ? HAS_EFFECT : 0);
-        }
+        if (body && !body->behaviour)
+            body->behaviour = scan_subgraph(body);
         behaviour |= body ? body->behaviour : 0;
     }
     return behaviour;

@@ -20,6 +20,8 @@ typedef struct Traits {
     OpCode code;
     uint32_t flags;
     OpCost cost;
+    OpControl control;
+    uint32_t inductor;
     const char *inplace_twin;
     const char *writes; // where the schema is wrong: the one parameter that it writes, or ""
 } Traits;
@@ -78,6 +80,8 @@ static void apply_traits(Context *ctx, Op *op) {
         if (t->flags & (OP_IS_VIEW | OP_MAY_ALIAS))
             op->flags &= ~(uint32_t)(OP_IS_VIEW | OP_MAY_ALIAS);
         op->flags |= t->flags;
+        op->inductor |= t->inductor;
+        op->control = t->control ? t->control : op->control;
         if (t->writes)
             correct_writes(ctx, op, t->writes);
     }
@@ -95,7 +99,8 @@ static void apply_traits(Context *ctx, Op *op) {
         op->flags |= OP_FUSIBLE;
     // An out= overload shares its packet's traits, but is no copy, cast or view.
     if (op_has(op, OP_MUTATES)) {
-        op->flags &= ~(uint32_t)(OP_FUSIBLE | OP_FACTORY | OP_UNINITIALIZED | OP_IS_VIEW);
+        op->flags &=
+            ~(uint32_t)(OP_FUSIBLE | OP_FACTORY | OP_UNINITIALIZED | OP_IS_VIEW | OP_WRITES_PART);
         op->code = op->code == OP_COPY_ || op->code == OP_TRITON_MUTATION ? op->code : OP_OTHER;
         op->inplace_twin = NULL;
     }
@@ -146,9 +151,13 @@ static Op *op_new(Context *ctx, Str name) {
         adopt_row(ctx, op, row);
     apply_traits(ctx, op);
     if (!op_has(op, OP_KNOWN)) {
-        *op =
-            (Op){op->name, op->packet, op->brief, op->index,
-                 .flags = OP_CUSTOM | (op->flags & (OP_HIGHER_ORDER | OP_COLLECTIVE | OP_RANDOM))};
+        uint32_t kept = op->flags & (OP_HIGHER_ORDER | OP_COLLECTIVE | OP_RANDOM | OP_PYTHON);
+        *op = (Op){op->name,
+                   op->packet,
+                   op->brief,
+                   op->index,
+                   .flags = OP_CUSTOM | kept,
+                   .control = op->control};
     }
     return op;
 }
@@ -216,6 +225,13 @@ const Op *op_declare(Context *ctx, const char *schema, uint32_t flags) {
     op->results = parsed.results;
     op->n_results = parsed.n_results;
     return op;
+}
+
+bool op_may_alias(const Op *op) {
+    if (op_has(op, OP_KNOWN))
+        return op_has(op, OP_MAY_ALIAS);
+    return op_has(op, OP_PYTHON) || text_starts(op->name, "aten.") ||
+           text_starts(op->name, "prims.");
 }
 
 int op_param_index(const Op *op, const char *name) {

@@ -92,7 +92,28 @@ typedef enum OpFlag {
     OP_READS_BITS = 1 << 24,
     OP_NEEDS_ALIGNMENT = 1 << 25, // its GPU kernel refuses operands that are not 16-byte aligned
     OP_DISPUTED = 1 << 26,        // it was given two schemas, which differ in what it does
+    OP_PYTHON = 1 << 27, // a Python function, method, module or operator, and no op of PyTorch's
+    // It copies its first operand in order to write some of the elements: index_put, scatter.
+    OP_WRITES_PART = 1 << 28,
 } OpFlag;
+
+// What Inductor does with an op, beyond OP_FUSIBLE.
+typedef enum InductorFlag {
+    INDUCTOR_POINTWISE = 1 << 0, // it generates a loop that can fuse, though the op is not cheap
+    INDUCTOR_REDUCTION = 1 << 1, // the same with a reduction or a scan
+    INDUCTOR_DRAW = 1 << 2,      // a random op that becomes pointwise code over a seed
+    INDUCTOR_SCATTER = 1 << 3,   // its kernel computes the source and the index while it stores
+    INDUCTOR_COPIES = 1 << 4,    // it copies the first operand, and never fuses that copy away
+    INDUCTOR_FOREACH = 1 << 5,   // a foreach op whose in-place twin it can compile
+} InductorFlag;
+
+// How a higher-order op runs its subgraphs, whose inputs are its last arguments.
+typedef enum OpControl {
+    CONTROL_UNKNOWN,
+    CONTROL_CALL,  // it runs one of them once, and returns its outputs: cond, invoke_subgraph
+    CONTROL_LOOP,  // it feeds the outputs back in: while_loop, scan
+    CONTROL_STACK, // it stacks or reduces the outputs: map, flex_attention
+} OpControl;
 
 // Which formula counts an op's FLOPs.
 typedef enum OpCost {
@@ -127,6 +148,8 @@ typedef struct Op {
     OpCode code;
     uint32_t flags; // OpFlag bits
     OpCost cost;
+    OpControl control;
+    uint32_t inductor;        // InductorFlag bits
     const char *inplace_twin; // the name of the op that writes its first operand instead, or NULL
     Str schema;               // NULL if it has none; then there are no params or results
     uint32_t n_params, n_results;
@@ -148,8 +171,39 @@ static inline bool op_has(const Op *op, uint32_t any_of_flags) {
 }
 
 static inline bool op_is_scatter(const Op *op) {
-    return op->code >= OP_SLICE_SCATTER && op->code <= OP_AS_STRIDED_SCATTER;
+    return op->code == OP_SLICE_SCATTER || op->code == OP_SELECT_SCATTER ||
+           op->code == OP_DIAGONAL_SCATTER || op->code == OP_AS_STRIDED_SCATTER;
 }
+
+// A view, or a reshape, which is one where the strides allow.
+static inline bool op_may_view(const Op *op) {
+    return op_has(op, OP_IS_VIEW) || op->code == OP_RESHAPE;
+}
+
+// False only if no node of this op writes an operand.
+static inline bool op_may_write(const Op *op) {
+    return !op_has(op, OP_KNOWN) || op_has(op, OP_MUTATES | OP_HIGHER_ORDER | OP_RESHAPES_IN_PLACE);
+}
+
+// A Triton launch, auto_functionalized or with_effects: see ir/call.h.
+static inline bool op_wraps_call(const Op *op) {
+    return op_has(op, OP_HIGHER_ORDER) && op->code != OP_OTHER;
+}
+
+// Any other higher-order op.
+static inline bool op_has_subgraphs(const Op *op) {
+    return op_has(op, OP_HIGHER_ORDER) && op->code == OP_OTHER;
+}
+
+// A wrapper that clones what the call writes, and returns the clones.
+static inline bool op_clones_to_write(const Op *op) {
+    return op->code == OP_TRITON_FUNCTIONAL || op->code == OP_AUTO_FUNCTIONALIZED ||
+           op->code == OP_AUTO_FUNCTIONALIZED_V2;
+}
+
+// Whether a result may share memory with an operand, though it is no view. A custom op's may not,
+// unless its schema says so.
+bool op_may_alias(const Op *op);
 
 // Whether the op, or its packet, has this name.
 static inline bool op_is(const Op *op, const char *name) {

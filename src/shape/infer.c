@@ -68,7 +68,7 @@ static Rule find_rule(const Op *op) {
                                          wrapper_rules};
     if (op->code == OP_SPLIT || op->code == OP_CHUNK || op->code == OP_UNBIND)
         return (Rule){.apply = infer_pieces};
-    if (op->code >= OP_ALIAS && op->code <= OP_VIEW_AS_COMPLEX)
+    if (op->code != OP_OTHER && op_may_view(op))
         return (Rule){.apply = infer_view};
     if (op_has(op, OP_MUTATES))
         return (Rule){.apply = op_has(op, OP_RESHAPES_IN_PLACE) ? infer_any : infer_in_place};
@@ -140,8 +140,8 @@ static bool returns_several(const Site *s, const Getitems *getitems) {
     const Op *op = s->node->op;
     if (op->schema)
         return op->n_results > 1 || (op->n_results == 1 && op->results[0].is_list);
-    if (op->code >= OP_TRITON_FUNCTIONAL)
-        return op->code != OP_TRITON_MUTATION && op->code != OP_WAIT;
+    if (op_wraps_call(op))
+        return op->code != OP_TRITON_MUTATION;
     if (!getitems->first)
         return op_has(op, OP_HIGHER_ORDER);
     // In Python a tensor can be indexed too, but it would have had an annotation.
@@ -241,9 +241,7 @@ static void infer_graph(Inference *in, Graph *g, uint32_t depth);
 
 // A subgraph's inputs are its caller's last operands, and so have their types.
 static void enter_subgraphs(Inference *in, const Graph *g, const Node *call, uint32_t depth) {
-    bool passes_operands = op_is(call->op, "higher_order.cond") ||
-                           op_is(call->op, "higher_order.invoke_subgraph") ||
-                           op_is(call->op, "higher_order.tag_activation_checkpoint");
+    bool passes_operands = call->op->control == CONTROL_CALL;
     for (uint32_t slot = 0; slot < call->n_inputs && depth < LIMIT_NESTING; slot++) {
         Graph *body = (Graph *)g->nodes[call->inputs[slot]].detail->subgraph;
         if (!body || map_get(&in->visited, MAP_KEY(body)) != MAP_NONE)

@@ -4,7 +4,7 @@ NodeId node_viewed(const Graph *g, NodeId id) {
     const Node *node = &g->nodes[id];
     if (node->op->code == OP_GETITEM)
         node = &g->nodes[node->inputs[0]];
-    bool is_view = op_has(node->op, OP_IS_VIEW) || node->op->code == OP_RESHAPE;
+    bool is_view = op_may_view(node->op);
     return is_view && node->n_inputs ? node->inputs[0] : NO_NODE;
 }
 

@@ -1,5 +1,6 @@
 // Collects who reads and writes each storage, and keeps that up as storages are merged.
 #include "analysis/reuse/buffers.h"
+#include "analysis/live.h"
 
 bool for_inductor(const Graph *g) {
     return option_flag(&g->ctx->options, "for-inductor", false);
@@ -106,10 +107,7 @@ static void add_accesses(Buffers *b, NodeId id, NodeId until) {
 // The items of a tuple that is used as a whole have users that we do not see.
 static void hide_items_of_used_tuples(Buffers *b) {
     const Graph *g = b->g;
-    bool *used = NEW(b->arena, bool, g->count);
-    for (NodeId id = g->n_inputs; id < g->count; id++)
-        for (uint32_t slot = 0; slot < g->nodes[id].n_inputs; slot++)
-            used[g->nodes[id].inputs[slot]] |= g->nodes[id].op->code != OP_GETITEM;
+    bool *used = graph_used_whole(b->arena, g);
     for (NodeId id = g->n_inputs; id < g->count; id++) {
         if (g->nodes[id].op->code != OP_GETITEM)
             continue;

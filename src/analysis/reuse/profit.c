@@ -7,30 +7,9 @@ enum {
 
 enum { SCATTER_DEPTH = 32 };
 
-static bool is_one_of(const Op *op, const char *const *names, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (text_is(op->brief, names[i]))
-            return true;
-    return false;
-}
-
-static bool is_element_scatter(const Op *op) {
-    static const char *const names[] = {"scatter", "scatter_add", "scatter_reduce"};
-    return is_one_of(op, names, COUNT_OF(names));
-}
-
-static bool copies_in_inductor(const Op *op) {
-    static const char *const names[] = {"index_put", "_unsafe_index_put", "_scaled_addmm",
-                                        "all_reduce", "all_reduce_coalesced"};
-    return is_one_of(op, names, COUNT_OF(names)) || text_starts(op->brief, "_philox_");
-}
-
 static bool op_copies(const Op *op) {
-    static const char *const names[] = {"index_copy",   "index_add",      "index_fill",
-                                        "index_reduce", "masked_scatter", "put"};
     return op->inplace_twin && !op_has(op, OP_POINTWISE) &&
-           (copies_in_inductor(op) || is_element_scatter(op) || op_has(op, OP_COLLECTIVE) ||
-            is_one_of(op, names, COUNT_OF(names)));
+           (op_has(op, OP_WRITES_PART | OP_COLLECTIVE) || (op->inductor & INDUCTOR_COPIES));
 }
 
 bool site_copies(const Node *node, const WriteSite *site) {
@@ -46,8 +25,7 @@ bool graph_has_copies(const Graph *g) {
     for (NodeId id = g->n_inputs; id < g->count; id++) {
         const Op *op = node_called_op(&g->nodes[id]);
         OpCode code = g->nodes[id].op->code;
-        if (code == OP_COPY || code == OP_COPY_ || code == OP_TRITON_FUNCTIONAL ||
-            code == OP_AUTO_FUNCTIONALIZED || code == OP_AUTO_FUNCTIONALIZED_V2 ||
+        if (code == OP_COPY || code == OP_COPY_ || op_clones_to_write(g->nodes[id].op) ||
             op_is_scatter(op) || op_copies(op))
             return true;
     }
@@ -55,8 +33,7 @@ bool graph_has_copies(const Graph *g) {
 }
 
 static bool fuses(const Op *op) {
-    return op_has(op, OP_FUSIBLE | OP_POINTWISE | OP_REDUCTION | OP_IS_VIEW | OP_METADATA) ||
-           op_is_scatter(op) || op->code == OP_COPY || op->code == OP_GETITEM || op->code == OP_CAT;
+    return op_has(op, OP_FUSIBLE | OP_POINTWISE | OP_REDUCTION) || op->code == OP_CAT;
 }
 
 static void pass_sink(Profit *w, NodeId tensor, NodeId sink, uint8_t uses) {
@@ -169,19 +146,6 @@ static bool scatter_gains(const Profit *w, NodeId id, NodeId dest) {
     return stored && (uses & USE_STORED);
 }
 
-static bool inductor_has_foreach(const Op *op) {
-    static const char *const names[] = {
-        "aten._foreach_add.List",       "aten._foreach_add.Scalar",
-        "aten._foreach_mul.List",       "aten._foreach_mul.Scalar",
-        "aten._foreach_div.List",       "aten._foreach_div.Scalar",
-        "aten._foreach_addcmul.Scalar", "aten._foreach_addcdiv.Scalar",
-        "aten._foreach_copy.default"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (text_is(op->name, names[i]))
-            return true;
-    return false;
-}
-
 // A generated kernel takes a pointer's type from the buffer, and converts the value that it stores.
 static bool is_retyped(const Buffers *b, NodeId dest) {
     if (b->map.of[dest] == NO_STORAGE)
@@ -222,16 +186,17 @@ static bool inductor_gains(const Profit *w, NodeId id, uint32_t index, NodeId de
     NodeId sink = sink_of(w, site, index);
     if (site->kind != SITE_KERNEL && site->kind != SITE_CUSTOM && is_retyped(b, dest))
         return false;
-    if (is_element_scatter(op))
+    if (op->inductor & INDUCTOR_SCATTER)
         return scatter_gains(w, id, dest) && !reads_own_target(b, id, dest);
     if (site->kind == SITE_SCATTER)
         return scatter_gains(w, id, dest);
     if (site->kind == SITE_COPY)
         return false;
-    if (site->kind != SITE_TWIN || copies_in_inductor(op))
+    if (site->kind != SITE_TWIN || (op->inductor & INDUCTOR_COPIES))
         return true;
-    return sink != NO_NODE && inductor_has_foreach(op) && b->g->nodes[sink].op->code == OP_COPY_ &&
-           is_source_of(b, site->results[index], sink) && is_copied_back(w, dest, sink);
+    return sink != NO_NODE && (op->inductor & INDUCTOR_FOREACH) &&
+           b->g->nodes[sink].op->code == OP_COPY_ && is_source_of(b, site->results[index], sink) &&
+           is_copied_back(w, dest, sink);
 }
 
 // A twin that draws, or that reshapes, does something else than its functional form.
