@@ -41,17 +41,17 @@ static void type_constants(Graph *g) {
     }
 }
 
-typedef struct Tally {
+typedef struct InputCount {
     uint32_t count;
     Str first;
-} Tally;
+} InputCount;
 
-static void tally(Tally *t, const Node *node) {
+static void tally(InputCount *t, const Node *node) {
     t->first = t->count++ ? t->first : node->name;
 }
 
 // "x", or "x and 2 other inputs".
-static const char *subjects(Arena *arena, Tally t) {
+static const char *subjects(Arena *arena, InputCount t) {
     return t.count == 1 ? t.first
                         : arena_printf(arena, "%s and %u other input%s", t.first, t.count - 1,
                                        t.count == 2 ? "" : "s");
@@ -64,7 +64,7 @@ void assume_inputs(Graph *g, Place place) {
     Str device = intern(ctx, option_text(&ctx->options, "input-device", NULL));
     bool device_given = device;
     const bool *strided = NULL;
-    Tally untyped = {0}, contiguous = {0}, placed = {0};
+    InputCount untyped = {0}, contiguous = {0}, placed = {0};
     type_constants(g);
     for (Node *node = g->nodes; node < g->nodes + g->count; node++) {
         const Type *type = node->type;

@@ -106,17 +106,17 @@ Bounds bounds_learn(Arena *arena, const Graph *g) {
 
 // How to rebuild an expression. A size symbol is at least 1, so `s + least - 1` takes every value
 // that a bounded `s` can.
-typedef struct Change {
+typedef struct Substitution {
     Context *ctx;
     const Bound *shifts;
     uint32_t n_shifts;
     const Bounds *settles; // if set, it decides each Min and Max that it can
-} Change;
+} Substitution;
 
 // The depth of an expression is limited where it is made.
-static Dim change_dim(const Change *c, Dim d);
+static Dim substitute(const Substitution *c, Dim d);
 
-static Dim change_atom(const Change *c, const DimAtom *atom) {
+static Dim substitute_atom(const Substitution *c, const DimAtom *atom) {
     enum { MOST_ARGUMENTS = 4 };
     if (atom->symbol) {
         Dim symbol = dim_symbol(c->ctx, atom->symbol->name);
@@ -129,7 +129,7 @@ static Dim change_atom(const Change *c, const DimAtom *atom) {
         return DIM_UNKNOWN;
     Dim args[MOST_ARGUMENTS];
     for (uint32_t i = 0; i < atom->count; i++)
-        args[i] = change_dim(c, atom->args[i]);
+        args[i] = substitute(c, atom->args[i]);
     bool is_max = text_is(atom->function, "Max");
     if (c->settles && atom->count == 2 && (is_max || text_is(atom->function, "Min")))
         for (int least = 0; least < 2; least++)
@@ -138,7 +138,7 @@ static Dim change_atom(const Change *c, const DimAtom *atom) {
     return dim_apply(c->ctx, atom->function, args, atom->count);
 }
 
-static Dim change_dim(const Change *c, Dim d) {
+static Dim substitute(const Substitution *c, Dim d) {
     if (!dim_is_symbolic(d))
         return d;
     uint32_t count;
@@ -147,20 +147,20 @@ static Dim change_dim(const Change *c, Dim d) {
     for (uint32_t t = 0; t < count; t++) {
         Dim product = dim_from_int(terms[t].coefficient);
         for (uint32_t a = 0; a < terms[t].count; a++)
-            product = dim_mul(c->ctx, product, change_atom(c, terms[t].atoms[a]));
+            product = dim_mul(c->ctx, product, substitute_atom(c, terms[t].atoms[a]));
         total = dim_add(c->ctx, total, product);
     }
     return total;
 }
 
 Dim bounds_simplify(const Bounds *bounds, Dim d) {
-    Dim simple = change_dim(&(Change){bounds->ctx, .settles = bounds}, d);
+    Dim simple = substitute(&(Substitution){bounds->ctx, .settles = bounds}, d);
     return simple == DIM_UNKNOWN ? d : simple;
 }
 
 Dim dim_substitute(Context *ctx, Dim d, const Symbol *symbol, Dim value) {
     Bound shift = {symbol, dim_sub(ctx, dim_add(ctx, value, 1), dim_symbol(ctx, symbol->name))};
-    return change_dim(&(Change){ctx, &shift, 1}, d);
+    return substitute(&(Substitution){ctx, &shift, 1}, d);
 }
 
 // A proof may use all the constant bounds and one symbolic bound: these are its choices.
@@ -177,8 +177,8 @@ static Dim shift(const Bounds *b, uint32_t choice, Dim d) {
     for (uint32_t i = 0; i < b->constant.count; i++)
         if (!chosen || b->constant.items[i].symbol != chosen->symbol)
             others[count++] = b->constant.items[i];
-    d = chosen ? change_dim(&(Change){b->ctx, chosen, 1}, d) : d;
-    return change_dim(&(Change){b->ctx, others, count}, d);
+    d = chosen ? substitute(&(Substitution){b->ctx, chosen, 1}, d) : d;
+    return substitute(&(Substitution){b->ctx, others, count}, d);
 }
 
 bool bounds_le(const Bounds *bounds, Dim a, Dim b) {

@@ -91,15 +91,15 @@ static Dim end_byte(Context *ctx, const Layout *layout) {
 // solutions.
 typedef __int128 Wide;
 
-typedef struct Step {
+typedef struct StrideTerm {
     int64_t stride;
     Wide least, most;
     Wide rest_least, rest_most; // what the later steps can add up to
     int64_t divisor;            // of this stride and the later ones
-} Step;
+} StrideTerm;
 
 typedef struct Equation {
-    Step steps[2 * LIMIT_RANK + 3];
+    StrideTerm steps[2 * LIMIT_RANK + 3];
     uint32_t count, budget;
 } Equation;
 
@@ -134,8 +134,8 @@ static void add_step(Equation *e, int64_t stride, Wide least, Wide most) {
     while (at < e->count && e->steps[at].stride > stride)
         at++;
     if (at == e->count || e->steps[at].stride != stride) {
-        memmove(&e->steps[at + 1], &e->steps[at], (e->count++ - at) * sizeof(Step));
-        e->steps[at] = (Step){.stride = stride};
+        memmove(&e->steps[at + 1], &e->steps[at], (e->count++ - at) * sizeof(StrideTerm));
+        e->steps[at] = (StrideTerm){.stride = stride};
     }
     e->steps[at].least += least;
     e->steps[at].most += most;
@@ -171,7 +171,7 @@ static Wide floor_quotient(Wide a, int64_t b) {
 static bool may_solve(Equation *e, uint32_t at, Wide distance) {
     if (at == e->count)
         return distance == 0;
-    const Step *step = &e->steps[at];
+    const StrideTerm *step = &e->steps[at];
     if (distance % step->divisor != 0)
         return false;
     Wide low = -floor_quotient(step->rest_most - distance, step->stride);
@@ -205,7 +205,7 @@ bool layout_disjoint(Context *ctx, const Layout *a, const Layout *b) {
     if (factor > UNBOUNDED)
         return false;
     add_step(&e, factor, -UNBOUNDED, UNBOUNDED);
-    Step later = {0};
+    StrideTerm later = {0};
     for (uint32_t i = e.count; i-- > 0; later = e.steps[i]) {
         e.steps[i].rest_least = later.rest_least + later.least * later.stride;
         e.steps[i].rest_most = later.rest_most + later.most * later.stride;
