@@ -2,8 +2,8 @@
  * examples/pass/ a whole program.
  *
  * A graph is an array of nodes in the order they run: inputs first, one "output" node last. A node
- * is its position. Graphs and strings last until the module's next read. Given a node that does not
- * exist, a function returns NULL, 0 or GRAPHOPT_NO_NODE.
+ * is its position. A graph lasts until the module's next read, and strings as long as the module.
+ * Given a node that does not exist, a function returns NULL, 0 or GRAPHOPT_NO_NODE.
  */
 #ifndef GRAPHOPT_PASS_H
 #define GRAPHOPT_PASS_H

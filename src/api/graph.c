@@ -5,6 +5,11 @@ static const Node *node_of(const graphopt_graph *graph, graphopt_node node) {
     return node < graphopt_node_count(graph) ? &((const Graph *)graph)->nodes[node] : NULL;
 }
 
+static const char *lend(const graphopt_graph *graph, Str text) {
+    ((const Graph *)graph)->ctx->strings_lent = true;
+    return text;
+}
+
 const graphopt_graph *graphopt_get_graph(const graphopt_module *module, const char *slot) {
     const Module *m = module && !module->out_of_memory ? module->module : NULL;
     if (!m)
@@ -25,12 +30,12 @@ uint32_t graphopt_node_count(const graphopt_graph *graph) {
 
 const char *graphopt_node_name(const graphopt_graph *graph, graphopt_node node) {
     const Node *n = node_of(graph, node);
-    return n ? n->name : NULL;
+    return n ? lend(graph, n->name) : NULL;
 }
 
 const char *graphopt_node_op(const graphopt_graph *graph, graphopt_node node) {
     const Node *n = node_of(graph, node);
-    return n ? n->op->name : NULL;
+    return n ? lend(graph, n->op->name) : NULL;
 }
 
 uint32_t graphopt_operand_count(const graphopt_graph *graph, graphopt_node node) {
@@ -84,5 +89,5 @@ const char *graphopt_node_source(const graphopt_graph *graph, graphopt_node node
     const Node *n = node_of(graph, node);
     if (line)
         *line = n && n->source ? n->source->line : 0;
-    return n && n->source ? n->source->file : NULL;
+    return n && n->source ? lend(graph, n->source->file) : NULL;
 }

@@ -110,9 +110,12 @@ static Status read_input(graphopt_module *handle, void *request) {
     Context *old = handle->ctx, *ctx = context_within(handle->home->arena);
     format_diagnostics(&handle->earlier_diagnostics, &old->diags);
     ctx->options = old->options;
+    ctx->strings.arena = arena_new(handle->home->arena);
     handle->ctx = handle->pipeline->ctx = ctx;
     handle->module = NULL;
     handle->status = load(handle, request);
+    if (old != handle->home && !old->strings_lent)
+        arena_free(old->strings.arena);
     if (old != handle->home)
         context_free(old);
     return handle->status;

@@ -12,6 +12,7 @@ typedef struct Context {
     Diags diags;
     Options options;
     StrPool strings;
+    bool strings_lent; // the public API has handed some out, so they must outlast the context
     Set types, calls, sources, ops; // each set's count bounds its members' `index`
     struct DimTable *dims;
     Map name_counters;

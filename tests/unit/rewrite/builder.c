@@ -146,3 +146,12 @@ Test(builder, views_follow_a_replacement_with_other_strides) {
         "aten.empty_strided.default", {graphopt_list(sizes, 2), graphopt_list(strides, 2)}, 2};
     assert_contains(after(replace_a, &attempt, NULL), "b: \"f32[4, 2][2, 1]cpu\"");
 }
+
+Test(builder, a_name_outlasts_the_next_read) {
+    graphopt_module *m = graphopt_new();
+    graphopt_read_memory(m, "chain", chain, strlen(chain));
+    const char *name = graphopt_node_name(graphopt_get_graph(m, "main"), B);
+    cr_assert_eq(graphopt_read_memory(m, name, "", 0), GRAPHOPT_BAD_INPUT);
+    cr_assert_str_eq(name, "b");
+    graphopt_free(m);
+}
