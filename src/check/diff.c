@@ -14,39 +14,39 @@ enum {
     SLOTS_TO_TRY = 3, // how many of a node's operands may place it
 };
 
-typedef struct Side {
+typedef struct DiffSide {
     const Graph *g;
     uint64_t *call;       // by node: see label_call
     uint64_t *derivation; // the same of the node and all that it depends on
     uint64_t (*type)[TYPE_LABELS];
     NodeId *partner;
-} Side;
+} DiffSide;
 
 typedef struct Matcher {
     Arena *arena;
-    Side a, b;
+    DiffSide a, b;
 } Matcher;
 
-typedef struct Link {
+typedef struct IndexLink {
     NodeId node;
     uint32_t next;
-} Link;
+} IndexLink;
 
 // Nodes of the first graph by key, each list in their order.
-typedef struct Index {
+typedef struct NodeIndex {
     Map heads;
-    VEC(Link) links;
-} Index;
+    VEC(IndexLink) links;
+} NodeIndex;
 
 // Add nodes from last to first.
-static void index_add(Arena *arena, Index *index, uint64_t key, NodeId node) {
+static void index_add(Arena *arena, NodeIndex *index, uint64_t key, NodeId node) {
     uint32_t *head = map_slot(arena, &index->heads, key);
-    VEC_PUSH(arena, index->links, (Link){node, *head});
+    VEC_PUSH(arena, index->links, (IndexLink){node, *head});
     *head = index->links.count - 1;
 }
 
 // The first node with that key that has no partner.
-static NodeId index_find(Matcher *m, Index *index, uint64_t key) {
+static NodeId index_find(Matcher *m, NodeIndex *index, uint64_t key) {
     uint32_t first = map_get(&index->heads, key), at = first;
     while (at != MAP_NONE && m->a.partner[index->links.items[at].node] != NO_NODE)
         at = index->links.items[at].next;
@@ -68,12 +68,12 @@ static bool run_elsewhere(const Graph *a, const Graph *b) {
     return here && there && here != there;
 }
 
-static Side side_new(Arena *arena, const Graph *g, const Graph *other) {
-    Side side = {g, NEW_RAW(arena, uint64_t, g->count), NEW_RAW(arena, uint64_t, g->count),
-                 arena_raw(arena, g->count, sizeof *side.type), node_table(arena, g->count)};
+static DiffSide side_new(Arena *arena, const Graph *g, const Graph *other) {
+    DiffSide side = {g, NEW_RAW(arena, uint64_t, g->count), NEW_RAW(arena, uint64_t, g->count),
+                     arena_raw(arena, g->count, sizeof *side.type), node_table(arena, g->count)};
     Labeller labeller = {
         arena, g->ctx, .by_kernel_table = g->module->kernels.count && other->module->kernels.count,
-        .by_bodies = g->module->subgraphs.count && other->module->subgraphs.count,
+
         .by_devices = !run_elsewhere(g, other)};
     for (NodeId n = 0; n < g->count; n++) {
         label_type(&labeller, g->nodes[n].type, side.type[n]);
@@ -82,7 +82,7 @@ static Side side_new(Arena *arena, const Graph *g, const Graph *other) {
     return side;
 }
 
-static const char *input_lines(Arena *arena, const Side *side) {
+static const char *input_lines(Arena *arena, const DiffSide *side) {
     Buf lines = {.arena = arena};
     for (NodeId n = 0; n < side->g->n_inputs; n++)
         buf_printf(&lines, "%d %llx\n", side->g->nodes[n].role == ROLE_TANGENT,
@@ -108,7 +108,7 @@ static void pair_inputs(Matcher *m) {
     }
 }
 
-static void derive(Side *side, bool first) {
+static void derive(DiffSide *side, bool first) {
     for (NodeId n = 0; n < side->g->count; n++) {
         const Node *node = &side->g->nodes[n];
         uint64_t label = side->call[n];
@@ -121,7 +121,7 @@ static void derive(Side *side, bool first) {
     }
 }
 
-static Map count_derivations(Arena *arena, const Side *side) {
+static Map count_derivations(Arena *arena, const DiffSide *side) {
     Map counts = {0};
     for (NodeId n = side->g->n_inputs; n < side->g->count; n++)
         ++*map_slot(arena, &counts, side->derivation[n]); // 0 for one
@@ -129,7 +129,7 @@ static Map count_derivations(Arena *arena, const Side *side) {
 }
 
 static void pair_derivations(Matcher *m, bool only_unique) {
-    Index index = {0};
+    NodeIndex index = {0};
     Map in_a = {0}, in_b = {0};
     if (only_unique) {
         in_a = count_derivations(m->arena, &m->a);
@@ -148,7 +148,7 @@ static void pair_derivations(Matcher *m, bool only_unique) {
 // How alike two nodes must be, from the strictest.
 typedef enum Likeness { SAME_DERIVATION, SAME_CALL, SAME_OP, ANY_OP } Likeness;
 
-static uint64_t likeness_key(const Side *side, NodeId n, Likeness likeness) {
+static uint64_t likeness_key(const DiffSide *side, NodeId n, Likeness likeness) {
     const Node *node = &side->g->nodes[n];
     return likeness == SAME_DERIVATION ? side->derivation[n]
            : likeness == SAME_CALL     ? side->call[n]
@@ -169,7 +169,7 @@ static void pair_operands(Matcher *m, Likeness likeness) {
     }
 }
 
-static NodeId first_operand(const Side *side, NodeId n) {
+static NodeId first_operand(const DiffSide *side, NodeId n) {
     return side->g->nodes[n].n_inputs ? side->g->nodes[n].inputs[0] : NO_NODE;
 }
 
@@ -185,7 +185,8 @@ static uint64_t place_key(uint64_t likeness, uint32_t slot, NodeId operand, uint
 }
 
 // Keyed by all of a node's operands, so it is tried before any one of them. 0 if one is unpaired.
-static uint64_t whole_key(const Side *side, NodeId n, Likeness likeness, const NodeId *partner) {
+static uint64_t whole_key(const DiffSide *side, NodeId n, Likeness likeness,
+                          const NodeId *partner) {
     const Node *node = &side->g->nodes[n];
     uint64_t key = hash_mix(2, likeness_key(side, n, likeness));
     for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
@@ -197,8 +198,8 @@ static uint64_t whole_key(const Side *side, NodeId n, Likeness likeness, const N
     return key;
 }
 
-static Index index_users(Matcher *m, Likeness likeness, bool loosely) {
-    Index index = {0};
+static NodeIndex index_users(Matcher *m, Likeness likeness, bool loosely) {
+    NodeIndex index = {0};
     for (NodeId a = m->a.g->count; a-- > m->a.g->n_inputs;) {
         const Node *node = &m->a.g->nodes[a];
         if (m->a.partner[a] != NO_NODE)
@@ -217,7 +218,7 @@ static Index index_users(Matcher *m, Likeness likeness, bool loosely) {
     return index;
 }
 
-static bool pair_loosely(Matcher *m, Index *index, NodeId b, Likeness likeness) {
+static bool pair_loosely(Matcher *m, NodeIndex *index, NodeId b, Likeness likeness) {
     const Node *node = &m->b.g->nodes[b];
     for (uint32_t detours = 0; detours <= DETOUR; detours++)
         for (uint32_t slot = 0; slot < node->n_inputs && slot < SLOTS_TO_TRY; slot++) {
@@ -231,7 +232,7 @@ static bool pair_loosely(Matcher *m, Index *index, NodeId b, Likeness likeness) 
 
 // Pairs the users of nodes that are paired, from the inputs on.
 static void pair_users(Matcher *m, Likeness likeness, bool loosely) {
-    Index index = index_users(m, likeness, loosely);
+    NodeIndex index = index_users(m, likeness, loosely);
     for (NodeId b = m->b.g->n_inputs; b < m->b.g->count && index.links.count; b++) {
         if (m->b.partner[b] != NO_NODE || (likeness == ANY_OP && !m->b.g->nodes[b].n_inputs))
             continue;
@@ -315,7 +316,7 @@ static void find_moved_effects(Matcher *m, bool *moved) {
 }
 
 // By node: how many paired writes have gone before it to the storages that it reads.
-static uint32_t *count_writes_seen(Arena *arena, const Side *side) {
+static uint32_t *count_writes_seen(Arena *arena, const DiffSide *side) {
     const Graph *g = side->g;
     StorageMap map = storage_analyse(arena, g);
     uint32_t *writes = NEW(arena, uint32_t, map.count), *seen = NEW(arena, uint32_t, g->count);

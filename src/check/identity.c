@@ -1,6 +1,8 @@
 // Writes the module in a canonical form, and digests that. Whatever has an arbitrary name or number
 // (a node, symbol, storage, checkpoint region or kernel without code) is numbered as it appears.
 #include "check/identity.h"
+
+#include "check/labels.h"
 #include "triton/launch.h"
 
 #include <stdlib.h>
@@ -24,10 +26,9 @@ typedef struct Canon {
     Context *ctx;
     Arena *arena;
     Buf out;
-    Map symbols, kernels, subgraphs; // in the module
-    Map storages, regions, targets;  // in the graph
-    Map dims;                        // to an index in `dim_hashes`
-    VEC(uint64_t) dim_hashes;
+    Labeller labels;
+    Map kernels, subgraphs;         // in the module
+    Map storages, regions, targets; // in the graph
     bool warned[GAP_COUNT];
 } Canon;
 
@@ -52,53 +53,9 @@ static void put_text(Canon *c, const char *text) {
     buf_puts(&c->out, text ? text : "");
 }
 
-static uint32_t number(Canon *c, Map *seen, uint64_t key) {
-    uint32_t next = seen->count, *slot = map_slot(c->arena, seen, key);
-    if (*slot == MAP_NONE)
-        *slot = next;
-    return *slot;
-}
-
-static uint64_t scramble(uint64_t a, uint64_t b) {
-    return hash_mix(hash_mix(hash_mix(1, a), b), 1);
-}
-
-static uint64_t dim_hash(Canon *c, Dim d);
-
-static uint64_t atom_hash(Canon *c, const DimAtom *atom) {
-    if (atom->symbol) // its first letter says whether it is a size, and so positive
-        return scramble(number(c, &c->symbols, MAP_KEY(atom->symbol)),
-                        (uint8_t)atom->symbol->name[0]);
-    uint64_t hash = digest_bytes(atom->function, strlen(atom->function)).low, unordered = 0;
-    bool commutes = text_is(atom->function, "Max") || text_is(atom->function, "Min");
-    for (uint32_t i = 0; i < atom->count; i++)
-        unordered += scramble(commutes ? 0 : i, dim_hash(c, atom->args[i]));
-    return scramble(hash, unordered);
-}
-
-// Terms and factors are summed, since their order follows the symbols' names.
-static uint64_t dim_hash(Canon *c, Dim d) {
-    if (!dim_is_symbolic(d))
-        return scramble(0, (uint64_t)d);
-    uint32_t index = map_get(&c->dims, (uint64_t)d), count;
-    if (index != MAP_NONE)
-        return c->dim_hashes.items[index];
-    const DimTerm *terms = dim_terms(c->ctx, d, &count);
-    uint64_t sum = 0;
-    for (uint32_t t = 0; t < count; t++) {
-        uint64_t factors = 0;
-        for (uint32_t i = 0; i < terms[t].count; i++)
-            factors += atom_hash(c, terms[t].atoms[i]);
-        sum += scramble(factors, (uint64_t)terms[t].coefficient);
-    }
-    map_put(c->arena, &c->dims, (uint64_t)d, c->dim_hashes.count);
-    VEC_PUSH(c->arena, c->dim_hashes, sum);
-    return sum;
-}
-
 static void put_dim(Canon *c, Dim d) {
     put(c, dim_is_symbolic(d));
-    put(c, dim_is_symbolic(d) ? dim_hash(c, d) : (uint64_t)d);
+    put(c, dim_is_symbolic(d) ? label_dim(&c->labels, d) : (uint64_t)d);
 }
 
 static void put_op(Canon *c, const Op *op) {
@@ -160,8 +117,7 @@ static void put_keywords(Canon *c, const Node *node) {
     }
     for (uint32_t i = 0; i < kwargs->count; i++) {
         Str key = pairs[2 * i].text;
-        if (node_is_launch(node) &&
-            (text_is(key, "kernel_idx") || text_is(key, "constant_args_idx")))
+        if (node_is_launch(node) && launch_is_index(key))
             continue;
         put_text(c, key);
         put_value(c, node, &pairs[2 * i + 1]);
@@ -208,12 +164,13 @@ static void put_referent(Canon *c, const Graph *g, const Node *node) {
     if (node_is_launch(node)) {
         put_text(c, detail->kernel ? detail->kernel->key : NULL);
         if (!detail->kernel)
-            put(c, number(c, &c->kernels, (uint64_t)launch_index(node)));
+            put(c, number_in_order(c->arena, &c->kernels, (uint64_t)launch_index(node)));
         if (!detail->kernel || !detail->kernel->source)
             warn(c, GAP_KERNEL, g, node);
     } else if (node->op->code == OP_ATTR) {
         put(c, detail->subgraph ? map_get(&c->subgraphs, MAP_KEY(detail->subgraph)) : MAP_NONE);
-        put(c, number(c, &c->targets, MAP_KEY(detail->target ? detail->target : node->name)));
+        put(c, number_in_order(c->arena, &c->targets,
+                               MAP_KEY(detail->target ? detail->target : node->name)));
         put_text(c, detail->data ? detail->data : detail->digest);
         if (!detail->subgraph && !detail->data && !detail->digest)
             warn(c, GAP_CONSTANT, g, node);
@@ -232,9 +189,11 @@ static void put_node(Canon *c, const Graph *g, NodeId id) {
     put(c, node->tag);
     put(c, node->policy);
     put(c, node->flags & ~(unsigned)(NODE_STATIC | NODE_TOKEN | NODE_INFERRED));
-    put(c, detail->region ? 1 + number(c, &c->regions, (uint64_t)detail->region) : 0);
+    put(c,
+        detail->region ? 1 + number_in_order(c->arena, &c->regions, (uint64_t)detail->region) : 0);
     if (node->op->code == OP_INPUT || node->op->code == OP_ATTR)
-        put(c, number(c, &c->storages, detail->storage ? detail->storage : MAP_PAIR(1, id)));
+        put(c, number_in_order(c->arena, &c->storages,
+                               detail->storage ? detail->storage : MAP_PAIR(1, id)));
     for (uint32_t slot = 0; slot < node->n_inputs; slot++)
         put(c, node_mark(node, slot));
 }
@@ -260,7 +219,8 @@ static void put_graphs(Canon *c, const Module *module) {
         const Graph *g = queue.items[i];
         for (NodeId n = 0; g && n < g->count; n++) {
             const Graph *subgraph = g->nodes[n].detail->subgraph;
-            if (subgraph && number(c, &c->subgraphs, MAP_KEY(subgraph)) + 3 == queue.count)
+            if (subgraph &&
+                number_in_order(c->arena, &c->subgraphs, MAP_KEY(subgraph)) + 3 == queue.count)
                 VEC_PUSH(c->arena, queue, subgraph);
         }
         put_graph(c, g);
@@ -269,7 +229,10 @@ static void put_graphs(Canon *c, const Module *module) {
 
 Digest module_identity(const Module *module) {
     Arena *arena = arena_new(module->ctx->arena);
-    Canon c = {.ctx = module->ctx, .arena = arena, .out = {.arena = arena}};
+    Canon c = {.ctx = module->ctx,
+               .arena = arena,
+               .out = {.arena = arena},
+               .labels = {arena, module->ctx}};
     put_text(&c, FORM_VERSION);
     put_graphs(&c, module);
     Digest digest = digest_bytes(c.out.data, c.out.size);

@@ -1,35 +1,52 @@
 #include "check/labels.h"
 
+#include "ir/call.h"
 #include "support/hash.h"
 
 static uint64_t label_text(uint64_t label, Str text) {
     return hash_mix(label, text ? str_index(text) + UINT64_C(1) : 0);
 }
 
-// Sums leave out the order of terms and factors, which depends on the symbols' names.
-static uint64_t label_dim(Labeller *l, Dim d) {
+uint32_t number_in_order(Arena *arena, Map *seen, uint64_t key) {
+    uint32_t next = seen->count, *slot = map_slot(arena, seen, key);
+    if (*slot == MAP_NONE)
+        *slot = next;
+    return *slot;
+}
+
+static uint64_t scramble(uint64_t a, uint64_t b) {
+    return hash_mix(hash_mix(hash_mix(1, a), b), 1);
+}
+
+static uint64_t atom_hash(Labeller *l, const DimAtom *atom) {
+    if (atom->symbol) // its first letter says whether it is a size, and so positive
+        return scramble(number_in_order(l->arena, &l->symbols, MAP_KEY(atom->symbol)),
+                        (uint8_t)atom->symbol->name[0]);
+    uint64_t hash = digest_bytes(atom->function, strlen(atom->function)).low, unordered = 0;
+    bool commutes = text_is(atom->function, "Max") || text_is(atom->function, "Min");
+    for (uint32_t i = 0; i < atom->count; i++)
+        unordered += scramble(commutes ? 0 : i, label_dim(l, atom->args[i]));
+    return scramble(hash, unordered);
+}
+
+// Terms and factors are summed, since their order follows the symbols' names.
+uint64_t label_dim(Labeller *l, Dim d) {
     if (!dim_is_symbolic(d))
-        return hash_mix(1, (uint64_t)d);
-    uint32_t count;
+        return scramble(0, (uint64_t)d);
+    uint32_t index = map_get(&l->dims, (uint64_t)d), count;
+    if (index != MAP_NONE)
+        return l->dim_hashes.items[index];
     const DimTerm *terms = dim_terms(l->ctx, d, &count);
-    uint64_t total = 0;
-    for (const DimTerm *term = terms; term < terms + count; term++) {
-        uint64_t product = 0;
-        for (uint32_t i = 0; i < term->count; i++) {
-            const DimAtom *atom = term->atoms[i];
-            uint64_t label = label_text(2, atom->function);
-            if (atom->symbol) {
-                uint32_t *number = map_slot(l->arena, &l->symbols, atom->symbol->index);
-                *number = *number == MAP_NONE ? l->symbols.count : *number;
-                label = hash_mix(3, *number);
-            }
-            for (uint32_t a = 0; a < atom->count; a++)
-                label = hash_mix(label, label_dim(l, atom->args[a]));
-            product += hash_mix(label, 4);
-        }
-        total += hash_mix(hash_mix(5, product), (uint64_t)term->coefficient);
+    uint64_t sum = 0;
+    for (uint32_t t = 0; t < count; t++) {
+        uint64_t factors = 0;
+        for (uint32_t i = 0; i < terms[t].count; i++)
+            factors += atom_hash(l, terms[t].atoms[i]);
+        sum += scramble(factors, (uint64_t)terms[t].coefficient);
     }
-    return total;
+    map_put(l->arena, &l->dims, (uint64_t)d, l->dim_hashes.count);
+    VEC_PUSH(l->arena, l->dim_hashes, sum);
+    return sum;
 }
 
 // Without its index, since each rank of a job has a device of its own.
@@ -59,36 +76,18 @@ static uint64_t label_value(Labeller *l, const Value *v) {
     return label;
 }
 
-// The verifier bounds the nesting of subgraphs.
-static uint64_t label_subgraph(Labeller *l, const Graph *g) {
-    uint32_t index = map_get(&l->subgraphs, MAP_KEY(g));
-    if (index != MAP_NONE)
-        return l->subgraph_labels.items[index];
-    uint64_t label = 0;
-    for (const Node *node = g->nodes; node < g->nodes + g->count; node++) {
-        label = hash_mix(label, label_call(l, node));
-        label = hash_mix(label, node->n_inputs);
-        for (uint32_t slot = 0; slot < node->n_inputs; slot++)
-            label = hash_mix(label, node->inputs[slot]);
-    }
-    map_put(l->arena, &l->subgraphs, MAP_KEY(g), l->subgraph_labels.count);
-    VEC_PUSH(l->arena, l->subgraph_labels, label);
-    return label;
-}
-
 uint64_t label_call(Labeller *l, const Node *node) {
     uint64_t label = hash_mix(hash_mix(0, node->op->index), label_value(l, &node->call->args));
     bool in_table = l->by_kernel_table && node->detail->kernel;
     const Value *kwargs = &node->call->kwargs;
     for (uint32_t i = 0; i < kwargs->count; i++) {
         Str key = value_text(&kwargs->items[2 * i]);
-        if (!in_table || (!text_is(key, "kernel_idx") && !text_is(key, "constant_args_idx")))
+        if (!in_table || !launch_is_index(key))
             label = hash_mix(label_text(label, key), label_value(l, &kwargs->items[2 * i + 1]));
     }
     if (in_table)
         label = label_text(label, node->detail->kernel->key);
-    if (l->by_bodies && node->detail->subgraph)
-        label = hash_mix(label, label_subgraph(l, node->detail->subgraph));
+
     return label;
 }
 

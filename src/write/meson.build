@@ -30,6 +30,7 @@ library_sources += files(
   'cuda/tensors.c',
   'cuda/text.c',
   'cuda/workspace.c',
+  'diff.c',
   'emit.c',
   'fx/allowed.c',
   'fx/class.c',

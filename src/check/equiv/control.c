@@ -143,7 +143,7 @@ static AbsValue run_in_place(Interpreter *in, const ControlCall *flow) {
         given[i] = input->operand ? input->operand->val
                                   : argument_value(in, ref_node(in->site), input->value);
     }
-    const AbsValue *inputs = given, *outputs = subgraph_run(in, body, &inputs);
+    const AbsValue *outputs = subgraph_run(in, body, given);
     for (uint32_t i = 0; outputs && i < graph_n_outputs(body); i++)
         record->key = hash_pair(record->key, value_read(in, &outputs[i]).hash);
     AbsValue tuple = tuple_new(in, record, 0, false);
@@ -153,7 +153,7 @@ static AbsValue run_in_place(Interpreter *in, const ControlCall *flow) {
 }
 
 // A subgraph was hashed for inputs that lie apart, each at the start of its storage. Where that
-// does not hold, two with one hash may still differ, so their text counts too.
+// does not hold, two with one hash may still differ, so a stricter hash counts too.
 static void expose_operands(Interpreter *in, const ControlCall *flow) {
     for (uint32_t i = 0; i < in->call->operands.count; i++)
         in->call->operands.items[i].written = false;
@@ -172,7 +172,7 @@ static void expose_operands(Interpreter *in, const ControlCall *flow) {
             operand->visible = addressed || operand->visible == VISIBLE_STORAGE ? VISIBLE_STORAGE
                                                                                 : VISIBLE_STRIDES;
             if (addressed && (tensor->meta->layout.offset || tensor->storage->provenance))
-                in->call->constants += hash_pair(operand->label, body->text);
+                in->call->constants += hash_pair(operand->label, body->hash_anywhere);
         }
     }
 }

@@ -242,7 +242,7 @@ static bool has_kernel_table(const Graph *g) {
 static void run_original(EquivCheck *c) {
     Interpreter *in = &c->interpreter;
     const Graph *g = c->before;
-    const AbsValue *inputs = make_inputs(in, g), *outputs = run_graph(in, g, inputs);
+    const AbsValue *inputs = make_inputs(in, g, SALT_INPUT), *outputs = run_graph(in, g, inputs);
     if (!outputs)
         return;
     c->want = outcome_new(in, g, inputs, output_site(g));
@@ -264,7 +264,7 @@ static Status compare(EquivCheck *c) {
     views_learn_sizes(in, c->before);
     run_original(c);
     in->program = &in->programs[1];
-    c->got = outcome_new(in, c->before, make_inputs(in, c->before), output_site(last));
+    c->got = outcome_new(in, c->before, make_inputs(in, c->before, SALT_INPUT), output_site(last));
     Status status = in->mem->budget < 0 ? STATUS_OK : c->backward ? run_halves(c) : run_whole(c);
     if (in->mem->budget < 0)
         return report_verdict(STATUS_UNDECIDED, in->site,
@@ -354,5 +354,36 @@ Status equiv_check(const Graph *before, const Graph *after, const Graph *after_b
     free_lowered(c.before, before);
     free_lowered(c.after, after);
     free_lowered(c.backward, after_backward);
+    return status;
+}
+
+static void note_trusted_ops(const Graph *g) {
+    Arena *scratch = arena_new(g->ctx->arena);
+    bool *noted = NEW(scratch, bool, g->ctx->ops.count);
+    for (NodeId id = g->n_inputs; id < g->count; id++) {
+        const Op *op = g->nodes[id].op;
+        if (op_has(op, OP_KNOWN) || noted[op->index] || node_writes(scratch, g, id).count)
+            continue;
+        noted[op->index] = true;
+        node_diag(g, id, SEVERITY_NOTE, "assumed-pure",
+                  "%s has no schema: the verdict takes it to write no operand; give --schema if "
+                  "it does",
+                  op->name);
+    }
+    arena_free(scratch);
+}
+
+Status equiv_modules(const Module *before, const Module *after, const Module *backward) {
+    const Graph *first = after->forward ? after->forward : after->main, *second = after->backward;
+    if (backward)
+        second = backward->backward ? backward->backward : backward->main;
+    if (!second && before->main->kind == GRAPH_JOINT && first->kind == GRAPH_FORWARD &&
+        first->n_inputs != before->main->n_inputs)
+        return diag_bad_input(&before->ctx->diags, node_place(first, 0), "missing-backward",
+                              "this is a forward and the original is a joint graph: give the "
+                              "backward too");
+    Status status = equiv_check(before->main, first, second);
+    if (status == STATUS_OK)
+        note_trusted_ops(before->main);
     return status;
 }

@@ -32,13 +32,14 @@ static AbsValue given_value(Interpreter *in, const Node *node, uint64_t hash) {
     return (AbsValue){ABS_SCALAR, by_value ? scalar_hash(type->value) : hash};
 }
 
-AbsValue *make_inputs(Interpreter *in, const Graph *g) {
+AbsValue *make_inputs(Interpreter *in, const Graph *g, Salt salt) {
     AbsValue *inputs = NEW_RAW(in->arena, AbsValue, g->n_inputs);
+    NodeRef running = in->site;
     for (NodeId id = 0; id < g->n_inputs; id++) {
         in->site = (NodeRef){g, id};
-        inputs[id] = given_value(in, &g->nodes[id],
-                                 hash_pair(in->frame.scope ? SALT_SUBGRAPH : SALT_INPUT, id));
+        inputs[id] = given_value(in, &g->nodes[id], hash_pair(salt, id));
     }
+    in->site = running;
     return inputs;
 }
 

@@ -133,7 +133,7 @@ AbsValue argument_value(Interpreter *in, const Node *node, const Value *v);
 AbsTensor operand_tensor(Interpreter *in, uint32_t slot);
 
 // inputs.c
-AbsValue *make_inputs(Interpreter *in, const Graph *g);
+AbsValue *make_inputs(Interpreter *in, const Graph *g, Salt salt);
 bool input_is_backward(const Node *input); // only the backward is given it
 AbsValue load_attr(Interpreter *in);       // the running node, which holds no subgraph
 AbsTensor subgraph_constant(Interpreter *in, uint64_t hash); // stands for one that a call returns

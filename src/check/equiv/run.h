@@ -41,6 +41,7 @@ typedef struct BodyOutput {
 // What a run of a subgraph on inputs of its own has shown.
 typedef struct BodySummary {
     uint64_t hash;             // the same for two that behave alike
+    uint64_t hash_anywhere;    // if it `addresses`: also for inputs at other storage offsets
     uint64_t text;             // the same for two with the same nodes
     bool *written, *addressed; // by input
     BodyOutput *outputs;
@@ -51,8 +52,8 @@ typedef struct BodySummary {
 } BodySummary;
 
 const BodySummary *subgraph_body(Interpreter *in, const Graph *g);
-// Runs `g` in the middle of a node, on inputs of its own if `inputs` points to NULL.
-const AbsValue *subgraph_run(Interpreter *in, const Graph *g, const AbsValue **inputs);
+// Runs `g` in the middle of a node.
+const AbsValue *subgraph_run(Interpreter *in, const Graph *g, const AbsValue *inputs);
 
 // control.c
 AbsValue run_higher_order(Interpreter *in);

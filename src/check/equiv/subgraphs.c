@@ -7,19 +7,12 @@
 enum { COST_PER_NODE = 8 }; // calls that nest can multiply a graph's size at every level
 
 // The verifier bounds the nesting.
-const AbsValue *subgraph_run(Interpreter *in, const Graph *g, const AbsValue **inputs) {
+const AbsValue *subgraph_run(Interpreter *in, const Graph *g, const AbsValue *inputs) {
     GraphFrame outer = in->frame;
     NodeRef site = in->site;
     in->mem->budget -= (int64_t)g->count * COST_PER_NODE;
     in->frame.scope = hash_pair(SALT_SUBGRAPH, g->name ? str_index(g->name) : 0);
-    g = graph_lower(g);
-    if (!*inputs) {
-        *inputs = make_inputs(in, g);
-        for (NodeId id = 0; id < g->n_inputs; id++)
-            if ((*inputs)[id].kind == ABS_TENSOR)
-                (*inputs)[id].tensor.storage->root->addressed = NEW(in->arena, bool, 1);
-    }
-    const AbsValue *outputs = run_graph(in, g, *inputs);
+    const AbsValue *outputs = run_graph(in, graph_lower(g), inputs);
     in->frame = outer;
     in->site = site;
     return outputs;
@@ -105,18 +98,21 @@ static void trace_storages(Interpreter *in, BodySummary *body, const AbsValue *i
     }
 }
 
-const BodySummary *subgraph_body(Interpreter *in, const Graph *g) {
-    BodySummary *body = memo_get(&in->bodies, MAP_KEY(g));
-    if (body)
-        return body;
-    signatures_learn(in, g);
-    body = NEW(in->arena, BodySummary, 1);
+// `anywhere`: the inputs' storage offsets are unknown, whatever their annotations say.
+static BodySummary *summarize(Interpreter *in, const Graph *g, bool anywhere) {
+    BodySummary *body = NEW(in->arena, BodySummary, 1);
     body->written = NEW(in->arena, bool, g->n_inputs);
     body->addressed = NEW(in->arena, bool, g->n_inputs);
     Program outer = *in->program;
     const Program *own = in->program;
     *in->program = (Program){.generator = SALT_GENERATOR};
-    const AbsValue *inputs = NULL, *outputs = subgraph_run(in, g, &inputs);
+    const AbsValue *inputs = make_inputs(in, g, SALT_SUBGRAPH);
+    for (NodeId id = 0; id < g->n_inputs; id++)
+        if (inputs[id].kind == ABS_TENSOR) {
+            inputs[id].tensor.storage->root->addressed = NEW(in->arena, bool, 1);
+            inputs[id].tensor.storage->provenance |= anywhere;
+        }
+    const AbsValue *outputs = subgraph_run(in, g, inputs);
     if (outputs) {
         Map seen = {0};
         body->n_outputs = graph_n_outputs(g);
@@ -131,5 +127,15 @@ const BodySummary *subgraph_body(Interpreter *in, const Graph *g) {
     body->has_effect = own->effects.count || own->assertions.count || own->escaped.count ||
                        written_constants_hash(in, own);
     *in->program = outer;
+    return body;
+}
+
+const BodySummary *subgraph_body(Interpreter *in, const Graph *g) {
+    BodySummary *body = memo_get(&in->bodies, MAP_KEY(g));
+    if (body)
+        return body;
+    signatures_learn(in, g);
+    body = summarize(in, g, false);
+    body->hash_anywhere = body->addresses ? summarize(in, g, true)->hash : 0;
     return memo_put(in->arena, &in->bodies, MAP_KEY(g), body);
 }

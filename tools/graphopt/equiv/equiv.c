@@ -35,17 +35,7 @@ static Status run(Cli *cli) {
         status = load_for_comparison(cli, 2, false, &backward);
     if (status != STATUS_OK)
         return status;
-    const Graph *first = after->forward ? after->forward : after->main, *second = after->backward;
-    if (backward)
-        second = backward->backward ? backward->backward : backward->main;
-    if (!second && before->main->kind == GRAPH_JOINT && first->kind == GRAPH_FORWARD &&
-        first->n_inputs != before->main->n_inputs)
-        return diag_bad_input(&cli->ctx->diags, node_place(first, 0), "missing-backward",
-                              "this is a forward and the original is a joint graph: give the "
-                              "backward too");
-    status = equiv_check(before->main, first, second);
-    if (status == STATUS_OK)
-        note_trusted_ops(before->main);
+    status = equiv_modules(before, after, backward);
     if (status != STATUS_BAD_INPUT)
         report_verdict(cli, status);
     return status;

@@ -1,7 +1,5 @@
 #include "tools/graphopt/equiv/notes.h"
 
-#include "ir/effects.h"
-
 Status load_for_comparison(Cli *cli, uint32_t operand, bool as_joint, Module **module) {
     Diags *diags = &cli->ctx->diags;
     uint32_t kept = diags->list.count;
@@ -19,20 +17,4 @@ Status load_for_comparison(Cli *cli, uint32_t operand, bool as_joint, Module **m
     }
     diags->list.count = kept;
     return STATUS_OK;
-}
-
-void note_trusted_ops(const Graph *g) {
-    Arena *scratch = arena_new(g->ctx->arena);
-    bool *noted = NEW(scratch, bool, g->ctx->ops.count);
-    for (NodeId id = g->n_inputs; id < g->count; id++) {
-        const Op *op = g->nodes[id].op;
-        if (op_has(op, OP_KNOWN) || noted[op->index] || node_writes(scratch, g, id).count)
-            continue;
-        noted[op->index] = true;
-        node_diag(g, id, SEVERITY_NOTE, "assumed-pure",
-                  "%s has no schema: the verdict takes it to write no operand; give --schema if "
-                  "it does",
-                  op->name);
-    }
-    arena_free(scratch);
 }

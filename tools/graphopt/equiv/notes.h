@@ -5,5 +5,3 @@
 
 // Like cli_load, without the notes on size hints and, unless `as_joint`, on where the forward ends.
 Status load_for_comparison(Cli *cli, uint32_t operand, bool as_joint, Module **module);
-// Says of each op without a schema that does not look like a write that it was not taken for one.
-void note_trusted_ops(const Graph *g);
