@@ -57,6 +57,15 @@ GRAPHOPT_API graphopt_status graphopt_read_memory(graphopt_module *module, const
 /* Runs passes, as in --passes, and checks the result. On failure the graphs stay as they were. */
 GRAPHOPT_API graphopt_status graphopt_run(graphopt_module *module, const char *passes);
 
+/* Compare the graph that is held with another, given as for graphopt_read_memory. The first returns
+ * the verdict, which the diagnostics explain. The second writes an empty text if nothing differs.
+ */
+GRAPHOPT_API graphopt_status graphopt_equiv(graphopt_module *module, const char *name,
+                                            const void *bytes, size_t size);
+GRAPHOPT_API graphopt_status graphopt_diff(graphopt_module *module, const char *name,
+                                           const void *bytes, size_t size, graphopt_sink sink,
+                                           void *user);
+
 /* Writes "json", "fx" or "cuda", calling the sink once per file. */
 GRAPHOPT_API graphopt_status graphopt_emit(graphopt_module *module, const char *format,
                                            graphopt_sink sink, void *user);

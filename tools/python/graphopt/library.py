@@ -22,6 +22,8 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "read_memory": (ctypes.c_int, [_HANDLE, _TEXT, _TEXT, _SIZE]),
     "load_plugin": (ctypes.c_int, [_HANDLE, _TEXT]),
     "run": (ctypes.c_int, [_HANDLE, _TEXT]),
+    "equiv": (ctypes.c_int, [_HANDLE, _TEXT, _TEXT, _SIZE]),
+    "diff": (ctypes.c_int, [_HANDLE, _TEXT, _TEXT, _SIZE, _SINK, _HANDLE]),
     "emit": (ctypes.c_int, [_HANDLE, _TEXT, _SINK, _HANDLE]),
     "report": (ctypes.c_int, [_HANDLE, _SINK, _HANDLE]),
     "summary": (ctypes.c_int, [_HANDLE, _SINK, _HANDLE]),
@@ -131,6 +133,21 @@ class Module:
 
     def run(self, passes: str) -> None:
         self._call("run", passes.encode())
+
+    def equiv(self, text: str, name: str = "<memory>") -> Status:
+        """Whether the graph in `text` behaves as this one does. diagnostics() explains."""
+        data = text.encode()
+        try:
+            self._call("equiv", name.encode(), data, len(data))
+        except Error as error:
+            if error.status == Status.BAD_INPUT:
+                raise
+            return error.status
+        return Status.OK
+
+    def diff(self, text: str, name: str = "<memory>") -> str:
+        data = text.encode()
+        return self._collect("diff", name.encode(), data, len(data))["graph.diff"]
 
     def emit(self, format: str = "json") -> dict[str, str]:
         """The text of each file, by name."""
