@@ -32,7 +32,14 @@ typedef struct Diagram {
     uint32_t *repetition; // by item; 0 outside a frame
     bool grouped;         // a box may hold different nodes, rather than one or its repetitions
     const char *note;     // how it was reduced, or NULL
+
+    // A picture has a diagram of the graph, then one of each subgraph that a box of it holds.
+    uint32_t first_box; // its boxes' numbers in the picture start here
+    uint32_t caller;    // of a subgraph: the number of the box that holds it,
+    uint32_t panel;     // and the panel of the first diagram that it stands in
 } Diagram;
+
+typedef VEC(Diagram) Diagrams;
 
 // The finest folding with at most `most_boxes` in each panel, or else the coarsest.
 Diagram diagram_fold(Arena *arena, const Scene *scene, const Outline *outline, uint32_t most_boxes);

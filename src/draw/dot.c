@@ -39,9 +39,11 @@ typedef struct DotWriter {
     Arena *arena;
     const Diagram *d;
     Agraph_t *graph;
-    Agnode_t **nodes;           // by box; NULL outside the picture
+    Agnode_t **nodes; // by box; NULL outside the picture
+    Agraph_t *panels[MOST_PANELS];
     Agnode_t *top[MOST_PANELS]; // for the legend to stand above
-    uint32_t states;            // that occur
+    VEC(Agnode_t *) subgraph_tops;
+    uint32_t states; // that occur
     uint32_t n_reasons;
 } DotWriter;
 
@@ -142,7 +144,7 @@ static const char *saved_fill(double share) {
 static void add_box(DotWriter *p, Agraph_t *parent, uint32_t index) {
     const DiagramBox *box = &p->d->boxes.items[index];
     Caption caption = caption_box(p->arena, p->d, box);
-    char *name = arena_printf(p->arena, "b%u", index);
+    char *name = arena_printf(p->arena, "b%u", p->d->first_box + index);
     Agnode_t *node = p->nodes[index] = agnode(parent, name, 1);
     Buf html = {.arena = p->arena}, tooltip = {.arena = p->arena};
     open_table(&html);
@@ -207,20 +209,25 @@ static Agnode_t *find_top(const DotWriter *p, uint32_t panel) {
     return top == NO_BOX ? NULL : p->nodes[top];
 }
 
-static void add_panel(DotWriter *p, uint32_t panel, bool framed) {
+static void add_boxes(DotWriter *p, Agraph_t *parent, uint32_t panel) {
     const Diagram *d = p->d;
-    const char *name = d->scene->panels[panel].name;
-    Agraph_t *parent = framed ? add_cluster(p, p->graph, name, name, false) : p->graph;
     Agraph_t **frames = NEW(p->arena, Agraph_t *, d->frames.count);
     for (uint32_t i = 0; i < d->frames.count; i++)
         if (d->frames.items[i].panel == panel)
-            frames[i] = add_cluster(p, parent, arena_printf(p->arena, "repeat_%u", i),
-                                    caption_frame(p->arena, d, i), true);
+            frames[i] =
+                add_cluster(p, parent, arena_printf(p->arena, "repeat_%u", d->first_box + i),
+                            caption_frame(p->arena, d, i), true);
     for (uint32_t b = 0; b < d->boxes.count; b++) {
         const DiagramBox *box = &d->boxes.items[b];
         if (box->panel == panel)
             add_box(p, box->frame == NO_FRAME ? parent : frames[box->frame], b);
     }
+}
+
+static void add_panel(DotWriter *p, uint32_t panel, bool framed) {
+    const char *name = p->d->scene->panels[panel].name;
+    Agraph_t *parent = framed ? add_cluster(p, p->graph, name, name, false) : p->graph;
+    add_boxes(p, p->panels[panel] = parent, panel);
     p->top[panel] = find_top(p, panel);
     if (p->top[panel])
         return;
@@ -246,6 +253,37 @@ static void add_link(const DotWriter *p, SceneEdge link) {
     } else if (p->d->grouped && agfstin(p->graph, p->nodes[link.from])) {
         set(edge, "weight", "4"); // the main path runs straight, and what feeds it stands aside
     }
+}
+
+static void add_links(const DotWriter *p) {
+    for (uint32_t i = 0; i < p->d->links.count; i++)
+        if (p->nodes[p->d->links.items[i].from] && p->nodes[p->d->links.items[i].to])
+            add_link(p, p->d->links.items[i]);
+}
+
+// A frame of its own, with a heavy arrow to the box that holds it.
+static void add_subgraph(DotWriter *p, const Diagram *d) {
+    DotWriter inner = *p;
+    inner.d = d;
+    inner.nodes += d->first_box;
+    const char *name = arena_printf(p->arena, "subgraph_%u", d->first_box);
+    Agraph_t *cluster = add_cluster(p, p->panels[d->panel], name, d->scene->subgraph, false);
+    set(cluster, "color", FAINT);
+    add_boxes(&inner, cluster, 0);
+    add_links(&inner);
+    VEC_PUSH(p->arena, p->subgraph_tops, find_top(&inner, 0));
+    p->states = inner.states;
+    p->n_reasons = inner.n_reasons;
+    uint32_t last = 0;
+    for (ItemId id = 0; id < d->scene->items.count; id++)
+        if (d->box_of[id] != NO_BOX && d->scene->items.items[id].kind != ITEM_REMOVED)
+            last = d->box_of[id];
+    Agedge_t *edge = agedge(p->graph, inner.nodes[last], p->nodes[d->caller], NULL, 1);
+    set(p->graph, "compound", "true");
+    set(edge, "ltail", agnameof(cluster));
+    set(edge, "penwidth", "2");
+    set(edge, "minlen", "2");
+    set(edge, "arrowhead", "diamond");
 }
 
 static Agedge_t *add_hidden_edge(const DotWriter *p, Agnode_t *from, Agnode_t *to) {
@@ -292,6 +330,8 @@ static void add_legend(const DotWriter *p) {
                    last);
     add_hidden_edge(p, first, p->top[0] ? p->top[0] : p->top[1]);
     add_hidden_edge(p, last, p->top[1] ? p->top[1] : p->top[0]);
+    for (uint32_t i = 0; i < p->subgraph_tops.count; i++)
+        set(add_hidden_edge(p, last, p->subgraph_tops.items[i]), "weight", "0");
 }
 
 static void add_heading(const DotWriter *p, uint32_t panel) {
@@ -341,18 +381,20 @@ static void print_graph(Buf *out, Arena *arena, Agraph_t *graph) {
     buf_add(out, text, size);
 }
 
-void dot_write(Buf *out, const Diagram *d, uint32_t panel, bool bare) {
+void dot_write(Buf *out, const Diagrams *all, uint32_t panel, bool bare) {
+    const Diagram *d = all->items, *last = &VEC_LAST(*all);
     Arena *arena = arena_new(out->arena);
     DotWriter p = {arena, d, agopen("graphopt", Agdirected, NULL),
-                   NEW(arena, Agnode_t *, d->boxes.count)};
+                   NEW(arena, Agnode_t *, last->first_box + last->boxes.count)};
     arena_defer(arena, close_graph, p.graph);
     set_defaults(p.graph);
     for (uint32_t i = 0; i < d->scene->n_panels; i++)
         if (panel == ALL_PANELS || panel == i)
             add_panel(&p, i, panel == ALL_PANELS);
-    for (uint32_t i = 0; i < d->links.count; i++)
-        if (p.nodes[d->links.items[i].from] && p.nodes[d->links.items[i].to])
-            add_link(&p, d->links.items[i]);
+    add_links(&p);
+    for (const Diagram *subgraph = d + 1; subgraph <= last; subgraph++)
+        if (p.nodes[subgraph->caller])
+            add_subgraph(&p, subgraph);
     add_legend(&p);
     if (!bare)
         add_heading(&p, panel);

@@ -15,6 +15,7 @@ typedef struct PageWriter {
     Buf *out;
     const Module *module;
     StrPool pool;
+    Str subgraph; // the name of the one whose nodes are being added, or NULL
     Buf strings, nodes, graphs, scratch;
     Map node_index, graph_index, type_text, source_text, code_text;
 } PageWriter;
@@ -43,6 +44,10 @@ static uint32_t string(PageWriter *d, const char *text) {
         buf_json_string(&d->strings, s, str_length(s));
     }
     return str_index(s);
+}
+
+static uint32_t name_string(PageWriter *d, Str subgraph, Str name) {
+    return string(d, qualified_name(d->module->ctx, subgraph, name));
 }
 
 static Buf *fresh_scratch(PageWriter *d) {
@@ -119,10 +124,14 @@ static uint32_t call_string(PageWriter *d, const Graph *g, NodeId id) {
 
 static uint32_t add_node(PageWriter *d, const Graph *g, NodeId id) {
     const Node *node = &g->nodes[id];
-    uint32_t fields[] = {string(d, node->name),          string(d, node_called_op(node)->name),
-                         type_string(d, node->type),     call_string(d, g, id),
-                         source_string(d, node->source), string(d, node->module),
-                         code_string(d, node->detail),   string(d, node->detail->origin)};
+    uint32_t fields[] = {name_string(d, d->subgraph, node->name),
+                         string(d, node_called_op(node)->name),
+                         type_string(d, node->type),
+                         call_string(d, g, id),
+                         source_string(d, node->source),
+                         string(d, node->module),
+                         code_string(d, node->detail),
+                         name_string(d, d->subgraph, node->detail->origin)};
     uint32_t count = d->node_index.count;
     uint32_t *slot = map_slot(d->arena, &d->node_index, hash_bytes(fields, sizeof fields));
     if (*slot != MAP_NONE)
@@ -133,7 +142,7 @@ static uint32_t add_node(PageWriter *d, const Graph *g, NodeId id) {
         put_int(&d->nodes, fields[i]);
     put_int(&d->nodes, type_bytes_hint(g->ctx, node->type));
     for (uint32_t i = 0; i < node->n_inputs; i++)
-        put_int(&d->nodes, string(d, g->nodes[node->inputs[i]].name));
+        put_int(&d->nodes, name_string(d, d->subgraph, g->nodes[node->inputs[i]].name));
     buf_putc(&d->nodes, ']');
     return count;
 }
@@ -178,12 +187,28 @@ static void write_stages(PageWriter *d) {
     buf_putc(d->out, ']');
 }
 
+static void write_subgraphs(PageWriter *d) {
+    GraphList versions = subgraph_versions(d->arena, d->module);
+    open_member(d, "subgraphs");
+    for (uint32_t i = 0; i < versions.count; i++) {
+        open_list(d->out);
+        put_int(d->out, string(d, d->subgraph = versions.items[i]->name));
+        put_int(d->out, add_graph(d, versions.items[i]));
+        buf_putc(d->out, ']');
+    }
+    buf_putc(d->out, ']');
+}
+
 static void write_remarks(PageWriter *d) {
     open_member(d, "remarks");
     for (uint32_t i = 0; i < d->module->remarks.count; i++) {
         const Remark *r = &d->module->remarks.items[i];
-        const char *fields[] = {r->node,  verdict_name(r->verdict),  r->reason,
-                                r->other, graph_kind_name(r->graph), r->pass};
+        const char *fields[] = {qualified_name(d->module->ctx, r->subgraph, r->node),
+                                verdict_name(r->verdict),
+                                r->reason,
+                                qualified_name(d->module->ctx, r->subgraph, r->other),
+                                graph_kind_name(r->graph),
+                                r->pass};
         open_list(d->out);
         for (size_t k = 0; k < COUNT_OF(fields); k++)
             put_int(d->out, string(d, fields[k]));
@@ -268,7 +293,7 @@ static void write_memory(PageWriter *d) {
 }
 
 static void write_diagram(PageWriter *d, const Pictures *pictures) {
-    const Diagram *diagram = &pictures->diagram;
+    const Diagram *diagram = pictures->diagrams.items;
     buf_printf(d->out, ",\n\"folding\":%u", string(d, diagram->note));
     open_member(d, "pictures");
     for (uint32_t i = 0; i < pictures->count; i++) {
@@ -282,12 +307,16 @@ static void write_diagram(PageWriter *d, const Pictures *pictures) {
     }
     buf_putc(d->out, ']');
     open_member(d, "boxes");
-    for (uint32_t b = 0; b < diagram->boxes.count && pictures->count; b++) {
-        const U32Vec *members = &diagram->boxes.items[b].members;
-        open_list(d->out);
-        for (uint32_t i = 0; i < members->count; i++)
-            put_int(d->out, string(d, diagram->scene->items.items[members->items[i]].node->name));
-        buf_putc(d->out, ']');
+    for (; pictures->count && diagram <= &VEC_LAST(pictures->diagrams); diagram++) {
+        const Scene *s = diagram->scene;
+        for (uint32_t b = 0; b < diagram->boxes.count; b++) {
+            const U32Vec *members = &diagram->boxes.items[b].members;
+            open_list(d->out);
+            for (uint32_t i = 0; i < members->count; i++)
+                put_int(d->out,
+                        name_string(d, s->subgraph, s->items.items[members->items[i]].node->name));
+            buf_putc(d->out, ']');
+        }
     }
     buf_putc(d->out, ']');
 }
@@ -301,7 +330,7 @@ static void write_table(const PageWriter *d, const char *key, const Buf *items) 
 void page_write_data(Buf *out, const Module *module, const Pictures *pictures) {
     Arena *arena = arena_new(out->arena);
     Buf empty = {.arena = arena};
-    PageWriter d = {arena, out, module, {.arena = arena}, empty, empty, empty, empty};
+    PageWriter d = {arena, out, module, {.arena = arena}, NULL, empty, empty, empty, empty};
     string(&d, NULL);
     Value report = report_build(module->ctx, module, STATUS_OK, false);
     buf_puts(out, "{\"report\":");
@@ -309,6 +338,7 @@ void page_write_data(Buf *out, const Module *module, const Pictures *pictures) {
     summary_write(fresh_scratch(&d), module);
     buf_printf(out, ",\n\"summary\":%u", string(&d, buf_text(&d.scratch)));
     write_stages(&d);
+    write_subgraphs(&d);
     write_remarks(&d);
     write_saved(&d);
     write_memory(&d);

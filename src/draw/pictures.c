@@ -4,8 +4,10 @@
 #include "draw/layout.h"
 #include "draw/repeats.h"
 #include "support/arith.h"
+#include "write/report.h"
 
 enum { DEFAULT_BOXES = 64, FEWEST_BOXES = 4, MOST_BOXES = 1 << 24, DEFAULT_RADIUS = 3 };
+enum { MOST_SUBGRAPHS = 8 }; // that are drawn in one half
 #define DEFAULT_SECONDS 2.0
 
 const OptionSpec picture_options[] = {
@@ -18,38 +20,126 @@ const OptionSpec picture_options[] = {
     {0},
 };
 
-static Status no_such_node(const Scene *s, const char *name) {
-    Str nearest = NULL;
-    unsigned least = 3;
-    for (ItemId id = 0; id < s->items.count; id++) {
-        Str other = s->items.items[id].node->name;
-        unsigned distance = text_distance(name, other);
-        nearest = distance < least ? other : nearest;
-        least = distance < least ? distance : least;
+typedef struct DiagramMaker {
+    Arena *arena;
+    const Module *module;
+    GraphList versions; // of the subgraphs
+    Map focus;          // the qualified names of the nodes in focus
+    Map in_focus;       // the names of the subgraphs that hold one, however deep
+} DiagramMaker;
+
+// The module as if `body` were its only graph, or with NULL, without its subgraphs' remarks.
+static const Scene *scene_of(const DiagramMaker *m, const Graph *body) {
+    Module *view = NEW_COPY(m->arena, Module, m->module, 1);
+    Str name = body ? body->name : NULL;
+    memset(&view->remarks, 0, sizeof view->remarks);
+    for (uint32_t i = 0; i < m->module->remarks.count; i++)
+        if (m->module->remarks.items[i].subgraph == name)
+            VEC_PUSH(m->arena, view->remarks, m->module->remarks.items[i]);
+    if (body) {
+        view->main = body;
+        view->forward = view->backward = NULL;
+        memset(&view->stages, 0, sizeof view->stages);
     }
-    return diag_bad_input(&s->module->ctx->diags, NOWHERE, "no-such-node",
-                          "--focus: there is no node '%s' to draw%s", name,
-                          nearest ? arena_printf(s->arena, "; did you mean '%s'?", nearest) : "");
+    for (uint32_t i = 0; i < m->versions.count; i++)
+        if (m->versions.items[i]->name == name)
+            VEC_PUSH(m->arena, view->stages, (Stage){.main = m->versions.items[i]});
+    Scene *scene = NEW(m->arena, Scene, 1);
+    *scene = scene_build(m->arena, view);
+    scene->subgraph = name;
+    return scene;
 }
 
-static Status find_centres(const Scene *s, U32Vec *centres) {
-    const Context *ctx = s->module->ctx;
-    const char *name;
-    for (uint32_t cursor = 0; (name = option_next(&ctx->options, "focus", &cursor));) {
-        uint32_t before = centres->count;
-        for (uint32_t panel = 0; panel < s->n_panels; panel++) {
-            ItemId id = scene_find(s, panel, pool_find(&ctx->strings, name, strlen(name)));
-            if (id != NO_ITEM)
-                VEC_PUSH(s->arena, *centres, id);
+// A name without a subgraph's means the graph's own node, or failing that each subgraph's.
+static Status find_focus(DiagramMaker *m, const Scene *top, const char *wanted) {
+    Context *ctx = m->module->ctx;
+    Str name = intern(ctx, wanted);
+    const char *nearest = NULL;
+    for (ItemId id = 0; id < top->items.count; id++)
+        nearest = text_nearer(name, nearest, top->items.items[id].node->name);
+    bool found = nearest == name;
+    if (found)
+        map_put(m->arena, &m->focus, MAP_KEY(name), 0);
+    for (uint32_t i = 0; nearest != name && i < m->versions.count; i++) {
+        const Graph *g = m->versions.items[i];
+        for (const Node *node = g->nodes; node + 1 < g->nodes + g->count; node++) {
+            Str qualified = qualified_name(ctx, g->name, node->name);
+            const Graph *inner = node->detail->subgraph;
+            bool meant = node->name == name || qualified == name;
+            if (meant)
+                map_put(m->arena, &m->focus, MAP_KEY(qualified), 0);
+            if (meant || (inner && map_get(&m->in_focus, MAP_KEY(inner->name)) != MAP_NONE))
+                map_put(m->arena, &m->in_focus, MAP_KEY(g->name), 0);
+            found |= meant;
         }
-        if (centres->count == before)
-            return no_such_node(s, name);
     }
-    return STATUS_OK;
+    return found ? STATUS_OK
+                 : diag_bad_input(&ctx->diags, NOWHERE, "no-such-node",
+                                  "--focus: there is no node '%s' to draw%s", name,
+                                  nearest ? arena_printf(m->arena, "; did you mean '%s'?", nearest)
+                                          : "");
+}
+
+static bool holds_focus(const DiagramMaker *m, const Node *node) {
+    const Graph *body = node->detail->subgraph;
+    return body && map_get(&m->in_focus, MAP_KEY(body->name)) != MAP_NONE;
+}
+
+static Diagram diagram_of(const DiagramMaker *m, const Scene *s, uint32_t boxes) {
+    Context *ctx = m->module->ctx;
+    U32Vec centres = {0};
+    for (ItemId id = 0; m->focus.count && id < s->items.count; id++) {
+        const Node *node = s->items.items[id].node;
+        Str name = qualified_name(ctx, s->subgraph, node->name);
+        if (map_get(&m->focus, MAP_KEY(name)) != MAP_NONE || holds_focus(m, node))
+            VEC_PUSH(m->arena, centres, id);
+    }
+    int64_t radius = min_i64(option_int(&ctx->options, "radius", DEFAULT_RADIUS), MOST_BOXES);
+    if (centres.count)
+        return diagram_focus(m->arena, s, &centres, (uint32_t)radius, boxes);
+    Outline *outline = NEW(m->arena, Outline, 1);
+    *outline = outline_build(m->arena, s->reference);
+    find_repeats(m->arena, outline);
+    return diagram_fold(m->arena, s, outline, boxes);
+}
+
+// The graph's diagram, then those of the subgraphs that it shows. Each half draws a few, and folds
+// them further the more there are. With a focus inside subgraphs, it draws only those.
+static Diagrams diagrams_of(const DiagramMaker *m, const Scene *top, uint32_t boxes) {
+    Diagrams all = {0};
+    VEC_PUSH(m->arena, all, diagram_of(m, top, boxes));
+    Map seen = {0};
+    uint32_t drawn[MOST_PANELS] = {0},
+             sharing = (uint32_t)min_i64(m->module->subgraphs.count, MOST_SUBGRAPHS);
+    for (uint32_t i = 0; i < all.count; i++) {
+        const Diagram outer = all.items[i];
+        for (ItemId id = 0; id < outer.scene->items.count; id++) {
+            const SceneItem *item = &outer.scene->items.items[id];
+            const Graph *body = item->node->detail->subgraph;
+            uint32_t panel = i ? outer.panel : item->panel;
+            if (!body || body->count < 2 || item->kind != ITEM_INPUT ||
+                outer.box_of[id] == NO_BOX || (m->in_focus.count && !holds_focus(m, item->node)))
+                continue;
+            uint32_t *mark = map_slot(m->arena, &seen, MAP_PAIR(str_index(body->name), panel));
+            if (*mark != MAP_NONE || (*mark = drawn[panel]++) >= MOST_SUBGRAPHS)
+                continue;
+            Diagram d = diagram_of(m, scene_of(m, body),
+                                   (uint32_t)max_i64(2 * boxes / (sharing + 1), FEWEST_BOXES));
+            d.first_box = VEC_LAST(all).first_box + VEC_LAST(all).boxes.count;
+            d.caller = outer.first_box + outer.box_of[id];
+            d.panel = panel;
+            VEC_PUSH(m->arena, all, d);
+        }
+    }
+    if (seen.count >= all.count)
+        all.items->note = arena_printf(m->arena, "%s%s%u subgraphs are left out; see --focus",
+                                       all.items->note ? all.items->note : "",
+                                       all.items->note ? ". " : "", seen.count + 1 - all.count);
+    return all;
 }
 
 static LayoutResult paint(Arena *arena, PictureForm form, Pictures *p) {
-    const Scene *s = p->diagram.scene;
+    const Scene *s = p->diagrams.items->scene;
     const Options *options = &s->module->ctx->options;
     bool apart = s->module->forward &&
                  (form == PICTURE_IN_PAGE || !option_flag(options, "one-picture", false));
@@ -57,7 +147,7 @@ static LayoutResult paint(Arena *arena, PictureForm form, Pictures *p) {
     p->count = apart ? 2 : 1;
     for (uint32_t i = 0; i < p->count && result == LAYOUT_DONE; i++) {
         Buf dot = {.arena = arena};
-        dot_write(&dot, &p->diagram, apart || s->n_panels == 1 ? i : ALL_PANELS,
+        dot_write(&dot, &p->diagrams, apart || s->n_panels == 1 ? i : ALL_PANELS,
                   form == PICTURE_IN_PAGE);
         p->items[i] = (Picture){apart ? s->panels[i].name : "graph", {.arena = arena}};
         if (form == PICTURE_DOT)
@@ -81,23 +171,17 @@ static Status give_up(Context *ctx, PictureForm form, LayoutResult result) {
 
 Status pictures_make(Arena *arena, const Module *module, PictureForm form, Pictures *p) {
     Context *ctx = module->ctx;
-    Scene *scene = NEW(arena, Scene, 1);
-    Outline *outline = NEW(arena, Outline, 1);
-    U32Vec centres = {0};
-    *scene = scene_build(arena, module);
-    *outline = outline_build(arena, scene->reference);
-    find_repeats(arena, outline);
-    Status status = find_centres(scene, &centres);
-    if (status != STATUS_OK)
-        return status;
-    int64_t radius = min_i64(option_int(&ctx->options, "radius", DEFAULT_RADIUS), MOST_BOXES);
+    DiagramMaker maker = {arena, module, subgraph_versions(arena, module)};
+    const Scene *scene = scene_of(&maker, NULL);
+    const char *name;
+    for (uint32_t cursor = 0; (name = option_next(&ctx->options, "focus", &cursor));)
+        if (find_focus(&maker, scene, name) != STATUS_OK)
+            return STATUS_BAD_INPUT;
     int64_t boxes = min_i64(option_int(&ctx->options, "max-boxes", DEFAULT_BOXES), MOST_BOXES);
     for (const char *why = NULL;;) {
         boxes = max_i64(boxes, FEWEST_BOXES);
-        Diagram *d = &p->diagram;
-        *d = centres.count
-                 ? diagram_focus(arena, scene, &centres, (uint32_t)radius, (uint32_t)boxes)
-                 : diagram_fold(arena, scene, outline, (uint32_t)boxes);
+        p->diagrams = diagrams_of(&maker, scene, (uint32_t)boxes);
+        Diagram *d = p->diagrams.items;
         if (why)
             d->note = arena_printf(arena, "%s (%s)", d->note ? d->note : "Folded", why);
         LayoutResult result = paint(arena, form, p);
@@ -111,6 +195,7 @@ Status pictures_make(Arena *arena, const Module *module, PictureForm form, Pictu
             return give_up(ctx, form, result);
         why = result == LAYOUT_TOO_SLOW ? "a finer layout took too long"
                                         : "Graphviz failed on a finer layout";
-        boxes = min_i64(boxes, d->boxes.count) / 3;
+        boxes =
+            min_i64(boxes, VEC_LAST(p->diagrams).first_box + VEC_LAST(p->diagrams).boxes.count) / 3;
     }
 }

@@ -17,7 +17,7 @@ typedef struct Picture {
 } Picture;
 
 typedef struct Pictures {
-    Diagram diagram;
+    Diagrams diagrams;
     Picture items[MOST_PANELS];
     uint32_t count;
 } Pictures;

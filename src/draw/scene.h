@@ -64,6 +64,7 @@ typedef struct Panel {
 typedef struct Scene {
     Arena *arena;
     const Module *module;
+    Str subgraph;           // the name of the one that it shows, or NULL
     const Graph *reference; // the graph as it was read, whose layers are still alike
     Panel panels[MOST_PANELS];
     uint32_t n_panels, n_names;

@@ -51,6 +51,12 @@ unsigned text_distance(const char *a, const char *b) {
     return row[m];
 }
 
+const char *text_nearer(const char *wanted, const char *best, const char *candidate) {
+    enum { MOST_TYPOS = 2 };
+    unsigned least = best ? text_distance(wanted, best) : MOST_TYPOS + 1;
+    return text_distance(wanted, candidate) < least ? candidate : best;
+}
+
 size_t utf8_length(const char *text, size_t size) {
     const unsigned char *s = (const unsigned char *)text;
     if (s[0] < 0x80)

@@ -46,6 +46,9 @@ static inline bool text_ends(const char *text, const char *suffix) {
 // The number of single-character edits between two short words, for "did you mean".
 unsigned text_distance(const char *a, const char *b);
 
+// Of `best`, which may be NULL, and `candidate`: the one that `wanted` is more likely a typo of.
+const char *text_nearer(const char *wanted, const char *best, const char *candidate);
+
 // The length of the UTF-8 character that starts text[0..size), or 0 if it is malformed.
 size_t utf8_length(const char *text, size_t size);
 

@@ -7,6 +7,34 @@ typedef struct CountAndBytes {
     int64_t count, bytes;
 } CountAndBytes;
 
+static void add_versions(Arena *arena, Map *seen, const Graph *g, GraphList *list) {
+    for (NodeId n = 0; g && n < g->count; n++) {
+        const Graph *body = g->nodes[n].detail->subgraph;
+        if (!body || map_get(seen, MAP_KEY(body)) != MAP_NONE)
+            continue;
+        map_put(arena, seen, MAP_KEY(body), 0);
+        add_versions(arena, seen, body, list);
+        VEC_PUSH(arena, *list, body);
+    }
+}
+
+GraphList subgraph_versions(Arena *arena, const Module *m) {
+    GraphList list = {0};
+    Map seen = {0};
+    Stage now = {NULL, m->main, m->forward, m->backward};
+    for (uint32_t i = 0; m->subgraphs.count && i <= m->stages.count; i++) {
+        const Stage *stage = i < m->stages.count ? &m->stages.items[i] : &now;
+        add_versions(arena, &seen, stage->main, &list);
+        add_versions(arena, &seen, stage->forward, &list);
+        add_versions(arena, &seen, stage->backward, &list);
+    }
+    return list;
+}
+
+Str qualified_name(Context *ctx, Str subgraph, Str name) {
+    return subgraph && name ? intern(ctx, arena_printf(ctx->arena, "%s.%s", subgraph, name)) : name;
+}
+
 typedef struct Changes {
     CountAndBytes copies_removed, copies_kept, dead, merged;
     bool looked_at_copies;
@@ -30,7 +58,8 @@ static Changes count_changes(const Module *module) {
             tally = r->other ? &changes.merged : &changes.dead;
         } else if (r->verdict == VERDICT_REMOVED || r->verdict == VERDICT_IN_PLACE ||
                    r->verdict == VERDICT_COPY_KEPT) {
-            uint32_t *latest = map_slot(scratch, &settled, str_index(r->node));
+            uint32_t *latest = map_slot(scratch, &settled,
+                                        MAP_KEY(qualified_name(module->ctx, r->subgraph, r->node)));
             const Remark *later = *latest == MAP_NONE ? NULL : &module->remarks.items[*latest];
             *latest = later ? *latest : i;
             if (r->verdict != VERDICT_COPY_KEPT)
@@ -122,6 +151,8 @@ static Value describe_remarks(Context *ctx, const Module *module) {
         dict_put(ctx, &entry, "bytes", INT_VALUE(r->bytes));
         put_text(ctx, &entry, "pass", r->pass);
         put_text(ctx, &entry, "graph", graph_kind_name(r->graph));
+        if (r->subgraph)
+            put_text(ctx, &entry, "subgraph", r->subgraph);
         put_text(ctx, &entry, "other", r->other);
         put_text(ctx, &entry, "module", r->module);
         put_text(ctx, &entry, "source", r->source ? source_brief(ctx->arena, r->source) : NULL);

@@ -238,3 +238,20 @@ def test_the_manuals_commands_work(graphopt, root, tmp_path):
         graphopt(*words.split(), status=int(status or 0), cwd=tmp_path)
     assert (tmp_path / "out/report.html").exists()
     assert "<svg" in (tmp_path / "out/graph.svg").read_text()
+
+
+def test_a_branch_is_drawn_and_searched(graphopt, root, open_page, tmp_path):
+    source = root / "testdata/dumps/branches.txt"
+    graphopt("--passes=remove-clones,partition", "--emit=html,dot", "-o", tmp_path, source)
+    assert "erf" in (tmp_path / "forward.dot").read_text()
+    assert "erf" not in (tmp_path / "backward.dot").read_text()
+    focused = graphopt("--emit=dot", "--focus=no.erf", "--radius=1", source).stdout
+    assert "erf" in focused and "clone" not in focused
+
+    page = open_page(tmp_path / "report.html")
+    page.fill("#search", "clone")
+    page.click("#match-0")
+    for text in ("yes.clone", "removed", "no graph now"):
+        expect(page.locator("#details")).to_contain_text(text)
+    show(page, "Diagram").get_by_role("button", name=re.compile("^erf")).click()
+    expect(page.locator("#details")).to_contain_text("no.x")

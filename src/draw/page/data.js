@@ -4,6 +4,7 @@
 //   nodes     [name, op, type, call, source, module, code, origin, bytes, ...names of inputs]
 //   graphs    {kind, nodes: indices into `nodes`}
 //   stages    [pass, ...indices into `graphs`]
+//   subgraphs [name, index into `graphs`], oldest first. Their nodes are named SUBGRAPH.NODE
 //   remarks   [node, verdict, reason, other, graph, pass, bytes]
 //   saved     [name, the node that made its storage, bytes]
 //   memory    {model, peakStep, backwardStep, classes, steps: names,
@@ -36,6 +37,7 @@ const data = (() => {
     pass: text(pass),
     graphs: indices.map((index) => graphs[index]),
   }));
+  const subgraphs = raw.subgraphs.map(([name, index]) => ({ ...graphs[index], name: text(name) }));
   const remarks = raw.remarks.map((row) => {
     const [node, verdict, reason, other, graph, pass] = row.slice(0, 6).map(text);
     return { node, verdict, reason, other, graph, pass, bytes: row[6] };
@@ -53,6 +55,7 @@ const data = (() => {
     text,
     report: raw.report,
     stages,
+    subgraphs,
     remarks,
     latest,
     result: stages.at(-1).graphs,

@@ -53,6 +53,9 @@ function remarkList(remarks, withNode) {
 
 // The graphs of the result that have it; else the last that did.
 function homesOf(name) {
+  const body = data.subgraphs.findLast((graph) => graph.find(name));
+  if (body)
+    return { gone: body !== data.subgraphs.findLast((g) => g.name === body.name), graphs: [body] };
   const stage = data.stages.findLast(({ graphs }) => graphs.some((graph) => graph.find(name)));
   return { gone: stage !== data.stages.at(-1), graphs: stage.graphs.filter((g) => g.find(name)) };
 }
@@ -77,6 +80,7 @@ function describeNode(node) {
   // A kernel's results are its getitems.
   const launch = node.op.endsWith("getitem") ? data.latest.get(node.inputs[0]) : node;
   const kernel = launch?.code;
+  const body = data.subgraphs.findLast((graph) => kernel?.startsWith(`class ${graph.name}(`));
   return [
     remarks.length ? remarkList(remarks, false) : h("p", {}, "No pass remarked on it."),
     h(
@@ -86,6 +90,7 @@ function describeNode(node) {
       fact("Type", node.type),
       fact("Size", node.bytes > 0 && formatBytes(node.bytes)),
       fact("Module", node.module),
+      fact("Subgraph", graphs[0].name),
       fact("Copy of", node.origin && nodeLink(node.origin)),
       fact("Is in", gone ? "no graph now" : halves.map((graph) => graph.kind).join(" and ")),
     ),
@@ -97,6 +102,7 @@ function describeNode(node) {
     ],
     graphs.map((graph) => neighbours(node.name, graph, halves.length > 0)),
     related.length > 0 && [h("h3", {}, "Decisions that name it"), remarkList(related, true)],
+    body && [h("h3", {}, `Nodes of ${body.name}`), nodeList(body.nodes.map((n) => n.name))],
     kernel && [
       h("h3", {}, launch.op === "attr" ? "Subgraph" : "Kernel source"),
       h("pre", { tabindex: 0 }, kernel),

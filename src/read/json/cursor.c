@@ -125,10 +125,10 @@ static bool follows_last_comma(Bytes text, size_t offset) {
     size_t at = offset + 1;
     while (at && offset - (at - 1) < 2 && text.data[at - 1] != '}' && text.data[at - 1] != ']')
         at--;
-    for (int closers = 0; at && strchr(closers < 2 ? " \t\r\n}]" : " \t\r\n", text.data[at - 1]);
-         at--)
+    int closers = 0;
+    for (; at && strchr(closers < 2 ? " \t\r\n}]" : " \t\r\n", text.data[at - 1]); at--)
         closers += text.data[at - 1] == '}' || text.data[at - 1] == ']';
-    return at && text.data[at - 1] == ',';
+    return at && closers && text.data[at - 1] == ',';
 }
 
 const cJSON *cursor_value(JsonCursor *c) {

@@ -76,15 +76,15 @@ static void print_other_choice(Explain *e, const Module *module, Str name, bool 
 }
 
 static Status explain_node(Explain *e, const Module *module, const char *name) {
-    const Graph *g;
-    NodeId id;
-    Status status = find_node(module, name, &g, &id);
+    FoundNode found;
+    Status status = find_node(module, name, &found);
     if (status != STATUS_OK)
         return status;
-    e->figures = print_node(&e->text, module, g, id);
-    Str interned = g->nodes[id].name;
+    e->figures = print_node(&e->text, module, found);
+    Str interned = found.graph->nodes[found.id].name;
     bool saved = find_saving(module, interned) != NULL;
-    if (module->forward && id >= g->n_inputs && (saved || is_recomputed(module, interned)))
+    if (module->forward && !found.subgraph && found.id >= found.graph->n_inputs &&
+        (saved || is_recomputed(module, interned)))
         print_other_choice(e, module, interned, saved);
     return STATUS_OK;
 }

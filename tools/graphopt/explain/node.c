@@ -3,54 +3,35 @@
 
 #include "analysis/sides.h"
 #include "support/units.h"
+#include "write/report.h"
 
-enum { MOST_NAMES = 6, MOST_RELATED = 8, MOST_TYPOS = 2 };
+enum { MOST_NAMES = 6, MOST_RELATED = 8 };
 
-typedef VEC(const Graph *) GraphVec;
-
-// The joint before the halves, and the newest of each first.
-static GraphVec graphs_to_search(const Module *module) {
-    Arena *arena = module->ctx->arena;
-    GraphVec graphs = {0};
-    VEC_PUSH(arena, graphs, module->main);
+// The joint before the halves, those before the subgraphs, and the newest of each first.
+Status find_node(const Module *module, const char *name, FoundNode *found) {
+    Context *ctx = module->ctx;
+    GraphList graphs = {0}, subgraphs = subgraph_versions(ctx->arena, module);
+    VEC_PUSH(ctx->arena, graphs, module->main);
     for (uint32_t i = module->stages.count; i-- > 0;)
-        if (module->stages.items[i].main != VEC_LAST(graphs))
-            VEC_PUSH(arena, graphs, module->stages.items[i].main);
-    if (module->forward) {
-        VEC_PUSH(arena, graphs, module->forward);
-        VEC_PUSH(arena, graphs, module->backward);
-    }
-    for (uint32_t i = 0; i < module->subgraphs.count; i++)
-        VEC_PUSH(arena, graphs, module->subgraphs.items[i]);
-    return graphs;
-}
-
-static const char *nearest_name(const Graph *g, const char *name) {
+        VEC_PUSH(ctx->arena, graphs, module->stages.items[i].main);
+    for (int half = 0; module->forward && half < 2; half++)
+        VEC_PUSH(ctx->arena, graphs, half ? module->backward : module->forward);
     const char *nearest = NULL;
-    unsigned least = MOST_TYPOS + 1;
-    for (NodeId n = 0; n + 1 < g->count; n++) {
-        unsigned distance = text_distance(name, g->nodes[n].name);
-        if (distance < least) {
-            least = distance;
-            nearest = g->nodes[n].name;
-        }
-    }
-    return nearest;
-}
-
-Status find_node(const Module *module, const char *name, const Graph **g, NodeId *id) {
-    GraphVec graphs = graphs_to_search(module);
-    for (uint32_t i = 0; i < graphs.count; i++) {
-        *g = graphs.items[i];
-        *id = graph_find(*g, name);
-        if (*id != NO_NODE)
+    for (uint32_t i = 0; i < graphs.count + subgraphs.count; i++) {
+        bool top = i < graphs.count;
+        const Graph *g =
+            top ? graphs.items[i] : subgraphs.items[graphs.count + subgraphs.count - 1 - i];
+        const char *prefix = top ? "" : arena_printf(ctx->arena, "%s.", g->name);
+        const char *own = name + (text_starts(name, prefix) ? strlen(prefix) : 0);
+        *found = (FoundNode){g, graph_find(g, own), top ? NULL : g->name};
+        if (found->id != NO_NODE)
             return STATUS_OK;
+        for (NodeId n = 0; (!i || !top) && n + 1 < g->count; n++)
+            nearest = text_nearer(own, nearest, g->nodes[n].name);
     }
-    const char *nearest = nearest_name(module->main, name);
-    return diag_bad_input(&module->ctx->diags, (Place){.file = module->path}, "no-such-node",
+    return diag_bad_input(&ctx->diags, (Place){.file = module->path}, "no-such-node",
                           "the graph has no node named %s%s", name,
-                          nearest ? arena_printf(module->ctx->arena, "; did you mean %s?", nearest)
-                                  : "");
+                          nearest ? arena_printf(ctx->arena, "; did you mean %s?", nearest) : "");
 }
 
 static void print_names(Buf *out, const Graph *g, const NodeId *ids, uint32_t count) {
@@ -113,7 +94,8 @@ static void print_remark(Buf *out, const Remark *r, bool with_node) {
 // Decisions about a multi-output op fall on it or on its getitems, so each shows the other's.
 static Map family_of(Arena *arena, const Graph *g, NodeId id) {
     Map family = {0};
-    const Remark *saving = find_saving(g->module, g->nodes[id].name);
+    const Remark *saving =
+        g->kind == GRAPH_PLAIN ? NULL : find_saving(g->module, g->nodes[id].name);
     if (saving)
         map_put(arena, &family, MAP_KEY(saving->node), 1);
     if (g->nodes[id].op->code == OP_GETITEM)
@@ -124,13 +106,14 @@ static Map family_of(Arena *arena, const Graph *g, NodeId id) {
     return family;
 }
 
-static void print_related(Buf *out, const Module *module, const Graph *g, NodeId id) {
-    Str name = g->nodes[id].name;
-    Map family = family_of(out->arena, g, id);
+static void print_related(Buf *out, const Module *module, FoundNode found) {
+    Str name = found.graph->nodes[found.id].name;
+    Map family = family_of(out->arena, found.graph, found.id);
     uint32_t count = 0;
     for (uint32_t i = 0; i < module->remarks.count; i++) {
         const Remark *r = &module->remarks.items[i];
-        if (r->node == name || (r->other != name && map_get(&family, MAP_KEY(r->node)) == MAP_NONE))
+        if (r->subgraph != found.subgraph || r->node == name ||
+            (r->other != name && map_get(&family, MAP_KEY(r->node)) == MAP_NONE))
             continue;
         if (count++ == 0)
             buf_puts(out, "\nrelated decisions:\n");
@@ -184,24 +167,68 @@ static const char *fate_without_remark(const Module *module, Str name) {
                               : "only the forward has it: it is neither saved nor recomputed";
 }
 
-Value print_node(Buf *out, const Module *module, const Graph *g, NodeId id) {
+// Lists the nodes of `g` that call the subgraph. `where` says which graph that is.
+static void print_callers(Buf *out, const Graph *g, Str subgraph, const char *where) {
+    U32Vec callers = {0};
+    for (NodeId n = 0; n < g->count; n++)
+        for (uint32_t slot = 0; slot < g->nodes[n].n_inputs; slot++) {
+            const Graph *body = g->nodes[g->nodes[n].inputs[slot]].detail->subgraph;
+            if (body && body->name == subgraph)
+                VEC_PUSH(out->arena, callers, n);
+        }
+    if (!callers.count)
+        return;
+    buf_puts(out, "  run by:  ");
+    print_names(out, g, callers.items, callers.count);
+    buf_printf(out, ", in %s\n", where);
+}
+
+// The subgraph that holds the node, what runs that, and the subgraphs' other nodes of its name.
+static void print_subgraphs(Buf *out, const Module *module, FoundNode found) {
+    Str name = found.graph->nodes[found.id].name;
+    const Graph *tops[2];
+    if (found.subgraph)
+        buf_printf(out, "  inside:  the subgraph %s\n", found.subgraph);
+    for (uint32_t i = 0, count = module_graphs(module, tops); found.subgraph && i < count; i++)
+        print_callers(out, tops[i], found.subgraph,
+                      count == 1 ? "the graph"
+                      : i        ? "the backward"
+                                 : "the forward");
+    Buf others = {.arena = out->arena};
+    for (uint32_t i = 0, listed = 0; i < module->subgraphs.count; i++) {
+        const Graph *body = module->subgraphs.items[i];
+        if (found.subgraph)
+            print_callers(out, body, found.subgraph, body->name);
+        if (body->name != found.subgraph && graph_find(body, name) != NO_NODE &&
+            listed++ < MOST_NAMES)
+            buf_printf(&others, "%s%s.%s", others.size ? ", " : "", body->name, name);
+    }
+    if (others.size)
+        buf_printf(out, "  see also: %s\n", buf_text(&others));
+}
+
+Value print_node(Buf *out, const Module *module, FoundNode found) {
     Context *ctx = module->ctx;
-    Str name = g->nodes[id].name;
-    print_definition(out, g, id);
+    Str name = found.graph->nodes[found.id].name;
+    print_definition(out, found.graph, found.id);
+    print_subgraphs(out, module, found);
     buf_putc(out, '\n');
     Value verdicts = EMPTY_LIST;
     for (uint32_t i = 0; i < module->remarks.count; i++) {
         const Remark *r = &module->remarks.items[i];
-        if (r->node == name) {
+        if (r->node == name && r->subgraph == found.subgraph) {
             print_remark(out, r, false);
             value_push(ctx, &verdicts, string_value(ctx, verdict_name(r->verdict)));
         }
     }
     if (!verdicts.count)
-        buf_printf(out, "%s\n", fate_without_remark(module, name));
-    print_related(out, module, g, id);
+        buf_printf(out, "%s\n",
+                   found.subgraph ? "no pass remarked on it" : fate_without_remark(module, name));
+    print_related(out, module, found);
     Value figures = EMPTY_DICT;
     dict_put(ctx, &figures, "node", string_value(ctx, name));
+    if (found.subgraph)
+        dict_put(ctx, &figures, "subgraph", string_value(ctx, found.subgraph));
     dict_put(ctx, &figures, "verdicts", verdicts);
     return figures;
 }
