@@ -274,10 +274,14 @@ static void add_subgraph(DotWriter *p, const Diagram *d) {
     VEC_PUSH(p->arena, p->subgraph_tops, find_top(&inner, 0));
     p->states = inner.states;
     p->n_reasons = inner.n_reasons;
-    uint32_t last = 0;
-    for (ItemId id = 0; id < d->scene->items.count; id++)
-        if (d->box_of[id] != NO_BOX && d->scene->items.items[id].kind != ITEM_REMOVED)
-            last = d->box_of[id];
+    // The arrow starts from the lowest box, which keeps the whole frame above its end.
+    uint32_t last = 0, *depth = NEW(p->arena, uint32_t, d->boxes.count);
+    for (uint32_t i = 0; i < d->links.count; i++) {
+        SceneEdge link = d->links.items[i];
+        if (link.kind == EDGE_DATA && depth[link.to] <= depth[link.from])
+            depth[link.to] = depth[link.from] + 1;
+        last = depth[link.to] > depth[last] ? link.to : last;
+    }
     Agedge_t *edge = agedge(p->graph, inner.nodes[last], p->nodes[d->caller], NULL, 1);
     set(p->graph, "compound", "true");
     set(edge, "ltail", agnameof(cluster));
