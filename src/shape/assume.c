@@ -76,8 +76,8 @@ void assume_inputs(Graph *g, Place place) {
         if (!device && !(device = named_device(g)))
             device = intern(ctx, "cpu");
         bool dense = policy ? text_is(policy, "contiguous") : !strided[node - g->nodes];
-        Tensor t = {.arrangement = dense ? STRIDES_CONTIGUOUS : STRIDES_UNKNOWN,
-                    .offset = DIM_UNKNOWN};
+        PartialTensor t = {.arrangement = dense ? STRIDES_CONTIGUOUS : STRIDES_UNKNOWN,
+                           .offset = DIM_UNKNOWN};
         node->type = complete_type(ctx, type, &t, device);
         node->flags |= NODE_INFERRED;
         if (node->type->strides && !type->strides)

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-static const Dtype *default_dtype(const Site *s) {
+static const Dtype *default_dtype(const RuleCall *s) {
     const Type *like = text_starts(s->node->op->brief, "new_") ? tensor_at(s, 0) : NULL;
     if (like || text_starts(s->node->op->brief, "new_"))
         return like ? like->dtype : NULL;
@@ -14,7 +14,7 @@ static const Dtype *default_dtype(const Site *s) {
     return dtype_named(strstr(s->node->op->brief, "randint") ? "int64" : "float32");
 }
 
-static void apply_strides(const Site *s, Tensor *t) {
+static void apply_strides(const RuleCall *s, PartialTensor *t) {
     const Value *strides = node_arg(s->node, "stride");
     const Value *order = node_arg(s->node, "physical_layout");
     if (value_is_sequence(strides)) {
@@ -32,18 +32,18 @@ static void apply_strides(const Site *s, Tensor *t) {
     }
 }
 
-static void sized(Site *s) {
+static void sized(RuleCall *s) {
     const Value *sizes = node_arg(s->node, "size");
     sizes = sizes ? sizes : node_arg(s->node, "shape");
-    Tensor t = tensor_sized(s, sizes, dtype_argument(s, "dtype", default_dtype(s)));
+    PartialTensor t = tensor_sized(s, sizes, dtype_argument(s, "dtype", default_dtype(s)));
     t.shaped |= text_is(s->node->op->brief, "scalar_tensor");
     apply_strides(s, &t);
     apply_memory_format(s, &t);
     yield(s, 0, &t);
 }
 
-static void like(Site *s) {
-    Tensor t = tensor_preserving(s->ctx, tensor_at(s, 0));
+static void like(RuleCall *s) {
+    PartialTensor t = tensor_preserving(s->ctx, tensor_at(s, 0));
     t.dtype = dtype_argument(s, "dtype", t.dtype);
     apply_strides(s, &t);
     apply_memory_format(s, &t);
@@ -51,36 +51,36 @@ static void like(Site *s) {
 }
 
 // The scatters and `copy` clone their operand's whole storage, unless its elements overlap.
-static void same_layout(Site *s) {
+static void same_layout(RuleCall *s) {
     const Type *self = tensor_at(s, 0);
-    Tensor t = tensor_exactly(self);
+    PartialTensor t = tensor_exactly(self);
     Layout layout = self ? layout_of_type(self, 0) : UNKNOWN_LAYOUT;
     if (layout_known(&layout) && !layout_is_injective(s->ctx, &layout))
         t = tensor_preserving(s->ctx, self);
     yield(s, 0, &t);
 }
 
-static void contiguous(Site *s) {
-    Tensor t = tensor_contiguous(tensor_at(s, 0));
+static void contiguous(RuleCall *s) {
+    PartialTensor t = tensor_contiguous(tensor_at(s, 0));
     t.dtype = dtype_argument(s, "dtype", t.dtype);
     yield(s, 0, &t);
 }
 
-static void vector(Site *s, const Dtype *dtype, Dim length) {
-    Tensor t = {.dtype = dtype_argument(s, "dtype", dtype),
-                .shaped = true,
-                .rank = 1,
-                .sizes = {length},
-                .arrangement = STRIDES_CONTIGUOUS};
+static void vector(RuleCall *s, const Dtype *dtype, Dim length) {
+    PartialTensor t = {.dtype = dtype_argument(s, "dtype", dtype),
+                       .shaped = true,
+                       .rank = 1,
+                       .sizes = {length},
+                       .arrangement = STRIDES_CONTIGUOUS};
     yield(s, 0, &t);
 }
 
-static void counted(Site *s) {
+static void counted(RuleCall *s) {
     const Value *count = node_param(s->node, (uint32_t)s->variant);
     vector(s, dtype_named(s->variant ? "float32" : "int64"), node_dim(s->g, s->node, count));
 }
 
-static void arange(Site *s) {
+static void arange(RuleCall *s) {
     Context *ctx = s->ctx;
     const Value *start = node_arg(s->node, "start"), *end = node_arg(s->node, "end");
     const Value *step = node_arg(s->node, "step");
@@ -99,18 +99,18 @@ static void arange(Site *s) {
     vector(s, dtype, dim_floordiv(ctx, dim_add(ctx, span, slack), by));
 }
 
-static void eye(Site *s) {
+static void eye(RuleCall *s) {
     Dim rows = dim_named(s, "n");
-    Tensor t = {.dtype = dtype_argument(s, "dtype", dtype_named("float32")),
-                .shaped = true,
-                .rank = 2,
-                .sizes = {rows, node_arg(s->node, "m") ? dim_named(s, "m") : rows},
-                .arrangement = STRIDES_CONTIGUOUS};
+    PartialTensor t = {.dtype = dtype_argument(s, "dtype", dtype_named("float32")),
+                       .shaped = true,
+                       .rank = 2,
+                       .sizes = {rows, node_arg(s->node, "m") ? dim_named(s, "m") : rows},
+                       .arrangement = STRIDES_CONTIGUOUS};
     yield(s, 0, &t);
 }
 
-static void seed(Site *s) {
-    Tensor t = {.dtype = dtype_named("int64"), .shaped = true, .offset = DIM_UNKNOWN};
+static void seed(RuleCall *s) {
+    PartialTensor t = {.dtype = dtype_named("int64"), .shaped = true, .offset = DIM_UNKNOWN};
     yield(s, 0, &t);
 }
 

@@ -1,15 +1,15 @@
 // Gathering, scattering, joining and padding.
 #include "shape/rule.h"
 
-static void gather(Site *s) {
+static void gather(RuleCall *s) {
     const Type *self = tensor_at(s, 0);
-    Tensor t = tensor_contiguous(tensor_named(s, "index"));
+    PartialTensor t = tensor_contiguous(tensor_named(s, "index"));
     t.dtype = self ? self->dtype : NULL;
     yield(s, 0, &t);
 }
 
-static void index_select(Site *s) {
-    Tensor t = tensor_contiguous(tensor_at(s, 0));
+static void index_select(RuleCall *s) {
+    PartialTensor t = tensor_contiguous(tensor_at(s, 0));
     const Type *index = tensor_named(s, "index");
     int d = axis_of(node_arg(s->node, "dim"), t.rank);
     if (d >= 0)
@@ -17,17 +17,17 @@ static void index_select(Site *s) {
     yield(s, 0, &t);
 }
 
-static void embedding(Site *s) {
+static void embedding(RuleCall *s) {
     const Type *weight = tensor_at(s, 0);
-    Tensor t = tensor_contiguous(tensor_at(s, 1));
+    PartialTensor t = tensor_contiguous(tensor_at(s, 1));
     t.dtype = weight ? weight->dtype : NULL;
     tensor_append(&t, weight && weight->rank == 2 ? weight->sizes[1] : DIM_UNKNOWN);
     yield(s, 0, &t);
 }
 
-static void embedding_backward(Site *s) {
+static void embedding_backward(RuleCall *s) {
     const Type *grad = tensor_at(s, 0);
-    Tensor t = tensor_contiguous(grad);
+    PartialTensor t = tensor_contiguous(grad);
     t.sizes[1] = t.rank ? t.sizes[t.rank - 1] : DIM_UNKNOWN;
     t.sizes[0] = dim_named(s, "num_weights");
     t.rank = 2;
@@ -36,10 +36,10 @@ static void embedding_backward(Site *s) {
 
 // The indices broadcast together. Their shape replaces the indexed dimensions if those are
 // adjacent, and otherwise comes first.
-static void advanced_index(Site *s) {
+static void advanced_index(RuleCall *s) {
     const Type *self = tensor_at(s, 0);
     const Value *indices = node_arg(s->node, "indices");
-    Tensor t = {.dtype = self ? self->dtype : NULL}, picked = {.shaped = true};
+    PartialTensor t = {.dtype = self ? self->dtype : NULL}, picked = {.shaped = true};
     if (!self || !value_is_sequence(indices) || indices->count > self->rank) {
         yield(s, 0, &t);
         return;
@@ -69,16 +69,16 @@ static void advanced_index(Site *s) {
 
 // These return a changed copy of their first operand. Versions and devices lay it out differently,
 // unless that operand is contiguous.
-static void updated(Site *s) {
-    Tensor t = tensor_preserving(s->ctx, tensor_at(s, 0));
+static void updated(RuleCall *s) {
+    PartialTensor t = tensor_preserving(s->ctx, tensor_at(s, 0));
     if (!s->variant)
         t.arrangement = is_in_order(s->ctx, tensor_at(s, 0)) ? STRIDES_CONTIGUOUS : STRIDES_UNKNOWN;
     yield(s, 0, &t);
 }
 
-static void cat(Site *s) {
+static void cat(RuleCall *s) {
     const Value *list = node_param(s->node, 0);
-    Tensor t = {.arrangement = STRIDES_CONTIGUOUS};
+    PartialTensor t = {.arrangement = STRIDES_CONTIGUOUS};
     bool known = value_is_sequence(list), channels_last = known, strided = true;
     for (uint32_t i = 0; known && i < list->count; i++) {
         const Type *part = tensor_value(s, &list->items[i]);
@@ -107,9 +107,9 @@ static void cat(Site *s) {
     yield(s, 0, &t);
 }
 
-static void stack(Site *s) {
+static void stack(RuleCall *s) {
     const Value *list = node_param(s->node, 0);
-    Tensor t = tensor_contiguous(tensor_value(s, value_at(list, 0)));
+    PartialTensor t = tensor_contiguous(tensor_value(s, value_at(list, 0)));
     for (uint32_t i = 1; t.shaped && i < list->count; i++) {
         const Type *part = tensor_value(s, &list->items[i]);
         t.dtype = part ? promote(t.dtype, part->dtype) : t.dtype;
@@ -125,10 +125,10 @@ static void stack(Site *s) {
     yield(s, 0, &t);
 }
 
-static void pad(Site *s) {
+static void pad(RuleCall *s) {
     const Type *self = tensor_at(s, 0);
     const Value *pads = node_param(s->node, 1);
-    Tensor t = tensor_contiguous(self);
+    PartialTensor t = tensor_contiguous(self);
     t.shaped &= value_is_sequence(pads) && pads->count <= 2 * t.rank;
     bool grows = false;
     for (uint32_t i = 0; t.shaped && i < pads->count; i++) {
@@ -140,7 +140,7 @@ static void pad(Site *s) {
     if (!op_is(s->node->op, "aten.constant_pad_nd")) {
         t.arrangement = is_in_order(s->ctx, self) ? STRIDES_CONTIGUOUS : STRIDES_UNKNOWN;
     } else if (!grows && self) { // a slice, then a clone
-        Tensor order = tensor_contiguous(self);
+        PartialTensor order = tensor_contiguous(self);
         order_like(s->ctx, &order, &self, 1);
         t.arrangement = order.arrangement;
         memcpy(t.order, order.order, sizeof t.order);
@@ -148,9 +148,9 @@ static void pad(Site *s) {
     yield(s, 0, &t);
 }
 
-static void repeat(Site *s) {
+static void repeat(RuleCall *s) {
     const Type *self = tensor_at(s, 0);
-    Tensor t = tensor_sized(s, node_param(s->node, 1), self ? self->dtype : NULL);
+    PartialTensor t = tensor_sized(s, node_param(s->node, 1), self ? self->dtype : NULL);
     t.shaped &= self && self->rank <= t.rank;
     for (uint32_t i = 0; t.shaped && self && i < self->rank; i++) {
         Dim *size = &t.sizes[t.rank - self->rank + i];
@@ -160,9 +160,9 @@ static void repeat(Site *s) {
 }
 
 // The backward of a view: zeros of the base's sizes, which the second argument gives.
-static void view_backward(Site *s) {
+static void view_backward(RuleCall *s) {
     const Type *grad = tensor_at(s, 0);
-    Tensor t = tensor_sized(s, node_param(s->node, 1), grad ? grad->dtype : NULL);
+    PartialTensor t = tensor_sized(s, node_param(s->node, 1), grad ? grad->dtype : NULL);
     yield(s, 0, &t);
 }
 

@@ -35,7 +35,7 @@ static bool names_op(const char *names, const Op *op) {
 }
 
 // An in-place op returns the operand that its result is annotated to alias.
-static void infer_in_place(Site *s) {
+static void infer_in_place(RuleCall *s) {
     const Op *op = s->node->op;
     for (uint32_t r = 0; r < op->n_results; r++)
         for (uint32_t i = 0; op->results[r].alias && i < op->n_params; i++)
@@ -50,11 +50,11 @@ static bool allocates(const Op *op) {
 }
 
 // With no rule, an annotation still gains its device, and a new vector its stride.
-static void infer_any(Site *s) {
+static void infer_any(RuleCall *s) {
     const Op *op = s->node->op;
     for (uint32_t i = 0; i < s->results.count; i++) {
         const Type *stated = s->results.items[i];
-        Tensor t = {.offset = allocates(op) ? 0 : DIM_UNKNOWN};
+        PartialTensor t = {.offset = allocates(op) ? 0 : DIM_UNKNOWN};
         if (stated && stated->rank <= 1 && allocates(op))
             t.arrangement = STRIDES_CONTIGUOUS;
         if (stated && type_is_tensor(stated) && (op->schema || op_has(op, OP_HIGHER_ORDER)))
@@ -136,7 +136,7 @@ static Getitems find_getitems(Arena *arena, const Graph *g) {
     return found;
 }
 
-static bool returns_several(const Site *s, const Getitems *getitems) {
+static bool returns_several(const RuleCall *s, const Getitems *getitems) {
     const Op *op = s->node->op;
     if (op->schema)
         return op->n_results > 1 || (op->n_results == 1 && op->results[0].is_list);
@@ -151,10 +151,10 @@ static bool returns_several(const Site *s, const Getitems *getitems) {
 }
 
 // The keys of a Triton wrapper's results; NULL for an op whose results are numbered.
-static Str *result_keys(Site *s, Map *positions) {
+static Str *result_keys(RuleCall *s, Map *positions) {
     const Value *names = launch_get(s->node, LAUNCH_CLONES);
     if (s->node->op->code != OP_TRITON_FUNCTIONAL || !value_is_sequence(names) ||
-        !site_reserve(s, names->count))
+        !reserve_results(s, names->count))
         return NULL;
     Str *keys = NEW(s->arena, Str, names->count + 1);
     for (uint32_t i = 0; i < names->count; i++) {
@@ -173,14 +173,14 @@ static int64_t result_position(const Node *getitem, const Str *keys, const Map *
     return position == MAP_NONE ? -1 : (int64_t)position;
 }
 
-static void infer_several(Site *s, Graph *g, const Getitems *getitems, Rule rule) {
+static void infer_several(RuleCall *s, Graph *g, const Getitems *getitems, Rule rule) {
     const Op *op = s->node->op;
     Map positions = {0};
     const Str *keys = result_keys(s, &positions);
-    site_reserve(s, op->n_results > 1 ? op->n_results : 0);
+    reserve_results(s, op->n_results > 1 ? op->n_results : 0);
     for (NodeId n = first_getitem(getitems, s->id); n != NO_NODE; n = getitems->next[n]) {
         int64_t position = result_position(&g->nodes[n], keys, &positions);
-        if (position < 0 || !site_reserve(s, position + 1))
+        if (position < 0 || !reserve_results(s, position + 1))
             return;
         if (g->nodes[n].type->kind != TYPE_UNKNOWN)
             s->results.items[position] = g->nodes[n].type;
@@ -206,7 +206,7 @@ static void infer_several(Site *s, Graph *g, const Getitems *getitems, Rule rule
         set_type(&g->nodes[s->id], type_intern(s->ctx, &tuple));
 }
 
-static void infer_node(Inference *in, Site *s, Graph *g, const Getitems *getitems) {
+static void infer_node(Inference *in, RuleCall *s, Graph *g, const Getitems *getitems) {
     Node *node = &g->nodes[s->id];
     const Op *op = node->op;
     const Type *stated = node->type;
@@ -250,7 +250,7 @@ static void enter_subgraphs(Inference *in, const Graph *g, const Node *call, uin
              passes_operands && body->n_inputs < call->n_inputs && i < body->n_inputs; i++) {
             const Type *type = g->nodes[call->inputs[call->n_inputs - body->n_inputs + i]].type;
             Node *input = &body->nodes[i];
-            Tensor t = tensor_exactly(type_is_tensor(type) ? type : NULL);
+            PartialTensor t = tensor_exactly(type_is_tensor(type) ? type : NULL);
             t.offset = DIM_UNKNOWN;
             if (input->type->kind != TYPE_UNKNOWN || type_is_tensor(type))
                 type = complete_type(in->ctx, input->type->kind ? input->type : NULL, &t, NULL);
@@ -293,7 +293,7 @@ static void infer_graph(Inference *in, Graph *g, uint32_t depth) {
         return;
     *visited = 0;
     in->budget += 16 * (uint64_t)g->count;
-    Site s = {.ctx = in->ctx, .arena = arena_new(in->arena), .g = g, .budget = &in->budget};
+    RuleCall s = {.ctx = in->ctx, .arena = arena_new(in->arena), .g = g, .budget = &in->budget};
     Getitems getitems = find_getitems(s.arena, g);
     for (s.id = g->n_inputs; s.id + 1 < g->count; s.id++) {
         s.node = &g->nodes[s.id];
@@ -335,7 +335,7 @@ const Type *infer_type(Inference *in, Graph *g, NodeId id) {
     Node *node = &g->nodes[id];
     uint8_t flags = node->flags;
     uint64_t budget = MOST_RESULTS;
-    Site s = {in->ctx, arena_new(in->arena), g, id, node, .budget = &budget};
+    RuleCall s = {in->ctx, arena_new(in->arena), g, id, node, .budget = &budget};
     if (node->op->code == OP_GETITEM && node->n_inputs)
         set_type(node, item_type(g->nodes[node->inputs[0]].type, value_at(&node->call->args, 1)));
     else
@@ -363,10 +363,10 @@ const Type *infer_result(Inference *in, const Node *call, const Type *const *ope
     Graph g = {.ctx = in->ctx, .nodes = nodes, .count = count + 1, .n_inputs = count};
     Rule rule = rule_for(in, call->op);
     uint64_t budget = index < MOST_RESULTS ? index + 1 + call->op->n_results : 0;
-    Site s = {in->ctx,      arena_new(in->arena), &g, count, &nodes[count],
-              rule.variant, .budget = &budget};
+    RuleCall s = {in->ctx,      arena_new(in->arena), &g, count, &nodes[count],
+                  rule.variant, .budget = &budget};
     const Type *type = NULL;
-    if (site_reserve(&s, (int64_t)index + 1)) {
+    if (reserve_results(&s, (int64_t)index + 1)) {
         rule.apply(&s);
         type = s.results.items[index];
     }

@@ -10,7 +10,7 @@ library_sources += files(
   'reduction.c',
   'replay.c',
   'scalar.c',
-  'site.c',
+  'rule.c',
   'strides.c',
   'view.c',
   'view_rules.c',

@@ -2,9 +2,9 @@
 #include "shape/rule.h"
 
 // `variant` is the position of the left factor.
-static void product(Site *s) {
+static void product(RuleCall *s) {
     const Type *a = tensor_at(s, (uint32_t)s->variant), *b = tensor_at(s, (uint32_t)s->variant + 1);
-    Tensor t = tensor_contiguous(a);
+    PartialTensor t = tensor_contiguous(a);
     t.shaped &= b && t.rank && b->rank;
     if (t.shaped && b && b->rank == 1)
         t.rank--;
@@ -15,9 +15,9 @@ static void product(Site *s) {
     yield(s, 0, &t);
 }
 
-static void linear(Site *s) {
+static void linear(RuleCall *s) {
     const Type *weight = tensor_at(s, 1);
-    Tensor t = tensor_contiguous(tensor_at(s, 0));
+    PartialTensor t = tensor_contiguous(tensor_at(s, 0));
     t.shaped &= t.rank && weight && weight->rank == 2;
     if (t.shaped && weight)
         t.sizes[t.rank - 1] = weight->sizes[0];
@@ -25,12 +25,12 @@ static void linear(Site *s) {
 }
 
 // How far a dilated kernel reaches along spatial dimension `i`.
-static Dim reach(Site *s, Dim kernel, uint32_t i) {
+static Dim reach(RuleCall *s, Dim kernel, uint32_t i) {
     Context *ctx = s->ctx;
     return dim_add(ctx, dim_mul(ctx, dim_item(s, "dilation", i, 1), dim_sub(ctx, kernel, 1)), 1);
 }
 
-static Dim window_count(Site *s, Dim size, Dim kernel, Dim stride, uint32_t i) {
+static Dim window_count(RuleCall *s, Dim size, Dim kernel, Dim stride, uint32_t i) {
     Context *ctx = s->ctx;
     Dim padding = dim_item(s, "padding", i, 0);
     Dim room = dim_sub(ctx, dim_add(ctx, size, dim_mul(ctx, 2, padding)), reach(s, kernel, i));
@@ -42,16 +42,16 @@ static Dim window_count(Site *s, Dim size, Dim kernel, Dim stride, uint32_t i) {
     return dim_add(ctx, dim_min(ctx, last, limit), 1);
 }
 
-static Dim transposed_size(Site *s, Dim size, Dim kernel, Dim stride, uint32_t i) {
+static Dim transposed_size(RuleCall *s, Dim size, Dim kernel, Dim stride, uint32_t i) {
     Context *ctx = s->ctx;
     Dim spread = dim_add(ctx, dim_mul(ctx, dim_sub(ctx, size, 1), stride), reach(s, kernel, i));
     return dim_add(ctx, dim_sub(ctx, spread, dim_mul(ctx, 2, dim_item(s, "padding", i, 0))),
                    dim_item(s, "output_padding", i, 0));
 }
 
-static void convolution(Site *s) {
+static void convolution(RuleCall *s) {
     const Type *operands[] = {tensor_at(s, 0), tensor_at(s, 1)}, *weight = operands[1];
-    Tensor t = tensor_contiguous(operands[0]);
+    PartialTensor t = tensor_contiguous(operands[0]);
     t.shaped &= weight && weight->rank == t.rank && t.rank >= 3;
     bool transposed = flag_named(s, "transposed");
     for (uint32_t d = 1; t.shaped && weight && d < t.rank; d++) {
@@ -67,35 +67,35 @@ static void convolution(Site *s) {
 }
 
 // Yields a gradient unless the op's output_mask leaves it out.
-static void yield_gradient(Site *s, uint32_t index, const Tensor *t) {
+static void yield_gradient(RuleCall *s, uint32_t index, const PartialTensor *t) {
     if (value_int(value_at(node_arg(s->node, "output_mask"), index), 1))
         yield(s, index, t);
     else
         yield_type(s, index, type_of_kind(s->ctx, TYPE_NONE));
 }
 
-static void convolution_backward(Site *s) {
+static void convolution_backward(RuleCall *s) {
     const Type *operands[] = {tensor_at(s, 1), tensor_at(s, 2)}, *grad = tensor_at(s, 0);
     for (uint32_t i = 0; i < 2; i++) {
-        Tensor t = tensor_contiguous(operands[i]);
+        PartialTensor t = tensor_contiguous(operands[i]);
         order_by_format(s->ctx, &t, operands, 2);
         // The versions whose dumps have sizes but no strides did not all keep channels last.
         if (t.arrangement == STRIDES_ORDERED && i < s->results.count && s->results.items[i])
             t.arrangement = STRIDES_UNKNOWN;
         yield_gradient(s, i, &t);
     }
-    Tensor bias = tensor_contiguous(grad);
+    PartialTensor bias = tensor_contiguous(grad);
     bias.sizes[0] = bias.rank > 1 ? bias.sizes[1] : DIM_UNKNOWN;
     bias.rank = 1;
     yield_gradient(s, 2, &bias);
 }
 
 // `variant` is the number of pooled dimensions; 0 for as many as the kernel has.
-static void pool(Site *s) {
+static void pool(RuleCall *s) {
     const Type *self = tensor_at(s, 0);
     const Value *kernel = node_arg(s->node, "kernel_size");
     uint32_t count = s->variant ? (uint32_t)s->variant : kernel ? kernel->count : 0;
-    Tensor t = tensor_contiguous(self);
+    PartialTensor t = tensor_contiguous(self);
     t.shaped &= t.rank > count;
     for (uint32_t i = 0; t.shaped && i < count; i++) {
         Dim *size = &t.sizes[t.rank - count + i],
@@ -111,10 +111,10 @@ static void pool(Site *s) {
     yield(s, 1, &t);
 }
 
-static void upsample(Site *s) {
+static void upsample(RuleCall *s) {
     const Type *self = tensor_at(s, 0);
     const Value *sizes = node_arg(s->node, "output_size");
-    Tensor t = tensor_contiguous(self);
+    PartialTensor t = tensor_contiguous(self);
     t.shaped &= value_is_sequence(sizes) && sizes->count + 2 == t.rank;
     for (uint32_t d = 2; t.shaped && d < t.rank; d++)
         t.sizes[d] = dim_item(s, "output_size", d - 2, DIM_UNKNOWN);
@@ -122,9 +122,9 @@ static void upsample(Site *s) {
     yield(s, 0, &t);
 }
 
-static void glu(Site *s) {
+static void glu(RuleCall *s) {
     const Type *self = tensor_at(s, 0);
-    Tensor t = tensor_contiguous(self);
+    PartialTensor t = tensor_contiguous(self);
     int d = axis_of(node_arg(s->node, "dim"), t.rank);
     order_like(s->ctx, &t, &self, 1);
     if (d >= 0)
@@ -132,15 +132,15 @@ static void glu(Site *s) {
     yield(s, 0, &t);
 }
 
-static void pool_indices(Site *s) {
-    Tensor t = tensor_preserving(s->ctx, tensor_at(s, 0));
+static void pool_indices(RuleCall *s) {
+    PartialTensor t = tensor_preserving(s->ctx, tensor_at(s, 0));
     t.dtype = dtype_named("int64");
     yield(s, 0, &t);
 }
 
-static void pool_backward(Site *s) {
+static void pool_backward(RuleCall *s) {
     const Type *self = tensor_at(s, 1);
-    Tensor t = tensor_contiguous(self);
+    PartialTensor t = tensor_contiguous(self);
     order_by_format(s->ctx, &t, &self, 1);
     if (t.rank != 4 && t.arrangement != STRIDES_CONTIGUOUS)
         t.arrangement = STRIDES_UNKNOWN;
@@ -154,10 +154,10 @@ static const Dtype *statistics_dtype(const Type *input) {
     return input->device && !text_is(input->device, "cpu") ? dtype_named("float32") : NULL;
 }
 
-static void layer_norm(Site *s) {
+static void layer_norm(RuleCall *s) {
     const Type *input = tensor_at(s, 0);
     const Value *shape = node_arg(s->node, "normalized_shape");
-    Tensor t = tensor_contiguous(input);
+    PartialTensor t = tensor_contiguous(input);
     yield(s, 0, &t);
     t.shaped &= value_is_sequence(shape) && shape->count <= t.rank;
     for (uint32_t i = 0; t.shaped && i < shape->count; i++)
@@ -167,24 +167,24 @@ static void layer_norm(Site *s) {
     yield(s, 2, &t);
 }
 
-static void group_norm(Site *s) {
+static void group_norm(RuleCall *s) {
     const Type *input = tensor_at(s, 0);
-    Tensor t = tensor_contiguous(input);
+    PartialTensor t = tensor_contiguous(input);
     order_by_format(s->ctx, &t, &input, 1);
     t.arrangement = t.arrangement == STRIDES_CONTIGUOUS ? t.arrangement : STRIDES_UNKNOWN;
     yield(s, 0, &t);
-    Tensor statistic = {.dtype = t.dtype,
-                        .shaped = true,
-                        .rank = 2,
-                        .sizes = {dim_named(s, "N"), dim_named(s, "group")},
-                        .arrangement = STRIDES_CONTIGUOUS};
+    PartialTensor statistic = {.dtype = t.dtype,
+                               .shaped = true,
+                               .rank = 2,
+                               .sizes = {dim_named(s, "N"), dim_named(s, "group")},
+                               .arrangement = STRIDES_CONTIGUOUS};
     yield(s, 1, &statistic);
     yield(s, 2, &statistic);
 }
 
-static void batch_norm(Site *s) {
+static void batch_norm(RuleCall *s) {
     const Type *input = tensor_at(s, 0);
-    Tensor t = tensor_contiguous(input);
+    PartialTensor t = tensor_contiguous(input);
     order_like(s->ctx, &t, &input, 1);
     yield(s, 0, &t);
     t.shaped &= t.rank > 1 && flag_named(s, "training");
@@ -199,8 +199,8 @@ static void batch_norm(Site *s) {
     yield(s, 4, &t);
 }
 
-static void norm_backward(Site *s) {
-    Tensor t = tensor_contiguous(tensor_named(s, "input"));
+static void norm_backward(RuleCall *s) {
+    PartialTensor t = tensor_contiguous(tensor_named(s, "input"));
     t.arrangement = STRIDES_UNKNOWN;
     yield_gradient(s, 0, &t);
     t = tensor_contiguous(tensor_named(s, "weight"));
@@ -210,7 +210,7 @@ static void norm_backward(Site *s) {
 
 // Some attention kernels put positions outside heads, and others follow their operand; which do
 // has changed between versions. They agree if the operand is in that order too, as it mostly is.
-static void order_attention(Site *s, Tensor *t, const Type *operand) {
+static void order_attention(RuleCall *s, PartialTensor *t, const Type *operand) {
     static const uint8_t heads_inside[] = {0, 2, 1, 3};
     t->arrangement = STRIDES_UNKNOWN;
     if (!t->shaped || t->rank != 4 || !operand->strides || !text_starts(s->node->op->brief, "_"))
@@ -226,9 +226,9 @@ static void order_attention(Site *s, Tensor *t, const Type *operand) {
         t->arrangement = STRIDES_ORDERED;
 }
 
-static void attention(Site *s) {
+static void attention(RuleCall *s) {
     const Type *value = tensor_at(s, 2);
-    Tensor t = tensor_contiguous(tensor_at(s, 0));
+    PartialTensor t = tensor_contiguous(tensor_at(s, 0));
     t.shaped &= t.rank == 4 && value && value->rank == 4;
     t.sizes[3] = t.shaped && value ? value->sizes[3] : DIM_UNKNOWN;
     order_attention(s, &t, tensor_at(s, 0));
@@ -241,17 +241,17 @@ static void attention(Site *s) {
     yield(s, 1, &t);
 }
 
-static void attention_backward(Site *s) {
+static void attention_backward(RuleCall *s) {
     for (uint32_t i = 0; i < 3; i++) {
-        Tensor t = tensor_contiguous(tensor_at(s, i + 1));
+        PartialTensor t = tensor_contiguous(tensor_at(s, i + 1));
         order_attention(s, &t, tensor_at(s, i + 1));
         yield(s, i, &t);
     }
 }
 
-static void nll_loss(Site *s) {
+static void nll_loss(RuleCall *s) {
     const Type *self = tensor_at(s, 0);
-    Tensor t = tensor_contiguous(tensor_at(s, 1));
+    PartialTensor t = tensor_contiguous(tensor_at(s, 1));
     t.dtype = self ? self->dtype : NULL;
     t.rank = flag_named(s, "reduction") ? 0 : t.rank;
     yield(s, 0, &t);
@@ -259,8 +259,8 @@ static void nll_loss(Site *s) {
     yield(s, 1, &t);
 }
 
-static void loss_backward(Site *s) {
-    Tensor t = tensor_contiguous(tensor_at(s, 1));
+static void loss_backward(RuleCall *s) {
+    PartialTensor t = tensor_contiguous(tensor_at(s, 1));
     yield(s, 0, &t);
 }
 

@@ -54,7 +54,7 @@ static const Dtype *promote_weakly(const Dtype *strong, const Dtype *weak) {
                                                                       : weak;
 }
 
-void broadcast_into(Tensor *t, const Type *type) {
+void broadcast_into(PartialTensor *t, const Type *type) {
     if (!type) {
         t->shaped = false;
         return;
@@ -75,7 +75,7 @@ void broadcast_into(Tensor *t, const Type *type) {
     }
 }
 
-const Dtype *scalar_dtype(const Site *s, const Value *v) {
+const Dtype *scalar_dtype(const RuleCall *s, const Value *v) {
     NodeId operand = node_operand(s->node, v);
     TypeKind kind = operand == NO_NODE ? TYPE_UNKNOWN : s->g->nodes[operand].type->kind;
     if (!v)
@@ -98,7 +98,7 @@ static bool is_operand(const Param *param) {
     return param->is_tensor;
 }
 
-static const Dtype *result_dtype(const Site *s, const Dtype *promoted, const Type *first) {
+static const Dtype *result_dtype(const RuleCall *s, const Dtype *promoted, const Type *first) {
     const Dtype *given = dtype_argument(s, "dtype", NULL);
     Promotion promotion = (Promotion)(s->variant & PROMOTION_MASK);
     if (given || promotion == TO_BOOL)
@@ -117,12 +117,12 @@ static const Dtype *result_dtype(const Site *s, const Dtype *promoted, const Typ
     return promotion == TO_REAL ? real_dtype(promoted) : promoted;
 }
 
-void infer_pointwise(Site *s) {
+void infer_pointwise(RuleCall *s) {
     const Op *op = s->node->op;
     const Type *operands[MOST_OPERANDS];
     uint32_t count = 0;
     const Dtype *strong = NULL, *weak = NULL, *scalar = NULL;
-    Tensor t = {.shaped = true};
+    PartialTensor t = {.shaped = true};
     for (uint32_t i = 0; i < op->n_params && count < MOST_OPERANDS; i++) {
         const Value *v = is_operand(&op->params[i]) ? node_param(s->node, i) : NULL;
         const Type *type = tensor_value(s, v);

@@ -3,7 +3,7 @@
 
 typedef enum Accumulator { KEEPS, WIDENS, GIVES_INDEX, GIVES_BOOL, GIVES_REAL } Accumulator;
 
-static const Dtype *accumulated(const Site *s, const Dtype *dtype) {
+static const Dtype *accumulated(const RuleCall *s, const Dtype *dtype) {
     switch ((Accumulator)s->variant) {
     case WIDENS:
         return dtype && dtype->kind <= DTYPE_UINT ? dtype_named("int64") : dtype;
@@ -19,7 +19,7 @@ static const Dtype *accumulated(const Site *s, const Dtype *dtype) {
 }
 
 // No dimensions at all mean every one.
-static uint64_t reduced_axes(const Site *s, Tensor *t) {
+static uint64_t reduced_axes(const RuleCall *s, PartialTensor *t) {
     const Value *dims = node_arg(s->node, "dim");
     dims = dims ? dims : node_arg(s->node, "dims");
     if (!dims || dims->kind == VALUE_NONE || (value_is_sequence(dims) && !dims->count))
@@ -33,13 +33,13 @@ static uint64_t reduced_axes(const Site *s, Tensor *t) {
     return axes;
 }
 
-static void reduce(Site *s) {
+static void reduce(RuleCall *s) {
     const Op *op = s->node->op;
     if (op_has(op, OP_POINTWISE) || op_param_index(op, "other") >= 0) {
         infer_pointwise(s);
         return;
     }
-    Tensor t = tensor_contiguous(tensor_at(s, 0));
+    PartialTensor t = tensor_contiguous(tensor_at(s, 0));
     const Dtype *dtype = t.dtype;
     uint64_t axes = reduced_axes(s, &t);
     bool keeps = flag_named(s, "keepdim") || text_is(op->brief, "prepare_softmax_online");
@@ -55,8 +55,8 @@ static void reduce(Site *s) {
     yield(s, 1, &t);
 }
 
-static void scan(Site *s) {
-    Tensor t = tensor_contiguous(tensor_at(s, 0));
+static void scan(RuleCall *s) {
+    PartialTensor t = tensor_contiguous(tensor_at(s, 0));
     t.dtype =
         flag_named(s, "half_to_float")
             ? dtype_named("float32")
@@ -68,8 +68,8 @@ static void scan(Site *s) {
     yield(s, 1, &t);
 }
 
-static void sort(Site *s) {
-    Tensor t = tensor_preserving(s->ctx, tensor_at(s, 0));
+static void sort(RuleCall *s) {
+    PartialTensor t = tensor_preserving(s->ctx, tensor_at(s, 0));
     int d = axis_of(node_arg(s->node, "dim"), t.rank);
     if (node_arg(s->node, "k") && d >= 0) {
         t.sizes[d] = dim_named(s, "k");

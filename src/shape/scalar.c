@@ -1,13 +1,13 @@
 // Symbolic scalars: size queries, and Python's arithmetic on them.
 #include "shape/rule.h"
 
-static void yield_scalar(Site *s, TypeKind kind, Dim value) {
+static void yield_scalar(RuleCall *s, TypeKind kind, Dim value) {
     yield_type(s, 0, type_scalar(s->ctx, kind, value));
 }
 
 enum { SIZE, STRIDE, NUMEL, OFFSET };
 
-static void query(Site *s) {
+static void query(RuleCall *s) {
     const Type *type = tensor_at(s, 0);
     int d = type ? axis_of(node_param(s->node, 1), type->rank) : -1;
     Dim value = DIM_UNKNOWN;
@@ -26,14 +26,14 @@ static TypeKind kind_of(const Dtype *dtype) {
                                         : TYPE_INT;
 }
 
-static void item(Site *s) {
+static void item(RuleCall *s) {
     const Type *type = tensor_at(s, 0);
     if (type && type->dtype->kind != DTYPE_COMPLEX)
         yield_scalar(s, kind_of(type->dtype), DIM_UNKNOWN);
 }
 
 // The dtype that stands for all its arguments; NULL unless they are all scalars.
-static const Dtype *common_dtype(const Site *s) {
+static const Dtype *common_dtype(const RuleCall *s) {
     const Dtype *common = NULL;
     for (uint32_t i = 0; i < s->node->call->args.count; i++) {
         const Dtype *dtype = scalar_dtype(s, &s->node->call->args.items[i]);
@@ -60,7 +60,7 @@ static Dim (*const operations[])(Context *, Dim, Dim) = {
     dim_add, dim_sub, dim_mul, dim_floordiv, dim_mod, dim_min, dim_max, negate, power,
 };
 
-static void arithmetic(Site *s) {
+static void arithmetic(RuleCall *s) {
     const Dtype *common = common_dtype(s);
     Dim a = node_dim(s->g, s->node, node_param(s->node, 0));
     Dim b = node_dim(s->g, s->node, node_param(s->node, 1));
@@ -70,7 +70,7 @@ static void arithmetic(Site *s) {
         yield_scalar(s, TYPE_INT, operations[s->variant](s->ctx, a, b));
 }
 
-static void of_kind(Site *s) {
+static void of_kind(RuleCall *s) {
     const Dtype *common = common_dtype(s);
     if (common)
         yield_scalar(s, s->variant == TYPE_UNKNOWN ? kind_of(common) : (TypeKind)s->variant,

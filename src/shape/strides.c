@@ -17,7 +17,7 @@ static int compare_dims(Context *ctx, Dim a, Dim b) {
 }
 
 // An operand's stride along dimension `d` of the result: 0 where it is broadcast.
-static Dim broadcast_stride(const Tensor *t, const Type *type, uint32_t d) {
+static Dim broadcast_stride(const PartialTensor *t, const Type *type, uint32_t d) {
     uint32_t missing = t->rank - type->rank;
     if (d < missing || (type->sizes[d - missing] == 1 && t->sizes[d] != 1))
         return 0;
@@ -28,8 +28,8 @@ enum { CANNOT_TELL = 2 };
 
 // 1 if dimension `a` belongs outside `b`, -1 if inside, 0 if no operand cares. The first operand
 // that varies along both decides.
-static int compare_axes(Context *ctx, const Tensor *t, const Type *const *operands, uint32_t count,
-                        uint32_t a, uint32_t b) {
+static int compare_axes(Context *ctx, const PartialTensor *t, const Type *const *operands,
+                        uint32_t count, uint32_t a, uint32_t b) {
     for (uint32_t i = 0; i < count; i++) {
         Dim first = broadcast_stride(t, operands[i], a);
         Dim second = broadcast_stride(t, operands[i], b);
@@ -46,7 +46,8 @@ static int compare_axes(Context *ctx, const Tensor *t, const Type *const *operan
     return 0;
 }
 
-static bool is_dense_in(Context *ctx, const Tensor *t, const Type *type, const uint8_t *order) {
+static bool is_dense_in(Context *ctx, const PartialTensor *t, const Type *type,
+                        const uint8_t *order) {
     Dim expected = 1;
     for (uint32_t i = t->rank; i-- > 0;) {
         uint32_t d = order ? order[i] : i;
@@ -57,21 +58,21 @@ static bool is_dense_in(Context *ctx, const Tensor *t, const Type *type, const u
     return true;
 }
 
-static bool all_dense_in(Context *ctx, const Tensor *t, const Type *const *operands, uint32_t count,
-                         const uint8_t *order) {
+static bool all_dense_in(Context *ctx, const PartialTensor *t, const Type *const *operands,
+                         uint32_t count, const uint8_t *order) {
     for (uint32_t i = 0; i < count; i++)
         if (operands[i]->rank && !is_dense_in(ctx, t, operands[i], order))
             return false;
     return true;
 }
 
-void order_channels_last(Tensor *t) {
+void order_channels_last(PartialTensor *t) {
     t->arrangement = t->shaped && t->rank >= 3 ? STRIDES_ORDERED : STRIDES_UNKNOWN;
     for (uint32_t i = 0; i < t->rank; i++)
         t->order[i] = (uint8_t)(i == 0 ? 0 : i + 1 < t->rank ? i + 1 : 1);
 }
 
-void order_like(Context *ctx, Tensor *t, const Type *const *operands, uint32_t count) {
+void order_like(Context *ctx, PartialTensor *t, const Type *const *operands, uint32_t count) {
     t->arrangement = STRIDES_UNKNOWN;
     for (uint32_t i = 0; i < count; i++)
         if (!t->shaped || !operands[i] || operands[i]->rank > t->rank)
@@ -103,8 +104,8 @@ void order_like(Context *ctx, Tensor *t, const Type *const *operands, uint32_t c
         }
 }
 
-Tensor tensor_preserving(Context *ctx, const Type *type) {
-    Tensor t = tensor_exactly(type);
+PartialTensor tensor_preserving(Context *ctx, const Type *type) {
+    PartialTensor t = tensor_exactly(type);
     t.offset = 0;
     t.device = NULL;
     Layout layout = type ? layout_of_type(type, 0) : UNKNOWN_LAYOUT;
@@ -128,7 +129,7 @@ bool is_channels_last_like(Context *ctx, const Type *type) {
     return true;
 }
 
-void order_by_format(Context *ctx, Tensor *t, const Type *const *operands, uint32_t count) {
+void order_by_format(Context *ctx, PartialTensor *t, const Type *const *operands, uint32_t count) {
     t->arrangement = STRIDES_CONTIGUOUS;
     for (uint32_t i = 0; i < count; i++) {
         if (is_channels_last_like(ctx, operands[i])) {
@@ -140,7 +141,7 @@ void order_by_format(Context *ctx, Tensor *t, const Type *const *operands, uint3
     }
 }
 
-void apply_memory_format(const Site *s, Tensor *t) {
+void apply_memory_format(const RuleCall *s, PartialTensor *t) {
     const Value *format = node_arg(s->node, "memory_format");
     if (!format || format->kind != VALUE_ENUM)
         return;
@@ -151,7 +152,7 @@ void apply_memory_format(const Site *s, Tensor *t) {
 }
 
 bool is_in_order(Context *ctx, const Type *type) {
-    Tensor order = tensor_contiguous(type), *t = &order;
+    PartialTensor order = tensor_contiguous(type), *t = &order;
     order_like(ctx, t, &type, 1);
     int last = -1;
     for (uint32_t i = 0; t->arrangement == STRIDES_ORDERED && i < t->rank; i++) {

@@ -4,7 +4,7 @@
 #include "shape/layout.h"
 
 // The base's layout, or a contiguous stand-in from which at least the sizes follow.
-static Layout base_layout(Site *s, const Type *base, bool real) {
+static Layout base_layout(RuleCall *s, const Type *base, bool real) {
     if (real)
         return layout_of_type(base, base->offset);
     Dim *strides = NEW(s->arena, Dim, base->rank + 1);
@@ -12,11 +12,11 @@ static Layout base_layout(Site *s, const Type *base, bool real) {
     return (Layout){base->rank, base->dtype->bytes, base->sizes, strides, DIM_UNKNOWN};
 }
 
-static Tensor tensor_of_layout(const Layout *layout, const Type *base, bool real) {
-    Tensor t = {.dtype = base->dtype,
-                .shaped = layout_known(layout),
-                .offset = DIM_UNKNOWN,
-                .device = base->device};
+static PartialTensor tensor_of_layout(const Layout *layout, const Type *base, bool real) {
+    PartialTensor t = {.dtype = base->dtype,
+                       .shaped = layout_known(layout),
+                       .offset = DIM_UNKNOWN,
+                       .device = base->device};
     if (!t.shaped)
         return t;
     t.rank = layout->rank;
@@ -29,7 +29,7 @@ static Tensor tensor_of_layout(const Layout *layout, const Type *base, bool real
     return t;
 }
 
-static const Dtype *view_dtype(const Site *s, const Dtype *base) {
+static const Dtype *view_dtype(const RuleCall *s, const Dtype *base) {
     switch (s->node->op->code) {
     case OP_VIEW_DTYPE:
         return dtype_argument(s, "dtype", NULL);
@@ -43,8 +43,8 @@ static const Dtype *view_dtype(const Site *s, const Dtype *base) {
 }
 
 // Tracing knew facts about symbols, such as that one is even, which the dump does not repeat.
-static Tensor symbolic_view(Site *s, const Type *base) {
-    Tensor t = tensor_sized(s, node_param(s->node, 1), NULL);
+static PartialTensor symbolic_view(RuleCall *s, const Type *base) {
+    PartialTensor t = tensor_sized(s, node_param(s->node, 1), NULL);
     Dim numel = type_numel(s->ctx, base), rest = 1;
     for (uint32_t i = 0; i < t.rank; i++)
         rest = t.sizes[i] == -1 ? rest : dim_mul(s->ctx, rest, t.sizes[i]);
@@ -58,10 +58,10 @@ static Tensor symbolic_view(Site *s, const Type *base) {
     return t;
 }
 
-void infer_view(Site *s) {
+void infer_view(RuleCall *s) {
     OpCode code = s->node->op->code;
     const Type *base = tensor_at(s, 0);
-    Tensor t = {.offset = DIM_UNKNOWN};
+    PartialTensor t = {.offset = DIM_UNKNOWN};
     if (!base) {
         yield(s, 0, &t);
         return;
@@ -87,7 +87,7 @@ void infer_view(Site *s) {
 }
 
 // The length of every piece but perhaps the last, and how many there are.
-static Dim even_pieces(Site *s, Dim size, Dim *count) {
+static Dim even_pieces(RuleCall *s, Dim size, Dim *count) {
     Context *ctx = s->ctx;
     Dim length = node_dim(s->g, s->node, node_param(s->node, 1));
     if (s->node->op->code == OP_CHUNK)
@@ -96,7 +96,7 @@ static Dim even_pieces(Site *s, Dim size, Dim *count) {
     return length;
 }
 
-void infer_pieces(Site *s) {
+void infer_pieces(RuleCall *s) {
     Context *ctx = s->ctx;
     const Type *base = tensor_at(s, 0);
     bool unbinds = s->node->op->code == OP_UNBIND;
@@ -107,11 +107,11 @@ void infer_pieces(Site *s) {
     bool listed = !unbinds && value_is_sequence(lengths), real = base->strides != NULL;
     Dim size = base->sizes[d], count = listed ? lengths->count : size, start = 0;
     Dim even = unbinds || listed ? 1 : even_pieces(s, size, &count);
-    site_reserve(s, count);
+    reserve_results(s, count);
     Layout from = base_layout(s, base, real);
     for (uint32_t i = 0; i < s->results.count && layout_known(&from); i++) {
         Layout piece = unbinds ? layout_select(s->arena, ctx, &from, d, i) : from;
-        Tensor t = tensor_of_layout(&piece, base, real);
+        PartialTensor t = tensor_of_layout(&piece, base, real);
         if (!unbinds) {
             t.sizes[d] = listed ? node_dim(s->g, s->node, value_at(lengths, i))
                                 : dim_min(ctx, even, dim_sub(ctx, size, start));

@@ -5,7 +5,7 @@
 
 // The clones keep their operands' strides and offsets. A Triton wrapper's results are in the order
 // of tensors_to_clone.
-static void triton(Site *s) {
+static void triton(RuleCall *s) {
     const Value *names = launch_get(s->node, LAUNCH_CLONES);
     const Value *operands = launch_arguments(s->node);
     if (!value_is_sequence(names))
@@ -19,29 +19,29 @@ static void triton(Site *s) {
     }
 }
 
-static void auto_functionalized(Site *s) {
+static void auto_functionalized(RuleCall *s) {
     const Op *op = node_wrapped_op(s->node);
     // Without its schema, only the getitems say where the clones start among the results.
-    if (op && op->schema && op->n_results == 0 && site_reserve(s, 1))
+    if (op && op->schema && op->n_results == 0 && reserve_results(s, 1))
         yield_type(s, 0, type_of_kind(s->ctx, TYPE_NONE));
     Writes writes = node_functional_writes(s->arena, s->g, s->id);
     for (uint32_t i = 0; i < writes.count; i++) {
         int64_t index = value_int(&writes.items[i].result, -1);
-        if (index >= 0 && site_reserve(s, index + 1))
+        if (index >= 0 && reserve_results(s, index + 1))
             yield_type(s, (uint32_t)index, s->g->nodes[s->node->inputs[writes.items[i].slot]].type);
     }
 }
 
-static void with_effects(Site *s) {
+static void with_effects(RuleCall *s) {
     const Op *op = node_wrapped_op(s->node);
-    site_reserve(s, 1 + (op && op->n_results ? op->n_results : 1));
+    reserve_results(s, 1 + (op && op->n_results ? op->n_results : 1));
     yield_type(s, 0, tensor_at(s, 0));
     if (op && op->schema && op->n_results == 0)
         yield_type(s, 1, type_of_kind(s->ctx, TYPE_NONE));
 }
 
 // The results of the subgraph at argument `variant`. Branches may differ in all but dtype and rank.
-static void subgraph_results(Site *s) {
+static void subgraph_results(RuleCall *s) {
     const Graph *bodies[2];
     for (uint32_t i = 0; i < 2; i++) {
         uint32_t position =
@@ -52,7 +52,7 @@ static void subgraph_results(Site *s) {
             return;
     }
     uint32_t count = graph_n_outputs(bodies[0]);
-    for (uint32_t i = 0; i < count && site_reserve(s, count); i++) {
+    for (uint32_t i = 0; i < count && reserve_results(s, count); i++) {
         NodeId first = graph_output_node(bodies[0], i), second = graph_output_node(bodies[1], i);
         if (first != NO_NODE && second != NO_NODE &&
             bodies[0]->nodes[first].type == bodies[1]->nodes[second].type)
@@ -60,14 +60,14 @@ static void subgraph_results(Site *s) {
     }
 }
 
-static void wait(Site *s) {
+static void wait(RuleCall *s) {
     yield_type(s, 0, tensor_at(s, 0));
 }
 
 enum { SAME_ROWS, MORE_ROWS, FEWER_ROWS };
 
-static void collective(Site *s) {
-    Tensor t = tensor_contiguous(tensor_at(s, 0));
+static void collective(RuleCall *s) {
+    PartialTensor t = tensor_contiguous(tensor_at(s, 0));
     if (t.rank && s->variant != SAME_ROWS)
         t.sizes[0] = (s->variant == MORE_ROWS ? dim_mul : dim_floordiv)(s->ctx, t.sizes[0],
                                                                         dim_named(s, "group_size"));

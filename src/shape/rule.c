@@ -1,34 +1,34 @@
 // A rule's access to its node's arguments and results.
 #include "shape/rule.h"
 
-const Type *tensor_value(const Site *s, const Value *v) {
+const Type *tensor_value(const RuleCall *s, const Value *v) {
     NodeId operand = node_operand(s->node, v);
     const Type *type = operand == NO_NODE ? NULL : s->g->nodes[operand].type;
     return type && type_is_tensor(type) ? type : NULL;
 }
 
-const Type *tensor_at(const Site *s, uint32_t param) {
+const Type *tensor_at(const RuleCall *s, uint32_t param) {
     return tensor_value(s, node_param(s->node, param));
 }
 
-const Type *tensor_named(const Site *s, const char *name) {
+const Type *tensor_named(const RuleCall *s, const char *name) {
     return tensor_value(s, node_arg(s->node, name));
 }
 
-Dim dim_named(const Site *s, const char *name) {
+Dim dim_named(const RuleCall *s, const char *name) {
     return node_dim(s->g, s->node, node_arg(s->node, name));
 }
 
-bool flag_named(const Site *s, const char *name) {
+bool flag_named(const RuleCall *s, const char *name) {
     return value_int(node_arg(s->node, name), 0) != 0;
 }
 
-const Dtype *dtype_argument(const Site *s, const char *name, const Dtype *fallback) {
+const Dtype *dtype_argument(const RuleCall *s, const char *name, const Dtype *fallback) {
     const Value *v = node_arg(s->node, name);
     return v && v->kind == VALUE_DTYPE ? v->dtype : fallback;
 }
 
-Dim dim_item(const Site *s, const char *name, uint32_t i, Dim fallback) {
+Dim dim_item(const RuleCall *s, const char *name, uint32_t i, Dim fallback) {
     const Value *v = node_arg(s->node, name);
     if (!v || v->kind == VALUE_NONE || (value_is_sequence(v) && !v->count))
         return fallback;
@@ -40,8 +40,8 @@ int axis_of(const Value *v, uint32_t rank) {
     return dim < -count || dim >= count ? -1 : (int)(dim < 0 ? dim + count : dim);
 }
 
-Tensor tensor_contiguous(const Type *type) {
-    Tensor t = {.arrangement = STRIDES_CONTIGUOUS};
+PartialTensor tensor_contiguous(const Type *type) {
+    PartialTensor t = {.arrangement = STRIDES_CONTIGUOUS};
     if (!type)
         return t;
     t.dtype = type->dtype;
@@ -51,8 +51,8 @@ Tensor tensor_contiguous(const Type *type) {
     return t;
 }
 
-Tensor tensor_exactly(const Type *type) {
-    Tensor t = tensor_contiguous(type);
+PartialTensor tensor_exactly(const Type *type) {
+    PartialTensor t = tensor_contiguous(type);
     t.arrangement = type && type->strides ? STRIDES_GIVEN : STRIDES_UNKNOWN;
     t.offset = type ? type->offset : DIM_UNKNOWN;
     t.device = type ? type->device : NULL;
@@ -61,22 +61,22 @@ Tensor tensor_exactly(const Type *type) {
     return t;
 }
 
-void tensor_append(Tensor *t, Dim size) {
+void tensor_append(PartialTensor *t, Dim size) {
     if (t->rank < LIMIT_RANK)
         t->sizes[t->rank++] = size;
     else
         t->shaped = false;
 }
 
-Tensor tensor_sized(const Site *s, const Value *sizes, const Dtype *dtype) {
-    Tensor t = {
+PartialTensor tensor_sized(const RuleCall *s, const Value *sizes, const Dtype *dtype) {
+    PartialTensor t = {
         .dtype = dtype, .shaped = value_is_sequence(sizes), .arrangement = STRIDES_CONTIGUOUS};
     for (uint32_t i = 0; t.shaped && i < sizes->count; i++)
         tensor_append(&t, node_dim(s->g, s->node, &sizes->items[i]));
     return t;
 }
 
-Str site_device(const Site *s) {
+Str result_device(const RuleCall *s) {
     const Value *given = node_arg(s->node, "device");
     if (given && (given->kind == VALUE_DEVICE || given->kind == VALUE_STRING))
         return text_is(given->text, "cuda") ? intern(s->ctx, "cuda:0") : given->text;
@@ -95,7 +95,7 @@ Str site_device(const Site *s) {
     return doubtful ? NULL : device;
 }
 
-static bool contradicts(const Type *stated, const Tensor *t) {
+static bool contradicts(const Type *stated, const PartialTensor *t) {
     if (!t->shaped)
         return false;
     for (uint32_t i = 0; stated->rank == t->rank && i < t->rank; i++)
@@ -105,7 +105,8 @@ static bool contradicts(const Type *stated, const Tensor *t) {
     return stated->rank != t->rank;
 }
 
-static bool lay_out(Context *ctx, const Tensor *t, uint32_t rank, const Dim *sizes, Dim *strides) {
+static bool lay_out(Context *ctx, const PartialTensor *t, uint32_t rank, const Dim *sizes,
+                    Dim *strides) {
     if (t->arrangement == STRIDES_CONTIGUOUS) {
         contiguous_strides(ctx, rank, sizes, strides);
     } else if (t->arrangement == STRIDES_UNKNOWN || !t->shaped) {
@@ -139,7 +140,7 @@ static bool is_sane(Context *ctx, const Type *type) {
     return bytes >= 0 && bytes <= LIMIT_TENSOR_BYTES && span >= 0 && span <= LIMIT_TENSOR_BYTES;
 }
 
-const Type *complete_type(Context *ctx, const Type *stated, const Tensor *t, Str device) {
+const Type *complete_type(Context *ctx, const Type *stated, const PartialTensor *t, Str device) {
     if (stated && (!type_is_tensor(stated) || stated->special))
         return stated;
     if (!stated && (!t->dtype || !t->shaped))
@@ -164,7 +165,7 @@ const Type *complete_type(Context *ctx, const Type *stated, const Tensor *t, Str
     return type_intern(ctx, &type);
 }
 
-bool site_reserve(Site *s, int64_t count) {
+bool reserve_results(RuleCall *s, int64_t count) {
     if (count < 0 || count - s->results.count > (int64_t)*s->budget)
         return false;
     for (; s->results.count < count; --*s->budget)
@@ -172,18 +173,18 @@ bool site_reserve(Site *s, int64_t count) {
     return true;
 }
 
-void yield(Site *s, uint32_t index, const Tensor *tensor) {
+void yield(RuleCall *s, uint32_t index, const PartialTensor *tensor) {
     if (index >= s->results.count)
         return;
     const Type *stated = s->results.items[index];
     s->contradicted |= stated && (!type_is_tensor(stated) || contradicts(stated, tensor));
-    Str device = tensor->device || (stated && stated->device) ? NULL : site_device(s);
+    Str device = tensor->device || (stated && stated->device) ? NULL : result_device(s);
     s->results.items[index] = complete_type(s->ctx, stated, tensor, device);
 }
 
-void yield_type(Site *s, uint32_t index, const Type *type) {
+void yield_type(RuleCall *s, uint32_t index, const Type *type) {
     if (type && type_is_tensor(type) && !type->special) {
-        Tensor t = tensor_exactly(type);
+        PartialTensor t = tensor_exactly(type);
         yield(s, index, &t);
     } else if (type && type->kind != TYPE_UNKNOWN && index < s->results.count &&
                !s->results.items[index]) {
