@@ -11,7 +11,7 @@ typedef struct Pass {
     const OptionSpec *options; // may be NULL
 
     // Changes what the graph means, on purpose, and checks its own work. Later steps are compared
-    // with what it leaves. Called on each graph that would run.
+    // with what it leaves. Called on each graph that would run, and on their subgraphs.
     GraphRewrite correct;
     // Keeps the graph's behaviour. Called on each graph that would run, and on their subgraphs.
     GraphRewrite rewrite;

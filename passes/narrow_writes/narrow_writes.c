@@ -5,8 +5,8 @@
 //     return r['y']
 //
 // What a kernel writes comes from its TTIR, or from --writes. A write that the launch does not
-// declare is an error. It leaves alone what the analysis cannot follow. Launches in subgraphs are
-// only checked.
+// declare is an error. It leaves alone what the analysis cannot follow. Launches in a subgraph
+// that passes do not enter are only checked.
 #include "analysis/live.h"
 #include "check/equiv/equiv.h"
 #include "ir/effects.h"
@@ -243,16 +243,17 @@ static Status narrow(const Graph *g, Arena *scratch, bool only_stated, const Gra
     Narrower n = {.g = g, .arena = scratch, .cache = {.arena = scratch}, .figures = EMPTY_LIST};
     *result = g;
     Status status = stated_writes_parse(scratch, g->ctx, &n.stated);
-    if (status == STATUS_OK)
+    if (status == STATUS_OK && !g->module->in_subgraph)
         status = stated_writes_check(&n.stated, g->module);
     if (status != STATUS_OK || (only_stated && n.stated.list.count == 0))
         return status;
     n.launches = NEW(scratch, FalseWrites *, g->count);
     decide_launches(&n, g, only_stated, true);
     const Module *module = g->module;
-    bool first = !module->forward || g->kind != GRAPH_BACKWARD;
+    bool first = !module->in_subgraph && (!module->forward || g->kind != GRAPH_BACKWARD);
     for (uint32_t i = 0; first && i < module->subgraphs.count; i++)
-        decide_launches(&n, module->subgraphs.items[i], only_stated, false);
+        if (!walk_enters(module->subgraphs.items[i]))
+            decide_launches(&n, module->subgraphs.items[i], only_stated, false);
     n.g = g;
     if (n.status == STATUS_OK && n.false_writes) {
         const NodeEdit *edits = narrow_edits(scratch, g, n.launches);

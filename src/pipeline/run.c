@@ -10,7 +10,6 @@
 typedef struct Run {
     Pipeline *pipeline;
     Module *module;
-    WalkScope scope;
     Stage input, unmarked;         // the graphs as given, and without their in-place marks
     Stage baseline;                // what the result must behave like
     uint32_t first_stage;          // the first that could differ from the baseline
@@ -113,10 +112,10 @@ static Status check(Run *run, const Stage *result) {
 
 // The check cannot follow a change that is not `provable`. So what came before that change is
 // checked first, and what comes later is compared with its result.
-static Status rewrite(Run *run, WalkScope scope, GraphRewrite function, bool provable) {
+static Status rewrite(Run *run, GraphRewrite function, bool provable) {
     Module *module = run->module;
     Stage before = current(module);
-    Status status = function ? module_rewrite(module, scope, function) : STATUS_OK;
+    Status status = function ? module_rewrite(module, WALK_RUNNING, function) : STATUS_OK;
     Stage after = current(module);
     if (status != STATUS_OK || same_graphs(&before, &after))
         return status;
@@ -143,10 +142,10 @@ static Status apply(Run *run, const PipelineStep *step) {
     if (pass->run) // it may try out the marks that its result will get
         push_options(options, run->reinplace);
     push_options(options, step);
-    Status status = rewrite(run, WALK_TOP, pass->correct, false);
+    Status status = rewrite(run, pass->correct, false);
     Stage before = current(module);
     if (status == STATUS_OK)
-        status = rewrite(run, run->scope, pass->rewrite, !pass->uses_algebra);
+        status = rewrite(run, pass->rewrite, !pass->uses_algebra);
     Stage after = current(module);
     if (status == STATUS_OK && pass->uses_algebra && !same_graphs(&before, &after))
         buf_printf(&module->summary, "not checked: the changes of %s, which uses algebra\n",
@@ -268,9 +267,7 @@ Status pipeline_run(Pipeline *pipeline, Module *module) {
         VEC_PUSH(ctx->arena, module->stages, current(module));
     }
     bool was_reinplaced = module->reinplaced;
-    Run run = {pipeline, module,
-               option_flag(&ctx->options, "subgraphs", true) ? WALK_SUBGRAPHS : WALK_TOP,
-               current(module), .first_stage = module->stages.count - 1};
+    Run run = {pipeline, module, current(module), .first_stage = module->stages.count - 1};
     // Marks in the input are not trusted: the graph means what it says without them.
     module_rewrite(module, WALK_EVERYTHING, remove_marks);
     run.baseline = run.unmarked = current(module);

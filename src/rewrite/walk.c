@@ -22,14 +22,16 @@ static const Graph *with_new_subgraphs(const Walk *w, const Graph *g) {
     return copy ? copy : g;
 }
 
-static bool writes_an_input(const Graph *g) {
+bool walk_enters(const Graph *g) {
+    if (!option_flag(&g->ctx->options, "subgraphs", true))
+        return false;
     Arena *scratch = arena_new(g->ctx->arena);
     StorageMap map = storage_analyse(scratch, g);
     bool writes = false;
     for (NodeId n = 0; n < g->n_inputs; n++)
         writes |= map.of[n] != NO_STORAGE && map.storages[map.of[n]].first_write != NO_NODE;
     arena_free(scratch);
-    return writes;
+    return !writes;
 }
 
 // `rewrite` may be NULL.
@@ -43,14 +45,14 @@ static Status visit(const Walk *w, GraphRewrite rewrite, const Graph **place) {
 
 Status module_rewrite(Module *module, WalkScope scope, GraphRewrite rewrite) {
     Arena *arena = arena_new(module->ctx->arena);
-    uint32_t count = scope == WALK_TOP ? 0 : module->subgraphs.count;
+    uint32_t count = module->subgraphs.count;
     Walk w = {module, .rewritten = NEW_COPY(arena, const Graph *, module->subgraphs.items, count)};
     Status status = STATUS_OK;
     for (uint32_t i = 0; i < count && status == STATUS_OK; i++) {
         const Graph *body = w.rewritten[i];
         map_put(arena, &w.positions, MAP_KEY(body), i);
         module->in_subgraph = body->name;
-        bool enters = scope == WALK_EVERYTHING || !writes_an_input(body);
+        bool enters = scope == WALK_EVERYTHING || walk_enters(body);
         status = visit(&w, enters ? rewrite : NULL, &w.rewritten[i]);
     }
     module->in_subgraph = NULL;

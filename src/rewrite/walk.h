@@ -9,12 +9,15 @@
 typedef Status (*GraphRewrite)(const Graph *g, Arena *scratch, const Graph **result);
 
 typedef enum WalkScope {
-    WALK_TOP, // the graphs that would run: the two halves if there are any, else the main graph
-    // Also each subgraph, once however often it is called, and before its callers. One that writes
-    // an input is left out, since it does not know which of its inputs share memory.
-    WALK_SUBGRAPHS,
-    WALK_EVERYTHING, // also those, and the joint graph beside its halves
+    // The two halves if there are any, else the main graph; and before them each subgraph that
+    // walk_enters, once however often it is called.
+    WALK_RUNNING,
+    WALK_EVERYTHING, // every subgraph, and also the joint graph beside its halves
 } WalkScope;
+
+// False under --no-subgraphs, and for a subgraph that writes an input: it cannot tell which of its
+// inputs share memory.
+bool walk_enters(const Graph *subgraph);
 
 // The callers of a changed subgraph are copied, so that they call the new one.
 Status module_rewrite(Module *module, WalkScope scope, GraphRewrite rewrite);

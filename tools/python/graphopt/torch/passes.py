@@ -18,7 +18,11 @@ from graphopt.torch.session import Session
 
 JOINT = "graphopt_joint"  # in a joint graph's meta: the details that `encode` needs
 
-_FOR_INDUCTOR: dict[str, OptionValue] = {"for-inductor": True, "memory-model": "inductor"}
+_FOR_INDUCTOR: dict[str, OptionValue] = {
+    "for-inductor": True,
+    "memory-model": "inductor",
+    "subgraphs": False,  # PyTorch hands each one over by itself
+}
 # Those of the ops in Inductor's tables that `reinplace` writes in place too.
 _REINPLACED = {
     *("cond", "while_loop", "invoke_subgraph", "triton_kernel_wrapper_functional"),
@@ -41,9 +45,7 @@ def _rewrite(
 ) -> None:
     module = graph.owning_module
     apply = functools.partial(replace_in_place, module)
-    # Inductor calls these passes on each subgraph by itself.
-    defaults = _FOR_INDUCTOR | {"subgraphs": False}
-    defaults |= {key.replace("_", "-"): value for key, value in options.items()}
+    defaults = _FOR_INDUCTOR | {key.replace("_", "-"): value for key, value in options.items()}
     details = module.meta.get(JOINT, {})
     session.run(stage, module, passes, apply, fallback, defaults.copy, **details)
 
