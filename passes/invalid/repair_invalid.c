@@ -137,8 +137,8 @@ static const Graph *rebuild(Findings *f) {
         report_repair(f, finding, p.r.to->nodes[value].name,
                       needs_copy(f, &f->histories[finding->node]));
     }
-    graph_add_like(p.r.to, output, returned);
-    return graph_drop_orphans(f->arena, g, p.r.to);
+    p.r.map[g->count - 1] = graph_add_like(p.r.to, output, returned);
+    return build_finish(f->arena, &p.r);
 }
 
 // Reports the findings that are errors, or all of them, and returns whether there were any.

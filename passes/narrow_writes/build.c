@@ -87,29 +87,5 @@ const Graph *narrow_build(Arena *arena, const Graph *g, FalseWrites *const *laun
         else
             rewrite_copy(&b.r, n);
     }
-    return graph_drop_orphans(arena, g, b.r.to);
-}
-
-static bool only_rearranges(const Op *op) {
-    return op_has(op, OP_IS_VIEW) || op->code == OP_GETITEM || op->code == OP_COPY ||
-           op_is_scatter(op);
-}
-
-const Graph *graph_drop_orphans(Arena *scratch, const Graph *before, const Graph *after) {
-    Map was_used = {0};
-    for (NodeId n = 0; n < before->count; n++)
-        for (uint32_t slot = 0; slot < before->nodes[n].n_inputs; slot++) {
-            const Node *operand = &before->nodes[before->nodes[n].inputs[slot]];
-            if (only_rearranges(operand->op))
-                map_put(scratch, &was_used, MAP_KEY(operand->name), n);
-        }
-    bool *keep = NEW(scratch, bool, after->count), all = true;
-    for (NodeId n = after->count; n-- > 0;) {
-        const Node *node = &after->nodes[n];
-        keep[n] |= map_get(&was_used, MAP_KEY(node->name)) == MAP_NONE;
-        for (uint32_t slot = 0; keep[n] && slot < node->n_inputs; slot++)
-            keep[node->inputs[slot]] = true;
-        all &= keep[n];
-    }
-    return all ? after : graph_filter(after, keep);
+    return build_finish(arena, &b.r);
 }

@@ -9,10 +9,6 @@ extern const OptionSpec narrow_options[];
 // A GraphRewrite: `narrow-writes` for the kernels that --writes names, and no others.
 Status narrow_stated_writes(const Graph *g, Arena *scratch, const Graph **result);
 
-// Removes from `after` the views, getitems and scatters that had a user in `before` and have none
-// now.
-const Graph *graph_drop_orphans(Arena *scratch, const Graph *before, const Graph *after);
-
 // The false writes of one launch.
 typedef struct FalseWrites {
     Map arguments;   // MAP_KEY(name) to the operand's NodeId
