@@ -28,7 +28,6 @@ library_sources += files(
   'partition/limits/emit.c',
   'partition/limits/frontier.c',
   'partition/limits/in_place.c',
-  'partition/limits/knapsack.c',
   'partition/limits/limits.c',
   'partition/limits/moves.c',
   'partition/limits/network.c',

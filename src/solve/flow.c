@@ -2,8 +2,7 @@
 // runs: a maximum preflow already tells which vertices still reach the sink.
 //
 // Vertices that infinite arcs tie to a terminal are merged into it first. In a partitioner's
-// network that is most of them, and it leaves only finite capacities out of the source. What
-// remains falls into small pieces with no arc between them, and each is solved on its own.
+// network that is most of them, and it leaves only finite capacities out of the source.
 #include "solve/flow.h"
 
 #include "support/arith.h"
@@ -40,8 +39,6 @@ struct FlowSolver {
     Arena *arena;
 
     uint32_t count;
-    U32Vec pieces;       // where each starts among the vertices, and then `count`
-    uint32_t begin, end; // the piece being solved
     Vertex *vertices;
     uint32_t *first; // a vertex's edges are first[v] to first[v + 1] - 1
     Edge *edges;
@@ -85,59 +82,12 @@ static uint32_t *search_infinite(Arena *arena, const FlowNetwork *net, uint32_t 
     return parent;
 }
 
-static FlowCut infinite_path(Arena *arena, const FlowNetwork *net, const uint32_t *parent) {
-    uint32_t length = 1;
-    for (uint32_t v = net->sink; v != net->source; v = parent[v])
-        length++;
-    uint32_t *path = NEW_RAW(arena, uint32_t, length);
-    for (uint32_t v = net->sink, i = length; i-- > 0; v = parent[v])
-        path[i] = v;
-    return (FlowCut){.value = FLOW_INFINITE, .path = path, .path_length = length};
-}
-
-static uint32_t find_root(uint32_t *parent, uint32_t v) {
-    while (parent[v] != v)
-        v = parent[v] = parent[parent[v]];
-    return v;
-}
-
-// Renumbers the inner vertices so that each piece's are consecutive.
-static void split_into_pieces(FlowSolver *s) {
-    Arena *scratch = arena_new(s->arena);
-    uint32_t *parent = NEW_RAW(scratch, uint32_t, s->count);
-    uint32_t *next = NEW(scratch, uint32_t, s->count); // by root: a size, and then a position
-    for (uint32_t v = 0; v < s->count; v++)
-        parent[v] = v;
-    for (uint32_t a = 0; a < s->net->arcs.count; a++) {
-        const FlowArc *arc = &s->net->arcs.items[a];
-        uint32_t from = s->inner[arc->from], to = s->inner[arc->to];
-        if (from >= s->count || to >= s->count)
-            continue;
-        uint32_t root = find_root(parent, from);
-        parent[find_root(parent, to)] = root;
-    }
-    for (uint32_t v = 0; v < s->count; v++)
-        next[find_root(parent, v)]++;
-    for (uint32_t v = 0, start = 0; v < s->count; v++) {
-        uint32_t size = next[v];
-        next[v] = start;
-        if (size)
-            VEC_PUSH(s->arena, s->pieces, start);
-        start += size;
-    }
-    VEC_PUSH(s->arena, s->pieces, s->count);
-    for (uint32_t v = 0; v < s->net->n_vertices; v++)
-        if (s->inner[v] < s->count)
-            s->inner[v] = next[find_root(parent, s->inner[v])]++;
-    arena_free(scratch);
-}
-
 // Numbers the vertices that are tied to neither terminal. False if the terminals are tied together.
 static bool merge_terminals(FlowSolver *s) {
     const FlowNetwork *net = s->net;
     s->inner = search_infinite(s->arena, net, net->source, false);
     if (s->inner[net->sink] != NONE) {
-        s->cut = infinite_path(s->arena, net, s->inner);
+        s->cut = (FlowCut){.value = FLOW_INFINITE};
         return false;
     }
     Arena *scratch = arena_new(s->arena);
@@ -206,7 +156,6 @@ FlowSolver *flow_solver_new(Arena *arena, const FlowNetwork *net) {
     s->sink_side = NEW_RAW(arena, bool, net->n_vertices);
     s->cut = (FlowCut){.finite = true, .sink_side = s->sink_side};
     s->shift = bits_to_drop(s);
-    split_into_pieces(s);
     s->vertices = NEW(arena, Vertex, s->count);
     s->active = NEW_RAW(arena, uint32_t, (size_t)s->count + 2);
     s->level = NEW_RAW(arena, uint32_t, (size_t)s->count + 2);
@@ -227,7 +176,6 @@ void flow_solver_supply(FlowSolver *s, uint32_t vertex, int64_t capacity) {
     int64_t amount = min_i64(capacity >> s->shift, MOST_SUPPLY - s->supplied);
     s->supplied += amount;
     s->vertices[v].excess += amount;
-    s->vertices[v].label = 0;
 }
 
 static void activate(FlowSolver *s, uint32_t v) {
@@ -263,13 +211,13 @@ static void leave_level(FlowSolver *s, uint32_t v) {
 
 // Makes every label the exact distance to the sink.
 static void relabel_all(FlowSolver *s) {
-    size_t labels = (size_t)(s->end - s->begin) + 2;
+    size_t labels = (size_t)s->count + 2;
     memset(s->active, 0xff, labels * sizeof *s->active);
     memset(s->level, 0xff, labels * sizeof *s->level);
     s->highest = s->highest_active = 0;
     s->work = 0;
     uint32_t size = 0;
-    for (uint32_t v = s->begin; v < s->end; v++) {
+    for (uint32_t v = 0; v < s->count; v++) {
         s->vertices[v].label = DEAD;
         if (s->vertices[v].excess < 0) {
             join_level(s, v, 1);
@@ -311,7 +259,7 @@ static void relabel(FlowSolver *s, uint32_t v) {
                 lowest = s->vertices[s->edges[e].head].label;
         s->work += 8 + s->first[v + 1] - s->first[v];
     }
-    if (lowest >= s->end - s->begin)
+    if (lowest >= s->count)
         vertex->label = DEAD;
     else
         join_level(s, v, lowest + 1);
@@ -342,7 +290,7 @@ static void discharge(FlowSolver *s, uint32_t v) {
 }
 
 static void push_all(FlowSolver *s) {
-    uint64_t patience = 4 * (uint64_t)(s->end - s->begin) + s->first[s->end] - s->first[s->begin];
+    uint64_t relabel_cost = 4 * (uint64_t)s->count + s->first[s->count];
     relabel_all(s);
     if (s->highest_active == 0)
         return;
@@ -354,29 +302,16 @@ static void push_all(FlowSolver *s) {
         }
         s->active[s->highest_active] = s->vertices[v].next_active;
         discharge(s, v);
-        if (s->work > 3 * patience)
+        if (s->work > 3 * relabel_cost)
             relabel_all(s);
     }
     relabel_all(s);
 }
 
-// Whether the piece is new, or has been given more since it was solved.
-static bool is_unsettled(const FlowSolver *s) {
-    for (uint32_t v = s->begin; v < s->end; v++)
-        if (s->vertices[v].label == 0)
-            return true;
-    return false;
-}
-
 FlowCut flow_solver_cut(FlowSolver *s) {
     if (!s->cut.finite)
         return s->cut;
-    for (uint32_t i = 1; i < s->pieces.count; i++) {
-        s->begin = s->pieces.items[i - 1];
-        s->end = s->pieces.items[i];
-        if (is_unsettled(s))
-            push_all(s);
-    }
+    push_all(s);
     const FlowNetwork *net = s->net;
     int64_t value = 0;
     for (uint32_t v = 0; v < net->n_vertices; v++) {
@@ -400,8 +335,6 @@ FlowCut flow_min_cut(Arena *arena, const FlowNetwork *net) {
     FlowCut cut = flow_solver_cut(flow_solver_new(scratch, net));
     if (cut.finite)
         cut.sink_side = NEW_COPY(arena, bool, cut.sink_side, net->n_vertices);
-    else
-        cut.path = NEW_COPY(arena, uint32_t, cut.path, cut.path_length);
     arena_free(scratch);
     return cut;
 }

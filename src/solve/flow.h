@@ -42,9 +42,6 @@ typedef struct FlowCut {
     // Of a finite cut. Among equal cuts it is the one nearest the sink: its sink side is least.
     int64_t value;         // saturates below FLOW_INFINITE
     const bool *sink_side; // by vertex
-    // Otherwise: the vertices of a shortest infinite path, from the source to the sink.
-    const uint32_t *path;
-    uint32_t path_length;
 } FlowCut;
 
 // Exact while the finite capacities that leave the source, or a vertex tied to it by infinite arcs,

@@ -1,8 +1,6 @@
 #include "passes/partition/limits/cuts.h"
 
-#include "passes/partition/limits/knapsack.h"
 #include "passes/partition/limits/network.h"
-#include "support/arith.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -19,7 +17,6 @@ typedef struct Finder {
     const Tasks *tasks;
     SweepInput input;
     double total_cost; // in the unit of input.costs
-    bool mixes;        // whether to solve a knapsack over this sweep's groups
     Cuts found;
 } Finder;
 
@@ -87,14 +84,6 @@ static int compare_entries(const void *left, const void *right) {
     return (a->task < b->task) - (a->task > b->task);
 }
 
-void cut_add_task(Cut *cut, const Task *task) {
-    if (!task->required)
-        return;
-    cut->cost += task->cost;
-    cut->flops = sat_add(cut->flops, task->flops);
-    cut->seconds += task->seconds;
-}
-
 // The bytes that are saved, as tasks join and leave the recomputed set.
 typedef struct Tally {
     const Tasks *tasks;
@@ -108,7 +97,7 @@ static void tally_buffer(Tally *tally, BufferId b, int sign) {
     if (!tally->readers[b] || tally->remade[b])
         return;
     if (tally->tasks->buffers[b].savable)
-        tally->cut.saved_bytes += sign * tally->tasks->buffers[b].bytes;
+        tally->cut.estimate.saved_bytes += sign * tally->tasks->buffers[b].bytes;
     else
         tally->unsavable += (uint32_t)sign;
 }
@@ -133,8 +122,8 @@ static bool tally_task(Tally *tally, TaskId t, int sign) {
         tally_buffer(tally, b, 1);
         is_read |= tally->readers[b] > 0;
     }
-    if (sign > 0)
-        cut_add_task(&tally->cut, task);
+    if (sign > 0 && task->required)
+        estimate_add(&tally->cut.estimate, tally->tasks, t, 1);
     return is_read;
 }
 
@@ -146,7 +135,8 @@ static void try_ahead(Finder *f, Tally *tally, uint32_t from, uint32_t to) {
         all_read &= tally_task(tally, prefix.order[i], 1);
     tally->cut.ahead = from;
     tally->cut.n_ahead = to - from;
-    if (all_read && !tally->unsavable && tally->cut.saved_bytes < prefix.saved_bytes)
+    if (all_read && !tally->unsavable &&
+        tally->cut.estimate.saved_bytes < prefix.estimate.saved_bytes)
         VEC_PUSH(f->scratch, f->found, tally->cut);
     for (uint32_t i = from; i < to; i++)
         tally_task(tally, prefix.order[i], -1);
@@ -175,19 +165,8 @@ static void link_groups(Entry *entries, uint32_t count) {
     }
 }
 
-static void mix_groups(Finder *f, const Tally *empty, const Entry *entries, uint32_t count) {
-    uint32_t *group_at = NEW(f->arena, uint32_t, count);
-    for (uint32_t i = 1; i < count; i++)
-        group_at[i] = group_at[i - 1] + (entries[i].group != entries[i - 1].group);
-    Items items = {f->tasks, f->input.costs, empty->cut, empty->unsavable, group_at, count};
-    Cuts cuts = knapsack_cuts(f->arena, &items);
-    for (uint32_t i = 0; i < cuts.count; i++)
-        VEC_PUSH(f->scratch, f->found, cuts.items[i]);
-}
-
-// Records each prefix of the order that saves less than the shorter ones, and if `mix` is set,
-// other choices among its groups.
-static void walk_order(Finder *f, Entry *entries, uint32_t count, bool mix) {
+// Records each prefix of the order that saves less than the shorter ones.
+static void walk_order(Finder *f, Entry *entries, uint32_t count) {
     const Tasks *tasks = f->tasks;
     TaskId *order = NEW_RAW(f->arena, TaskId, count);
     for (uint32_t i = 0; i < count; i++)
@@ -198,12 +177,10 @@ static void walk_order(Finder *f, Entry *entries, uint32_t count, bool mix) {
                    NEW(scratch, bool, tasks->n_buffers), .cut = {order}};
     for (TaskId t = tasks->boundary; t < tasks->count; t++)
         tally_task(&tally, t, 1);
-    if (mix)
-        mix_groups(f, &tally, entries, count);
     for (int64_t least = INT64_MAX;; tally.cut.length++) {
         uint32_t i = tally.cut.length;
-        if (!tally.unsavable && tally.cut.saved_bytes < least) {
-            least = tally.cut.saved_bytes;
+        if (!tally.unsavable && tally.cut.estimate.saved_bytes < least) {
+            least = tally.cut.estimate.saved_bytes;
             VEC_PUSH(f->scratch, f->found, tally.cut);
         }
         if (i == count)
@@ -226,13 +203,12 @@ static void walk_hull(Finder *f) {
         for (uint32_t i = 0; i < count; i++)
             entries[i].key = directions[d] * entries[i].group_cost;
         qsort(entries, count, sizeof *entries, compare_entries);
-        walk_order(f, entries, count, f->mixes && d == 0);
+        walk_order(f, entries, count);
     }
 }
 
 static void walk_hulls(Finder *f, bool break_ties) {
     f->input = sweep_input(f->scratch, f->tasks, break_ties);
-    f->mixes = !break_ties || f->tasks->pricing->objective != OBJECTIVE_FLOPS;
     double *costs = f->input.costs;
     TaskId dearest = NO_TASK;
     f->total_cost = 0;
@@ -252,38 +228,29 @@ static void walk_hulls(Finder *f, bool break_ties) {
     }
 }
 
-typedef struct Sorted {
-    int64_t first_key;
-    const Cut *cut;
-} Sorted;
-
 static int cheapest_first(const void *left, const void *right) {
-    const Sorted *x = left, *y = right;
-    const Cut *a = x->cut, *b = y->cut;
-    if (x->first_key != y->first_key)
-        return x->first_key < y->first_key ? -1 : 1;
-    if (a->cost != b->cost)
-        return a->cost < b->cost ? -1 : 1;
-    if (a->saved_bytes != b->saved_bytes)
-        return a->saved_bytes < b->saved_bytes ? -1 : 1;
-    return (a > b) - (a < b);
+    const Cut *a = left, *b = right;
+    int order = compare_costs(&a->estimate, &b->estimate);
+    if (order == 0 && a->estimate.saved_bytes != b->estimate.saved_bytes)
+        return a->estimate.saved_bytes < b->estimate.saved_bytes ? -1 : 1;
+    return order ? order : (a->serial > b->serial) - (a->serial < b->serial);
 }
 
 Cuts cuts_find(Arena *arena, const Tasks *tasks) {
     Finder f = {arena, arena_new(arena), tasks};
-    bool by_flops = tasks->pricing->objective == OBJECTIVE_FLOPS;
     walk_hulls(&f, true);
     // For the very least bytes at each count of FLOPs, traffic must count for nothing at all.
-    if (by_flops)
+    if (tasks->pricing->objective == OBJECTIVE_FLOPS)
         walk_hulls(&f, false);
-    Sorted *sorted = NEW_RAW(f.scratch, Sorted, f.found.count);
     for (uint32_t i = 0; i < f.found.count; i++)
-        sorted[i] = (Sorted){by_flops ? f.found.items[i].flops : 0, &f.found.items[i]};
-    qsort(sorted, f.found.count, sizeof *sorted, cheapest_first);
+        f.found.items[i].serial = i;
+    if (f.found.count)
+        qsort(f.found.items, f.found.count, sizeof(Cut), cheapest_first);
     Cuts cuts = {0};
     for (uint32_t i = 0; i < f.found.count; i++)
-        if (!cuts.count || sorted[i].cut->saved_bytes < VEC_LAST(cuts).saved_bytes)
-            VEC_PUSH(arena, cuts, *sorted[i].cut);
+        if (!cuts.count ||
+            f.found.items[i].estimate.saved_bytes < VEC_LAST(cuts).estimate.saved_bytes)
+            VEC_PUSH(arena, cuts, f.found.items[i]);
     arena_free(f.scratch);
     return cuts;
 }
@@ -292,7 +259,7 @@ const Cut *cuts_within(const Cuts *cuts, int64_t bytes) {
     uint32_t low = 0, high = cuts->count - 1;
     while (low < high) {
         uint32_t middle = low + (high - low) / 2;
-        if (cuts->items[middle].saved_bytes <= bytes)
+        if (cuts->items[middle].estimate.saved_bytes <= bytes)
             high = middle;
         else
             low = middle + 1;
@@ -303,7 +270,7 @@ const Cut *cuts_within(const Cuts *cuts, int64_t bytes) {
 bool *cut_recomputes(Arena *arena, const Tasks *tasks, const Cut *cut) {
     bool *recomputed = NEW(arena, bool, tasks->count);
     for (uint32_t i = 0; i < cut->length; i++)
-        recomputed[cut->order[i]] = !cut->groups || set_has_group(cut->groups, cut->group_at[i]);
+        recomputed[cut->order[i]] = true;
     for (uint32_t i = 0; i < cut->n_ahead; i++)
         recomputed[cut->order[cut->ahead + i]] = true;
     return recomputed;

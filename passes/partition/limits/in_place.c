@@ -1,6 +1,5 @@
 #include "passes/partition/limits/in_place.h"
 
-#include "ir/effects.h"
 #include "passes/pass.h"
 #include "support/arith.h"
 
@@ -29,24 +28,6 @@ static bool can_inherit(const Tasks *tasks, TaskId t, BufferId host) {
         if (tasks->buffers[b].bytes == buffer->bytes)
             return true;
     return false;
-}
-
-void tasks_learn_inductor(Arena *scratch, Tasks *tasks) {
-    const Graph *joint = tasks->problem->joint;
-    for (TaskId t = 0; t < tasks->count; t++) {
-        NodeId n = tasks->of[t].node;
-        if (n == NO_NODE || tasks->of[t].fused)
-            continue;
-        const Node *node = &joint->nodes[n];
-        if (!op_has(node->op, OP_HIGHER_ORDER) && !strstr(node->op->brief, "index_put"))
-            continue;
-        Writes writes = node_functional_writes(scratch, joint, n);
-        for (uint32_t i = 0; i < writes.count; i++) {
-            BufferId host = tasks->buffer_of[node->inputs[writes.items[i].slot]];
-            if (host != NO_BUFFER && can_inherit(tasks, t, host))
-                tasks->buffers[host].heir = t;
-        }
-    }
 }
 
 int64_t tasks_learn_marks(Arena *scratch, Tasks *tasks, const Graph *marked) {

@@ -42,7 +42,7 @@ static void measure_points(const Job *job, Points *points) {
     for (uint64_t i = 0; i < kept; i++) {
         Point point = points->items[(i + 1) * total / kept - 1];
         Trial *trial = trial_of_reruns(job->arena, job->tasks, &point.reruns);
-        point.peak_bytes = trial->timeline.peak_bytes;
+        point.estimate.peak_bytes = trial->timeline.peak_bytes;
         trial_free(trial);
         points->items[i] = point;
     }
@@ -53,7 +53,7 @@ static void measure_points(const Job *job, Points *points) {
 // one.
 static void measure_leaner_cuts(const Job *job, const Tasks *tasks, const Cuts *cuts,
                                 Points *points) {
-    int64_t saved = VEC_LAST(*points).saved_bytes;
+    int64_t saved = VEC_LAST(*points).estimate.saved_bytes;
     int64_t tries = min_i64(LEANER_CUTS, 1 + MEASURED_NODES / 4 / tasks->problem->joint->count);
     for (int64_t i = 0; i < tries; i++) {
         saved -= saved / (i < tries / 2 ? 16 : 3);
@@ -61,16 +61,9 @@ static void measure_leaner_cuts(const Job *job, const Tasks *tasks, const Cuts *
         Arena *scratch = arena_new(job->arena);
         Runs reruns = reruns_on_demand(job->arena, tasks, cut_recomputes(scratch, tasks, cut));
         Trial *trial = trial_of_reruns(scratch, tasks, &reruns);
-        bool by_flops = tasks->pricing->objective == OBJECTIVE_FLOPS;
-        VEC_PUSH(job->arena, *points,
-                 (Point){.reruns = reruns,
-                         .peak_slot = tasks->boundary,
-                         .peak_bytes = trial->timeline.peak_bytes,
-                         .saved_bytes = trial->timeline.saved_bytes,
-                         .cost = cut->cost,
-                         .flops = trial->flops,
-                         .seconds = trial->seconds,
-                         .rank = by_flops ? trial->flops : 0});
+        Point point = {reruns, tasks->boundary, trial->estimate};
+        point.estimate.cost = cut->estimate.cost;
+        VEC_PUSH(job->arena, *points, point);
         trial_free(trial);
         arena_free(scratch);
     }
@@ -125,7 +118,7 @@ static Chosen choose_cut(Job *job) {
         }
         if (saved <= job->max_saved || cut == &VEC_LAST(*cuts))
             break;
-        wanted = max_i64(0, cut->saved_bytes - (saved - job->max_saved));
+        wanted = max_i64(0, cut->estimate.saved_bytes - (saved - job->max_saved));
     }
     return chosen;
 }
@@ -134,7 +127,7 @@ static Chosen choose_cut(Job *job) {
 static Chosen choose_point(const Job *job, const Points *points, Chosen chosen) {
     for (uint32_t i = 0; i < points->count && !fits(job, chosen.trial); i++) {
         const Point *point = &points->items[i];
-        if (point->peak_bytes > job->max_peak && i + 1 < points->count)
+        if (point->estimate.peak_bytes > job->max_peak && i + 1 < points->count)
             continue;
         Trial *trial = trial_of_reruns(job->arena, job->tasks, &point->reruns);
         if (trial->timeline.peak_bytes < chosen.trial->timeline.peak_bytes &&
@@ -297,8 +290,6 @@ Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figu
     Job job = {scratch, ctx, &tasks, .standard = trial_of_plan(scratch, &tasks, plan)};
     int64_t unforeseen = sat_add(tasks_learn_marks(scratch, &tasks, job.standard->marked[0]),
                                  tasks_learn_marks(scratch, &tasks, job.standard->marked[1]));
-    if (pricing.memory == MEMORY_INDUCTOR)
-        tasks_learn_inductor(scratch, &tasks);
     job.inexact = pricing.memory != MEMORY_EAGER || problem->joint->module->subgraphs.count ||
                   unforeseen > job.standard->timeline.peak_bytes / TOLERATED_ERROR;
     if (option_flag(options, "frontier", false)) {

@@ -7,7 +7,7 @@
 
 enum {
     LONGEST_CHAIN = 48, // the tasks that one move may run again
-    MOST_HELD = 32,     // the buffers that it may keep alive for them
+    MOST_INPUTS = 32,   // the buffers that it may need besides those that are alive anyway
     // A buffer is not worth a move if the limit is this many times its size, and this many times
     // the sum of all that are no larger.
     NEGLIGIBLE = 1 << 14,
@@ -19,16 +19,13 @@ typedef struct Ranked {
     double key;
 } Ranked;
 
-// Making `buffer` again in `slot`, with as many of its ancestors as is best.
+// The tasks that run again in one slot to make a buffer there, which is then not held at the peak.
 typedef struct Chain {
     Run peak;
     TaskId slot;
     Run runs[LONGEST_CHAIN];
     uint32_t length;
-    BufferId held[MOST_HELD]; // inputs that would newly be alive at the peak
-    uint32_t n_held;
-    uint32_t n_missing; // those among them that cannot be kept, and must be made again
-    int64_t gain, cost;
+    int64_t gain, cost; // the bytes that it frees at the peak, and what its tasks cost
 } Chain;
 
 struct Mover {
@@ -41,7 +38,9 @@ struct Mover {
     VEC(Ranked) candidates;
     uint32_t *seen; // by buffer: the number of the last chain that dealt with it
     uint32_t chain_number;
-    bool spares_flops;
+    // The inputs of the chain being planned that are not alive at the peak already: those that
+    // could be kept until the chain runs, and those that cannot, which it must make as well.
+    U32Vec kept, missing;
 };
 
 static int lowest_key_first(const void *left, const void *right) {
@@ -94,31 +93,6 @@ static bool can_keep(const Schedule *s, BufferId b, uint32_t index) {
            run_slot(s->touches[b].items[index - 1].run) > s->tasks->boundary;
 }
 
-// Notes that the chain reads a buffer. False if that makes it hold too many.
-static bool chain_read(Mover *m, const Schedule *s, Chain *chain, BufferId b) {
-    if (m->seen[b] == m->chain_number)
-        return true;
-    m->seen[b] = m->chain_number;
-    const Buffer *buffer = &m->tasks->buffers[b];
-    const Touches *touches = &s->touches[b];
-    uint32_t index = touch_search(touches, run_of(chain->slot, buffer->maker) + 1);
-    bool kept = can_keep(s, b, index);
-    if (kept && (buffer->returned || touch_reads(touches, index) ||
-                 touches->items[index - 1].run >= chain->peak))
-        return true;
-    if (chain->n_held == MOST_HELD)
-        return false;
-    // Those that cannot be kept go first.
-    chain->held[chain->n_held++] = b;
-    if (kept) {
-        chain->gain -= buffer->bytes;
-    } else {
-        chain->held[chain->n_held - 1] = chain->held[chain->n_missing];
-        chain->held[chain->n_missing++] = b;
-    }
-    return true;
-}
-
 static bool can_rerun(const Schedule *s, const Chain *chain, TaskId t) {
     const Task *task = &s->tasks->of[t];
     if (!task->most_reruns || run_of(chain->slot, t) <= chain->peak)
@@ -130,49 +104,64 @@ static bool can_rerun(const Schedule *s, const Chain *chain, TaskId t) {
     return s->reruns[t] < task->most_reruns;
 }
 
-// Adds a task to the chain, which then no longer holds the task's outputs.
-static bool chain_extend(Mover *m, Schedule *s, Chain *chain, TaskId t) {
-    const Task *task = &m->tasks->of[t];
-    if (chain->length == LONGEST_CHAIN || (m->spares_flops && task->flops) ||
-        !can_rerun(s, chain, t))
-        return false;
-    chain->runs[chain->length++] = run_of(chain->slot, t);
-    chain->cost += task->cost;
-    s->work += 4 + task->n_inputs + task->n_outputs;
-    for (uint32_t i = chain->n_held; i-- > 0;) {
-        const Buffer *buffer = &m->tasks->buffers[chain->held[i]];
-        if (buffer->maker != t)
-            continue;
-        uint32_t hole = i;
-        if (i < chain->n_missing) {
-            hole = --chain->n_missing;
-            chain->held[i] = chain->held[hole];
-        } else {
-            chain->gain += buffer->bytes;
+static bool remove_buffer(U32Vec *set, BufferId b) {
+    for (uint32_t i = 0; i < set->count; i++)
+        if (set->items[i] == b) {
+            set->items[i] = set->items[--set->count];
+            return true;
         }
-        chain->held[hole] = chain->held[--chain->n_held];
-    }
-    for (BufferId b = task->first_output; b < task->first_output + task->n_outputs; b++) {
-        const Touch *read = awaited_read(s, b, chain->peak);
-        if (read && run_slot(read->run) >= chain->slot && !m->tasks->buffers[b].returned)
-            chain->gain += m->tasks->buffers[b].bytes;
-        m->seen[b] = m->chain_number;
-    }
-    for (uint32_t i = 0; i < task->n_inputs; i++)
-        if (!chain_read(m, s, chain, task_inputs(m->tasks, task)[i]))
-            return false;
-    return true;
+    return false;
 }
 
-// The maker of a buffer that the chain must make again, or else of the largest that it holds.
-static TaskId chain_next(const Schedule *s, const Chain *chain) {
+// The chain makes the buffer, so no earlier copy has to wait for it or for a later reader.
+static void chain_make(Mover *m, const Schedule *s, Chain *chain, BufferId b) {
+    const Buffer *buffer = &m->tasks->buffers[b];
+    remove_buffer(&m->missing, b);
+    if (remove_buffer(&m->kept, b))
+        chain->gain += buffer->bytes;
+    const Touch *read = awaited_read(s, b, chain->peak);
+    if (read && run_slot(read->run) >= chain->slot && !buffer->returned)
+        chain->gain += buffer->bytes;
+    m->seen[b] = m->chain_number;
+}
+
+static void chain_read(Mover *m, const Schedule *s, Chain *chain, BufferId b) {
+    if (m->seen[b] == m->chain_number)
+        return;
+    m->seen[b] = m->chain_number;
+    const Buffer *buffer = &m->tasks->buffers[b];
+    const Touches *touches = &s->touches[b];
+    uint32_t index = touch_search(touches, run_of(chain->slot, buffer->maker) + 1);
+    if (!can_keep(s, b, index)) {
+        VEC_PUSH(m->arena, m->missing, b);
+    } else if (!buffer->returned && !touch_reads(touches, index) &&
+               touches->items[index - 1].run < chain->peak) {
+        VEC_PUSH(m->arena, m->kept, b);
+        chain->gain -= buffer->bytes;
+    }
+}
+
+static void chain_add(Mover *m, const Schedule *s, Chain *chain, TaskId t) {
+    const Task *task = &m->tasks->of[t];
+    chain->runs[chain->length++] = run_of(chain->slot, t);
+    chain->cost += task->cost;
+    for (BufferId b = task->first_output; b < task->first_output + task->n_outputs; b++)
+        chain_make(m, s, chain, b);
+    for (uint32_t i = 0; i < task->n_inputs; i++)
+        chain_read(m, s, chain, task_inputs(m->tasks, task)[i]);
+}
+
+// The maker of a buffer that the chain lacks, or else of the largest that it keeps alive.
+static TaskId chain_next(const Mover *m, const Schedule *s, const Chain *chain) {
     const Buffer *buffers = s->tasks->buffers;
-    if (chain->n_missing)
-        return buffers[chain->held[0]].maker;
+    if (chain->length == LONGEST_CHAIN || m->kept.count + m->missing.count > MOST_INPUTS)
+        return NO_TASK;
+    if (m->missing.count)
+        return buffers[m->missing.items[0]].maker;
     TaskId next = NO_TASK;
     int64_t largest = 0;
-    for (uint32_t i = 0; i < chain->n_held; i++) {
-        const Buffer *buffer = &buffers[chain->held[i]];
+    for (uint32_t i = 0; i < m->kept.count; i++) {
+        const Buffer *buffer = &buffers[m->kept.items[i]];
         if (buffer->bytes > largest &&
             s->reruns[buffer->maker] < s->tasks->of[buffer->maker].most_reruns) {
             largest = buffer->bytes;
@@ -189,7 +178,7 @@ static double plan_chain(Mover *m, Schedule *s, BufferId b, Run peak, Chain *cha
         return INFINITY;
     chain->peak = peak;
     chain->slot = run_slot(read->run);
-    chain->length = chain->n_held = chain->n_missing = 0;
+    chain->length = m->kept.count = m->missing.count = 0;
     chain->gain = chain->cost = 0;
     m->chain_number++;
     const Buffer *buffer = &m->tasks->buffers[b];
@@ -199,10 +188,12 @@ static double plan_chain(Mover *m, Schedule *s, BufferId b, Run peak, Chain *cha
         chain->cost = 1 - maker->cost;
     double best = INFINITY;
     uint32_t best_length = 0;
-    for (TaskId t = buffer->maker; t != NO_TASK && chain_extend(m, s, chain, t);
-         t = chain_next(s, chain)) {
+    for (TaskId t = buffer->maker; t != NO_TASK && can_rerun(s, chain, t);
+         t = chain_next(m, s, chain)) {
+        chain_add(m, s, chain, t);
+        s->work += 4 + m->tasks->of[t].n_inputs + m->tasks->of[t].n_outputs;
         double cost = (double)chain->cost;
-        if (!chain->n_missing && chain->gain > 0 && cost / (double)chain->gain < best) {
+        if (!m->missing.count && chain->gain > 0 && cost / (double)chain->gain < best) {
             best = cost / (double)chain->gain;
             best_length = chain->length;
         }
@@ -265,12 +256,6 @@ bool mover_lower(Mover *m, Schedule *s, int64_t limit, uint64_t deadline) {
         if (s->work > deadline || !lower_once(m, s, limit))
             return false;
     return true;
-}
-
-void mover_lower_without_flops(Mover *m, Schedule *s, uint64_t deadline) {
-    m->spares_flops = true;
-    mover_lower(m, s, 0, deadline);
-    m->spares_flops = false;
 }
 
 // Whether every reader of the run could use an earlier copy instead.

@@ -10,7 +10,5 @@ Mover *mover_new(Arena *arena, const Tasks *tasks);
 // Lowers the peak to `limit`, at the least cost per byte first. False if it gets stuck, or if the
 // schedule's work passes `deadline`; the peak is then no higher than it was.
 bool mover_lower(Mover *mover, Schedule *s, int64_t limit, uint64_t deadline);
-// Lowers it as far as it can without running a task that has FLOPs.
-void mover_lower_without_flops(Mover *mover, Schedule *s, uint64_t deadline);
 // Removes reruns, the dearest first, as long as the peak stays within `limit`.
 void mover_relax(Mover *mover, Schedule *s, int64_t limit, uint64_t deadline);

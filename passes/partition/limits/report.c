@@ -9,20 +9,14 @@
 
 enum { LARGEST_NOTED = 5, MOST_MOMENTS = 8, MOMENT_TASKS = 40000, NOTABLE_RISE = 100 };
 
-static void put_work(Context *ctx, Value *dict, int64_t flops, double seconds) {
-    dict_put(ctx, dict, "recomputed_flops", INT_VALUE(flops));
-    dict_put(ctx, dict, "recomputed_seconds", FLOAT_VALUE(seconds));
+static void put_work(Context *ctx, Value *dict, const Estimate *e) {
+    dict_put(ctx, dict, "recomputed_flops", INT_VALUE(e->flops));
+    dict_put(ctx, dict, "recomputed_seconds", FLOAT_VALUE(e->seconds));
 }
 
-static int64_t forward_flops(const Tasks *tasks, double *seconds) {
-    int64_t flops = 0;
-    *seconds = 0;
-    for (TaskId t = 0; t < tasks->boundary; t++)
-        if (tasks->of[t].required) {
-            flops = sat_add(flops, tasks->of[t].flops);
-            *seconds += tasks->of[t].seconds;
-        }
-    return flops;
+// In FLOPs or seconds.
+static double objective_of(const Job *job, const Estimate *e) {
+    return job->tasks->pricing->objective == OBJECTIVE_FLOPS ? (double)e->flops : e->seconds;
 }
 
 static Value pricing_figures(const Job *job) {
@@ -33,68 +27,47 @@ static Value pricing_figures(const Job *job) {
     dict_put(ctx, &figures, "objective", string_value(ctx, objective));
     dict_put(ctx, &figures, "device", string_value(ctx, pricing->costs.device.name));
     dict_put(ctx, &figures, "memory_model", string_value(ctx, memory_model_name(pricing->memory)));
-    double seconds;
-    dict_put(ctx, &figures, "forward_flops", INT_VALUE(forward_flops(job->tasks, &seconds)));
-    dict_put(ctx, &figures, "forward_seconds", FLOAT_VALUE(seconds));
+    Estimate forward = {0};
+    for (TaskId t = 0; t < job->tasks->boundary; t++)
+        estimate_add(&forward, job->tasks, t, job->tasks->of[t].required);
+    dict_put(ctx, &figures, "forward_flops", INT_VALUE(forward.flops));
+    dict_put(ctx, &figures, "forward_seconds", FLOAT_VALUE(forward.seconds));
     return figures;
 }
 
-static Value point_figures(Context *ctx, int64_t peak, int64_t saved, int64_t flops,
-                           double seconds) {
+static Value point_figures(Context *ctx, const Estimate *e, bool with_peak) {
     Value point = EMPTY_DICT;
-    if (peak >= 0)
-        dict_put(ctx, &point, "peak_bytes", INT_VALUE(peak));
-    dict_put(ctx, &point, "saved_bytes", INT_VALUE(saved));
-    put_work(ctx, &point, flops, seconds);
+    if (with_peak)
+        dict_put(ctx, &point, "peak_bytes", INT_VALUE(e->peak_bytes));
+    dict_put(ctx, &point, "saved_bytes", INT_VALUE(e->saved_bytes));
+    put_work(ctx, &point, e);
     return point;
 }
 
-static bool beats_default(const Job *job, int64_t flops, double seconds) {
-    return job->tasks->pricing->objective == OBJECTIVE_FLOPS ? flops < job->standard->flops
-                                                             : seconds < job->standard->seconds;
-}
-
-static Value default_figures(const Job *job, bool with_peak) {
-    const Trial *trial = job->standard;
-    return point_figures(job->ctx, with_peak ? trial->timeline.peak_bytes : -1,
-                         trial->timeline.saved_bytes, trial->flops, trial->seconds);
-}
-
-static Value peak_points(const Job *job) {
-    const Point *points = job->points.items;
-    uint32_t i = 0, count = job->points.count;
-    while (i < count && points[i].peak_bytes >= job->standard->timeline.peak_bytes)
-        i++;
+// The plans with a lower peak than the default's, or that save less. The default comes first unless
+// one of them is also cheaper.
+static Value frontier_points(const Job *job, bool by_peak) {
+    const Estimate *usual = &job->standard->estimate;
     Value list = EMPTY_LIST;
-    if (i == count || !beats_default(job, points[i].flops, points[i].seconds))
-        value_push(job->ctx, &list, default_figures(job, true));
-    for (; i < count; i++)
-        value_push(job->ctx, &list,
-                   point_figures(job->ctx, points[i].peak_bytes, points[i].saved_bytes,
-                                 points[i].flops, points[i].seconds));
-    return list;
-}
-
-static Value saved_points(const Job *job) {
-    const Cut *cuts = job->cuts.items;
-    uint32_t i = 0, count = job->cuts.count;
-    while (i < count && cuts[i].saved_bytes >= job->standard->timeline.saved_bytes)
-        i++;
-    Value list = EMPTY_LIST;
-    if (i == count || !beats_default(job, cuts[i].flops, cuts[i].seconds))
-        value_push(job->ctx, &list, default_figures(job, false));
-    for (; i < count; i++)
-        value_push(
-            job->ctx, &list,
-            point_figures(job->ctx, -1, cuts[i].saved_bytes, cuts[i].flops, cuts[i].seconds));
+    for (uint32_t i = 0; i < (by_peak ? job->points.count : job->cuts.count); i++) {
+        const Estimate *e = by_peak ? &job->points.items[i].estimate : &job->cuts.items[i].estimate;
+        if (by_peak ? e->peak_bytes >= usual->peak_bytes : e->saved_bytes >= usual->saved_bytes)
+            continue;
+        if (!list.count && objective_of(job, e) >= objective_of(job, usual))
+            value_push(job->ctx, &list, point_figures(job->ctx, usual, by_peak));
+        value_push(job->ctx, &list, point_figures(job->ctx, e, by_peak));
+    }
+    if (!list.count)
+        value_push(job->ctx, &list, point_figures(job->ctx, usual, by_peak));
     return list;
 }
 
 Value job_frontier_figures(const Job *job) {
     Value figures = pricing_figures(job);
-    dict_put(job->ctx, &figures, "default", default_figures(job, true));
-    dict_put(job->ctx, &figures, "peak", peak_points(job));
-    dict_put(job->ctx, &figures, "saved", saved_points(job));
+    dict_put(job->ctx, &figures, "default",
+             point_figures(job->ctx, &job->standard->estimate, true));
+    dict_put(job->ctx, &figures, "peak", frontier_points(job, true));
+    dict_put(job->ctx, &figures, "saved", frontier_points(job, false));
     return figures;
 }
 
@@ -107,8 +80,8 @@ static double bound_for_peak(const Job *job) {
     for (uint32_t i = 0; i < job->points.count && left > 0; i++) {
         const Point *point = &job->points.items[i];
         const Task *task = &tasks->of[point->peak_slot];
-        if (point->peak_bytes > job->max_peak || tried[point->peak_slot] || !task->required ||
-            task->fused)
+        if (point->estimate.peak_bytes > job->max_peak || tried[point->peak_slot] ||
+            !task->required || task->fused)
             continue;
         tried[point->peak_slot] = true;
         left--;
@@ -119,8 +92,7 @@ static double bound_for_peak(const Job *job) {
 
 static double lower_bound(const Job *job, const Trial *chosen) {
     const Tasks *tasks = job->tasks;
-    double reached =
-        tasks->pricing->objective == OBJECTIVE_FLOPS ? (double)chosen->flops : chosen->seconds;
+    double reached = objective_of(job, &chosen->estimate);
     double bound = 0;
     if (reached > 0 && job->max_saved != NO_LIMIT)
         bound = saved_lower_bound(job->arena, tasks, job->max_saved);
@@ -143,11 +115,11 @@ static void summarize(const Job *job, const Trial *chosen, double bound) {
         buf_puts(out, " the default plan fits\n");
     else if (job->tasks->pricing->objective == OBJECTIVE_FLOPS)
         buf_printf(out, " recomputes %s (lower bound %s)\n",
-                   format_flops((double)chosen->flops).text, format_flops(bound).text);
+                   format_flops((double)chosen->estimate.flops).text, format_flops(bound).text);
     else
         buf_printf(out, " recomputes for %s on %s (lower bound %s)\n",
-                   format_seconds(chosen->seconds).text, job->tasks->pricing->costs.device.name,
-                   format_seconds(bound).text);
+                   format_seconds(chosen->estimate.seconds).text,
+                   job->tasks->pricing->costs.device.name, format_seconds(bound).text);
     int64_t usual = job->standard->timeline.peak_bytes;
     if (job->max_peak == NO_LIMIT && t->peak_bytes - usual > usual / NOTABLE_RISE)
         buf_printf(out, "limit: the peak is above the default plan's %s; --max-peak limits it\n",
@@ -180,7 +152,7 @@ Value job_limit_figures(const Job *job, const Trial *chosen, bool met) {
     dict_put(ctx, &figures, "met", BOOL_VALUE(met));
     dict_put(ctx, &figures, "saved_bytes", INT_VALUE(chosen->timeline.saved_bytes));
     dict_put(ctx, &figures, "peak", timeline_peak_figures(&chosen->timeline));
-    put_work(ctx, &figures, chosen->flops, chosen->seconds);
+    put_work(ctx, &figures, &chosen->estimate);
     if (job->largest_sizes.count) {
         dict_put(ctx, &figures, "plan_sizes", job->plan_sizes);
         dict_put(ctx, &figures, "largest_sizes", job->largest_sizes);

@@ -1,7 +1,7 @@
-// Walks one schedule down a ladder of limits. At each rung it lowers the peak to the limit, then
-// takes back the reruns that have become needless. Its moves are local, so every few rungs a
-// minimum cut that saves as much is fitted to the same limit, and takes over if it is cheaper.
-// Then a sample of the cuts is tried, and the ladder is climbed again from the bottom.
+// Lowers one schedule's peak in small steps. At each it first recomputes enough to reach the next
+// limit, and then takes back the reruns that have become needless. These moves are local, so every
+// few steps a minimum cut that saves as much is fitted to the same limit, and takes over if it is
+// cheaper.
 #include "passes/partition/limits/search.h"
 
 #include "passes/partition/limits/moves.h"
@@ -16,13 +16,6 @@
 enum {
     BASE_WORK = 24000000,
     WORK_PER_TASK = 400,
-    CUTS_WORK = 10000000,
-    WORK_PER_CUT_TASK = 100,
-    ASCENT_WORK = 6000000,
-    MOST_CUTS_TRIED = 64,
-    MOST_BEHIND = 4,
-    SQUEEZE_WORK = 4000000,
-    SQUEEZES = 10,
     RUNGS_PER_RESTART = 8,
     RESCUES = 4, // the restarts that are tried when the walk is stuck
 };
@@ -54,21 +47,16 @@ static int64_t saved_bytes(const Schedule *s) {
 }
 
 static void record(Search *search, Schedule *s) {
-    Point point = {.reruns = schedule_reruns(search->arena, s),
-                   .peak_slot = run_slot(profile_peak_key(&s->profile)),
-                   .peak_bytes = profile_peak(&s->profile),
-                   .saved_bytes = saved_bytes(s),
-                   .cost = s->cost};
+    Point point = {schedule_reruns(search->arena, s),
+                   run_slot(profile_peak_key(&s->profile)),
+                   {profile_peak(&s->profile), saved_bytes(s)}};
     for (TaskId t = 0; t < s->tasks->boundary; t++) {
-        const Task *task = &s->tasks->of[t];
         if (!s->reruns[t])
             continue;
-        bool ran_at_home = !run_is_rerun(s->touches[task->first_output].items[0].run);
-        int64_t extra = s->reruns[t] - !ran_at_home;
-        point.flops = sat_add(point.flops, sat_mul(extra, task->flops));
-        point.seconds += (double)extra * task->seconds;
+        bool ran_in_forward = !run_is_rerun(s->touches[s->tasks->of[t].first_output].items[0].run);
+        estimate_add(&point.estimate, s->tasks, t, s->reruns[t] - !ran_in_forward);
     }
-    point.rank = s->tasks->pricing->objective == OBJECTIVE_FLOPS ? point.flops : 0;
+    point.estimate.cost = s->cost;
     s->work += s->tasks->count;
     VEC_PUSH(search->arena, search->points, point);
 }
@@ -150,12 +138,11 @@ static void descend(Search *search, int64_t limit) {
 
 static int cheapest_first(const void *left, const void *right) {
     const Point *a = left, *b = right;
-    if (a->rank != b->rank)
-        return a->rank < b->rank ? -1 : 1;
-    if (a->cost != b->cost)
-        return a->cost < b->cost ? -1 : 1;
-    if (a->peak_bytes != b->peak_bytes)
-        return a->peak_bytes < b->peak_bytes ? -1 : 1;
+    int order = compare_costs(&a->estimate, &b->estimate);
+    if (order)
+        return order;
+    if (a->estimate.peak_bytes != b->estimate.peak_bytes)
+        return a->estimate.peak_bytes < b->estimate.peak_bytes ? -1 : 1;
     if (a->reruns.count != b->reruns.count)
         return a->reruns.count < b->reruns.count ? -1 : 1;
     for (uint32_t i = 0; i < a->reruns.count; i++)
@@ -169,78 +156,10 @@ void points_keep_best(Points *points) {
         qsort(points->items, points->count, sizeof(Point), cheapest_first);
     uint32_t kept = 0;
     for (uint32_t i = 0; i < points->count; i++)
-        if (!kept || points->items[i].peak_bytes < points->items[kept - 1].peak_bytes)
+        if (!kept ||
+            points->items[i].estimate.peak_bytes < points->items[kept - 1].estimate.peak_bytes)
             points->items[kept++] = points->items[i];
     points->count = kept;
-}
-
-// The walk's moves may pass over a cut that has a low peak as it stands. Under --objective=flops,
-// each is first lowered by the moves that cost no FLOPs.
-static void try_cut(Search *search, const Cut *cut, uint64_t allowance) {
-    Schedule *s = search->rival;
-    load_cut(search, s, cut);
-    if (cut == &VEC_LAST(*search->cuts))
-        mover_lower(search->mover, s, 0, s->work + allowance);
-    else if (search->tasks->pricing->objective == OBJECTIVE_FLOPS)
-        mover_lower_without_flops(search->mover, s, s->work + allowance);
-    fit(search, s, profile_peak(&s->profile), allowance);
-}
-
-// A task may run again only so often, and the walk may have spent those runs early. So cuts that
-// save ever less than its lowest peak are each lowered as far as they go.
-static void squeeze_cuts(Search *search) {
-    points_keep_best(&search->points);
-    const Cut *tried = NULL;
-    int64_t saved = VEC_LAST(search->points).peak_bytes;
-    for (int i = 0; i < SQUEEZES && work_left(search); i++, saved -= saved / 4) {
-        const Cut *cut = cuts_within(search->cuts, saved);
-        if (cut == tried)
-            continue;
-        tried = cut;
-        load_cut(search, search->rival, cut);
-        fit(search, search->rival, 0, work_left(search) / 4);
-    }
-}
-
-// The last cut, and others that are evenly spread in cost.
-static void try_cuts(Search *search) {
-    const Cuts *cuts = search->cuts;
-    bool by_flops = search->tasks->pricing->objective == OBJECTIVE_FLOPS;
-    uint64_t allowance = WORK_PER_CUT_TASK * (uint64_t)search->tasks->count;
-    try_cut(search, &VEC_LAST(*cuts), 4 * allowance);
-    int64_t tries = min_i64(MOST_CUTS_TRIED, 1 + (int64_t)(work_left(search) / allowance));
-    int64_t next = 0, gap = VEC_LAST(*cuts).cost / tries;
-    for (uint32_t i = 0; i + 1 < cuts->count && work_left(search); i++) {
-        const Cut *cut = &cuts->items[i];
-        if (cut->cost < next || (by_flops && cut[1].flops == cut->flops))
-            continue;
-        next = cut->cost + gap;
-        try_cut(search, cut, allowance);
-    }
-}
-
-// Walks back up through the best points so far, taking back reruns as each makes room. It starts
-// afresh from a point when it has fallen behind for some rungs.
-static void ascend(Search *search) {
-    points_keep_best(&search->points);
-    Schedule *s = search->best;
-    int behind = MOST_BEHIND;
-    for (uint32_t i = search->points.count; i-- > 0 && work_left(search);) {
-        Point point = search->points.items[i];
-        if (behind < MOST_BEHIND) {
-            mover_relax(search->mover, s, point.peak_bytes, s->work + work_left(search) / 4);
-            record(search, s);
-            behind = s->cost <= point.cost ? 0 : behind + 1;
-        }
-        if (behind == MOST_BEHIND) {
-            schedule_load(s, &point.reruns);
-            behind = 0;
-        }
-    }
-}
-
-static void grant_work(Search *search, uint64_t work) {
-    search->budget = search->best->work + search->rival->work + work;
 }
 
 Points search_peaks(Arena *arena, const Tasks *tasks, const Cuts *cuts, int64_t ceiling) {
@@ -258,12 +177,6 @@ Points search_peaks(Arena *arena, const Tasks *tasks, const Cuts *cuts, int64_t 
     load_cut(&search, search.best, cuts_within(cuts, ceiling));
     descend(&search,
             min_i64(ceiling - 1, tasks->total_bytes + profile_peak(&search.best->profile)));
-    grant_work(&search, CUTS_WORK);
-    try_cuts(&search);
-    grant_work(&search, SQUEEZE_WORK);
-    squeeze_cuts(&search);
-    grant_work(&search, ASCENT_WORK);
-    ascend(&search);
     arena_free(scratch);
     points_keep_best(&search.points);
     return search.points;

@@ -9,9 +9,7 @@
 typedef struct Point {
     Runs reruns;
     TaskId peak_slot;
-    int64_t peak_bytes, saved_bytes, cost, flops;
-    double seconds;
-    int64_t rank; // decides before `cost`: the FLOPs, if they are the objective
+    Estimate estimate;
 } Point;
 
 typedef VEC(Point) Points;

@@ -282,3 +282,11 @@ Tasks tasks_build(Arena *arena, const Problem *problem, const Pricing *pricing) 
     arena_free(scratch);
     return tasks;
 }
+
+void estimate_add(Estimate *e, const Tasks *tasks, TaskId t, int64_t count) {
+    const Task *task = &tasks->of[t];
+    e->cost += count * task->cost;
+    e->flops = sat_add(e->flops, sat_mul(count, task->flops));
+    e->seconds += (double)count * task->seconds;
+    e->ranked_flops = tasks->pricing->objective == OBJECTIVE_FLOPS ? e->flops : 0;
+}

@@ -58,6 +58,24 @@ typedef struct Tasks {
     int64_t total_bytes; // of the buffers made before the boundary
 } Tasks;
 
+// What a plan holds and recomputes.
+typedef struct Estimate {
+    int64_t peak_bytes, saved_bytes;
+    int64_t cost, flops; // as in Task
+    double seconds;
+    int64_t ranked_flops; // `flops` if they are the objective, else 0
+} Estimate;
+
+// Negative if `a` recomputes less than `b`.
+static inline int compare_costs(const Estimate *a, const Estimate *b) {
+    if (a->ranked_flops != b->ranked_flops)
+        return a->ranked_flops < b->ranked_flops ? -1 : 1;
+    return (a->cost > b->cost) - (a->cost < b->cost);
+}
+
+// Adds `count` more runs of a task.
+void estimate_add(Estimate *estimate, const Tasks *tasks, TaskId t, int64_t count);
+
 Tasks tasks_build(Arena *arena, const Problem *problem, const Pricing *pricing);
 
 static inline const BufferId *task_inputs(const Tasks *tasks, const Task *task) {

@@ -13,12 +13,9 @@ static void count_recomputation(Trial *trial, const Tasks *tasks) {
         runs[plan->forward.items[i]]++;
     for (uint32_t i = 0; i < plan->backward.count; i++)
         runs[plan->backward.items[i]]++;
-    for (TaskId t = 0; t < tasks->boundary; t++) {
-        const Task *task = &tasks->of[t];
-        int64_t extra = task->node == NO_NODE ? 0 : max_i64(0, (int64_t)runs[task->node] - 1);
-        trial->flops = sat_add(trial->flops, sat_mul(extra, task->flops));
-        trial->seconds += (double)extra * task->seconds;
-    }
+    for (TaskId t = 0; t < tasks->boundary; t++)
+        if (tasks->of[t].node != NO_NODE && runs[tasks->of[t].node] > 1)
+            estimate_add(&trial->estimate, tasks, t, runs[tasks->of[t].node] - 1);
 }
 
 static Trial *measure(Arena *arena, const Tasks *tasks, Plan plan) {
@@ -36,6 +33,7 @@ static Trial *measure(Arena *arena, const Tasks *tasks, Plan plan) {
     arena_free(scratch);
     trial->timeline =
         memory_timeline(arena, graph_lower(trial->marked[0]), graph_lower(trial->marked[1]), model);
+    trial->estimate = (Estimate){trial->timeline.peak_bytes, trial->timeline.saved_bytes};
     count_recomputation(trial, tasks);
     return trial;
 }

@@ -8,8 +8,7 @@ typedef struct Trial {
     Plan plan;
     const Graph *built[2], *marked[2]; // the halves; and with the marks that they will get
     Timeline timeline;                 // of the halves as they will run
-    int64_t flops;                     // recomputed
-    double seconds;
+    Estimate estimate;                 // measured
 } Trial;
 
 Trial *trial_of_plan(Arena *parent, const Tasks *tasks, const Plan *plan);

@@ -162,7 +162,7 @@ static const char *products_of_three_sizes(void) {
     return buf_text(&text);
 }
 
-Test(limits, the_best_mix_of_unlike_layers_is_found) {
+Test(limits, a_mix_of_unlike_layers_is_within_a_middle_product_of_the_best) {
     const char *text = products_of_three_sizes();
     for (int64_t dropped = 1; dropped <= 36; dropped++) {
         int64_t best = INT64_MAX;
@@ -172,8 +172,8 @@ Test(limits, the_best_mix_of_unlike_layers_is_found) {
                 best = 9 * a + 16 * b + 25 * c;
         }
         const Module *module = partition(text, "max-saved", (36 - dropped) * TENSOR);
-        cr_assert_eq(figure(module, "recomputed_flops"), best * PRODUCT, "%lld",
-                     (long long)dropped);
+        cr_assert_leq(figure(module, "recomputed_flops"), (best + 16) * PRODUCT, "%lld",
+                      (long long)dropped);
     }
 }
 
@@ -190,9 +190,10 @@ static void check_model(Arena *arena, const Tasks *tasks, const char *text) {
     for (uint32_t i = 0; i < cuts.count; i++) {
         const Cut *cut = &cuts.items[i];
         Trial *trial = trial_of_cut(arena, tasks, cut);
-        cr_assert_eq(trial->timeline.saved_bytes, cut->saved_bytes, "%s", text);
-        cr_assert_eq(trial->flops, cut->flops, "%s", text);
-        cr_assert_leq(saved_lower_bound(arena, tasks, cut->saved_bytes), (double)cut->flops + 1);
+        cr_assert_eq(trial->timeline.saved_bytes, cut->estimate.saved_bytes, "%s", text);
+        cr_assert_eq(trial->estimate.flops, cut->estimate.flops, "%s", text);
+        cr_assert_leq(saved_lower_bound(arena, tasks, cut->estimate.saved_bytes),
+                      (double)cut->estimate.flops + 1);
         trial_free(trial);
     }
     Points points = search_peaks(arena, tasks, &cuts, INT64_MAX);
@@ -200,13 +201,13 @@ static void check_model(Arena *arena, const Tasks *tasks, const char *text) {
     for (uint32_t i = 0; i < points.count; i++) {
         const Point *point = &points.items[i];
         Trial *trial = trial_of_reruns(arena, tasks, &point->reruns);
-        cr_assert_eq(trial->timeline.peak_bytes, point->peak_bytes, "%s", text);
-        cr_assert_eq(trial->timeline.saved_bytes, point->saved_bytes, "%s", text);
-        cr_assert_eq(trial->flops, point->flops, "%s", text);
+        cr_assert_eq(trial->timeline.peak_bytes, point->estimate.peak_bytes, "%s", text);
+        cr_assert_eq(trial->timeline.saved_bytes, point->estimate.saved_bytes, "%s", text);
+        cr_assert_eq(trial->estimate.flops, point->estimate.flops, "%s", text);
         for (TaskId when = i % 7; when < tasks->count; when += 7)
             if (tasks->of[when].required)
-                cr_assert_leq(peak_lower_bound(arena, tasks, when, point->peak_bytes),
-                              (double)point->flops + 1, "%s", text);
+                cr_assert_leq(peak_lower_bound(arena, tasks, when, point->estimate.peak_bytes),
+                              (double)point->estimate.flops + 1, "%s", text);
         trial_free(trial);
     }
 }
