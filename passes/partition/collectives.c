@@ -14,10 +14,8 @@
 //
 // Recomputing from a repeated collective stops at the next residual add, or after a few kernels.
 // Otherwise any later layer could need it, and all would have to run at the start of the backward.
-#include "passes/partition/collectives.h"
-
-#include "passes/partition/limits/limits.h"
 #include "passes/partition/rules.h"
+
 #include "support/arith.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 // A stream synchronization is traced as control_deps(after, body, *passed), where `after` only
 // says what must run first. All of the forward has run by the time the backward does, so its nodes
 // leave that list. They would otherwise be saved, and an earlier control_deps cannot be.
-#include "passes/partition/ordering.h"
+#include "passes/partition/prepare.h"
 
 #include "analysis/sides.h"
 #include "ir/rewrite.h"

@@ -13,9 +13,8 @@
 #include "passes/invalid/invalid.h"
 #include "passes/partition/account.h"
 #include "passes/partition/limits/limits.h"
-#include "passes/partition/ordering.h"
-#include "passes/partition/remarks.h"
-#include "passes/partition/snapshot.h"
+#include "passes/partition/prepare.h"
+#include "passes/partition/rules.h"
 #include "support/units.h"
 
 static const OptionSpec options[] = {

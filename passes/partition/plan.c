@@ -1,7 +1,7 @@
 // From a cut to a plan: which values really pass between the halves, and the order of each half.
 #include "passes/partition/plan.h"
 
-#include "passes/partition/collectives.h"
+#include "passes/partition/rules.h"
 #include "support/arith.h"
 
 #include <stdlib.h>

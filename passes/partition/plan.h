@@ -40,3 +40,6 @@ int64_t rng_state_bytes(const Graph *joint, NodeId draw);
 // run in the backward keeps its name; later ones get fresh names, with `origin` set.
 void plan_build(Arena *scratch, const Problem *problem, const Plan *plan, Graph **forward,
                 Graph **backward);
+
+// Why a plan saves, recomputes or moves each node.
+void remark_on_plan(Arena *arena, const Problem *problem, const Plan *plan);

@@ -90,15 +90,30 @@ typedef struct Problem {
     VEC(Repeat) repeats; // in the order they run
 } Problem;
 
-// Fails with a diagnostic if a demand contradicts a ban, or --save or --recompute matches nothing.
-Status problem_build(Arena *arena, const Graph *joint, Problem *problem);
-
 static inline bool choice_can_save(const Choice *c) {
     return c->side != SIDE_BACKWARD && c->form >= FORM_TENSOR && c->demand == DEMAND_NONE;
 }
 
-// Whether Inductor can compute `producer` inside the kernel of its user `consumer`.
-bool nodes_fuse(const Problem *problem, NodeId producer, NodeId consumer);
+// Raises the node's ban, unless it has a stronger one.
+static inline void ban_node(Problem *problem, NodeId id, Ban ban, NodeId by) {
+    if (ban > problem->of[id].ban) {
+        problem->of[id].ban = ban;
+        problem->of[id].ban_by = by;
+    }
+}
+
+static inline bool policy_recomputes(const Node *node) {
+    return node->policy == POLICY_MUST_RECOMPUTE || node->policy == POLICY_PREFER_RECOMPUTE;
+}
+
+// Whether the options ask for a memory limit; and for that or a frontier.
+bool has_limit(const Options *options);
+bool limits_given(const Options *options);
+
+// By node: whether it is in the backward, or the backward depends on it.
+bool *nodes_wanted(Arena *arena, const Sides *sides);
+// By node: whether the backward would run or be given it if nothing unbanned were saved.
+bool *nodes_in_reach(Arena *arena, const Problem *problem, Ban ignored);
 
 // Why a banned node is not recomputed, as a clause: "it needs a kernel of its own".
 const char *ban_reason(Arena *arena, const Problem *problem, NodeId id);

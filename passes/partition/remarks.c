@@ -1,6 +1,6 @@
-#include "passes/partition/remarks.h"
+// Says why each value is saved, recomputed or computed early.
+#include "passes/partition/plan.h"
 
-#include "passes/partition/rules.h"
 #include "support/units.h"
 
 typedef struct Remarks {

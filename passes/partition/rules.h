@@ -1,7 +1,16 @@
-// The steps of problem_build, in the order they run.
+// The rules that decide what may be saved and what may be recomputed.
 #pragma once
 
 #include "passes/partition/problem.h"
+
+// Applies them all. Fails with a diagnostic if a demand contradicts a ban, or --save or --recompute
+// matches nothing.
+Status problem_build(Arena *arena, const Graph *joint, Problem *problem);
+
+// Whether Inductor can compute `producer` inside the kernel of its user `consumer`.
+bool nodes_fuse(const Problem *problem, NodeId producer, NodeId consumer);
+
+// The steps of problem_build after the bans for safety, in the order they run.
 
 // Bans the forward nodes that would slow the backward down.
 void ban_for_speed(Arena *arena, Problem *problem);
@@ -9,18 +18,8 @@ void ban_for_speed(Arena *arena, Problem *problem);
 Status apply_demands(Arena *arena, Problem *problem);
 // Reports the demands that contradict a ban, and the values that cannot reach the backward.
 Status check_cut_exists(Arena *arena, Problem *problem);
+// Decides which of the forward's collectives the backward repeats, and fills in `repeats`.
+void fix_collectives(Arena *arena, Problem *problem);
 
-// Raises the node's ban, unless it has a stronger one.
-static inline void ban_node(Problem *problem, NodeId id, Ban ban, NodeId by) {
-    if (ban > problem->of[id].ban) {
-        problem->of[id].ban = ban;
-        problem->of[id].ban_by = by;
-    }
-}
-
-static inline bool policy_recomputes(const Node *node) {
-    return node->policy == POLICY_MUST_RECOMPUTE || node->policy == POLICY_PREFER_RECOMPUTE;
-}
-
-// By node: whether the backward would run or be given it if nothing unbanned were saved.
-bool *nodes_in_reach(Arena *arena, const Problem *problem, Ban ignored);
+// The backward with its repeated collectives in the order of `repeats`.
+U32Vec order_collectives(Arena *arena, const Problem *problem, U32Vec backward);

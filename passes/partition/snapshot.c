@@ -6,10 +6,10 @@
 //                                               copy_(count, new)
 //
 // Other readers need none: they run in the forward, and their results are saved.
-#include "passes/partition/snapshot.h"
+#include "passes/partition/prepare.h"
 
 #include "ir/effects.h"
-#include "passes/partition/rules.h"
+#include "passes/partition/problem.h"
 #include "rewrite/builder.h"
 
 typedef struct Snapshots {
@@ -32,20 +32,6 @@ static bool may_write(const Graph *g) {
             return true;
     }
     return false;
-}
-
-static bool *find_wanted(Arena *arena, const Sides *sides) {
-    const Graph *g = sides->graph;
-    bool *wanted = NEW(arena, bool, g->count);
-    const Node *output = graph_output(g);
-    for (uint32_t i = graph_leading_output_slots(g, g->num_fwd_outputs); i < output->n_inputs; i++)
-        wanted[output->inputs[i]] = true;
-    for (NodeId n = g->count - 1; n-- > 0;) {
-        wanted[n] |= side_of(sides, n) == SIDE_BACKWARD;
-        for (uint32_t slot = 0; wanted[n] && slot < g->nodes[n].n_inputs; slot++)
-            wanted[g->nodes[n].inputs[slot]] = true;
-    }
-    return wanted;
 }
 
 static bool is_view(const Snapshots *s, NodeId id) {
@@ -167,7 +153,7 @@ const Graph *graph_with_snapshots(Arena *scratch, const Graph *g) {
         return g;
     Snapshots s = {
         .arena = scratch, .g = g, .sides = sides_analyse(scratch, g, g->num_fwd_outputs)};
-    s.wanted = find_wanted(scratch, &s.sides);
+    s.wanted = nodes_wanted(scratch, &s.sides);
     NodeId first = g->n_inputs;
     while (first < g->count && !reads_overwritten(&s, first))
         first++;

@@ -1,6 +1,6 @@
 #include "passes/partition/limits/cuts.h"
 
-#include "passes/partition/limits/network.h"
+#include "passes/partition/limits/sweep.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 // From a schedule of tasks back to the joint's nodes: puts in the views, getitems and scalars that
 // each run needs, as late as it can.
-#include "passes/partition/limits/search.h"
+#include "passes/partition/limits/trial.h"
 
 typedef struct Emitter {
     Arena *arena;

@@ -8,7 +8,6 @@
 // recompute by default stays unsafe under every limit.
 #include "passes/partition/limits/limits.h"
 
-#include "passes/partition/limits/in_place.h"
 #include "passes/partition/limits/job.h"
 #include "support/arith.h"
 #include "support/units.h"
@@ -18,15 +17,6 @@
 enum { MEASURED_NODES = 500000, FEWEST_MEASURED = 4, LEANER_CUTS = 8 };
 // The search counts as exact if the peak is this many times what it overlooks.
 enum { TOLERATED_ERROR = 1000 };
-
-static bool has_limit(const Options *options) {
-    return option_given(options, "memory-budget") || option_given(options, "max-saved") ||
-           option_given(options, "max-peak");
-}
-
-bool limits_given(const Options *options) {
-    return has_limit(options) || option_flag(options, "frontier", false);
-}
 
 static const Cuts *need_cuts(Job *job) {
     if (!job->has_cuts)

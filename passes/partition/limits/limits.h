@@ -21,9 +21,6 @@
     MEMORY_OPTIONS, COST_OPTIONS
 // clang-format on
 
-// Whether the options ask for a limit or a frontier.
-bool limits_given(const Options *options);
-
 // Under a limit, replaces the default `*plan` with one that meets it, and adds "limit" to `figures`
 // and a line to the summary. Under --frontier it sets the module's "frontier" figures. A limit out
 // of reach is a STATUS_FINDING, except under --closest.

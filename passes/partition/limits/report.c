@@ -1,7 +1,7 @@
 // What the user is told of a limit: figures, the summary's line, and the error when it is missed.
 #include "passes/partition/limits/job.h"
 
-#include "passes/partition/limits/bounds.h"
+#include "passes/partition/limits/sweep.h"
 #include "support/arith.h"
 #include "support/units.h"
 

@@ -4,7 +4,6 @@
 
 #include "passes/partition/limits/cuts.h"
 #include "passes/partition/limits/schedule.h"
-#include "passes/partition/plan.h"
 
 typedef struct Point {
     Runs reruns;
@@ -18,6 +17,3 @@ typedef VEC(Point) Points;
 Points search_peaks(Arena *arena, const Tasks *tasks, const Cuts *cuts, int64_t ceiling);
 // Sorts them so, and drops each that a cheaper one matches or beats.
 void points_keep_best(Points *points);
-
-// The plan that makes these reruns, and saves what they and the backward need.
-Plan plan_of_reruns(Arena *arena, const Tasks *tasks, const Runs *reruns);

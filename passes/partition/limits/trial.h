@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/partition/limits/search.h"
+#include "passes/partition/plan.h"
 
 typedef struct Trial {
     Arena *arena;
@@ -10,6 +11,9 @@ typedef struct Trial {
     Timeline timeline;                 // of the halves as they will run
     Estimate estimate;                 // measured
 } Trial;
+
+// The plan that makes these reruns, and saves what they and the backward need.
+Plan plan_of_reruns(Arena *arena, const Tasks *tasks, const Runs *reruns);
 
 Trial *trial_of_plan(Arena *parent, const Tasks *tasks, const Plan *plan);
 Trial *trial_of_reruns(Arena *parent, const Tasks *tasks, const Runs *reruns);
@@ -20,3 +24,7 @@ void trial_free(Trial *trial); // accepts NULL
 // theirs: a dict. A symbol that no limit bounds is left out.
 Value trial_largest_sizes(const Trial *trial, MemoryModel model, int64_t max_saved,
                           int64_t max_peak);
+
+// Sets the `heir` of the buffers that a marked half overwrites, where that holds under any plan.
+// Returns the bytes that its other marks spare.
+int64_t tasks_learn_marks(Arena *scratch, Tasks *tasks, const Graph *marked);

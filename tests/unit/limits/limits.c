@@ -1,6 +1,7 @@
-#include "passes/partition/limits/bounds.h"
 #include "passes/partition/limits/frontier.h"
+#include "passes/partition/limits/sweep.h"
 #include "passes/partition/limits/trial.h"
+#include "passes/partition/rules.h"
 
 #include "tests/unit/harness.h"
 #include "tests/unit/limits/random.h"

@@ -6,6 +6,7 @@
 #include "solve/flow.h"
 
 #include "passes/partition/plan.h"
+#include "passes/partition/rules.h"
 #include "read/read.h"
 
 #include <igraph.h>

@@ -32,3 +32,11 @@ Sweep *sweep_new(Arena *arena, SweepInput input);
 // Raises the price and solves again. False when no higher price would change the cut, or there is
 // no cut at all.
 bool sweep_next(Sweep *sweep);
+
+// Lower bounds on recomputation, in the objective's unit: FLOPs or seconds. At any price, a plan's
+// bytes plus price times its cost is at least the minimum cut.
+
+// For every plan that saves at most `bytes`.
+double saved_lower_bound(Arena *arena, const Tasks *tasks, int64_t bytes);
+// For every plan that holds at most `bytes` while task `when` runs, which must be a required one.
+double peak_lower_bound(Arena *arena, const Tasks *tasks, TaskId when, int64_t bytes);
