@@ -15,7 +15,7 @@ enum { CPU_RNG_STATE_BYTES = 5056, DEVICE_RNG_STATE_BYTES = 16 };
 
 typedef VEC(Value) ValueVec;
 
-typedef struct Builder {
+typedef struct HalfBuilder {
     const Problem *p;
     const Plan *plan;
     const Graph *joint;
@@ -27,9 +27,9 @@ typedef struct Builder {
     bool *unchecked; // by saved tensor: autograd does not check its version
     NodeId *state;   // by such a draw: its generator state, in the half being built
     Rewriter forward, backward;
-} Builder;
+} HalfBuilder;
 
-static Group group_of(const Builder *b, NodeId id) {
+static Group group_of(const HalfBuilder *b, NodeId id) {
     const Node *node = &b->joint->nodes[id];
     if (b->p->of[id].form == FORM_SCALAR)
         return dim_as_symbol(b->ctx, node->type->value) ? SYMBOLS : EXPRESSIONS;
@@ -41,7 +41,7 @@ static Group group_of(const Builder *b, NodeId id) {
 // A tensor that the program stashed on `ctx` may be written before the backward. So may whatever is
 // saved in its place: its base, if the backward reads that through stashed views only, or its
 // views.
-static bool *find_unchecked(const Builder *b) {
+static bool *find_unchecked(const HalfBuilder *b) {
     const Graph *g = b->joint;
     bool *stashed = NEW(b->arena, bool, g->count), *read = NEW(b->arena, bool, g->count);
     bool any = false;
@@ -66,7 +66,7 @@ static bool *find_unchecked(const Builder *b) {
     return stashed;
 }
 
-static void classify(Builder *b) {
+static void classify(HalfBuilder *b) {
     b->unchecked = find_unchecked(b);
     for (NodeId n = 0; n < b->joint->count; n++) {
         if (b->plan->saved[n]) {
@@ -84,7 +84,7 @@ static void classify(Builder *b) {
     }
 }
 
-static Rewriter begin_half(Builder *b, GraphKind kind) {
+static Rewriter begin_half(HalfBuilder *b, GraphKind kind) {
     Graph *half = graph_new(b->joint->module, kind, intern(b->ctx, "GraphModule"));
     uint32_t count = b->joint->n_inputs + 2 * b->replays.count + 1;
     for (Group k = 0; kind == GRAPH_BACKWARD && k < GROUPS; k++)
@@ -105,13 +105,13 @@ int64_t rng_state_bytes(const Graph *joint, NodeId draw) {
     return cpu ? CPU_RNG_STATE_BYTES : DEVICE_RNG_STATE_BYTES;
 }
 
-static const Type *rng_state_type(const Builder *b, NodeId draw) {
+static const Type *rng_state_type(const HalfBuilder *b, NodeId draw) {
     Dim size = rng_state_bytes(b->joint, draw), stride = 1;
     return type_tensor(b->ctx, dtype_named("uint8"), 1, &size, &stride, 0, intern(b->ctx, "cpu"));
 }
 
 // The call `wrapper(state, op, *args, **kwargs)` of a draw. `state` may be NO_NODE.
-static NewNode wrapped(Builder *b, const Rewriter *r, const char *wrapper, NodeId draw,
+static NewNode wrapped(HalfBuilder *b, const Rewriter *r, const char *wrapper, NodeId draw,
                        NodeId state) {
     const Node *node = &b->joint->nodes[draw];
     Value own = node_call_expand(b->arena, node, &node->call->args, r->map), args = EMPTY_LIST;
@@ -132,7 +132,7 @@ static NodeId add_helper(Rewriter *r, NodeId draw, const char *name, NewNode cal
     return added;
 }
 
-static void add_recorded_draw(Builder *b, NodeId draw) {
+static void add_recorded_draw(HalfBuilder *b, NodeId draw) {
     Rewriter *r = &b->forward;
     const Type *items[] = {rng_state_type(b, draw), b->joint->nodes[draw].type};
     NewNode call = wrapped(b, r, "higher_order.run_and_save_rng_state", draw, NO_NODE);
@@ -149,7 +149,7 @@ static void copy_inputs(Rewriter *r, Role role) {
             rewrite_copy(r, n);
 }
 
-static ValueVec joint_outputs(Builder *b, const Rewriter *r, uint32_t begin, uint32_t end) {
+static ValueVec joint_outputs(HalfBuilder *b, const Rewriter *r, uint32_t begin, uint32_t end) {
     const Node *output = graph_output(b->joint);
     ValueVec outputs = {0};
     for (uint32_t i = begin; i < end; i++)
@@ -158,7 +158,7 @@ static ValueVec joint_outputs(Builder *b, const Rewriter *r, uint32_t begin, uin
     return outputs;
 }
 
-static void build_forward(Builder *b, uint32_t n_user_outputs) {
+static void build_forward(HalfBuilder *b, uint32_t n_user_outputs) {
     Rewriter *r = &b->forward;
     *r = begin_half(b, GRAPH_FORWARD);
     for (NodeId n = 0; n < b->joint->n_inputs; n++)
@@ -184,7 +184,7 @@ static void build_forward(Builder *b, uint32_t n_user_outputs) {
 }
 
 // By storage: how many of the backward's inputs lie in it, up to 2.
-static uint8_t *count_sharers(const Builder *b) {
+static uint8_t *count_sharers(const HalfBuilder *b) {
     uint8_t *sharers = NEW(b->arena, uint8_t, b->p->sides.storage.count);
     for (NodeId n = 0; n < b->joint->count; n++) {
         const Choice *c = &b->p->of[n];
@@ -196,7 +196,7 @@ static uint8_t *count_sharers(const Builder *b) {
 }
 
 // Inputs that share memory get their joint storage's number, so that later passes see it.
-static void add_backward_input(Builder *b, NodeId id, Role role, const uint8_t *sharers) {
+static void add_backward_input(HalfBuilder *b, NodeId id, Role role, const uint8_t *sharers) {
     const Node *node = &b->joint->nodes[id];
     StorageId s = b->p->of[id].storage;
     Node input = *node;
@@ -223,7 +223,7 @@ static void add_backward_input(Builder *b, NodeId id, Role role, const uint8_t *
         graph_edit_detail(to, added)->storage = number;
 }
 
-static void add_rng_state_inputs(Builder *b) {
+static void add_rng_state_inputs(HalfBuilder *b) {
     for (uint32_t i = 0; i < b->replays.count; i++) {
         NodeId *state = &b->state[b->replays.items[i]];
         Node input = b->forward.to->nodes[*state];
@@ -233,7 +233,7 @@ static void add_rng_state_inputs(Builder *b) {
     }
 }
 
-static void add_backward_inputs(Builder *b) {
+static void add_backward_inputs(HalfBuilder *b) {
     static const Group order[GROUPS] = {SYMBOLS, EXPRESSIONS, CHECKED, UNCHECKED, OBJECTS};
     const uint8_t *sharers = count_sharers(b);
     for (Group k = 0; k < GROUPS; k++) {
@@ -251,7 +251,7 @@ static void add_backward_inputs(Builder *b) {
     copy_inputs(&b->backward, ROLE_BACKWARD_STATE);
 }
 
-static void add_backward_node(Builder *b, NodeId id) {
+static void add_backward_node(HalfBuilder *b, NodeId id) {
     Rewriter *r = &b->backward;
     const Node *node = &b->joint->nodes[id];
     bool again = r->map[id] != NO_NODE;
@@ -267,7 +267,7 @@ static void add_backward_node(Builder *b, NodeId id) {
     }
 }
 
-static void build_backward(Builder *b, uint32_t n_user_outputs) {
+static void build_backward(HalfBuilder *b, uint32_t n_user_outputs) {
     b->backward = begin_half(b, GRAPH_BACKWARD);
     add_backward_inputs(b);
     for (uint32_t i = 0; i < b->plan->backward.count; i++)
@@ -279,7 +279,7 @@ static void build_backward(Builder *b, uint32_t n_user_outputs) {
 void plan_build(Arena *scratch, const Problem *p, const Plan *plan, Graph **forward,
                 Graph **backward) {
     const Graph *joint = p->joint;
-    Builder b = {.p = p, .plan = plan, .joint = joint, .ctx = joint->ctx};
+    HalfBuilder b = {.p = p, .plan = plan, .joint = joint, .ctx = joint->ctx};
     b.arena = arena_new(scratch);
     b.replayed = NEW(b.arena, bool, joint->count);
     b.state = NEW_RAW(b.arena, NodeId, joint->count);

@@ -4,13 +4,13 @@
 
 enum { MOST_CONFLICTS = 10, MOST_STEPS = 12 };
 
-typedef struct Check {
+typedef struct ConflictCheck {
     Problem *p;
     Arena *arena;
     // By node that can be neither saved nor recomputed: the operand that makes it so, or itself.
     NodeId *stuck;
     uint32_t n_conflicts;
-} Check;
+} ConflictCheck;
 
 static const char *why_unsaveable(const Choice *c) {
     return c->form == FORM_TUPLE  ? "a tuple cannot be saved"
@@ -18,7 +18,7 @@ static const char *why_unsaveable(const Choice *c) {
                                   : "it has no value to save";
 }
 
-static const char *why_required(const Check *k, NodeId id) {
+static const char *why_required(const ConflictCheck *k, NodeId id) {
     const Problem *p = k->p;
     if (p->of[id].demand == DEMAND_OPTION)
         return "--recompute names it";
@@ -31,7 +31,7 @@ static const char *why_required(const Check *k, NodeId id) {
     return arena_printf(k->arena, "it is a gradient and %s", why_unsaveable(&p->of[id]));
 }
 
-static void report(Check *k, NodeId id) {
+static void report(ConflictCheck *k, NodeId id) {
     const Graph *g = k->p->joint;
     if (k->n_conflicts++ >= MOST_CONFLICTS)
         return;
@@ -63,7 +63,7 @@ static void report(Check *k, NodeId id) {
                   "out of the checkpointed region");
 }
 
-static NodeId find_obstacle(const Check *k, NodeId id) {
+static NodeId find_obstacle(const ConflictCheck *k, NodeId id) {
     const Node *node = &k->p->joint->nodes[id];
     if (k->p->of[id].ban != BAN_NONE)
         return id;
@@ -85,7 +85,7 @@ static bool getitem_shares_demand(const Problem *p, NodeId id, const bool *reach
 
 Status check_cut_exists(Arena *arena, Problem *p) {
     const Graph *g = p->joint;
-    Check k = {.p = p, .arena = arena, .stuck = node_table(arena, g->count)};
+    ConflictCheck k = {.p = p, .arena = arena, .stuck = node_table(arena, g->count)};
     const bool *reach = nodes_in_reach(arena, p, BAN_NONE);
     for (NodeId n = 0; n + 1 < g->count; n++) {
         Choice *c = &p->of[n];

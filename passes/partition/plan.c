@@ -8,15 +8,15 @@
 
 enum { MOST_VIEWS_COMPARED = 8 };
 
-typedef struct Planner {
+typedef struct PlanDraft {
     const Problem *p;
     const Graph *g;
     Arena *arena, *scratch;
     bool *saved;
     bool *runs_forward, *runs_backward;
-} Planner;
+} PlanDraft;
 
-static void find_backward_nodes(Planner *w, const bool *cut) {
+static void find_backward_nodes(PlanDraft *w, const bool *cut) {
     bool *used = NEW(w->scratch, bool, w->g->count);
     for (NodeId n = w->g->count - 1; n-- > 0;) {
         const Choice *c = &w->p->of[n];
@@ -29,7 +29,7 @@ static void find_backward_nodes(Planner *w, const bool *cut) {
     }
 }
 
-static bool are_apart(const Planner *w, NodeId parent, const NodeId *views, uint32_t count) {
+static bool are_apart(const PlanDraft *w, NodeId parent, const NodeId *views, uint32_t count) {
     const Op *op = w->g->nodes[parent].op;
     if (op->code == OP_SPLIT || op->code == OP_CHUNK || op->code == OP_UNBIND)
         return true; // repeated getitems have been merged
@@ -45,7 +45,7 @@ static bool are_apart(const Planner *w, NodeId parent, const NodeId *views, uint
 
 // Whether the backward could be given the node's views in its place. They must not overlap, since
 // Inductor takes each saved tensor for a buffer of its own that it may overwrite.
-static bool views_can_replace(const Planner *w, NodeId id, const bool *can_pass, U32Vec *views) {
+static bool views_can_replace(const PlanDraft *w, NodeId id, const bool *can_pass, U32Vec *views) {
     const Problem *p = w->p;
     views->count = 0;
     if (p->of[id].needed)
@@ -63,7 +63,7 @@ static bool views_can_replace(const Planner *w, NodeId id, const bool *can_pass,
 
 // When Inductor pads a matmul, the views after it keep their old strides in the graph. Such a view
 // would reach the backward with other strides than it declares.
-static bool has_stale_strides(const Planner *w, NodeId id) {
+static bool has_stale_strides(const PlanDraft *w, NodeId id) {
     const Layout *layouts = w->p->sides.storage.layout;
     Layout real = layout_of_view(w->scratch, w->g, id, &layouts[w->g->nodes[id].inputs[0]]);
     Layout declared = layouts[id];
@@ -72,7 +72,7 @@ static bool has_stale_strides(const Planner *w, NodeId id) {
 }
 
 // An input stays itself: its address is fixed under CUDA graphs, and a view of it is not.
-static void save_views(Planner *w) {
+static void save_views(PlanDraft *w) {
     const Problem *p = w->p;
     bool *can_pass = NEW(w->scratch, bool, w->g->count);
     U32Vec views = {0};
@@ -95,7 +95,7 @@ static void save_views(Planner *w) {
     }
 }
 
-static void collect_argument_symbols(const Planner *w, const Value *v, SymbolVec *symbols) {
+static void collect_argument_symbols(const PlanDraft *w, const Value *v, SymbolVec *symbols) {
     if (v->kind == VALUE_SYMBOLIC)
         dim_collect_symbols(w->g->ctx, v->dim, w->scratch, symbols);
     for (uint32_t i = 0; i < value_width(v); i++)
@@ -103,7 +103,7 @@ static void collect_argument_symbols(const Planner *w, const Value *v, SymbolVec
 }
 
 // By symbol: whether the backward's inputs, or its nodes' types or arguments, mention it.
-static bool *symbols_of_backward(const Planner *w) {
+static bool *symbols_of_backward(const PlanDraft *w) {
     const Context *ctx = w->g->ctx;
     bool *mentioned = NEW(w->scratch, bool, symbols_all(ctx).count);
     bool *type_seen = NEW(w->scratch, bool, ctx->types.count);
@@ -131,7 +131,7 @@ static bool *symbols_of_backward(const Planner *w) {
 // Inductor learns a symbol's value from a scalar input of the backward, used or not. An input such
 // as `s0 + 1` is saved with s0: it is a symbol of its own that tracing has replaced, and run-time
 // assertions still use the old name.
-static void save_symbol_bindings(Planner *w) {
+static void save_symbol_bindings(PlanDraft *w) {
     const Context *ctx = w->g->ctx;
     if (!symbols_all(ctx).count)
         return;
@@ -159,7 +159,7 @@ static void save_symbol_bindings(Planner *w) {
     }
 }
 
-static void find_forward_nodes(Planner *w) {
+static void find_forward_nodes(PlanDraft *w) {
     for (NodeId n = w->g->count - 1; n-- > w->g->n_inputs;) {
         w->runs_forward[n] |= w->saved[n] || w->p->of[n].side == SIDE_FORWARD;
         for (uint32_t slot = 0; w->runs_forward[n] && slot < w->g->nodes[n].n_inputs; slot++)
@@ -170,7 +170,7 @@ static void find_forward_nodes(Planner *w) {
 
 // One half's order, as it grows.
 typedef struct Order {
-    const Planner *w;
+    const PlanDraft *w;
     U32Vec nodes;
     bool *pending; // by node: the half runs it, and has not yet
     U32Vec stack, batch;
@@ -222,7 +222,7 @@ static void append_operands(Order *o, NodeId id) {
             append(o, o->batch.items[i]);
 }
 
-static U32Vec order_backward(const Planner *w) {
+static U32Vec order_backward(const PlanDraft *w) {
     Order o = {.w = w, .pending = NEW_COPY(w->scratch, bool, w->runs_backward, w->g->count)};
     for (NodeId n = w->g->n_inputs; n + 1 < w->g->count; n++) {
         if (w->p->of[n].side == SIDE_BACKWARD && o.pending[n]) {
@@ -246,7 +246,7 @@ static bool touches_written_memory(const Problem *p, NodeId id) {
 
 // The joint has a mask such as `relu <= 0` among the backward's nodes. If the forward computes it,
 // it does so right after the last node that it depends on, and need not keep that node to the end.
-static U32Vec order_forward(const Planner *w) {
+static U32Vec order_forward(const PlanDraft *w) {
     const Graph *g = w->g;
     NodeId *anchor = node_table(w->scratch, g->count), *next = node_table(w->scratch, g->count);
     NodeId *last = NEW_RAW(w->scratch, NodeId, g->count);
@@ -283,16 +283,16 @@ static U32Vec order_forward(const Planner *w) {
     return o.nodes;
 }
 
-static Planner planner_new(Arena *arena, const Problem *p) {
+static PlanDraft planner_new(Arena *arena, const Problem *p) {
     uint32_t count = p->joint->count;
-    Planner w = {.p = p, .g = p->joint, .arena = arena, .scratch = arena_new(arena)};
+    PlanDraft w = {.p = p, .g = p->joint, .arena = arena, .scratch = arena_new(arena)};
     w.saved = NEW(arena, bool, count);
     w.runs_forward = NEW(w.scratch, bool, count);
     w.runs_backward = NEW(w.scratch, bool, count);
     return w;
 }
 
-static Plan finish_plan(Planner *w, U32Vec backward) {
+static Plan finish_plan(PlanDraft *w, U32Vec backward) {
     backward = order_collectives(w->arena, w->p, backward);
     save_symbol_bindings(w);
     find_forward_nodes(w);
@@ -302,13 +302,13 @@ static Plan finish_plan(Planner *w, U32Vec backward) {
 }
 
 Plan plan_from_saved(Arena *arena, const Problem *p, const bool *saved) {
-    Planner w = planner_new(arena, p);
+    PlanDraft w = planner_new(arena, p);
     find_backward_nodes(&w, saved);
     save_views(&w);
     return finish_plan(&w, order_backward(&w));
 }
 
-static void save_missing_operands(Planner *w, NodeId id, uint32_t first_slot) {
+static void save_missing_operands(PlanDraft *w, NodeId id, uint32_t first_slot) {
     const Node *node = &w->g->nodes[id];
     for (uint32_t slot = first_slot; slot < node->n_inputs; slot++) {
         NodeId operand = node->inputs[slot];
@@ -319,7 +319,7 @@ static void save_missing_operands(Planner *w, NodeId id, uint32_t first_slot) {
 }
 
 Plan plan_from_backward(Arena *arena, const Problem *p, U32Vec backward) {
-    Planner w = planner_new(arena, p);
+    PlanDraft w = planner_new(arena, p);
     for (uint32_t i = 0; i < backward.count; i++) {
         save_missing_operands(&w, backward.items[i], 0);
         w.runs_backward[backward.items[i]] = true;

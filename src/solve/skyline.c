@@ -28,12 +28,12 @@ static void set_leaf(Waiting *w, uint32_t leaf, uint32_t last, uint32_t rank) {
     }
 }
 
-typedef struct Search {
+typedef struct BlockQuery {
     uint32_t from, last; // leaves from this one on, that end by this time
     uint32_t rank, leaf; // the best so far
-} Search;
+} BlockQuery;
 
-static void search(Waiting *w, Search *s, size_t node, uint32_t begin, uint32_t width) {
+static void search(Waiting *w, BlockQuery *s, size_t node, uint32_t begin, uint32_t width) {
     if (begin + width <= s->from || w->last[node] > s->last || w->rank[node] >= s->rank ||
         (--w->effort < 0 && s->leaf != NONE))
         return;
@@ -155,7 +155,7 @@ void skyline_place(Arena *arena, const Block *blocks, uint32_t count, uint32_t n
         uint32_t first = level.first, end = s.next[first];
         if (end == NONE || s.height[first] != level.height)
             continue;
-        Search found = {waiting.from_time[first], end - 1, NONE, NONE};
+        BlockQuery found = {waiting.from_time[first], end - 1, NONE, NONE};
         search(&waiting, &found, 1, 0, waiting.leaves);
         if (found.leaf == NONE) {
             int64_t before = first ? s.height[s.previous[first]] : INT64_MAX;

@@ -47,7 +47,7 @@ static bool is_among(const Op *op, const char *const *names, size_t count) {
     return false;
 }
 
-Lowering node_lowering(const StorageMap *map, NodeId id) {
+InductorLowering node_lowering(const StorageMap *map, NodeId id) {
     const Node *node = &map->graph->nodes[id];
     const Op *op = node->op;
     if (op->code == OP_INPUT || op->code == OP_ATTR || op->code == OP_GETITEM ||
@@ -70,7 +70,7 @@ Lowering node_lowering(const StorageMap *map, NodeId id) {
                                                                     : LOWERING_EXTERNAL;
 }
 
-typedef struct Finder {
+typedef struct LoopFinder {
     Arena *arena, *scratch;
     const StorageMap *map;
     Loops loops;
@@ -78,9 +78,9 @@ typedef struct Finder {
     bool *wanted, *shared; // by storage: something needs it in memory; it has several users
     NodeId *seen;          // by storage: the last node whose expression held it
     U32Vec stack;
-} Finder;
+} LoopFinder;
 
-static void find_uses(Finder *f) {
+static void find_uses(LoopFinder *f) {
     const Graph *g = f->map->graph;
     NodeId *first_user = node_table(f->scratch, g->count);
     for (NodeId n = 0; n < g->count; n++) {
@@ -99,7 +99,7 @@ static void find_uses(Finder *f) {
 }
 
 // The node whose expression stands for the storage, or NO_NODE if it is read from memory.
-static NodeId inlined_node(const Finder *f, StorageId s) {
+static NodeId inlined_node(const LoopFinder *f, StorageId s) {
     const Storage *storage = &f->map->storages[s];
     if (storage->kind != STORAGE_FRESH || storage->allocator == NO_NODE)
         return NO_NODE;
@@ -107,7 +107,7 @@ static NodeId inlined_node(const Finder *f, StorageId s) {
 }
 
 // Appends what the node's expression reads, and returns its number of operations.
-static uint32_t gather_reads(Finder *f, NodeId root) {
+static uint32_t gather_reads(LoopFinder *f, NodeId root) {
     const Graph *g = f->map->graph;
     uint32_t operations = 0;
     VEC_PUSH(f->scratch, f->stack, root);
@@ -133,7 +133,7 @@ static uint32_t gather_reads(Finder *f, NodeId root) {
     return operations;
 }
 
-static bool is_stored(const Finder *f, NodeId n, uint32_t reads, uint32_t operations) {
+static bool is_stored(const LoopFinder *f, NodeId n, uint32_t reads, uint32_t operations) {
     const Op *op = f->map->graph->nodes[n].op;
     StorageId s = f->map->of[n];
     if (f->lowering[n] != LOWERING_POINTWISE || s == NO_STORAGE || f->wanted[s] ||
@@ -153,7 +153,7 @@ static int64_t elements(const Graph *g, const Type *type) {
     return type_bytes_hint(g->ctx, type) / type->dtype->bytes;
 }
 
-static void add_node(Finder *f, NodeId n) {
+static void add_node(LoopFinder *f, NodeId n) {
     const Graph *g = f->map->graph;
     const Node *node = &g->nodes[n];
     Loop loop = {n, f->lowering[n], .first_read = f->loops.reads.count};
@@ -172,7 +172,7 @@ static void add_node(Finder *f, NodeId n) {
 
 Loops loops_find(Arena *arena, const StorageMap *map) {
     const Graph *g = map->graph;
-    Finder f = {arena, arena_new(arena), map, {.of_node = node_table(arena, g->count)}};
+    LoopFinder f = {arena, arena_new(arena), map, {.of_node = node_table(arena, g->count)}};
     f.lowering = NEW_RAW(f.scratch, uint8_t, g->count);
     f.wanted = NEW(f.scratch, bool, map->count);
     f.shared = NEW(f.scratch, bool, map->count);

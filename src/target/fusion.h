@@ -6,19 +6,19 @@
 
 #include "analysis/storage.h"
 
-typedef enum Lowering {
+typedef enum InductorLowering {
     LOWERING_NONE, // inputs, views, getitems and scalars
     LOWERING_POINTWISE,
     LOWERING_REDUCTION,
     LOWERING_EXTERNAL, // a library call or a user's kernel
-} Lowering;
+} InductorLowering;
 
-Lowering node_lowering(const StorageMap *map, NodeId id);
+InductorLowering node_lowering(const StorageMap *map, NodeId id);
 
 // A node whose value is computed on its own, before kernels are fused.
 typedef struct Loop {
     NodeId node;
-    Lowering lowering;
+    InductorLowering lowering;
     int64_t points, results;      // the elements that it visits, and that it makes
     uint32_t first_read, n_reads; // in Loops.reads, each once
 } Loop;

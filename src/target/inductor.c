@@ -1,7 +1,7 @@
-// Lives under Inductor. Loops of one shape that share data become one kernel. A value that only its
-// own kernel reads never reaches memory, and a result may overwrite a buffer that dies there.
+// Lifetimes under Inductor. Loops of one shape that share data become one kernel. A value that only
+// its own kernel reads never reaches memory, and a result may overwrite a buffer that dies there.
 #include "target/fusion.h"
-#include "target/lives.h"
+#include "target/lifetimes.h"
 
 // Inductor's limits, in loops.
 enum { LARGEST_KERNEL = 64, FURTHEST_SIBLING = 64 };
@@ -29,7 +29,7 @@ static Fused *kernel_of(const Fuser *f, uint32_t loop) {
     return &kernels[loop];
 }
 
-static uint32_t maker_of(const Fuser *f, StorageId s) {
+static uint32_t loop_of(const Fuser *f, StorageId s) {
     const Storage *storage = &f->map->storages[s];
     bool fresh = storage->kind == STORAGE_FRESH && storage->allocator != NO_NODE;
     return fresh ? f->loops.of_node[storage->allocator] : NO_LOOP;
@@ -67,11 +67,11 @@ static NodeId ready_time(const Fuser *f, uint32_t index) {
     NodeId ready = 0;
     for (uint32_t i = 0; i < loop->n_reads; i++) {
         StorageId s = read_of(f, loop, i);
-        uint32_t maker = maker_of(f, s);
+        uint32_t producer_loop = loop_of(f, s);
         if (f->map->storages[s].first_write != NO_NODE)
             return loop->node;
-        if (maker < index && kernel_of(f, maker)->time > ready)
-            ready = kernel_of(f, maker)->time;
+        if (producer_loop < index && kernel_of(f, producer_loop)->time > ready)
+            ready = kernel_of(f, producer_loop)->time;
     }
     return ready;
 }
@@ -85,7 +85,7 @@ static void join_earlier(Fuser *f, uint32_t index) {
     for (uint32_t i = 0; i < loop->n_reads; i++) {
         StorageId s = read_of(f, loop, i);
         int64_t bytes = storage_bytes(f->map, s);
-        const uint32_t sharers[] = {maker_of(f, s), f->last_reader[s]};
+        const uint32_t sharers[] = {loop_of(f, s), f->last_reader[s]};
         for (int k = 0; k < 2 && bytes > most_shared; k++) {
             Fused *other = sharers[k] < index ? kernel_of(f, sharers[k]) : NULL;
             if (!other || other->time < ready || !shapes_match(other, own) ||
@@ -103,10 +103,10 @@ static void join_earlier(Fuser *f, uint32_t index) {
 static void absorb_producers(Fuser *f, uint32_t index) {
     const Loop *loop = &f->loops.list.items[index];
     for (uint32_t i = 0; i < loop->n_reads; i++) {
-        uint32_t maker = maker_of(f, read_of(f, loop, i));
-        if (maker >= index)
+        uint32_t producer_loop = loop_of(f, read_of(f, loop, i));
+        if (producer_loop >= index)
             continue;
-        Fused *producer = kernel_of(f, maker), *own = kernel_of(f, index);
+        Fused *producer = kernel_of(f, producer_loop), *own = kernel_of(f, index);
         if (producer == own)
             continue;
         if (!producer->consumed && shapes_match(producer, own)) {
@@ -135,29 +135,29 @@ static void fuse(Fuser *f) {
     }
 }
 
-static Life *kernel_lives(Arena *arena, const Fuser *f) {
-    Life *lives = NEW(arena, Life, f->map->count);
+static Lifetime *kernel_lifetimes(Arena *arena, const Fuser *f) {
+    Lifetime *lifetimes = NEW(arena, Lifetime, f->map->count);
     for (StorageId s = 0; s < f->map->count; s++) {
-        uint32_t maker = maker_of(f, s);
-        if (maker != NO_LOOP) {
-            const Fused *kernel = kernel_of(f, maker);
-            lives[s] = (Life){kernel->time, kernel->time, kernel->external};
+        uint32_t producer_loop = loop_of(f, s);
+        if (producer_loop != NO_LOOP) {
+            const Fused *kernel = kernel_of(f, producer_loop);
+            lifetimes[s] = (Lifetime){kernel->time, kernel->time, kernel->external};
         }
     }
     for (uint32_t index = 0; index < f->loops.list.count; index++) {
         const Loop *loop = &f->loops.list.items[index];
         NodeId time = kernel_of(f, index)->time;
         for (uint32_t i = 0; i < loop->n_reads; i++) {
-            Life *life = &lives[read_of(f, loop, i)];
-            life->exists |= time != life->first;
-            if (time > life->last)
-                life->last = time;
+            Lifetime *lifetime = &lifetimes[read_of(f, loop, i)];
+            lifetime->exists |= time != lifetime->first;
+            if (time > lifetime->last)
+                lifetime->last = time;
         }
     }
-    return lives;
+    return lifetimes;
 }
 
-static bool writes_in_place(const Node *node, Lowering lowering) {
+static bool writes_in_place(const Node *node, InductorLowering lowering) {
     OpCode code = node->op->code;
     return lowering == LOWERING_POINTWISE || code == OP_TRITON_FUNCTIONAL ||
            code == OP_AUTO_FUNCTIONALIZED || code == OP_AUTO_FUNCTIONALIZED_V2 ||
@@ -176,33 +176,33 @@ static bool can_overwrite(const Fuser *f, StorageId old, StorageId made) {
            owner->type->dtype == g->nodes[to->owner].type->dtype;
 }
 
-static void reuse_in_place(const Fuser *f, Life *lives) {
+static void reuse_in_place(const Fuser *f, Lifetime *lifetimes) {
     for (StorageId made = 0; made < f->map->count; made++) {
-        uint32_t maker = maker_of(f, made);
-        if (maker == NO_LOOP || !lives[made].exists)
+        uint32_t producer_loop = loop_of(f, made);
+        if (producer_loop == NO_LOOP || !lifetimes[made].exists)
             continue;
-        const Loop *loop = &f->loops.list.items[maker];
+        const Loop *loop = &f->loops.list.items[producer_loop];
         if (!writes_in_place(&f->map->graph->nodes[loop->node], loop->lowering))
             continue;
         for (uint32_t i = 0; i < loop->n_reads; i++) {
             StorageId old = read_of(f, loop, i);
-            Life *life = &lives[old];
-            if (life->last == lives[made].first && life->first < life->last &&
-                f->last_reader[old] == maker && can_overwrite(f, old, made)) {
-                life->last--;
+            Lifetime *lifetime = &lifetimes[old];
+            if (lifetime->last == lifetimes[made].first && lifetime->first < lifetime->last &&
+                f->last_reader[old] == producer_loop && can_overwrite(f, old, made)) {
+                lifetime->last--;
                 break;
             }
         }
     }
 }
 
-Life *inductor_lives(Arena *arena, const StorageMap *map) {
+Lifetime *inductor_lifetimes(Arena *arena, const StorageMap *map) {
     Arena *scratch = arena_new(arena);
     Fuser f = {map, loops_find(scratch, map), .last_reader = node_table(scratch, map->count)};
     f.kernels = NEW_RAW(scratch, Fused, f.loops.list.count);
     fuse(&f);
-    Life *lives = kernel_lives(arena, &f);
-    reuse_in_place(&f, lives);
+    Lifetime *lifetimes = kernel_lifetimes(arena, &f);
+    reuse_in_place(&f, lifetimes);
     arena_free(scratch);
-    return lives;
+    return lifetimes;
 }

@@ -1,18 +1,18 @@
-// Turns the lives of storages into bytes alive at each step.
+// Turns the lifetimes of storages into bytes alive at each step.
 #include "target/memory.h"
 
 #include "ir/module.h"
 #include "support/arith.h"
 #include "target/bodies.h"
-#include "target/lives.h"
+#include "target/lifetimes.h"
 
-typedef struct Half {
+typedef struct HalfMemory {
     const Graph *g;
     StorageMap map;
-    const Life *lives;
+    const Lifetime *lifetimes;
     uint32_t base;        // the step of its first node
     uint32_t *allocation; // by storage: its place in the list, or NO_ALLOCATION
-} Half;
+} HalfMemory;
 
 #define NO_ALLOCATION UINT32_MAX
 
@@ -24,12 +24,12 @@ typedef struct BodyPeaks {
     VEC(int64_t) bytes;
 } BodyPeaks;
 
-typedef struct Builder {
+typedef struct AllocationList {
     Arena *arena, *scratch;
     BodyPeaks *bodies;
     uint32_t n_steps;
     VEC(Allocation) list;
-} Builder;
+} AllocationList;
 
 MemoryModel memory_model_read(const Options *options) {
     return text_is(option_text(options, "memory-model", NULL), "inductor") ? MEMORY_INDUCTOR
@@ -57,17 +57,17 @@ static NodeId *last_users(Arena *arena, const Graph *g) {
     return last;
 }
 
-Life *eager_lives(Arena *arena, const StorageMap *map) {
+Lifetime *eager_lifetimes(Arena *arena, const StorageMap *map) {
     const NodeId *last_user = last_users(arena, map->graph);
-    Life *lives = NEW_RAW(arena, Life, map->count);
+    Lifetime *lifetimes = NEW_RAW(arena, Lifetime, map->count);
     for (StorageId s = 0; s < map->count; s++) {
         const Storage *storage = &map->storages[s];
         NodeId first = storage->allocator == NO_NODE ? storage->owner : storage->allocator;
         // A tuple holds all of its results until the last has been taken out.
         NodeId last = storage->last_use > last_user[first] ? storage->last_use : last_user[first];
-        lives[s] = (Life){first, last, true};
+        lifetimes[s] = (Lifetime){first, last, true};
     }
-    return lives;
+    return lifetimes;
 }
 
 static Timeline timeline_of(Arena *arena, const Graph *first, const Graph *second,
@@ -110,15 +110,15 @@ int64_t *scratch_bytes(Arena *arena, const StorageMap *map, MemoryModel model) {
     return find_scratch(arena, map, &(BodyPeaks){arena, model});
 }
 
-static Half add_half(Builder *b, StorageMap map, uint32_t base) {
+static HalfMemory add_half(AllocationList *b, StorageMap map, uint32_t base) {
     const Graph *g = map.graph;
-    Half half = {.g = g, .map = map, .base = base};
-    half.lives = b->bodies->model == MEMORY_INDUCTOR ? inductor_lives(b->scratch, &half.map)
-                                                     : eager_lives(b->scratch, &half.map);
+    HalfMemory half = {.g = g, .map = map, .base = base};
+    half.lifetimes = b->bodies->model == MEMORY_INDUCTOR ? inductor_lifetimes(b->scratch, &half.map)
+                                                         : eager_lifetimes(b->scratch, &half.map);
     half.allocation = node_table(b->scratch, half.map.count);
     for (StorageId s = 0; s < half.map.count; s++) {
         const Storage *storage = &half.map.storages[s];
-        if (storage->kind != STORAGE_FRESH || !half.lives[s].exists)
+        if (storage->kind != STORAGE_FRESH || !half.lifetimes[s].exists)
             continue;
         int64_t bytes = storage_bytes(&half.map, s);
         if (bytes <= 0)
@@ -126,7 +126,7 @@ static Half add_half(Builder *b, StorageMap map, uint32_t base) {
         half.allocation[s] = b->list.count;
         VEC_PUSH(b->arena, b->list,
                  (Allocation){g, storage->owner, MEMORY_TEMPORARY, bytes,
-                              base + half.lives[s].first, base + half.lives[s].last});
+                              base + half.lifetimes[s].first, base + half.lifetimes[s].last});
     }
     const int64_t *scratch = find_scratch(b->scratch, &half.map, b->bodies);
     for (NodeId n = 0; n < g->count; n++)
@@ -136,7 +136,7 @@ static Half add_half(Builder *b, StorageMap map, uint32_t base) {
     return half;
 }
 
-static Allocation *allocation_of(Builder *b, const Half *half, NodeId node) {
+static Allocation *allocation_of(AllocationList *b, const HalfMemory *half, NodeId node) {
     if (node == NO_NODE || half->map.of[node] == NO_STORAGE)
         return NULL;
     uint32_t index = half->allocation[half->map.of[node]];
@@ -144,7 +144,7 @@ static Allocation *allocation_of(Builder *b, const Half *half, NodeId node) {
 }
 
 // Outputs `from` to `to` - 1 stay to the end.
-static void keep_outputs(Builder *b, const Half *half, uint32_t from, uint32_t to,
+static void keep_outputs(AllocationList *b, const HalfMemory *half, uint32_t from, uint32_t to,
                          MemoryClass kind) {
     for (uint32_t i = from; i < to; i++) {
         Allocation *allocation = allocation_of(b, half, graph_output_node(half->g, i));
@@ -168,7 +168,8 @@ static NodeId next_saved_input(const Graph *backward, NodeId from) {
 
 // Extends each saved value to its last use in the backward, which is found by name or else by
 // position. Returns their bytes.
-static int64_t pass_saved(Builder *b, const Half *forward, const Half *backward, uint32_t from) {
+static int64_t pass_saved(AllocationList *b, const HalfMemory *forward, const HalfMemory *backward,
+                          uint32_t from) {
     NodeId *inputs = node_table(b->scratch, backward->g->ctx->strings.set.count); // by name
     for (NodeId n = 0; n < backward->g->n_inputs; n++)
         inputs[str_index(backward->g->nodes[n].name)] = n;
@@ -191,14 +192,15 @@ static int64_t pass_saved(Builder *b, const Half *forward, const Half *backward,
             input = by_position;
         if (input >= backward->g->n_inputs || backward->map.of[input] == NO_STORAGE)
             continue;
-        uint32_t last = backward->base + backward->lives[backward->map.of[input]].last;
+        uint32_t last = backward->base + backward->lifetimes[backward->map.of[input]].last;
         if (last > allocation->last_step)
             allocation->last_step = last;
     }
     return total;
 }
 
-static void mark_recomputed(Builder *b, const Half *forward, const Half *backward) {
+static void mark_recomputed(AllocationList *b, const HalfMemory *forward,
+                            const HalfMemory *backward) {
     bool *in_forward = NEW(b->scratch, bool, forward->g->ctx->strings.set.count); // by name
     for (NodeId n = 0; n < forward->g->count; n++)
         in_forward[str_index(forward->g->nodes[n].name)] = true;
@@ -217,10 +219,10 @@ static uint32_t forward_outputs(const Graph *g) {
     return g->num_fwd_outputs < count ? g->num_fwd_outputs : count;
 }
 
-static int64_t add_pair(Builder *b, StorageMap first_storage, const Graph *second) {
+static int64_t add_pair(AllocationList *b, StorageMap first_storage, const Graph *second) {
     const Graph *first = first_storage.graph;
-    Half forward = add_half(b, first_storage, 0);
-    Half backward = add_half(b, storage_analyse(b->scratch, second), first->count);
+    HalfMemory forward = add_half(b, first_storage, 0);
+    HalfMemory backward = add_half(b, storage_analyse(b->scratch, second), first->count);
     mark_recomputed(b, &forward, &backward);
     int64_t saved = pass_saved(b, &forward, &backward, forward_outputs(first));
     keep_outputs(b, &forward, 0, forward_outputs(first), MEMORY_OUTPUT);
@@ -228,9 +230,9 @@ static int64_t add_pair(Builder *b, StorageMap first_storage, const Graph *secon
     return saved;
 }
 
-static void add_single(Builder *b, StorageMap storage) {
+static void add_single(AllocationList *b, StorageMap storage) {
     const Graph *g = storage.graph;
-    Half half = add_half(b, storage, 0);
+    HalfMemory half = add_half(b, storage, 0);
     uint32_t own = g->kind == GRAPH_PLAIN      ? graph_n_outputs(g)
                    : g->kind == GRAPH_BACKWARD ? 0
                                                : forward_outputs(g);
@@ -267,7 +269,8 @@ int64_t *timeline_of_class(Arena *arena, const Timeline *t, MemoryClass kind) {
 
 static Timeline timeline_of(Arena *arena, const Graph *first, const Graph *second,
                             BodyPeaks *bodies) {
-    Builder b = {arena, arena_new(arena), bodies, first->count + (second ? second->count : 0)};
+    AllocationList b = {arena, arena_new(arena), bodies,
+                        first->count + (second ? second->count : 0)};
     Timeline t = {first, second, storage_analyse(arena, first), b.n_steps};
     if (second)
         t.saved_bytes = add_pair(&b, t.first_storage, second);

@@ -12,26 +12,26 @@
 #define WIDE_GAP_SHARE 0.001
 enum { GROUPS_TRIED_AHEAD = 24, LARGEST_GROUP_AHEAD = 256 };
 
-typedef struct Finder {
+typedef struct CutFinder {
     Arena *arena, *scratch;
     const Tasks *tasks;
     SweepInput input;
     double total_cost; // in the unit of input.costs
     Cuts found;
-} Finder;
+} CutFinder;
 
 // A task and its place in an order. Tasks that join the cut at one price share a level, and those
 // among them that share buffers are a group.
-typedef struct Entry {
+typedef struct CutEntry {
     TaskId task, group;
     uint32_t level;
     double group_cost;
     uint32_t group_end, next_unlike; // the positions after its group, and after its group's twins
     double key;                      // what orders the groups of a level
-} Entry;
+} CutEntry;
 
 // By task: at how many of the prices it is recomputed.
-static uint32_t *find_levels(const Finder *f) {
+static uint32_t *find_levels(const CutFinder *f) {
     const Tasks *tasks = f->tasks;
     uint32_t *levels = NEW(f->scratch, uint32_t, tasks->boundary);
     Arena *scratch = arena_new(f->scratch);
@@ -49,23 +49,23 @@ static TaskId find_group(TaskId *parent, TaskId t) {
     return t;
 }
 
-static Entry *group_tasks(const Finder *f, const uint32_t *levels, uint32_t *count) {
+static CutEntry *group_tasks(const CutFinder *f, const uint32_t *levels, uint32_t *count) {
     const Tasks *tasks = f->tasks;
     TaskId *parent = NEW_RAW(f->scratch, TaskId, tasks->boundary);
     double *cost = NEW(f->scratch, double, tasks->boundary);
     for (TaskId t = 0; t < tasks->boundary; t++) {
         parent[t] = t;
         for (uint32_t i = 0; levels[t] && i < tasks->of[t].n_inputs; i++) {
-            TaskId maker = tasks->buffers[task_inputs(tasks, &tasks->of[t])[i]].maker;
-            if (levels[maker] == levels[t])
-                parent[find_group(parent, maker)] = t;
+            TaskId producer = tasks->buffers[task_inputs(tasks, &tasks->of[t])[i]].producer;
+            if (levels[producer] == levels[t])
+                parent[find_group(parent, producer)] = t;
         }
     }
-    Entry *entries = NEW_RAW(f->scratch, Entry, tasks->boundary);
+    CutEntry *entries = NEW_RAW(f->scratch, CutEntry, tasks->boundary);
     *count = 0;
     for (TaskId t = 0; t < tasks->boundary; t++)
         if (levels[t]) {
-            entries[(*count)++] = (Entry){t, find_group(parent, t), levels[t]};
+            entries[(*count)++] = (CutEntry){t, find_group(parent, t), levels[t]};
             cost[find_group(parent, t)] += f->input.costs[t];
         }
     for (uint32_t i = 0; i < *count; i++)
@@ -74,7 +74,7 @@ static Entry *group_tasks(const Finder *f, const uint32_t *levels, uint32_t *cou
 }
 
 static int compare_entries(const void *left, const void *right) {
-    const Entry *a = left, *b = right;
+    const CutEntry *a = left, *b = right;
     if (a->level != b->level)
         return a->level > b->level ? -1 : 1;
     if (a->key != b->key)
@@ -85,15 +85,15 @@ static int compare_entries(const void *left, const void *right) {
 }
 
 // The bytes that are saved, as tasks join and leave the recomputed set.
-typedef struct Tally {
+typedef struct SavedTally {
     const Tasks *tasks;
     uint32_t *readers; // by buffer
     bool *remade;
     uint32_t unsavable; // how many buffers would have to be saved, and cannot
     Cut cut;
-} Tally;
+} SavedTally;
 
-static void tally_buffer(Tally *tally, BufferId b, int sign) {
+static void tally_buffer(SavedTally *tally, BufferId b, int sign) {
     if (!tally->readers[b] || tally->remade[b])
         return;
     if (tally->tasks->buffers[b].savable)
@@ -103,7 +103,7 @@ static void tally_buffer(Tally *tally, BufferId b, int sign) {
 }
 
 // Adds the task for a `sign` of 1, and removes it for -1. Returns whether anything reads it.
-static bool tally_task(Tally *tally, TaskId t, int sign) {
+static bool tally_task(SavedTally *tally, TaskId t, int sign) {
     const Task *task = &tally->tasks->of[t];
     for (uint32_t i = 0; i < task->n_inputs; i++) {
         BufferId b = task_inputs(tally->tasks, task)[i];
@@ -128,7 +128,7 @@ static bool tally_task(Tally *tally, TaskId t, int sign) {
 }
 
 // Records the present prefix with one later group, the entries from `from` to `to` - 1.
-static void try_ahead(Finder *f, Tally *tally, uint32_t from, uint32_t to) {
+static void try_ahead(CutFinder *f, SavedTally *tally, uint32_t from, uint32_t to) {
     Cut prefix = tally->cut;
     bool all_read = true;
     for (uint32_t i = from; i < to; i++)
@@ -144,7 +144,7 @@ static void try_ahead(Finder *f, Tally *tally, uint32_t from, uint32_t to) {
 }
 
 // Tries the groups that come next, one of each cost: twins would add nothing.
-static void fill_gap(Finder *f, Tally *tally, const Entry *entries, uint32_t count) {
+static void fill_gap(CutFinder *f, SavedTally *tally, const CutEntry *entries, uint32_t count) {
     uint32_t from = tally->cut.length;
     for (int tried = 0; tried < GROUPS_TRIED_AHEAD; tried++) {
         from = entries[from].next_unlike;
@@ -155,9 +155,9 @@ static void fill_gap(Finder *f, Tally *tally, const Entry *entries, uint32_t cou
     }
 }
 
-static void link_groups(Entry *entries, uint32_t count) {
+static void link_groups(CutEntry *entries, uint32_t count) {
     for (uint32_t i = count; i-- > 0;) {
-        const Entry *next = i + 1 < count ? &entries[i + 1] : NULL;
+        const CutEntry *next = i + 1 < count ? &entries[i + 1] : NULL;
         bool alike =
             next && next->level == entries[i].level && next->group_cost == entries[i].group_cost;
         entries[i].group_end = next && next->group == entries[i].group ? next->group_end : i + 1;
@@ -166,15 +166,15 @@ static void link_groups(Entry *entries, uint32_t count) {
 }
 
 // Records each prefix of the order that saves less than the shorter ones.
-static void walk_order(Finder *f, Entry *entries, uint32_t count) {
+static void walk_order(CutFinder *f, CutEntry *entries, uint32_t count) {
     const Tasks *tasks = f->tasks;
     TaskId *order = NEW_RAW(f->arena, TaskId, count);
     for (uint32_t i = 0; i < count; i++)
         order[i] = entries[i].task;
     link_groups(entries, count);
     Arena *scratch = arena_new(f->scratch);
-    Tally tally = {tasks, NEW(scratch, uint32_t, tasks->n_buffers),
-                   NEW(scratch, bool, tasks->n_buffers), .cut = {order}};
+    SavedTally tally = {tasks, NEW(scratch, uint32_t, tasks->n_buffers),
+                        NEW(scratch, bool, tasks->n_buffers), .cut = {order}};
     for (TaskId t = tasks->boundary; t < tasks->count; t++)
         tally_task(&tally, t, 1);
     for (int64_t least = INT64_MAX;; tally.cut.length++) {
@@ -195,9 +195,9 @@ static void walk_order(Finder *f, Entry *entries, uint32_t count) {
 
 // Takes each level's groups small ones first, and large ones first. The prefixes have different
 // sums, which together leave only small gaps.
-static void walk_hull(Finder *f) {
+static void walk_hull(CutFinder *f) {
     uint32_t count;
-    Entry *entries = group_tasks(f, find_levels(f), &count);
+    CutEntry *entries = group_tasks(f, find_levels(f), &count);
     static const double directions[] = {1, -1};
     for (size_t d = 0; d < COUNT_OF(directions); d++) {
         for (uint32_t i = 0; i < count; i++)
@@ -207,7 +207,7 @@ static void walk_hull(Finder *f) {
     }
 }
 
-static void walk_hulls(Finder *f, bool break_ties) {
+static void walk_hulls(CutFinder *f, bool break_ties) {
     f->input = sweep_input(f->scratch, f->tasks, break_ties);
     double *costs = f->input.costs;
     TaskId dearest = NO_TASK;
@@ -237,7 +237,7 @@ static int cheapest_first(const void *left, const void *right) {
 }
 
 Cuts cuts_find(Arena *arena, const Tasks *tasks) {
-    Finder f = {arena, arena_new(arena), tasks};
+    CutFinder f = {arena, arena_new(arena), tasks};
     walk_hulls(&f, true);
     // For the very least bytes at each count of FLOPs, traffic must count for nothing at all.
     if (tasks->pricing->objective == OBJECTIVE_FLOPS)

@@ -2,23 +2,23 @@
 // each run needs, as late as it can.
 #include "passes/partition/limits/trial.h"
 
-typedef struct Emitter {
+typedef struct PlanEmitter {
     Arena *arena;
     const Problem *problem;
     const Node *nodes;
     U32Vec order, stack;
     uint32_t *place; // by node: 1 plus the position of its latest run, or 0
-} Emitter;
+} PlanEmitter;
 
 // Asking for a size in the backward would keep the whole tensor.
-static bool measures_forward_value(const Emitter *e, NodeId n) {
+static bool measures_forward_value(const PlanEmitter *e, NodeId n) {
     const Node *node = &e->nodes[n];
     return op_has(node->op, OP_METADATA) && node->n_inputs &&
            e->problem->of[node->inputs[0]].side == SIDE_FORWARD;
 }
 
 // Whether the backward has the node's value, or can be given it.
-static bool is_at_hand(const Emitter *e, NodeId n) {
+static bool is_at_hand(const PlanEmitter *e, NodeId n) {
     const Choice *choice = &e->problem->of[n];
     if (n < e->problem->joint->n_inputs)
         return true;
@@ -29,13 +29,13 @@ static bool is_at_hand(const Emitter *e, NodeId n) {
            (choice->form != FORM_SCALAR || choice->ban != BAN_NONE || measures_forward_value(e, n));
 }
 
-static void append(Emitter *e, NodeId n) {
+static void append(PlanEmitter *e, NodeId n) {
     VEC_PUSH(e->arena, e->order, n);
     e->place[n] = e->order.count;
 }
 
 // A tuple's getitems follow it at once, so that each result is freed on its own.
-static void append_with_items(Emitter *e, NodeId n) {
+static void append_with_items(PlanEmitter *e, NodeId n) {
     const Users *users = &e->problem->users;
     uint32_t next = e->order.count;
     for (append(e, n); next < e->order.count; next++) {
@@ -46,13 +46,13 @@ static void append_with_items(Emitter *e, NodeId n) {
     }
 }
 
-static void supply_operands(Emitter *e, NodeId user, uint32_t first_slot) {
+static void supply_operands(PlanEmitter *e, NodeId user, uint32_t first_slot) {
     for (uint32_t slot = e->nodes[user].n_inputs; slot-- > first_slot;)
         if (!is_at_hand(e, e->nodes[user].inputs[slot]))
             VEC_PUSH(e->arena, e->stack, e->nodes[user].inputs[slot]);
 }
 
-static void supply(Emitter *e, NodeId user, uint32_t first_slot) {
+static void supply(PlanEmitter *e, NodeId user, uint32_t first_slot) {
     supply_operands(e, user, first_slot);
     while (e->stack.count) {
         NodeId n = VEC_LAST(e->stack);
@@ -68,7 +68,7 @@ static void supply(Emitter *e, NodeId user, uint32_t first_slot) {
 }
 
 // Drops the runs that nothing reads: getitems, mostly.
-static void drop_unread(Emitter *e, uint32_t first_gradient) {
+static void drop_unread(PlanEmitter *e, uint32_t first_gradient) {
     const Node *output = graph_output(e->problem->joint);
     bool *read = NEW(e->arena, bool, e->problem->joint->count);
     for (uint32_t slot = first_gradient; slot < output->n_inputs; slot++)
@@ -88,7 +88,7 @@ static void drop_unread(Emitter *e, uint32_t first_gradient) {
         memmove(e->order.items, e->order.items + start, e->order.count * sizeof(NodeId));
 }
 
-static void run(Emitter *e, NodeId n) {
+static void run(PlanEmitter *e, NodeId n) {
     if (n == NO_NODE)
         return;
     supply(e, n, 0);
@@ -97,7 +97,7 @@ static void run(Emitter *e, NodeId n) {
 
 Plan plan_of_reruns(Arena *arena, const Tasks *tasks, const Runs *reruns) {
     const Graph *g = tasks->problem->joint;
-    Emitter e = {arena, tasks->problem, g->nodes, .place = NEW(arena, uint32_t, g->count)};
+    PlanEmitter e = {arena, tasks->problem, g->nodes, .place = NEW(arena, uint32_t, g->count)};
     for (TaskId t = tasks->boundary, r = 0; t < tasks->count; t++) {
         for (; r < reruns->count && run_slot(reruns->items[r]) == t; r++)
             run(&e, tasks->of[run_task(reruns->items[r])].node);

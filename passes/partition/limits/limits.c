@@ -18,7 +18,7 @@ enum { MEASURED_NODES = 500000, FEWEST_MEASURED = 4, LEANER_CUTS = 8 };
 // The search counts as exact if the peak is this many times what it overlooks.
 enum { TOLERATED_ERROR = 1000 };
 
-static const Cuts *need_cuts(Job *job) {
+static const Cuts *need_cuts(LimitJob *job) {
     if (!job->has_cuts)
         job->cuts = cuts_find(job->arena, job->tasks);
     job->has_cuts = true;
@@ -26,7 +26,7 @@ static const Cuts *need_cuts(Job *job) {
 }
 
 // Replaces the search's peaks with measured ones, for as many points as can be afforded.
-static void measure_points(const Job *job, Points *points) {
+static void measure_points(const LimitJob *job, Points *points) {
     uint64_t total = points->count, nodes = job->tasks->problem->joint->count;
     uint64_t kept = (uint64_t)min_i64(total, max_i64(FEWEST_MEASURED, MEASURED_NODES / nodes));
     for (uint64_t i = 0; i < kept; i++) {
@@ -41,7 +41,7 @@ static void measure_points(const Job *job, Points *points) {
 
 // The search stops where its model has the peak at a floor. Saving less may still lower the real
 // one.
-static void measure_leaner_cuts(const Job *job, const Tasks *tasks, const Cuts *cuts,
+static void measure_leaner_cuts(const LimitJob *job, const Tasks *tasks, const Cuts *cuts,
                                 Points *points) {
     int64_t saved = VEC_LAST(*points).estimate.saved_bytes;
     int64_t tries = min_i64(LEANER_CUTS, 1 + MEASURED_NODES / 4 / tasks->problem->joint->count);
@@ -59,7 +59,8 @@ static void measure_leaner_cuts(const Job *job, const Tasks *tasks, const Cuts *
     }
 }
 
-static Points find_points(const Job *job, const Tasks *tasks, const Cuts *cuts, int64_t ceiling) {
+static Points find_points(const LimitJob *job, const Tasks *tasks, const Cuts *cuts,
+                          int64_t ceiling) {
     Points points = search_peaks(job->arena, tasks, cuts, ceiling);
     if (job->inexact && points.count) {
         measure_points(job, &points);
@@ -69,15 +70,15 @@ static Points find_points(const Job *job, const Tasks *tasks, const Cuts *cuts, 
     return points;
 }
 
-static const Points *need_points(Job *job) {
+static const Points *need_points(LimitJob *job) {
     if (!job->has_points)
         job->points =
-            find_points(job, job->tasks, need_cuts(job), job->standard->timeline.peak_bytes);
+            find_points(job, job->tasks, need_cuts(job), job->default_plan->timeline.peak_bytes);
     job->has_points = true;
     return &job->points;
 }
 
-static bool fits(const Job *job, const Trial *trial) {
+static bool fits(const LimitJob *job, const Trial *trial) {
     return trial->timeline.saved_bytes <= job->max_saved &&
            trial->timeline.peak_bytes <= job->max_peak;
 }
@@ -87,14 +88,14 @@ typedef struct Chosen {
     const Cut *cut; // what it came from, if a cut
 } Chosen;
 
-static void release(const Job *job, Trial *trial) {
-    if (trial != job->standard)
+static void release(const LimitJob *job, Trial *trial) {
+    if (trial != job->default_plan)
         trial_free(trial);
 }
 
 // The cheapest cut that is measured to fit, or else the one that saves least.
-static Chosen choose_cut(Job *job) {
-    Chosen chosen = {job->standard};
+static Chosen choose_cut(LimitJob *job) {
+    Chosen chosen = {job->default_plan};
     const Cuts *cuts = need_cuts(job);
     for (int64_t wanted = job->max_saved; cuts->count;) {
         const Cut *cut = cuts_within(cuts, wanted);
@@ -114,7 +115,7 @@ static Chosen choose_cut(Job *job) {
 }
 
 // Improves on `chosen` with the cheapest point that is measured to fit, or else the lowest.
-static Chosen choose_point(const Job *job, const Points *points, Chosen chosen) {
+static Chosen choose_point(const LimitJob *job, const Points *points, Chosen chosen) {
     for (uint32_t i = 0; i < points->count && !fits(job, chosen.trial); i++) {
         const Point *point = &points->items[i];
         if (point->estimate.peak_bytes > job->max_peak && i + 1 < points->count)
@@ -132,25 +133,25 @@ static Chosen choose_point(const Job *job, const Points *points, Chosen chosen) 
 }
 
 // The search for a low peak among the plans that save no more than this cut does.
-static Points points_within_cut(const Job *job, const Cut *cut, int64_t ceiling) {
+static Points points_within_cut(const LimitJob *job, const Cut *cut, int64_t ceiling) {
     const Tasks *tasks = job->tasks;
     const bool *recomputed = cut_recomputes(job->arena, tasks, cut);
-    Buffer *buffers = NEW_COPY(job->arena, Buffer, tasks->buffers, tasks->n_buffers);
+    TaskBuffer *buffers = NEW_COPY(job->arena, TaskBuffer, tasks->buffers, tasks->n_buffers);
     bool *needed = NEW(job->arena, bool, tasks->n_buffers);
     for (TaskId t = 0; t < tasks->count; t++)
         for (uint32_t i = 0; (recomputed[t] || t > tasks->boundary) && i < tasks->of[t].n_inputs;
              i++)
             needed[task_inputs(tasks, &tasks->of[t])[i]] = true;
     for (BufferId b = 0; b < tasks->n_buffers; b++)
-        buffers[b].savable &= !buffers[b].bytes || (needed[b] && !recomputed[buffers[b].maker]);
+        buffers[b].savable &= !buffers[b].bytes || (needed[b] && !recomputed[buffers[b].producer]);
     Tasks narrowed = *tasks;
     narrowed.buffers = buffers;
     Cuts cuts = cuts_find(job->arena, &narrowed);
     return find_points(job, &narrowed, &cuts, ceiling);
 }
 
-static Chosen choose(Job *job) {
-    Chosen chosen = {job->standard};
+static Chosen choose(LimitJob *job) {
+    Chosen chosen = {job->default_plan};
     if (chosen.trial->timeline.saved_bytes > job->max_saved)
         chosen = choose_cut(job);
     if (fits(job, chosen.trial) || chosen.trial->timeline.saved_bytes > job->max_saved)
@@ -164,7 +165,7 @@ static Chosen choose(Job *job) {
 }
 
 // The plan that needs the least of what is limited; NULL if there is none but the default.
-static Trial *leanest(Job *job) {
+static Trial *leanest(LimitJob *job) {
     if (job->max_peak != NO_LIMIT && need_points(job)->count)
         return trial_of_reruns(job->arena, job->tasks, &VEC_LAST(job->points).reruns);
     if (job->max_peak == NO_LIMIT && need_cuts(job)->count)
@@ -172,7 +173,7 @@ static Trial *leanest(Job *job) {
     return NULL;
 }
 
-static void find_largest_sizes(Job *job, const Trial *chosen) {
+static void find_largest_sizes(LimitJob *job, const Trial *chosen) {
     job->plan_sizes = job->largest_sizes = EMPTY_DICT;
     // A budget is a fraction of what is saved at these sizes, so it bounds no other.
     if (option_given(&job->ctx->options, "memory-budget"))
@@ -192,13 +193,13 @@ static void find_largest_sizes(Job *job, const Trial *chosen) {
 }
 
 // PyTorch's budget is a fraction of what the default plan saves. It never fails.
-static void apply_budget(Job *job, double budget) {
-    int64_t standard = job->standard->timeline.saved_bytes;
+static void apply_budget(LimitJob *job, double budget) {
+    int64_t default_plan = job->default_plan->timeline.saved_bytes;
     if (budget >= 1) {
-        job->max_saved = min_i64(job->max_saved, standard);
+        job->max_saved = min_i64(job->max_saved, default_plan);
         return;
     }
-    int64_t wanted = (int64_t)(budget * (double)standard), least = standard;
+    int64_t wanted = (int64_t)(budget * (double)default_plan), least = default_plan;
     const Cuts *cuts = need_cuts(job);
     if (cuts->count) {
         Trial *trial = trial_of_cut(job->arena, job->tasks, &VEC_LAST(*cuts));
@@ -212,7 +213,7 @@ static void apply_budget(Job *job, double budget) {
     job->max_saved = min_i64(job->max_saved, max_i64(wanted, least));
 }
 
-static void read_limits(Job *job) {
+static void read_limits(LimitJob *job) {
     const Options *options = &job->ctx->options;
     job->max_saved = option_int(options, "max-saved", NO_LIMIT);
     job->max_peak = option_int(options, "max-peak", NO_LIMIT);
@@ -234,7 +235,7 @@ static Plan plan_copy(Arena *arena, const Problem *problem, Plan plan) {
     return plan;
 }
 
-static Status meet_limits(Job *job, Arena *arena, Plan *plan, Value *figures) {
+static Status meet_limits(LimitJob *job, Arena *arena, Plan *plan, Value *figures) {
     read_limits(job);
     Chosen chosen = choose(job);
     bool met = fits(job, chosen.trial);
@@ -243,7 +244,7 @@ static Status meet_limits(Job *job, Arena *arena, Plan *plan, Value *figures) {
     bool accepted = met || option_flag(&job->ctx->options, "closest", false);
     if (!met)
         job_report_miss(job, chosen.trial);
-    if (accepted && chosen.trial != job->standard) {
+    if (accepted && chosen.trial != job->default_plan) {
         *plan = plan_copy(arena, job->tasks->problem, chosen.trial->plan);
         plan->limited = true;
     }
@@ -277,18 +278,18 @@ Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figu
     cost_warn_of_unused(&pricing.costs, problem->joint);
     Arena *scratch = arena_new(arena);
     Tasks tasks = tasks_build(scratch, problem, &pricing);
-    Job job = {scratch, ctx, &tasks, .standard = trial_of_plan(scratch, &tasks, plan)};
-    int64_t unforeseen = sat_add(tasks_learn_marks(scratch, &tasks, job.standard->marked[0]),
-                                 tasks_learn_marks(scratch, &tasks, job.standard->marked[1]));
+    LimitJob job = {scratch, ctx, &tasks, .default_plan = trial_of_plan(scratch, &tasks, plan)};
+    int64_t unforeseen = sat_add(tasks_note_in_place(scratch, &tasks, job.default_plan->marked[0]),
+                                 tasks_note_in_place(scratch, &tasks, job.default_plan->marked[1]));
     job.inexact = pricing.memory != MEMORY_EAGER || problem->joint->module->subgraphs.count ||
-                  unforeseen > job.standard->timeline.peak_bytes / TOLERATED_ERROR;
+                  unforeseen > job.default_plan->timeline.peak_bytes / TOLERATED_ERROR;
     if (option_flag(options, "frontier", false)) {
         need_points(&job);
         dict_put(ctx, &problem->joint->module->figures, "frontier", job_frontier_figures(&job));
     }
     if (has_limit(options))
         status = meet_limits(&job, arena, plan, figures);
-    trial_free(job.standard);
+    trial_free(job.default_plan);
     arena_free(scratch);
     return status;
 }

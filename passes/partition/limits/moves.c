@@ -20,19 +20,19 @@ typedef struct Ranked {
 } Ranked;
 
 // The tasks that run again in one slot to make a buffer there, which is then not held at the peak.
-typedef struct Chain {
+typedef struct RerunChain {
     Run peak;
     TaskId slot;
     Run runs[LONGEST_CHAIN];
     uint32_t length;
     int64_t gain, cost; // the bytes that it frees at the peak, and what its tasks cost
-} Chain;
+} RerunChain;
 
-struct Mover {
+struct LocalSearch {
     Arena *arena;
     const Tasks *tasks;
     Ranked *by_size;  // the buffers that can be made again, largest first
-    Ranked *by_price; // their makers, dearest per byte first
+    Ranked *by_price; // their producers, dearest per byte first
     double *rest;     // by position in by_size: the bytes from there on
     uint32_t n_buffers, n_tasks;
     VEC(Ranked) candidates;
@@ -50,11 +50,11 @@ static int lowest_key_first(const void *left, const void *right) {
     return (a->id < b->id) - (a->id > b->id);
 }
 
-Mover *mover_new(Arena *arena, const Tasks *tasks) {
-    Mover *m = NEW(arena, Mover, 1);
-    *m = (Mover){arena, tasks, NEW_RAW(arena, Ranked, tasks->n_buffers),
-                 NEW_RAW(arena, Ranked, tasks->boundary),
-                 .seen = NEW(arena, uint32_t, tasks->n_buffers)};
+LocalSearch *local_search_new(Arena *arena, const Tasks *tasks) {
+    LocalSearch *m = NEW(arena, LocalSearch, 1);
+    *m = (LocalSearch){arena, tasks, NEW_RAW(arena, Ranked, tasks->n_buffers),
+                       NEW_RAW(arena, Ranked, tasks->boundary),
+                       .seen = NEW(arena, uint32_t, tasks->n_buffers)};
     for (TaskId t = 0; t < tasks->boundary; t++) {
         const Task *task = &tasks->of[t];
         if (!task->most_reruns || !task->n_outputs)
@@ -76,30 +76,30 @@ Mover *mover_new(Arena *arena, const Tasks *tasks) {
 }
 
 // The read that a buffer is waiting for while `now` runs, or NULL.
-static const Touch *awaited_read(const Schedule *s, BufferId b, Run now) {
-    const Touches *touches = &s->touches[b];
-    if (!touches->count || touches->items[touches->count - 1].run <= now)
+static const BufferUse *awaited_read(const Schedule *s, BufferId b, Run now) {
+    const BufferUses *uses = &s->uses[b];
+    if (!uses->count || uses->items[uses->count - 1].run <= now)
         return NULL;
-    uint32_t index = touch_search(touches, now);
-    bool waits = index > 0 && touch_reads(touches, index) && touches->items[index].run != now;
-    return waits ? &touches->items[index] : NULL;
+    uint32_t index = use_search(uses, now);
+    bool waits = index > 0 && use_reads(uses, index) && uses->items[index].run != now;
+    return waits ? &uses->items[index] : NULL;
 }
 
-// Whether the copy that comes before touch `index` can serve a read in the backward.
+// Whether the copy that comes before use `index` can serve a read in the backward.
 static bool can_keep(const Schedule *s, BufferId b, uint32_t index) {
     if (index == 0)
         return false;
     return s->tasks->buffers[b].savable ||
-           run_slot(s->touches[b].items[index - 1].run) > s->tasks->boundary;
+           run_slot(s->uses[b].items[index - 1].run) > s->tasks->boundary;
 }
 
-static bool can_rerun(const Schedule *s, const Chain *chain, TaskId t) {
+static bool can_rerun(const Schedule *s, const RerunChain *chain, TaskId t) {
     const Task *task = &s->tasks->of[t];
     if (!task->most_reruns || run_of(chain->slot, t) <= chain->peak)
         return false;
-    const Touches *touches = &s->touches[task->first_output];
-    uint32_t index = touch_search(touches, run_of(chain->slot, t));
-    if (index < touches->count && touches->items[index].run == run_of(chain->slot, t))
+    const BufferUses *uses = &s->uses[task->first_output];
+    uint32_t index = use_search(uses, run_of(chain->slot, t));
+    if (index < uses->count && uses->items[index].run == run_of(chain->slot, t))
         return false;
     return s->reruns[t] < task->most_reruns;
 }
@@ -114,34 +114,34 @@ static bool remove_buffer(U32Vec *set, BufferId b) {
 }
 
 // The chain makes the buffer, so no earlier copy has to wait for it or for a later reader.
-static void chain_make(Mover *m, const Schedule *s, Chain *chain, BufferId b) {
-    const Buffer *buffer = &m->tasks->buffers[b];
+static void chain_make(LocalSearch *m, const Schedule *s, RerunChain *chain, BufferId b) {
+    const TaskBuffer *buffer = &m->tasks->buffers[b];
     remove_buffer(&m->missing, b);
     if (remove_buffer(&m->kept, b))
         chain->gain += buffer->bytes;
-    const Touch *read = awaited_read(s, b, chain->peak);
+    const BufferUse *read = awaited_read(s, b, chain->peak);
     if (read && run_slot(read->run) >= chain->slot && !buffer->returned)
         chain->gain += buffer->bytes;
     m->seen[b] = m->chain_number;
 }
 
-static void chain_read(Mover *m, const Schedule *s, Chain *chain, BufferId b) {
+static void chain_read(LocalSearch *m, const Schedule *s, RerunChain *chain, BufferId b) {
     if (m->seen[b] == m->chain_number)
         return;
     m->seen[b] = m->chain_number;
-    const Buffer *buffer = &m->tasks->buffers[b];
-    const Touches *touches = &s->touches[b];
-    uint32_t index = touch_search(touches, run_of(chain->slot, buffer->maker) + 1);
+    const TaskBuffer *buffer = &m->tasks->buffers[b];
+    const BufferUses *uses = &s->uses[b];
+    uint32_t index = use_search(uses, run_of(chain->slot, buffer->producer) + 1);
     if (!can_keep(s, b, index)) {
         VEC_PUSH(m->arena, m->missing, b);
-    } else if (!buffer->returned && !touch_reads(touches, index) &&
-               touches->items[index - 1].run < chain->peak) {
+    } else if (!buffer->returned && !use_reads(uses, index) &&
+               uses->items[index - 1].run < chain->peak) {
         VEC_PUSH(m->arena, m->kept, b);
         chain->gain -= buffer->bytes;
     }
 }
 
-static void chain_add(Mover *m, const Schedule *s, Chain *chain, TaskId t) {
+static void chain_add(LocalSearch *m, const Schedule *s, RerunChain *chain, TaskId t) {
     const Task *task = &m->tasks->of[t];
     chain->runs[chain->length++] = run_of(chain->slot, t);
     chain->cost += task->cost;
@@ -151,29 +151,29 @@ static void chain_add(Mover *m, const Schedule *s, Chain *chain, TaskId t) {
         chain_read(m, s, chain, task_inputs(m->tasks, task)[i]);
 }
 
-// The maker of a buffer that the chain lacks, or else of the largest that it keeps alive.
-static TaskId chain_next(const Mover *m, const Schedule *s, const Chain *chain) {
-    const Buffer *buffers = s->tasks->buffers;
+// The producer of a buffer that the chain lacks, or else of the largest that it keeps alive.
+static TaskId chain_next(const LocalSearch *m, const Schedule *s, const RerunChain *chain) {
+    const TaskBuffer *buffers = s->tasks->buffers;
     if (chain->length == LONGEST_CHAIN || m->kept.count + m->missing.count > MOST_INPUTS)
         return NO_TASK;
     if (m->missing.count)
-        return buffers[m->missing.items[0]].maker;
+        return buffers[m->missing.items[0]].producer;
     TaskId next = NO_TASK;
     int64_t largest = 0;
     for (uint32_t i = 0; i < m->kept.count; i++) {
-        const Buffer *buffer = &buffers[m->kept.items[i]];
+        const TaskBuffer *buffer = &buffers[m->kept.items[i]];
         if (buffer->bytes > largest &&
-            s->reruns[buffer->maker] < s->tasks->of[buffer->maker].most_reruns) {
+            s->reruns[buffer->producer] < s->tasks->of[buffer->producer].most_reruns) {
             largest = buffer->bytes;
-            next = buffer->maker;
+            next = buffer->producer;
         }
     }
     return next;
 }
 
 // Finds the best chain for a buffer, and returns its cost per byte: INFINITY if there is none.
-static double plan_chain(Mover *m, Schedule *s, BufferId b, Run peak, Chain *chain) {
-    const Touch *read = awaited_read(s, b, peak);
+static double plan_chain(LocalSearch *m, Schedule *s, BufferId b, Run peak, RerunChain *chain) {
+    const BufferUse *read = awaited_read(s, b, peak);
     if (!read || run_slot(read->run) <= m->tasks->boundary)
         return INFINITY;
     chain->peak = peak;
@@ -181,14 +181,15 @@ static double plan_chain(Mover *m, Schedule *s, BufferId b, Run peak, Chain *cha
     chain->length = m->kept.count = m->missing.count = 0;
     chain->gain = chain->cost = 0;
     m->chain_number++;
-    const Buffer *buffer = &m->tasks->buffers[b];
-    const Task *maker = &m->tasks->of[buffer->maker];
+    const TaskBuffer *buffer = &m->tasks->buffers[b];
+    const Task *producer = &m->tasks->of[buffer->producer];
     // A run that has had no reader yet only moves.
-    if (read[-1].makes && maker->n_outputs == 1 && (run_is_rerun(read[-1].run) || !maker->required))
-        chain->cost = 1 - maker->cost;
+    if (read[-1].makes && producer->n_outputs == 1 &&
+        (run_is_rerun(read[-1].run) || !producer->required))
+        chain->cost = 1 - producer->cost;
     double best = INFINITY;
     uint32_t best_length = 0;
-    for (TaskId t = buffer->maker; t != NO_TASK && can_rerun(s, chain, t);
+    for (TaskId t = buffer->producer; t != NO_TASK && can_rerun(s, chain, t);
          t = chain_next(m, s, chain)) {
         chain_add(m, s, chain, t);
         s->work += 4 + m->tasks->of[t].n_inputs + m->tasks->of[t].n_outputs;
@@ -206,14 +207,14 @@ static double plan_chain(Mover *m, Schedule *s, BufferId b, Run peak, Chain *cha
     return best * (1 - 0.2 * span);
 }
 
-static bool is_worth_a_move(const Mover *m, uint32_t position, int64_t limit) {
+static bool is_worth_a_move(const LocalSearch *m, uint32_t position, int64_t limit) {
     return -m->by_size[position].key * NEGLIGIBLE > (double)limit ||
            m->rest[position] * NEGLIGIBLE_TOGETHER > (double)limit;
 }
 
-static void find_candidates(Mover *m, Schedule *s, Run peak, int64_t limit) {
+static void find_candidates(LocalSearch *m, Schedule *s, Run peak, int64_t limit) {
     m->candidates.count = 0;
-    Chain chain;
+    RerunChain chain;
     for (uint32_t i = 0; i < m->n_buffers && is_worth_a_move(m, i, limit); i++) {
         double price = plan_chain(m, s, m->by_size[i].id, peak, &chain);
         if (!isinf(price))
@@ -226,12 +227,12 @@ static void find_candidates(Mover *m, Schedule *s, Run peak, int64_t limit) {
 }
 
 // Makes moves until the step at the peak is within the limit. Returns whether it made any.
-static bool lower_once(Mover *m, Schedule *s, int64_t limit) {
+static bool lower_once(LocalSearch *m, Schedule *s, int64_t limit) {
     Run peak = profile_peak_key(&s->profile);
     int64_t ceiling = profile_peak(&s->profile), level = ceiling;
     find_candidates(m, s, peak, limit);
     double first_price = INFINITY;
-    Chain chain;
+    RerunChain chain;
     for (uint32_t i = 0; i < m->candidates.count && level > limit; i++) {
         const Ranked *candidate = &m->candidates.items[i];
         // The moves made so far may have opened cheaper ones, or spoilt this one.
@@ -251,7 +252,7 @@ static bool lower_once(Mover *m, Schedule *s, int64_t limit) {
     return level < ceiling;
 }
 
-bool mover_lower(Mover *m, Schedule *s, int64_t limit, uint64_t deadline) {
+bool lower_peak(LocalSearch *m, Schedule *s, int64_t limit, uint64_t deadline) {
     while (profile_peak(&s->profile) > limit)
         if (s->work > deadline || !lower_once(m, s, limit))
             return false;
@@ -262,8 +263,8 @@ bool mover_lower(Mover *m, Schedule *s, int64_t limit, uint64_t deadline) {
 static bool is_removable(const Schedule *s, Run run) {
     const Task *task = &s->tasks->of[run_task(run)];
     for (BufferId b = task->first_output; b < task->first_output + task->n_outputs; b++) {
-        uint32_t index = touch_search(&s->touches[b], run);
-        if (touch_reads(&s->touches[b], index + 1) && !can_keep(s, b, index))
+        uint32_t index = use_search(&s->uses[b], run);
+        if (use_reads(&s->uses[b], index + 1) && !can_keep(s, b, index))
             return false;
     }
     return true;
@@ -271,14 +272,14 @@ static bool is_removable(const Schedule *s, Run run) {
 
 // Removes one of the task's reruns that comes before `before`, if that fits. Returns the run that
 // it tried, or 0 if there is none.
-static Run relax_latest(Schedule *s, TaskId t, Run before, int64_t limit) {
-    const Touches *touches = &s->touches[s->tasks->of[t].first_output];
-    uint32_t index = touch_search(touches, before);
-    while (index > 0 && !touches->items[index - 1].makes)
+static Run drop_latest(Schedule *s, TaskId t, Run before, int64_t limit) {
+    const BufferUses *uses = &s->uses[s->tasks->of[t].first_output];
+    uint32_t index = use_search(uses, before);
+    while (index > 0 && !uses->items[index - 1].makes)
         index--;
-    if (index == 0 || !run_is_rerun(touches->items[index - 1].run))
+    if (index == 0 || !run_is_rerun(uses->items[index - 1].run))
         return 0;
-    Run run = touches->items[index - 1].run;
+    Run run = uses->items[index - 1].run;
     if (is_removable(s, run)) {
         schedule_remove(s, run);
         if (profile_peak(&s->profile) > limit)
@@ -287,10 +288,10 @@ static Run relax_latest(Schedule *s, TaskId t, Run before, int64_t limit) {
     return run;
 }
 
-void mover_relax(Mover *m, Schedule *s, int64_t limit, uint64_t deadline) {
+void drop_reruns(LocalSearch *m, Schedule *s, int64_t limit, uint64_t deadline) {
     for (uint32_t i = 0; i < m->n_tasks && s->work <= deadline; i++) {
         TaskId t = m->by_price[i].id;
         for (Run before = UINT64_MAX; before && s->reruns[t];)
-            before = relax_latest(s, t, before, limit);
+            before = drop_latest(s, t, before, limit);
     }
 }

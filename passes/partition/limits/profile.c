@@ -6,27 +6,27 @@
 #define NO_PEAK (INT64_MIN / 2)
 
 // A function of the key, so that the tree's shape does not depend on its history.
-static uint64_t priority(const Step *step) {
+static uint64_t priority(const ProfileEntry *step) {
     return hash_mix(hash_mix(1, step->key), 0);
 }
 
 // Sums are brought up to date only when they are asked for. The ancestors of a stale step are
 // stale.
-static void mark_stale(Step *steps, StepId id) {
+static void mark_stale(ProfileEntry *steps, EntryId id) {
     for (; id && !steps[id].stale; id = steps[id].parent)
         steps[id].stale = true;
 }
 
-static int64_t level_during(const Step *steps, const Step *step) {
+static int64_t level_during(const ProfileEntry *steps, const ProfileEntry *step) {
     return steps[step->child[0]].sum + step->allocated;
 }
 
-static void refresh(Step *steps, StepId id) {
-    Step *step = &steps[id];
+static void refresh(ProfileEntry *steps, EntryId id) {
+    ProfileEntry *step = &steps[id];
     for (int side = 0; side < 2; side++)
         if (steps[step->child[side]].stale)
             refresh(steps, step->child[side]);
-    const Step *left = &steps[step->child[0]], *right = &steps[step->child[1]];
+    const ProfileEntry *left = &steps[step->child[0]], *right = &steps[step->child[1]];
     int64_t during = level_during(steps, step), after = during - step->freed;
     step->sum = after + right->sum;
     step->highest = max_i64(left->highest, step->measured ? during : NO_PEAK);
@@ -35,20 +35,20 @@ static void refresh(Step *steps, StepId id) {
     step->stale = false;
 }
 
-static StepId *link_to(Profile *p, StepId id) {
-    StepId parent = p->steps.items[id].parent;
+static EntryId *link_to(Profile *p, EntryId id) {
+    EntryId parent = p->steps.items[id].parent;
     if (!parent)
         return &p->root;
-    StepId *children = p->steps.items[parent].child;
+    EntryId *children = p->steps.items[parent].child;
     return &children[children[1] == id];
 }
 
 // Lifts a step above its parent, which must be stale.
-static void rotate_up(Profile *p, StepId id) {
-    Step *steps = p->steps.items;
-    StepId parent = steps[id].parent;
+static void rotate_up(Profile *p, EntryId id) {
+    ProfileEntry *steps = p->steps.items;
+    EntryId parent = steps[id].parent;
     int side = steps[parent].child[1] == id;
-    StepId inner = steps[id].child[!side];
+    EntryId inner = steps[id].child[!side];
     *link_to(p, parent) = id;
     steps[id].parent = steps[parent].parent;
     steps[id].child[!side] = parent;
@@ -61,47 +61,48 @@ static void rotate_up(Profile *p, StepId id) {
 
 void profile_clear(Profile *p) {
     p->steps.count = p->unused.count = p->root = 0;
-    VEC_PUSH(p->arena, p->steps, (Step){.highest = NO_PEAK});
+    VEC_PUSH(p->arena, p->steps, (ProfileEntry){.highest = NO_PEAK});
 }
 
-StepId profile_insert(Profile *p, uint64_t key, int64_t allocated, bool measured) {
-    StepId id = p->unused.count ? VEC_POP(p->unused) : p->steps.count;
+EntryId profile_insert(Profile *p, uint64_t key, int64_t allocated, bool measured) {
+    EntryId id = p->unused.count ? VEC_POP(p->unused) : p->steps.count;
     if (id == p->steps.count)
-        VEC_PUSH(p->arena, p->steps, (Step){0});
-    Step *steps = p->steps.items;
-    StepId parent = 0, *link = &p->root;
+        VEC_PUSH(p->arena, p->steps, (ProfileEntry){0});
+    ProfileEntry *steps = p->steps.items;
+    EntryId parent = 0, *link = &p->root;
     while (*link) {
         parent = *link;
         steps[parent].stale = true;
         link = &steps[parent].child[key > steps[parent].key];
     }
     *link = id;
-    steps[id] = (Step){key, allocated, .parent = parent, .measured = measured, .stale = true};
+    steps[id] =
+        (ProfileEntry){key, allocated, .parent = parent, .measured = measured, .stale = true};
     uint64_t own = priority(&steps[id]);
     while (steps[id].parent && own > priority(&steps[steps[id].parent]))
         rotate_up(p, id);
     return id;
 }
 
-void profile_remove(Profile *p, StepId id) {
-    Step *steps = p->steps.items;
-    const StepId *child = steps[id].child;
+void profile_remove(Profile *p, EntryId id) {
+    ProfileEntry *steps = p->steps.items;
+    const EntryId *child = steps[id].child;
     mark_stale(steps, id);
     while (child[0] && child[1])
         rotate_up(p, child[priority(&steps[child[1]]) > priority(&steps[child[0]])]);
-    StepId heir = child[0] ? child[0] : child[1];
-    *link_to(p, id) = heir;
-    if (heir)
-        steps[heir].parent = steps[id].parent;
+    EntryId successor = child[0] ? child[0] : child[1];
+    *link_to(p, id) = successor;
+    if (successor)
+        steps[successor].parent = steps[id].parent;
     VEC_PUSH(p->arena, p->unused, id);
 }
 
-void profile_add_freed(Profile *p, StepId id, int64_t bytes) {
+void profile_add_freed(Profile *p, EntryId id, int64_t bytes) {
     p->steps.items[id].freed += bytes;
     mark_stale(p->steps.items, id);
 }
 
-void profile_add_allocated(Profile *p, StepId id, int64_t bytes) {
+void profile_add_allocated(Profile *p, EntryId id, int64_t bytes) {
     p->steps.items[id].allocated += bytes;
     mark_stale(p->steps.items, id);
 }
@@ -114,7 +115,7 @@ int64_t profile_peak(Profile *p) {
 
 uint64_t profile_peak_key(Profile *p) {
     int64_t wanted = profile_peak(p);
-    const Step *steps = p->steps.items, *step = &steps[p->root];
+    const ProfileEntry *steps = p->steps.items, *step = &steps[p->root];
     for (;;) {
         int64_t during = level_during(steps, step);
         if (steps[step->child[0]].highest == wanted) {
@@ -130,9 +131,9 @@ uint64_t profile_peak_key(Profile *p) {
 
 int64_t profile_at(Profile *p, uint64_t key) {
     profile_peak(p);
-    const Step *steps = p->steps.items;
+    const ProfileEntry *steps = p->steps.items;
     int64_t level = 0;
-    for (StepId id = p->root; id; id = steps[id].child[key > steps[id].key]) {
+    for (EntryId id = p->root; id; id = steps[id].child[key > steps[id].key]) {
         if (key == steps[id].key)
             return level + level_during(steps, &steps[id]);
         if (key > steps[id].key)

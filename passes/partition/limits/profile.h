@@ -7,28 +7,28 @@
 
 #include <stdbool.h>
 
-typedef uint32_t StepId; // 0 is none
+typedef uint32_t EntryId; // 0 is none
 
-typedef struct Step {
+typedef struct ProfileEntry {
     uint64_t key;
     int64_t allocated, freed; // before it runs, and after
     int64_t sum, highest;     // of its subtree
-    StepId parent, child[2];
+    EntryId parent, child[2];
     bool measured, stale;
-} Step;
+} ProfileEntry;
 
 typedef struct Profile {
     Arena *arena;
-    VEC(Step) steps;
+    VEC(ProfileEntry) steps;
     U32Vec unused;
-    StepId root;
+    EntryId root;
 } Profile;
 
 // Keys are distinct. The bytes alive during a step that is not `measured` do not count as a peak.
-StepId profile_insert(Profile *profile, uint64_t key, int64_t allocated, bool measured);
-void profile_remove(Profile *profile, StepId id);
-void profile_add_freed(Profile *profile, StepId id, int64_t bytes);
-void profile_add_allocated(Profile *profile, StepId id, int64_t bytes);
+EntryId profile_insert(Profile *profile, uint64_t key, int64_t allocated, bool measured);
+void profile_remove(Profile *profile, EntryId id);
+void profile_add_freed(Profile *profile, EntryId id, int64_t bytes);
+void profile_add_allocated(Profile *profile, EntryId id, int64_t bytes);
 void profile_clear(Profile *profile);
 
 // These need at least one measured step.

@@ -15,11 +15,11 @@ static void put_work(Context *ctx, Value *dict, const Estimate *e) {
 }
 
 // In FLOPs or seconds.
-static double objective_of(const Job *job, const Estimate *e) {
+static double objective_of(const LimitJob *job, const Estimate *e) {
     return job->tasks->pricing->objective == OBJECTIVE_FLOPS ? (double)e->flops : e->seconds;
 }
 
-static Value pricing_figures(const Job *job) {
+static Value pricing_figures(const LimitJob *job) {
     Context *ctx = job->ctx;
     const Pricing *pricing = job->tasks->pricing;
     const char *objective = pricing->objective == OBJECTIVE_FLOPS ? "flops" : "time";
@@ -46,8 +46,8 @@ static Value point_figures(Context *ctx, const Estimate *e, bool with_peak) {
 
 // The plans with a lower peak than the default's, or that save less. The default comes first unless
 // one of them is also cheaper.
-static Value frontier_points(const Job *job, bool by_peak) {
-    const Estimate *usual = &job->standard->estimate;
+static Value frontier_points(const LimitJob *job, bool by_peak) {
+    const Estimate *usual = &job->default_plan->estimate;
     Value list = EMPTY_LIST;
     for (uint32_t i = 0; i < (by_peak ? job->points.count : job->cuts.count); i++) {
         const Estimate *e = by_peak ? &job->points.items[i].estimate : &job->cuts.items[i].estimate;
@@ -62,17 +62,17 @@ static Value frontier_points(const Job *job, bool by_peak) {
     return list;
 }
 
-Value job_frontier_figures(const Job *job) {
+Value job_frontier_figures(const LimitJob *job) {
     Value figures = pricing_figures(job);
     dict_put(job->ctx, &figures, "default",
-             point_figures(job->ctx, &job->standard->estimate, true));
+             point_figures(job->ctx, &job->default_plan->estimate, true));
     dict_put(job->ctx, &figures, "peak", frontier_points(job, true));
     dict_put(job->ctx, &figures, "saved", frontier_points(job, false));
     return figures;
 }
 
 // Any moment gives a bound. The telling ones are where the plans around this limit peak.
-static double bound_for_peak(const Job *job) {
+static double bound_for_peak(const LimitJob *job) {
     const Tasks *tasks = job->tasks;
     double bound = peak_lower_bound(job->arena, tasks, tasks->boundary, job->max_peak);
     bool *tried = NEW(job->arena, bool, tasks->count);
@@ -90,7 +90,7 @@ static double bound_for_peak(const Job *job) {
     return bound;
 }
 
-static double lower_bound(const Job *job, const Trial *chosen) {
+static double lower_bound(const LimitJob *job, const Trial *chosen) {
     const Tasks *tasks = job->tasks;
     double reached = objective_of(job, &chosen->estimate);
     double bound = 0;
@@ -101,7 +101,7 @@ static double lower_bound(const Job *job, const Trial *chosen) {
     return fmin(bound, reached);
 }
 
-static void summarize(const Job *job, const Trial *chosen, double bound) {
+static void summarize(const LimitJob *job, const Trial *chosen, double bound) {
     Buf *out = &job->tasks->problem->joint->module->summary;
     const Timeline *t = &chosen->timeline;
     buf_puts(out, "limit:");
@@ -111,7 +111,7 @@ static void summarize(const Job *job, const Trial *chosen, double bound) {
     if (job->max_peak != NO_LIMIT)
         buf_printf(out, " peaks at %s of %s;", format_bytes(t->peak_bytes).text,
                    format_bytes(job->max_peak).text);
-    if (chosen == job->standard)
+    if (chosen == job->default_plan)
         buf_puts(out, " the default plan fits\n");
     else if (job->tasks->pricing->objective == OBJECTIVE_FLOPS)
         buf_printf(out, " recomputes %s (lower bound %s)\n",
@@ -120,13 +120,13 @@ static void summarize(const Job *job, const Trial *chosen, double bound) {
         buf_printf(out, " recomputes for %s on %s (lower bound %s)\n",
                    format_seconds(chosen->estimate.seconds).text,
                    job->tasks->pricing->costs.device.name, format_seconds(bound).text);
-    int64_t usual = job->standard->timeline.peak_bytes;
+    int64_t usual = job->default_plan->timeline.peak_bytes;
     if (job->max_peak == NO_LIMIT && t->peak_bytes - usual > usual / NOTABLE_RISE)
         buf_printf(out, "limit: the peak is above the default plan's %s; --max-peak limits it\n",
                    format_bytes(usual).text);
 }
 
-static void summarize_sizes(const Job *job) {
+static void summarize_sizes(const LimitJob *job) {
     Buf *out = &job->tasks->problem->joint->module->summary;
     for (uint32_t i = 0; i < job->plan_sizes.count; i++) {
         Str symbol = job->plan_sizes.items[2 * i].text;
@@ -139,7 +139,7 @@ static void summarize_sizes(const Job *job) {
     }
 }
 
-Value job_limit_figures(const Job *job, const Trial *chosen, bool met) {
+Value job_limit_figures(const LimitJob *job, const Trial *chosen, bool met) {
     Context *ctx = job->ctx;
     const Pricing *pricing = job->tasks->pricing;
     Value figures = pricing_figures(job);
@@ -170,7 +170,7 @@ Value job_limit_figures(const Job *job, const Trial *chosen, bool met) {
     return figures;
 }
 
-static void note_alive_at_peak(const Job *job, const Timeline *t) {
+static void note_alive_at_peak(const LimitJob *job, const Timeline *t) {
     Buf classes = {.arena = job->arena};
     for (MemoryClass kind = 0; kind < MEMORY_CLASSES; kind++)
         if (t->at_peak[kind] || kind == MEMORY_SAVED || kind == MEMORY_GRADIENT ||
@@ -201,7 +201,7 @@ static NodeId find_obstacle(const Problem *problem, NodeId id) {
     return ban > BAN_LAST_FOR_SPEED && ban != BAN_INPUT ? id : NO_NODE;
 }
 
-static const char *why_it_stays(const Job *job, NodeId id) {
+static const char *why_it_stays(const LimitJob *job, NodeId id) {
     const Problem *problem = job->tasks->problem;
     NodeId obstacle = find_obstacle(problem, id);
     if (obstacle == NO_NODE)
@@ -216,7 +216,7 @@ static const char *why_it_stays(const Job *job, NodeId id) {
 }
 
 // Names the largest saved values, and what keeps each from being recomputed.
-static void note_saved(const Job *job, const Plan *plan) {
+static void note_saved(const LimitJob *job, const Plan *plan) {
     const Problem *problem = job->tasks->problem;
     const Graph *g = problem->joint;
     bool *noted = NEW(job->arena, bool, g->count);
@@ -235,12 +235,12 @@ static void note_saved(const Job *job, const Plan *plan) {
 }
 
 // With the exact count, which is what a next try needs.
-static const char *exact_bytes(const Job *job, int64_t bytes) {
+static const char *exact_bytes(const LimitJob *job, int64_t bytes) {
     return arena_printf(job->arena, bytes < 1024 ? "%s" : "%s (%lld bytes)",
                         format_bytes(bytes).text, (long long)bytes);
 }
 
-void job_report_miss(const Job *job, const Trial *least) {
+void job_report_miss(const LimitJob *job, const Trial *least) {
     const Timeline *t = &least->timeline;
     Place place = {job->tasks->problem->joint->module->path};
     bool closest = option_flag(&job->ctx->options, "closest", false);

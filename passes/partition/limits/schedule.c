@@ -5,64 +5,63 @@
 Schedule *schedule_new(Arena *arena, const Tasks *tasks) {
     Schedule *s = NEW(arena, Schedule, 1);
     *s = (Schedule){.arena = arena, .tasks = tasks, .profile = {.arena = arena}};
-    s->touches = NEW(arena, Touches, tasks->n_buffers);
+    s->uses = NEW(arena, BufferUses, tasks->n_buffers);
     s->reruns = NEW(arena, uint8_t, tasks->count);
-    // Room for the touches that there are when nothing is recomputed.
+    // Room for the uses that there are when nothing is recomputed.
     for (TaskId t = 0; t < tasks->count; t++)
         for (uint32_t i = 0; i < tasks->of[t].n_inputs; i++)
-            s->touches[task_inputs(tasks, &tasks->of[t])[i]].capacity++;
+            s->uses[task_inputs(tasks, &tasks->of[t])[i]].capacity++;
     for (BufferId b = 0; b < tasks->n_buffers; b++)
-        s->touches[b].items = NEW_RAW(arena, Touch, ++s->touches[b].capacity);
+        s->uses[b].items = NEW_RAW(arena, BufferUse, ++s->uses[b].capacity);
     return s;
 }
 
-// Whether the touch is of the copy that the forward returns.
+// Whether the use is of the copy that the forward returns.
 static bool is_returned_copy(const Schedule *s, BufferId b, uint32_t index) {
     if (!s->tasks->buffers[b].returned)
         return false;
-    const Touch *touches = s->touches[b].items;
-    while (index > 0 && !touches[index].makes)
+    const BufferUse *uses = s->uses[b].items;
+    while (index > 0 && !uses[index].makes)
         index--;
-    return touches[index].makes && !run_is_rerun(touches[index].run);
+    return uses[index].makes && !run_is_rerun(uses[index].run);
 }
 
-static void set_frees(Schedule *s, BufferId b, Touch *touch, bool frees) {
-    if (touch->frees == frees)
+static void set_frees(Schedule *s, BufferId b, BufferUse *use, bool frees) {
+    if (use->frees == frees)
         return;
-    touch->frees = frees;
-    const Buffer *buffer = &s->tasks->buffers[b];
+    use->frees = frees;
+    const TaskBuffer *buffer = &s->tasks->buffers[b];
     int64_t bytes = frees ? buffer->bytes : -buffer->bytes;
-    if (touch->run == run_of(buffer->heir, buffer->heir))
-        profile_add_allocated(&s->profile, touch->step, -bytes);
+    if (use->run == run_of(buffer->reused_by, buffer->reused_by))
+        profile_add_allocated(&s->profile, use->step, -bytes);
     else
-        profile_add_freed(&s->profile, touch->step, bytes);
+        profile_add_freed(&s->profile, use->step, bytes);
 }
 
-// Decides again which touches free the buffer, after a change at `index`.
+// Decides again which uses free the buffer, after a change at `index`.
 static void settle(Schedule *s, BufferId b, uint32_t index) {
-    Touches *touches = &s->touches[b];
+    BufferUses *uses = &s->uses[b];
     bool returned = s->tasks->buffers[b].returned;
-    for (uint32_t i = index ? index - 1 : 0; i < touches->count && (i <= index || returned); i++)
-        set_frees(s, b, &touches->items[i],
-                  !touch_reads(touches, i + 1) && !is_returned_copy(s, b, i));
+    for (uint32_t i = index ? index - 1 : 0; i < uses->count && (i <= index || returned); i++)
+        set_frees(s, b, &uses->items[i], !use_reads(uses, i + 1) && !is_returned_copy(s, b, i));
 }
 
-static void add_touch(Schedule *s, BufferId b, Touch touch) {
-    Touches *touches = &s->touches[b];
-    uint32_t index = touch_search(touches, touch.run);
-    VEC_PUSH(s->arena, *touches, touch);
-    uint32_t later = touches->count - 1 - index;
-    memmove(&touches->items[index + 1], &touches->items[index], later * sizeof(Touch));
-    touches->items[index] = touch;
+static void add_use(Schedule *s, BufferId b, BufferUse use) {
+    BufferUses *uses = &s->uses[b];
+    uint32_t index = use_search(uses, use.run);
+    VEC_PUSH(s->arena, *uses, use);
+    uint32_t later = uses->count - 1 - index;
+    memmove(&uses->items[index + 1], &uses->items[index], later * sizeof(BufferUse));
+    uses->items[index] = use;
     settle(s, b, index);
     s->work += 8 + later / 8;
 }
 
-static StepId remove_touch(Schedule *s, BufferId b, Run run) {
-    Touches *touches = &s->touches[b];
-    uint32_t index = touch_search(touches, run), later = --touches->count - index;
-    StepId step = touches->items[index].step;
-    memmove(&touches->items[index], &touches->items[index + 1], later * sizeof(Touch));
+static EntryId remove_use(Schedule *s, BufferId b, Run run) {
+    BufferUses *uses = &s->uses[b];
+    uint32_t index = use_search(uses, run), later = --uses->count - index;
+    EntryId step = uses->items[index].step;
+    memmove(&uses->items[index], &uses->items[index + 1], later * sizeof(BufferUse));
     settle(s, b, index);
     s->work += 8 + later / 8;
     return step;
@@ -81,34 +80,34 @@ static void insert_run(Schedule *s, Run run) {
     int64_t allocated = task->scratch;
     for (uint32_t i = 0; i < task->n_outputs; i++)
         allocated += s->tasks->buffers[task->first_output + i].bytes;
-    StepId step = profile_insert(&s->profile, run, allocated, !task->fused);
+    EntryId step = profile_insert(&s->profile, run, allocated, !task->fused);
     if (task->scratch)
         profile_add_freed(&s->profile, step, task->scratch);
     for (uint32_t i = 0; i < task->n_inputs; i++)
-        add_touch(s, task_inputs(s->tasks, task)[i], (Touch){run, step});
+        add_use(s, task_inputs(s->tasks, task)[i], (BufferUse){run, step});
     for (uint32_t i = 0; i < task->n_outputs; i++)
-        add_touch(s, task->first_output + i, (Touch){run, step, .makes = true});
+        add_use(s, task->first_output + i, (BufferUse){run, step, .makes = true});
     count_run(s, run, 1);
 }
 
 // Only runs with an output are ever deleted.
 static void delete_run(Schedule *s, Run run) {
     const Task *task = &s->tasks->of[run_task(run)];
-    StepId step = 0;
+    EntryId step = 0;
     for (uint32_t i = 0; i < task->n_inputs; i++)
-        remove_touch(s, task_inputs(s->tasks, task)[i], run);
+        remove_use(s, task_inputs(s->tasks, task)[i], run);
     for (uint32_t i = 0; i < task->n_outputs; i++)
-        step = remove_touch(s, task->first_output + i, run);
+        step = remove_use(s, task->first_output + i, run);
     profile_remove(&s->profile, step);
     count_run(s, run, -1);
 }
 
-// If the copy of the buffer that comes before `run` has no reader, its maker may be dead.
-static void suspect_maker(Schedule *s, BufferId b, Run run) {
-    const Touches *touches = &s->touches[b];
-    uint32_t index = touch_search(touches, run);
-    if (index > 0 && touches->items[index - 1].makes && !touch_reads(touches, index))
-        VEC_PUSH(s->arena, s->pending, touches->items[index - 1].run);
+// If the copy of the buffer that comes before `run` has no reader, its producer may be dead.
+static void check_producer(Schedule *s, BufferId b, Run run) {
+    const BufferUses *uses = &s->uses[b];
+    uint32_t index = use_search(uses, run);
+    if (index > 0 && uses->items[index - 1].makes && !use_reads(uses, index))
+        VEC_PUSH(s->arena, s->pending, uses->items[index - 1].run);
 }
 
 static bool is_dead(const Schedule *s, Run run) {
@@ -116,10 +115,10 @@ static bool is_dead(const Schedule *s, Run run) {
     if (!run_is_rerun(run) && task->required)
         return false;
     for (uint32_t i = 0; i < task->n_outputs; i++) {
-        const Touches *touches = &s->touches[task->first_output + i];
-        uint32_t index = touch_search(touches, run);
-        bool present = index < touches->count && touches->items[index].run == run;
-        if (!present || touch_reads(touches, index + 1))
+        const BufferUses *uses = &s->uses[task->first_output + i];
+        uint32_t index = use_search(uses, run);
+        bool present = index < uses->count && uses->items[index].run == run;
+        if (!present || use_reads(uses, index + 1))
             return false;
     }
     return true;
@@ -128,9 +127,9 @@ static bool is_dead(const Schedule *s, Run run) {
 static void drop(Schedule *s, Run run) {
     const Task *task = &s->tasks->of[run_task(run)];
     delete_run(s, run);
-    VEC_PUSH(s->arena, s->journal, (Change){run, false});
+    VEC_PUSH(s->arena, s->journal, (JournalEntry){run, false});
     for (uint32_t i = 0; i < task->n_inputs; i++)
-        suspect_maker(s, task_inputs(s->tasks, task)[i], run);
+        check_producer(s, task_inputs(s->tasks, task)[i], run);
 }
 
 static void drop_dead(Schedule *s) {
@@ -145,12 +144,12 @@ void schedule_add(Schedule *s, const Run *runs, uint32_t count) {
     s->journal.count = 0;
     for (uint32_t r = 0; r < count; r++) {
         insert_run(s, runs[r]);
-        VEC_PUSH(s->arena, s->journal, (Change){runs[r], true});
+        VEC_PUSH(s->arena, s->journal, (JournalEntry){runs[r], true});
     }
     for (uint32_t r = 0; r < count; r++) {
         const Task *task = &s->tasks->of[run_task(runs[r])];
         for (uint32_t i = 0; i < task->n_outputs; i++)
-            suspect_maker(s, task->first_output + i, runs[r]);
+            check_producer(s, task->first_output + i, runs[r]);
     }
     drop_dead(s);
 }
@@ -163,7 +162,7 @@ void schedule_remove(Schedule *s, Run run) {
 
 void schedule_undo(Schedule *s) {
     while (s->journal.count) {
-        Change change = VEC_POP(s->journal);
+        JournalEntry change = VEC_POP(s->journal);
         if (change.added)
             delete_run(s, change.run);
         else
@@ -174,7 +173,7 @@ void schedule_undo(Schedule *s) {
 // Whether a later run reads the copies that the task would make in its own slot.
 static bool is_awaited(const Schedule *s, const Task *task) {
     for (uint32_t i = 0; i < task->n_outputs; i++)
-        if (touch_reads(&s->touches[task->first_output + i], 0))
+        if (use_reads(&s->uses[task->first_output + i], 0))
             return true;
     return false;
 }
@@ -183,7 +182,7 @@ void schedule_load(Schedule *s, const Runs *reruns) {
     const Tasks *tasks = s->tasks;
     profile_clear(&s->profile);
     for (BufferId b = 0; b < tasks->n_buffers; b++)
-        s->touches[b].count = 0;
+        s->uses[b].count = 0;
     memset(s->reruns, 0, tasks->count);
     s->cost = 0;
     for (TaskId t = 0, r = 0; t < tasks->count; t++) {
@@ -208,7 +207,7 @@ static Runs sorted(Runs runs) {
     return runs;
 }
 
-static void collect_reruns(Arena *arena, const Step *steps, StepId id, Runs *runs) {
+static void collect_reruns(Arena *arena, const ProfileEntry *steps, EntryId id, Runs *runs) {
     for (; id; id = steps[id].child[1]) {
         collect_reruns(arena, steps, steps[id].child[0], runs);
         if (run_is_rerun(steps[id].key))
@@ -234,9 +233,9 @@ Runs reruns_on_demand(Arena *arena, const Tasks *tasks, const bool *recomputed) 
         else
             continue;
         for (uint32_t i = 0; i < tasks->of[t].n_inputs; i++) {
-            TaskId maker = tasks->buffers[task_inputs(tasks, &tasks->of[t])[i]].maker;
-            if (slot[t] < slot[maker])
-                slot[maker] = slot[t];
+            TaskId producer = tasks->buffers[task_inputs(tasks, &tasks->of[t])[i]].producer;
+            if (slot[t] < slot[producer])
+                slot[producer] = slot[t];
         }
     }
     arena_free(scratch);

@@ -30,27 +30,27 @@ static inline bool run_is_rerun(Run run) {
 typedef VEC(Run) Runs;
 
 // A run that reads a buffer, or makes it.
-typedef struct Touch {
+typedef struct BufferUse {
     Run run;
-    StepId step;
+    EntryId step;
     bool makes, frees;
-} Touch;
+} BufferUse;
 
-typedef VEC(Touch) Touches; // in order of time
+typedef VEC(BufferUse) BufferUses; // in order of time
 
-typedef struct Change {
+typedef struct JournalEntry {
     Run run;
     bool added;
-} Change;
+} JournalEntry;
 
 typedef struct Schedule {
     Arena *arena;
     const Tasks *tasks;
     Profile profile;
-    Touches *touches; // by buffer
+    BufferUses *uses; // by buffer
     uint8_t *reruns;  // by task
     int64_t cost;     // of all runs but those that are required
-    VEC(Change) journal;
+    VEC(JournalEntry) journal;
     Runs pending;
     uint64_t work; // grows with every operation: a clock that is the same on every machine
 } Schedule;
@@ -70,12 +70,12 @@ void schedule_remove(Schedule *s, Run run);
 // Takes back the latest schedule_add or schedule_remove.
 void schedule_undo(Schedule *s);
 
-// The index of the first touch that is not before `run`.
-static inline uint32_t touch_search(const Touches *touches, Run run) {
-    uint32_t low = 0, high = touches->count;
+// The index of the first use that is not before `run`.
+static inline uint32_t use_search(const BufferUses *uses, Run run) {
+    uint32_t low = 0, high = uses->count;
     while (low < high) {
         uint32_t middle = low + (high - low) / 2;
-        if (touches->items[middle].run < run)
+        if (uses->items[middle].run < run)
             low = middle + 1;
         else
             high = middle;
@@ -83,7 +83,7 @@ static inline uint32_t touch_search(const Touches *touches, Run run) {
     return low;
 }
 
-// Whether there is a touch at that index, and it is a read.
-static inline bool touch_reads(const Touches *touches, uint32_t index) {
-    return index < touches->count && !touches->items[index].makes;
+// Whether there is a use at that index, and it is a read.
+static inline bool use_reads(const BufferUses *uses, uint32_t index) {
+    return index < uses->count && !uses->items[index].makes;
 }

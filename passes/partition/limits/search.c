@@ -10,27 +10,27 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define FINEST_RUNG 0.008 // of the peak
-#define WIDEST_RUNG 0.25
+#define FINEST_STEP 0.008 // of the peak
+#define WIDEST_STEP 0.25
 
 enum {
     BASE_WORK = 24000000,
     WORK_PER_TASK = 400,
-    RUNGS_PER_RESTART = 8,
+    STEPS_PER_RESTART = 8,
     RESCUES = 4, // the restarts that are tried when the walk is stuck
 };
 
-typedef struct Search {
+typedef struct PeakSearch {
     Arena *arena, *scratch;
     const Tasks *tasks;
     const Cuts *cuts;
-    Mover *mover;
+    LocalSearch *local;
     Schedule *best, *rival;
     uint64_t budget;
     Points points;
-} Search;
+} PeakSearch;
 
-static uint64_t work_left(const Search *search) {
+static uint64_t work_left(const PeakSearch *search) {
     uint64_t done = search->best->work + search->rival->work;
     return done < search->budget ? search->budget - done : 0;
 }
@@ -39,21 +39,21 @@ static int64_t saved_bytes(const Schedule *s) {
     const Tasks *tasks = s->tasks;
     int64_t bytes = 0;
     for (BufferId b = 0; b < tasks_early_buffers(tasks); b++) {
-        const Touches *touches = &s->touches[b];
-        if (touch_reads(touches, touch_search(touches, run_of(tasks->boundary, 0))))
+        const BufferUses *uses = &s->uses[b];
+        if (use_reads(uses, use_search(uses, run_of(tasks->boundary, 0))))
             bytes += tasks->buffers[b].bytes;
     }
     return bytes;
 }
 
-static void record(Search *search, Schedule *s) {
+static void record(PeakSearch *search, Schedule *s) {
     Point point = {schedule_reruns(search->arena, s),
                    run_slot(profile_peak_key(&s->profile)),
                    {profile_peak(&s->profile), saved_bytes(s)}};
     for (TaskId t = 0; t < s->tasks->boundary; t++) {
         if (!s->reruns[t])
             continue;
-        bool ran_in_forward = !run_is_rerun(s->touches[s->tasks->of[t].first_output].items[0].run);
+        bool ran_in_forward = !run_is_rerun(s->uses[s->tasks->of[t].first_output].items[0].run);
         estimate_add(&point.estimate, s->tasks, t, s->reruns[t] - !ran_in_forward);
     }
     point.estimate.cost = s->cost;
@@ -61,7 +61,7 @@ static void record(Search *search, Schedule *s) {
     VEC_PUSH(search->arena, search->points, point);
 }
 
-static void load_cut(Search *search, Schedule *s, const Cut *cut) {
+static void load_cut(PeakSearch *search, Schedule *s, const Cut *cut) {
     Arena *scratch = arena_new(search->scratch);
     Runs reruns =
         reruns_on_demand(scratch, search->tasks, cut_recomputes(scratch, search->tasks, cut));
@@ -70,16 +70,16 @@ static void load_cut(Search *search, Schedule *s, const Cut *cut) {
 }
 
 // Brings the schedule as near to the limit as `allowance` work will, and records where it got.
-static bool fit(Search *search, Schedule *s, int64_t limit, uint64_t allowance) {
-    bool fits = mover_lower(search->mover, s, limit, s->work + allowance);
+static bool fit(PeakSearch *search, Schedule *s, int64_t limit, uint64_t allowance) {
+    bool fits = lower_peak(search->local, s, limit, s->work + allowance);
     int64_t reached = max_i64(limit, profile_peak(&s->profile));
-    mover_relax(search->mover, s, reached, s->work + allowance);
+    drop_reruns(search->local, s, reached, s->work + allowance);
     record(search, s);
     return fits;
 }
 
 // Fits a cut that saves at most `saved`. It takes over if it beats the present schedule.
-static void restart(Search *search, int64_t saved, int64_t limit) {
+static void restart(PeakSearch *search, int64_t saved, int64_t limit) {
     Schedule *rival = search->rival, *best = search->best;
     load_cut(search, rival, cuts_within(search->cuts, saved));
     fit(search, rival, limit, work_left(search) / 8);
@@ -97,20 +97,20 @@ static int64_t final_bytes(Schedule *s) {
     return profile_at(&s->profile, run_of(last, last));
 }
 
-// Spaces the rungs so that the work left lasts to the bottom, if each costs `rung_work`.
-static int64_t next_limit(Search *search, int64_t limit, uint64_t rung_work) {
+// Spaces the steps so that the work left lasts to the bottom, if each costs `step_work`.
+static int64_t next_limit(PeakSearch *search, int64_t limit, uint64_t step_work) {
     double floor = fmax((double)final_bytes(search->best) + 1, (double)limit / 4);
-    double rungs = (double)work_left(search) / (double)(rung_work + 1);
-    double step = log((double)(limit + 1) / floor) / fmax(rungs, 1);
-    step = fmin(fmax(step, FINEST_RUNG), WIDEST_RUNG);
+    double steps = (double)work_left(search) / (double)(step_work + 1);
+    double step = log((double)(limit + 1) / floor) / fmax(steps, 1);
+    step = fmin(fmax(step, FINEST_STEP), WIDEST_STEP);
     return limit - max_i64(1, (int64_t)((double)limit * step));
 }
 
-static bool is_within(Search *search, int64_t limit) {
+static bool is_within(PeakSearch *search, int64_t limit) {
     return profile_peak(&search->best->profile) <= limit;
 }
 
-static void rescue(Search *search, int64_t limit) {
+static void rescue(PeakSearch *search, int64_t limit) {
     int64_t saved = saved_bytes(search->best);
     for (int attempt = 0; attempt < RESCUES && !is_within(search, limit); attempt++) {
         restart(search, saved, limit);
@@ -118,21 +118,21 @@ static void rescue(Search *search, int64_t limit) {
     }
 }
 
-static void descend(Search *search, int64_t limit) {
-    uint64_t rung_work = 100 * (uint64_t)search->tasks->count;
-    for (uint32_t rung = 0; limit >= 0 && work_left(search); rung++) {
+static void descend(PeakSearch *search, int64_t limit) {
+    uint64_t step_work = 100 * (uint64_t)search->tasks->count;
+    for (uint32_t step = 0; limit >= 0 && work_left(search); step++) {
         uint64_t before = work_left(search);
         if (!fit(search, search->best, limit, before / 4))
             rescue(search, limit);
-        else if (rung % RUNGS_PER_RESTART == 0)
+        else if (step % STEPS_PER_RESTART == 0)
             restart(search, saved_bytes(search->best), limit);
         if (!is_within(search, limit))
             return;
-        rung_work = (7 * rung_work + before - work_left(search)) / 8;
+        step_work = (7 * step_work + before - work_left(search)) / 8;
         // With nothing recomputed there is nothing to take back between here and the peak.
         if (search->best->cost == 0)
             limit = profile_peak(&search->best->profile);
-        limit = next_limit(search, limit, rung_work);
+        limit = next_limit(search, limit, step_work);
     }
 }
 
@@ -166,14 +166,14 @@ Points search_peaks(Arena *arena, const Tasks *tasks, const Cuts *cuts, int64_t 
     if (!cuts->count)
         return (Points){0};
     Arena *scratch = arena_new(arena);
-    Search search = {arena,
-                     scratch,
-                     tasks,
-                     cuts,
-                     mover_new(scratch, tasks),
-                     schedule_new(scratch, tasks),
-                     schedule_new(scratch, tasks),
-                     BASE_WORK + WORK_PER_TASK * (uint64_t)tasks->count};
+    PeakSearch search = {arena,
+                         scratch,
+                         tasks,
+                         cuts,
+                         local_search_new(scratch, tasks),
+                         schedule_new(scratch, tasks),
+                         schedule_new(scratch, tasks),
+                         BASE_WORK + WORK_PER_TASK * (uint64_t)tasks->count};
     load_cut(&search, search.best, cuts_within(cuts, ceiling));
     descend(&search,
             min_i64(ceiling - 1, tasks->total_bytes + profile_peak(&search.best->profile)));

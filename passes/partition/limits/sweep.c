@@ -135,13 +135,13 @@ double peak_lower_bound(Arena *arena, const Tasks *tasks, TaskId when, int64_t b
         for (uint32_t i = 0; tasks->of[t].required && i < tasks->of[t].n_inputs; i++) {
             BufferId b = task_inputs(tasks, &tasks->of[t])[i];
             bool can_be_remade = b < n_early && t > tasks->boundary && t > when;
-            held[b] |= !can_be_remade && tasks->buffers[b].maker < when;
+            held[b] |= !can_be_remade && tasks->buffers[b].producer < when;
         }
     const Task *running = &tasks->of[when];
     for (BufferId b = 0; b < running->first_output + running->n_outputs; b++) {
-        const Buffer *buffer = &tasks->buffers[b];
-        bool always = held[b] || buffer->returned || buffer->maker == when;
-        if (always && buffer->heir != when)
+        const TaskBuffer *buffer = &tasks->buffers[b];
+        bool always = held[b] || buffer->returned || buffer->producer == when;
+        if (always && buffer->reused_by != when)
             bytes -= buffer->bytes;
         // Past the boundary, even what may not be saved can be held.
         if (b < n_early && (always || when > tasks->boundary))

@@ -22,50 +22,50 @@ enum { MOST_RERUNS = 6, MOST_FUSED_RERUNS = 2, MOST_EXTERNAL_RERUNS = 1 };
 // What even the smallest kernel takes. It keeps small values from being recomputed for little gain.
 #define LAUNCH_SECONDS 2e-6
 
-typedef struct Builder {
+typedef struct TaskLister {
     Arena *arena;
     Tasks *tasks;
     const Problem *problem;
     const Graph *g;
     VEC(Task) list;
-    VEC(Buffer) buffers;
+    VEC(TaskBuffer) buffers;
     U32Vec inputs;
     TaskId *last_reader;    // by buffer
     BufferId *of_storage;   // by storage
     U32Vec pending;         // the results of the task being added
     const int64_t *scratch; // by node
     int64_t largest_buffer; // what sizes are clamped to
-} Builder;
+} TaskLister;
 
-static bool is_fused(const Builder *b, NodeId n) {
+static bool is_fused(const TaskLister *b, NodeId n) {
     return b->tasks->pricing->memory == MEMORY_INDUCTOR && n != NO_NODE &&
            node_lowering(&b->problem->sides.storage, n) != LOWERING_EXTERNAL;
 }
 
-static uint8_t reruns_allowed(const Builder *b, NodeId n) {
+static uint8_t reruns_allowed(const TaskLister *b, NodeId n) {
     const Choice *choice = &b->problem->of[n];
     const Op *op = b->g->nodes[n].op;
     bool declared = cost_declared(&b->tasks->pricing->costs, b->g, n) != NULL;
     if (choice->ban > BAN_LAST_FOR_SPEED && !(declared && choice->ban == BAN_OPAQUE))
         return 0;
     // What has no ban only because it is unclaimed, or because the user demands it, runs once.
-    bool delicate =
+    bool runs_once =
         b->problem->sides.of[n].ordered || op_has(op, OP_COLLECTIVE | OP_DATA_DEPENDENT) ||
         (!declared && op_has(op, OP_CUSTOM | OP_HIGHER_ORDER) && !bodies_have_known_cost(b->g, n));
-    if (delicate)
+    if (runs_once)
         return 1;
     if (b->tasks->pricing->memory == MEMORY_INDUCTOR)
         return is_fused(b, n) ? MOST_FUSED_RERUNS : MOST_EXTERNAL_RERUNS;
     return MOST_RERUNS;
 }
 
-static BufferId buffer_of_storage(const Builder *b, NodeId n) {
+static BufferId buffer_of_storage(const TaskLister *b, NodeId n) {
     StorageId storage = b->problem->sides.storage.of[n];
     return storage == NO_STORAGE ? NO_BUFFER : b->of_storage[storage];
 }
 
 // Whether the node only gives another name to memory that exists, and can do so at any time.
-static bool is_transparent(const Builder *b, NodeId n) {
+static bool is_transparent(const TaskLister *b, NodeId n) {
     const Node *node = &b->g->nodes[n];
     const Choice *choice = &b->problem->of[n];
     if (node->op->code == OP_INPUT || node->op->code == OP_ATTR || node_is_item(node))
@@ -77,7 +77,7 @@ static bool is_transparent(const Builder *b, NodeId n) {
     return choice->form == FORM_VIEW || (op_has(node->op, OP_IS_VIEW) && !choice_can_save(choice));
 }
 
-static void add_input(Builder *b, BufferId buffer) {
+static void add_input(TaskLister *b, BufferId buffer) {
     if (buffer == NO_BUFFER || b->last_reader[buffer] == b->list.count)
         return;
     b->last_reader[buffer] = b->list.count;
@@ -85,7 +85,7 @@ static void add_input(Builder *b, BufferId buffer) {
 }
 
 // Records where one result of `task` lies: in a new buffer, or in an earlier task's.
-static void add_result(Builder *b, Task *task, NodeId n) {
+static void add_result(TaskLister *b, Task *task, NodeId n) {
     const StorageMap *map = &b->problem->sides.storage;
     const Choice *choice = &b->problem->of[n];
     StorageId storage = map->of[n];
@@ -96,10 +96,10 @@ static void add_result(Builder *b, Task *task, NodeId n) {
         b->tasks->buffer_of[n] = old;
         // This name for it cannot be made again, so the memory must stay where it is. A body that
         // returns its operand is the exception: it returns the new copy when it runs again.
-        TaskId maker = b->buffers.items[old].maker;
-        if (maker < b->list.count && b->buffers.items[old].savable &&
+        TaskId producer = b->buffers.items[old].producer;
+        if (producer < b->list.count && b->buffers.items[old].savable &&
             !node_runs_bodies(b->g, task->node))
-            b->list.items[maker].most_reruns = 0;
+            b->list.items[producer].most_reruns = 0;
         return;
     }
     if (choice->form == FORM_TUPLE || choice->form == FORM_NOTHING)
@@ -112,11 +112,11 @@ static void add_result(Builder *b, Task *task, NodeId n) {
         b->of_storage[storage] = b->buffers.count;
     b->tasks->buffer_of[n] = b->buffers.count;
     VEC_PUSH(b->arena, b->buffers,
-             (Buffer){b->list.count, NO_TASK, choice_can_save(choice), false, bytes});
+             (TaskBuffer){b->list.count, NO_TASK, choice_can_save(choice), false, bytes});
     task->n_outputs++;
 }
 
-static void add_results(Builder *b, Task *task) {
+static void add_results(TaskLister *b, Task *task) {
     const Users *users = &b->problem->users;
     b->pending.count = 0;
     VEC_PUSH(b->arena, b->pending, task->node);
@@ -129,7 +129,7 @@ static void add_results(Builder *b, Task *task) {
     }
 }
 
-static Task begin_task(const Builder *b, NodeId n) {
+static Task begin_task(const TaskLister *b, NodeId n) {
     return (Task){.node = n,
                   .first_input = b->inputs.count,
                   .first_output = b->buffers.count,
@@ -137,13 +137,13 @@ static Task begin_task(const Builder *b, NodeId n) {
                   .fused = is_fused(b, n)};
 }
 
-static void end_task(Builder *b, Task *task) {
+static void end_task(TaskLister *b, Task *task) {
     task->n_inputs = b->inputs.count - task->first_input;
     VEC_PUSH(b->arena, b->list, *task);
 }
 
 // A draw that may be replayed reads the state that the generator had before it.
-static BufferId add_generator_state(Builder *b, NodeId n) {
+static BufferId add_generator_state(TaskLister *b, NodeId n) {
     const Problem *problem = b->problem;
     if (problem->of[n].side != SIDE_FORWARD || !problem->sides.of[n].ordered ||
         !node_is_random(b->g, n) || !reruns_allowed(b, n))
@@ -151,12 +151,12 @@ static BufferId add_generator_state(Builder *b, NodeId n) {
     Task task = begin_task(b, NO_NODE);
     task.n_outputs = 1;
     VEC_PUSH(b->arena, b->buffers,
-             (Buffer){b->list.count, NO_TASK, true, false, rng_state_bytes(b->g, n)});
+             (TaskBuffer){b->list.count, NO_TASK, true, false, rng_state_bytes(b->g, n)});
     end_task(b, &task);
     return task.first_output;
 }
 
-static void add_node(Builder *b, NodeId n) {
+static void add_node(TaskLister *b, NodeId n) {
     const Node *node = &b->g->nodes[n];
     const Choice *choice = &b->problem->of[n];
     BufferId *buffer_of = b->tasks->buffer_of;
@@ -179,7 +179,7 @@ static void add_node(Builder *b, NodeId n) {
     end_task(b, &task);
 }
 
-static void add_boundary(Builder *b) {
+static void add_boundary(TaskLister *b) {
     b->tasks->boundary = b->list.count;
     for (BufferId buffer = 0; buffer < b->buffers.count; buffer++)
         b->tasks->total_bytes += b->buffers.items[buffer].bytes;
@@ -187,7 +187,7 @@ static void add_boundary(Builder *b) {
     end_task(b, &task);
 }
 
-static void add_return(Builder *b) {
+static void add_return(TaskLister *b) {
     Task task = begin_task(b, NO_NODE);
     for (uint32_t i = 0; i < graph_n_outputs(b->g); i++) {
         NodeId n = graph_output_node(b->g, i);
@@ -208,12 +208,12 @@ static double *fused_traffic(Arena *arena, const Tasks *tasks) {
         const Task *task = &tasks->of[t];
         for (uint32_t i = 0; i < task->n_inputs; i++) {
             BufferId input = task_inputs(tasks, task)[i];
-            const Buffer *buffer = &tasks->buffers[input];
-            if (!tasks->of[buffer->maker].fused) {
+            const TaskBuffer *buffer = &tasks->buffers[input];
+            if (!tasks->of[buffer->producer].fused) {
                 traffic[t] += (double)buffer->bytes;
             } else if (!task->fused && !stored[input]) {
                 stored[input] = true;
-                traffic[buffer->maker] += (double)buffer->bytes;
+                traffic[buffer->producer] += (double)buffer->bytes;
             }
         }
     }
@@ -260,7 +260,7 @@ Tasks tasks_build(Arena *arena, const Problem *problem, const Pricing *pricing) 
     Arena *scratch = arena_new(arena);
     Tasks tasks = {
         .problem = problem, .pricing = pricing, .buffer_of = node_table(arena, g->count)};
-    Builder b = {.arena = arena, .tasks = &tasks, .problem = problem, .g = g};
+    TaskLister b = {.arena = arena, .tasks = &tasks, .problem = problem, .g = g};
     b.last_reader = node_table(scratch, 2 * g->count);
     b.of_storage = node_table(scratch, problem->sides.storage.count);
     b.scratch = scratch_bytes(scratch, &problem->sides.storage, pricing->memory);

@@ -23,13 +23,13 @@ typedef struct Pricing {
     MemoryModel memory;
 } Pricing;
 
-typedef struct Buffer {
-    TaskId maker;
-    TaskId heir; // the task that puts a result in it if it is the last to read it; or NO_TASK
+typedef struct TaskBuffer {
+    TaskId producer;
+    TaskId reused_by; // the task that puts a result in it if it is the last to read it; or NO_TASK
     bool savable;
     bool returned; // by the forward, so that its first copy stays to the end
     int64_t bytes; // clamped so that no sum overflows
-} Buffer;
+} TaskBuffer;
 
 typedef struct Task {
     NodeId node; // NO_NODE for the boundary, the return, and the saving of a generator's state
@@ -51,7 +51,7 @@ typedef struct Tasks {
     Task *of;
     uint32_t count;
     TaskId boundary;
-    Buffer *buffers;
+    TaskBuffer *buffers;
     uint32_t n_buffers;
     const BufferId *inputs;
     BufferId *buffer_of; // by node: where its value lies, or NO_BUFFER

@@ -139,9 +139,10 @@ Value trial_largest_sizes(const Trial *trial, MemoryModel model, int64_t max_sav
 }
 
 // Whether the task, in its own place, always finds the buffer in its own half and can fill it.
-static bool can_inherit(const Tasks *tasks, TaskId t, BufferId host) {
-    const Buffer *buffer = &tasks->buffers[host];
-    if (t > tasks->boundary && buffer->maker < tasks->boundary && tasks->of[buffer->maker].required)
+static bool can_reuse(const Tasks *tasks, TaskId t, BufferId old) {
+    const TaskBuffer *buffer = &tasks->buffers[old];
+    if (t > tasks->boundary && buffer->producer < tasks->boundary &&
+        tasks->of[buffer->producer].required)
         return false;
     const Task *task = &tasks->of[t];
     for (BufferId b = task->first_output; b < task->first_output + task->n_outputs; b++)
@@ -150,7 +151,7 @@ static bool can_inherit(const Tasks *tasks, TaskId t, BufferId host) {
     return false;
 }
 
-int64_t tasks_learn_marks(Arena *scratch, Tasks *tasks, const Graph *marked) {
+int64_t tasks_note_in_place(Arena *scratch, Tasks *tasks, const Graph *marked) {
     if (!graph_has_marks(marked))
         return 0;
     const Graph *joint = tasks->problem->joint;
@@ -169,9 +170,9 @@ int64_t tasks_learn_marks(Arena *scratch, Tasks *tasks, const Graph *marked) {
             if (node_mark(node, slot) != MARK_IN_PLACE)
                 continue;
             NodeId operand = original->inputs[slot];
-            BufferId host = tasks->buffer_of[operand];
-            if (host != NO_BUFFER && can_inherit(tasks, t, host))
-                tasks->buffers[host].heir = t;
+            BufferId old = tasks->buffer_of[operand];
+            if (old != NO_BUFFER && can_reuse(tasks, t, old))
+                tasks->buffers[old].reused_by = t;
             else
                 unknown = sat_add(unknown, type_bytes_hint(joint->ctx, joint->nodes[operand].type));
         }

@@ -25,6 +25,6 @@ void trial_free(Trial *trial); // accepts NULL
 Value trial_largest_sizes(const Trial *trial, MemoryModel model, int64_t max_saved,
                           int64_t max_peak);
 
-// Sets the `heir` of the buffers that a marked half overwrites, where that holds under any plan.
-// Returns the bytes that its other marks spare.
-int64_t tasks_learn_marks(Arena *scratch, Tasks *tasks, const Graph *marked);
+// Sets the `reused_by` of the buffers that a marked half overwrites, where that holds under any
+// plan. Returns the bytes that its other marks spare.
+int64_t tasks_note_in_place(Arena *scratch, Tasks *tasks, const Graph *marked);

@@ -6,7 +6,7 @@
 enum { KEYS = 64 };
 
 typedef struct Plain {
-    StepId id;
+    EntryId id;
     int64_t allocated, freed;
 } Plain;
 

@@ -4,10 +4,10 @@
 #include "analysis/storage.h"
 
 // By storage. An input's `first` means nothing; its `last` is when the graph lets go of it.
-typedef struct Life {
+typedef struct Lifetime {
     NodeId first, last; // alive while both run
     bool exists;        // false if it never reaches memory
-} Life;
+} Lifetime;
 
-Life *eager_lives(Arena *arena, const StorageMap *map);
-Life *inductor_lives(Arena *arena, const StorageMap *map);
+Lifetime *eager_lifetimes(Arena *arena, const StorageMap *map);
+Lifetime *inductor_lifetimes(Arena *arena, const StorageMap *map);
