@@ -39,6 +39,7 @@ library_sources += files(
   'partition/partition.c',
   'partition/plan.c',
   'partition/problem.c',
+  'partition/regions.c',
   'partition/remarks.c',
   'partition/safety.c',
   'partition/snapshot.c',

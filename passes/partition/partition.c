@@ -8,7 +8,7 @@
 //
 // By default it recomputes only what fuses, just before its first use. It never draws a random
 // number again, repeats an effect, or recomputes from memory that has been overwritten. It leaves
-// alone graphs that are not joint, and the bodies of higher-order ops.
+// alone graphs that are not joint. A higher-order op is saved or recomputed as a whole.
 #include "passes/cse.h"
 #include "passes/invalid/invalid.h"
 #include "passes/partition/account.h"
@@ -36,7 +36,8 @@ static Status correct(const Graph *g, Arena *scratch, const Graph **result) {
 
 static Status prepare(const Graph *g, Arena *scratch, const Graph **result) {
     if (g->kind == GRAPH_JOINT)
-        *result = graph_with_snapshots(scratch, graph_simplify(scratch, g));
+        *result = graph_with_snapshots(
+            scratch, graph_simplify(scratch, graph_without_returned_operands(scratch, g)));
     return STATUS_OK;
 }
 

@@ -17,7 +17,7 @@ typedef struct CutFinder {
     const Tasks *tasks;
     SweepInput input;
     double total_cost; // in the unit of input.costs
-    Cuts found;
+    SavedCuts found;
 } CutFinder;
 
 // A task and its place in an order. Tasks that join the cut at one price share a level, and those
@@ -90,7 +90,7 @@ typedef struct SavedTally {
     uint32_t *readers; // by buffer
     bool *remade;
     uint32_t unsavable; // how many buffers would have to be saved, and cannot
-    Cut cut;
+    SavedCut cut;
 } SavedTally;
 
 static void tally_buffer(SavedTally *tally, BufferId b, int sign) {
@@ -129,7 +129,7 @@ static bool tally_task(SavedTally *tally, TaskId t, int sign) {
 
 // Records the present prefix with one later group, the entries from `from` to `to` - 1.
 static void try_ahead(CutFinder *f, SavedTally *tally, uint32_t from, uint32_t to) {
-    Cut prefix = tally->cut;
+    SavedCut prefix = tally->cut;
     bool all_read = true;
     for (uint32_t i = from; i < to; i++)
         all_read &= tally_task(tally, prefix.order[i], 1);
@@ -229,14 +229,14 @@ static void walk_hulls(CutFinder *f, bool break_ties) {
 }
 
 static int cheapest_first(const void *left, const void *right) {
-    const Cut *a = left, *b = right;
+    const SavedCut *a = left, *b = right;
     int order = compare_costs(&a->estimate, &b->estimate);
     if (order == 0 && a->estimate.saved_bytes != b->estimate.saved_bytes)
         return a->estimate.saved_bytes < b->estimate.saved_bytes ? -1 : 1;
     return order ? order : (a->serial > b->serial) - (a->serial < b->serial);
 }
 
-Cuts cuts_find(Arena *arena, const Tasks *tasks) {
+SavedCuts cuts_find(Arena *arena, const Tasks *tasks) {
     CutFinder f = {arena, arena_new(arena), tasks};
     walk_hulls(&f, true);
     // For the very least bytes at each count of FLOPs, traffic must count for nothing at all.
@@ -245,8 +245,8 @@ Cuts cuts_find(Arena *arena, const Tasks *tasks) {
     for (uint32_t i = 0; i < f.found.count; i++)
         f.found.items[i].serial = i;
     if (f.found.count)
-        qsort(f.found.items, f.found.count, sizeof(Cut), cheapest_first);
-    Cuts cuts = {0};
+        qsort(f.found.items, f.found.count, sizeof(SavedCut), cheapest_first);
+    SavedCuts cuts = {0};
     for (uint32_t i = 0; i < f.found.count; i++)
         if (!cuts.count ||
             f.found.items[i].estimate.saved_bytes < VEC_LAST(cuts).estimate.saved_bytes)
@@ -255,7 +255,7 @@ Cuts cuts_find(Arena *arena, const Tasks *tasks) {
     return cuts;
 }
 
-const Cut *cuts_within(const Cuts *cuts, int64_t bytes) {
+const SavedCut *cuts_within(const SavedCuts *cuts, int64_t bytes) {
     uint32_t low = 0, high = cuts->count - 1;
     while (low < high) {
         uint32_t middle = low + (high - low) / 2;
@@ -267,7 +267,7 @@ const Cut *cuts_within(const Cuts *cuts, int64_t bytes) {
     return &cuts->items[low];
 }
 
-bool *cut_recomputes(Arena *arena, const Tasks *tasks, const Cut *cut) {
+bool *cut_recomputes(Arena *arena, const Tasks *tasks, const SavedCut *cut) {
     bool *recomputed = NEW(arena, bool, tasks->count);
     for (uint32_t i = 0; i < cut->length; i++)
         recomputed[cut->order[i]] = true;

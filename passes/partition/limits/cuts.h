@@ -10,18 +10,18 @@
 
 // Recomputes the first `length` tasks of `order`, and `n_ahead` more from position `ahead`. It
 // saves what they and the backward then need.
-typedef struct Cut {
+typedef struct SavedCut {
     const TaskId *order;
     uint32_t length, ahead, n_ahead;
     uint32_t serial;   // breaks ties, as qsort is not stable
     Estimate estimate; // without a peak
-} Cut;
+} SavedCut;
 
-typedef VEC(Cut) Cuts;
+typedef VEC(SavedCut) SavedCuts;
 
 // Every worthwhile cut, from the cheapest to the one that saves least. Empty if there is none.
-Cuts cuts_find(Arena *arena, const Tasks *tasks);
+SavedCuts cuts_find(Arena *arena, const Tasks *tasks);
 // The first that saves at most `bytes`, or the last.
-const Cut *cuts_within(const Cuts *cuts, int64_t bytes);
+const SavedCut *cuts_within(const SavedCuts *cuts, int64_t bytes);
 // By task: whether the cut recomputes it.
-bool *cut_recomputes(Arena *arena, const Tasks *tasks, const Cut *cut);
+bool *cut_recomputes(Arena *arena, const Tasks *tasks, const SavedCut *cut);

@@ -13,7 +13,7 @@ typedef struct LimitJob {
     int64_t reserved;
     Trial *default_plan;
     bool inexact; // the searches only approximate the peaks that trials measure
-    Cuts cuts;
+    SavedCuts cuts;
     Points points;
     bool has_cuts, has_points;
     // By symbol: the largest value that fits with the chosen plan, and with any. Both are dicts.

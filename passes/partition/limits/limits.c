@@ -18,7 +18,7 @@ enum { MEASURED_NODES = 500000, FEWEST_MEASURED = 4, LEANER_CUTS = 8 };
 // The search counts as exact if the peak is this many times what it overlooks.
 enum { TOLERATED_ERROR = 1000 };
 
-static const Cuts *need_cuts(LimitJob *job) {
+static const SavedCuts *need_cuts(LimitJob *job) {
     if (!job->has_cuts)
         job->cuts = cuts_find(job->arena, job->tasks);
     job->has_cuts = true;
@@ -41,13 +41,13 @@ static void measure_points(const LimitJob *job, Points *points) {
 
 // The search stops where its model has the peak at a floor. Saving less may still lower the real
 // one.
-static void measure_leaner_cuts(const LimitJob *job, const Tasks *tasks, const Cuts *cuts,
+static void measure_leaner_cuts(const LimitJob *job, const Tasks *tasks, const SavedCuts *cuts,
                                 Points *points) {
     int64_t saved = VEC_LAST(*points).estimate.saved_bytes;
     int64_t tries = min_i64(LEANER_CUTS, 1 + MEASURED_NODES / 4 / tasks->problem->joint->count);
     for (int64_t i = 0; i < tries; i++) {
         saved -= saved / (i < tries / 2 ? 16 : 3);
-        const Cut *cut = cuts_within(cuts, saved);
+        const SavedCut *cut = cuts_within(cuts, saved);
         Arena *scratch = arena_new(job->arena);
         Runs reruns = reruns_on_demand(job->arena, tasks, cut_recomputes(scratch, tasks, cut));
         Trial *trial = trial_of_reruns(scratch, tasks, &reruns);
@@ -59,7 +59,7 @@ static void measure_leaner_cuts(const LimitJob *job, const Tasks *tasks, const C
     }
 }
 
-static Points find_points(const LimitJob *job, const Tasks *tasks, const Cuts *cuts,
+static Points find_points(const LimitJob *job, const Tasks *tasks, const SavedCuts *cuts,
                           int64_t ceiling) {
     Points points = search_peaks(job->arena, tasks, cuts, ceiling);
     if (job->inexact && points.count) {
@@ -85,7 +85,7 @@ static bool fits(const LimitJob *job, const Trial *trial) {
 
 typedef struct Chosen {
     Trial *trial;
-    const Cut *cut; // what it came from, if a cut
+    const SavedCut *cut; // what it came from, if a cut
 } Chosen;
 
 static void release(const LimitJob *job, Trial *trial) {
@@ -96,9 +96,9 @@ static void release(const LimitJob *job, Trial *trial) {
 // The cheapest cut that is measured to fit, or else the one that saves least.
 static Chosen choose_cut(LimitJob *job) {
     Chosen chosen = {job->default_plan};
-    const Cuts *cuts = need_cuts(job);
+    const SavedCuts *cuts = need_cuts(job);
     for (int64_t wanted = job->max_saved; cuts->count;) {
-        const Cut *cut = cuts_within(cuts, wanted);
+        const SavedCut *cut = cuts_within(cuts, wanted);
         Trial *trial = trial_of_cut(job->arena, job->tasks, cut);
         int64_t saved = trial->timeline.saved_bytes;
         if (saved < chosen.trial->timeline.saved_bytes) {
@@ -133,7 +133,7 @@ static Chosen choose_point(const LimitJob *job, const Points *points, Chosen cho
 }
 
 // The search for a low peak among the plans that save no more than this cut does.
-static Points points_within_cut(const LimitJob *job, const Cut *cut, int64_t ceiling) {
+static Points points_within_cut(const LimitJob *job, const SavedCut *cut, int64_t ceiling) {
     const Tasks *tasks = job->tasks;
     const bool *recomputed = cut_recomputes(job->arena, tasks, cut);
     TaskBuffer *buffers = NEW_COPY(job->arena, TaskBuffer, tasks->buffers, tasks->n_buffers);
@@ -146,7 +146,7 @@ static Points points_within_cut(const LimitJob *job, const Cut *cut, int64_t cei
         buffers[b].savable &= !buffers[b].bytes || (needed[b] && !recomputed[buffers[b].producer]);
     Tasks narrowed = *tasks;
     narrowed.buffers = buffers;
-    Cuts cuts = cuts_find(job->arena, &narrowed);
+    SavedCuts cuts = cuts_find(job->arena, &narrowed);
     return find_points(job, &narrowed, &cuts, ceiling);
 }
 
@@ -200,7 +200,7 @@ static void apply_budget(LimitJob *job, double budget) {
         return;
     }
     int64_t wanted = (int64_t)(budget * (double)default_plan), least = default_plan;
-    const Cuts *cuts = need_cuts(job);
+    const SavedCuts *cuts = need_cuts(job);
     if (cuts->count) {
         Trial *trial = trial_of_cut(job->arena, job->tasks, &VEC_LAST(*cuts));
         least = min_i64(least, trial->timeline.saved_bytes);

@@ -1,8 +1,8 @@
 // A schedule is a set of runs of tasks. It keeps its cost and its memory profile exact while runs
 // are added and removed.
 //
-// A run belongs to a slot, which is a task's own place in the order. The runs of a slot go in the
-// order of their tasks, so the slot's own task comes last. A read means the buffer's latest copy,
+// A run is a pair (slot, task): the task runs just before task number `slot`, or is that task. A
+// run in a later slot than its own is a recomputation. A read means the buffer's latest copy,
 // and a copy lives until its last read.
 #pragma once
 

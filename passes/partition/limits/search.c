@@ -23,7 +23,7 @@ enum {
 typedef struct PeakSearch {
     Arena *arena, *scratch;
     const Tasks *tasks;
-    const Cuts *cuts;
+    const SavedCuts *cuts;
     LocalSearch *local;
     Schedule *best, *rival;
     uint64_t budget;
@@ -61,7 +61,7 @@ static void record(PeakSearch *search, Schedule *s) {
     VEC_PUSH(search->arena, search->points, point);
 }
 
-static void load_cut(PeakSearch *search, Schedule *s, const Cut *cut) {
+static void load_cut(PeakSearch *search, Schedule *s, const SavedCut *cut) {
     Arena *scratch = arena_new(search->scratch);
     Runs reruns =
         reruns_on_demand(scratch, search->tasks, cut_recomputes(scratch, search->tasks, cut));
@@ -162,7 +162,7 @@ void points_keep_best(Points *points) {
     points->count = kept;
 }
 
-Points search_peaks(Arena *arena, const Tasks *tasks, const Cuts *cuts, int64_t ceiling) {
+Points search_peaks(Arena *arena, const Tasks *tasks, const SavedCuts *cuts, int64_t ceiling) {
     if (!cuts->count)
         return (Points){0};
     Arena *scratch = arena_new(arena);

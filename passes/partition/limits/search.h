@@ -14,6 +14,6 @@ typedef struct Point {
 typedef VEC(Point) Points;
 
 // Schedules whose peak is below `ceiling`, from the cheapest to the lowest. `cuts` give it starts.
-Points search_peaks(Arena *arena, const Tasks *tasks, const Cuts *cuts, int64_t ceiling);
+Points search_peaks(Arena *arena, const Tasks *tasks, const SavedCuts *cuts, int64_t ceiling);
 // Sorts them so, and drops each that a cheaper one matches or beats.
 void points_keep_best(Points *points);

@@ -25,7 +25,7 @@ typedef struct Pricing {
 
 typedef struct TaskBuffer {
     TaskId producer;
-    TaskId reused_by; // the task that puts a result in it if it is the last to read it; or NO_TASK
+    TaskId reused_by; // the task that can write its result over this buffer, or NO_TASK
     bool savable;
     bool returned; // by the forward, so that its first copy stays to the end
     int64_t bytes; // clamped so that no sum overflows

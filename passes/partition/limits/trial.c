@@ -63,7 +63,7 @@ Trial *trial_of_reruns(Arena *parent, const Tasks *tasks, const Runs *reruns) {
     return measure(arena, tasks, plan_of_reruns(arena, tasks, reruns));
 }
 
-Trial *trial_of_cut(Arena *parent, const Tasks *tasks, const Cut *cut) {
+Trial *trial_of_cut(Arena *parent, const Tasks *tasks, const SavedCut *cut) {
     Arena *arena = arena_new(parent);
     Runs reruns = reruns_on_demand(arena, tasks, cut_recomputes(arena, tasks, cut));
     return measure(arena, tasks, plan_of_reruns(arena, tasks, &reruns));

@@ -17,7 +17,7 @@ Plan plan_of_reruns(Arena *arena, const Tasks *tasks, const Runs *reruns);
 
 Trial *trial_of_plan(Arena *parent, const Tasks *tasks, const Plan *plan);
 Trial *trial_of_reruns(Arena *parent, const Tasks *tasks, const Runs *reruns);
-Trial *trial_of_cut(Arena *parent, const Tasks *tasks, const Cut *cut);
+Trial *trial_of_cut(Arena *parent, const Tasks *tasks, const SavedCut *cut);
 void trial_free(Trial *trial); // accepts NULL
 
 // By symbol, the largest value at which the halves meet both limits while the other symbols keep

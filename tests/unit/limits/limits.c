@@ -187,9 +187,9 @@ Test(limits, both_limits_hold_together) {
 }
 
 static void check_model(Arena *arena, const Tasks *tasks, const char *text) {
-    Cuts cuts = cuts_find(arena, tasks);
+    SavedCuts cuts = cuts_find(arena, tasks);
     for (uint32_t i = 0; i < cuts.count; i++) {
-        const Cut *cut = &cuts.items[i];
+        const SavedCut *cut = &cuts.items[i];
         Trial *trial = trial_of_cut(arena, tasks, cut);
         cr_assert_eq(trial->timeline.saved_bytes, cut->estimate.saved_bytes, "%s", text);
         cr_assert_eq(trial->estimate.flops, cut->estimate.flops, "%s", text);
