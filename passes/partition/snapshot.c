@@ -27,8 +27,7 @@ typedef struct Snapshots {
 static bool may_write(const Graph *g) {
     for (NodeId n = 0; n + 1 < g->count; n++) {
         const Node *node = &g->nodes[n];
-        if ((node->flags & NODE_OVERWRITTEN) || !op_has(node->op, OP_KNOWN) ||
-            op_has(node->op, OP_MUTATES | OP_HIGHER_ORDER | OP_RESHAPES_IN_PLACE))
+        if ((node->flags & NODE_OVERWRITTEN) || op_may_write(node->op))
             return true;
     }
     return false;

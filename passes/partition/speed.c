@@ -21,13 +21,7 @@ static bool is_cheap(const Op *op) {
 static bool fuses_as_op(const Problem *p, NodeId id) {
     const Op *op = p->joint->nodes[id].op;
     return op->code == OP_GETITEM || p->of[id].base != id || is_cheap(op) ||
-           (op_has(op, OP_RANDOM) && (op_is(op, "aten.native_dropout") ||
-                                      op_is(op, "aten.rand_like") || op_is(op, "aten.randn_like")));
-}
-
-static bool is_wrapper(const Op *op) {
-    return op->code == OP_TRITON_FUNCTIONAL || op->code == OP_AUTO_FUNCTIONALIZED ||
-           op->code == OP_AUTO_FUNCTIONALIZED_V2;
+           (op->inductor & INDUCTOR_DRAW);
 }
 
 // The operand's producer can write straight into the clone that the wrapper would make.
@@ -45,9 +39,9 @@ bool nodes_fuse(const Problem *p, NodeId producer, NodeId consumer) {
     const Node *from = &p->joint->nodes[producer], *to = &p->joint->nodes[consumer];
     if (to->op->code == OP_CAT)
         return true;
-    if (is_wrapper(to->op))
+    if (op_clones_to_write(to->op))
         return is_cloned_by(p, producer, consumer);
-    if (from->op->code == OP_GETITEM && is_wrapper(p->joint->nodes[from->inputs[0]].op))
+    if (from->op->code == OP_GETITEM && op_clones_to_write(p->joint->nodes[from->inputs[0]].op))
         return false;
     return fuses_as_op(p, producer) && fuses_as_op(p, consumer);
 }

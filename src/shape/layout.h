@@ -28,10 +28,7 @@ Layout layout_of_view(Arena *arena, const Graph *g, NodeId id, const Layout *bas
 Layout layout_of_scatter(Arena *arena, const Graph *g, NodeId id, const Layout *base);
 // The same with its source's sizes, which the tracer's guards may have simplified.
 Layout layout_of_scattered(Arena *arena, const Graph *g, NodeId id, const Layout *base);
-// The view of `base` that auto_functionalized_v2 passes for an argument. `prefix` is how its
-// keywords begin: "_x", or "_xs_0" in a list.
-Layout layout_of_v2_argument(Arena *arena, const Graph *g, NodeId id, const char *prefix,
-                             const Layout *base);
+// The view that auto_functionalized_v2 passes for an argument, if its base had this layout.
 Layout layout_of_base_view(Arena *arena, const Graph *g, NodeId id, const BaseView *view,
                            const Layout *base);
 

@@ -4,8 +4,6 @@
 #include "support/arith.h"
 #include "support/limits.h"
 
-#include <stdio.h>
-
 // A layout being edited.
 typedef struct Shape {
     Context *ctx;
@@ -430,29 +428,6 @@ Layout layout_of_scattered(Arena *arena, const Graph *g, NodeId id, const Layout
             return layout;
     layout.sizes = type->sizes;
     return layout;
-}
-
-static const Value *v2_keyword(const Node *node, const char *prefix, const char *suffix) {
-    char name[256];
-    snprintf(name, sizeof name, "%s_%s", prefix, suffix);
-    return dict_get(&node->call->kwargs, name);
-}
-
-Layout layout_of_v2_argument(Arena *arena, const Graph *g, NodeId id, const char *prefix,
-                             const Layout *base) {
-    Shape s;
-    Reader r = {g, &g->nodes[id]};
-    bool possible = shape_begin(&s, g->ctx, base);
-    const Value *sizes = v2_keyword(r.node, prefix, "size");
-    const Value *dim = v2_keyword(r.node, prefix, "slice_dim");
-    if (possible && sizes)
-        possible = as_strided(&s, r, sizes, v2_keyword(r.node, prefix, "stride"),
-                              v2_keyword(r.node, prefix, "storage_offset"));
-    else if (possible && dim)
-        possible = slice(&s, value_int(dim, INT64_MIN),
-                         dim_or(r, v2_keyword(r.node, prefix, "slice_start"), 0),
-                         dim_or(r, v2_keyword(r.node, prefix, "slice_end"), INT64_MAX), 1);
-    return shape_end(arena, &s, possible);
 }
 
 Layout layout_of_base_view(Arena *arena, const Graph *g, NodeId id, const BaseView *view,

@@ -105,8 +105,7 @@ static bool goes_by(const Node *node, const char *name) {
     if (node->detail->kernel && text_is(node->detail->kernel->name, name))
         return true;
     char numbered[32];
-    snprintf(numbered, sizeof numbered, "kernel_%lld",
-             (long long)value_int(dict_get(&node->call->kwargs, "kernel_idx"), -1));
+    snprintf(numbered, sizeof numbered, "kernel_%lld", (long long)launch_index(node));
     return text_is(numbered, name);
 }
 

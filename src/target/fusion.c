@@ -11,42 +11,6 @@ enum {
     HUGE_EXPRESSION = 100,
 };
 
-// Ops that Inductor generates, though the op table does not call them cheap.
-static const char *const also_pointwise[] = {
-    "avg_pool2d",
-    "avg_pool2d_backward",
-    "cat",
-    "constant_pad_nd",
-    "copy",
-    "copy_",
-    "embedding",
-    "flip",
-    "inductor_lookup_seed",
-    "inductor_randint",
-    "inductor_random",
-    "max_pool2d_with_indices_backward",
-    "repeat",
-    "rev",
-    "select_scatter",
-    "slice_scatter",
-    "_unsafe_index",
-    "_unsafe_masked_index",
-    "_low_memory_max_pool_offsets_to_indices",
-};
-static const char *const also_reductions[] = {
-    "cumsum",
-    "cumprod",
-    "prepare_softmax_online",
-    "_low_memory_max_pool_with_offsets",
-};
-
-static bool is_among(const Op *op, const char *const *names, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (op->brief[0] == names[i][0] && text_is(op->brief, names[i]))
-            return true;
-    return false;
-}
-
 InductorLowering node_lowering(const StorageMap *map, NodeId id) {
     const Node *node = &map->graph->nodes[id];
     const Op *op = node->op;
@@ -62,12 +26,9 @@ InductorLowering node_lowering(const StorageMap *map, NodeId id) {
         return LOWERING_REDUCTION;
     if (op_has(op, OP_POINTWISE | OP_FACTORY | OP_MAY_ALIAS))
         return LOWERING_POINTWISE;
-    if (text_starts(op->brief, "scatter"))
-        return LOWERING_EXTERNAL;
-    if (op_has(op, OP_FUSIBLE) || is_among(op, also_pointwise, COUNT_OF(also_pointwise)))
+    if (op_has(op, OP_FUSIBLE) || (op->inductor & INDUCTOR_POINTWISE))
         return LOWERING_POINTWISE;
-    return is_among(op, also_reductions, COUNT_OF(also_reductions)) ? LOWERING_REDUCTION
-                                                                    : LOWERING_EXTERNAL;
+    return op->inductor & INDUCTOR_REDUCTION ? LOWERING_REDUCTION : LOWERING_EXTERNAL;
 }
 
 typedef struct LoopFinder {

@@ -158,10 +158,8 @@ static Lifetime *kernel_lifetimes(Arena *arena, const Fuser *f) {
 }
 
 static bool writes_in_place(const Node *node, InductorLowering lowering) {
-    OpCode code = node->op->code;
-    return lowering == LOWERING_POINTWISE || code == OP_TRITON_FUNCTIONAL ||
-           code == OP_AUTO_FUNCTIONALIZED || code == OP_AUTO_FUNCTIONALIZED_V2 ||
-           strstr(node->op->brief, "index_put") || strstr(node->op->brief, "scatter");
+    return lowering == LOWERING_POINTWISE || op_clones_to_write(node->op) ||
+           op_has(node->op, OP_WRITES_PART) || op_is_scatter(node->op);
 }
 
 // Whether `made` can take the place of `old`: a buffer of its own kind that is Inductor's to reuse.

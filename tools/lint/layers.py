@@ -27,6 +27,12 @@ BELOW: dict[str, list[str]] = {
     "tools/graphopt": ["src/api", "src/draw"],
 }
 GRAPHVIZ = re.compile(r"(graphviz/)?(cgraph|gvc)\.h")
+# How PyTorch's wrappers spell their keywords is known to one file. The rest use ir/call.h.
+DECODER = ROOT / "src/ir/call.c"
+WRAPPER_KEYWORD = re.compile(
+    r'"(kernel_idx|constant_args_idx|tensors_to_clone|tensor_bases|launch_kwargs|_all_bases'
+    r'|_?base_index|_?slice_(dim|start|end)|_storage_offset)"'
+)
 
 
 def reach(layer: str) -> set[str]:
@@ -42,6 +48,8 @@ def violations(layer: str) -> list[str]:
     found = []
     for path in sorted((ROOT / layer).rglob("*.[ch]")):
         for number, line in enumerate(path.read_text().splitlines(), 1):
+            if (keyword := WRAPPER_KEYWORD.search(line)) and path != DECODER:
+                found.append(f"{path.relative_to(ROOT)}:{number}: {keyword[0]} belongs in call.c")
             if not (include := re.match(r'#include ["<](.*)[">]', line)):
                 continue
             header = include[1]
