@@ -1,6 +1,7 @@
 // What can be proved of layouts: equality, density, overlap.
 #include "shape/layout.h"
 
+#include "support/arith.h"
 #include "support/limits.h"
 
 Layout layout_of_type(const Type *type, Dim offset) {
@@ -104,15 +105,6 @@ typedef struct Equation {
 } Equation;
 
 #define UNBOUNDED ((int64_t)1 << 56)
-
-static int64_t gcd(int64_t a, int64_t b) {
-    while (b) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a < 0 ? -a : a;
-}
 
 // Splits `d` into a constant and an unknown multiple of *factor.
 static int64_t constant_part(const Context *ctx, Dim d, int64_t *factor) {

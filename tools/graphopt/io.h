@@ -11,3 +11,5 @@ bool formats_have(const Formats *formats, const char *name);
 // The directory of -o; NULL for standard output.
 const char *cli_directory(const Cli *cli);
 Status cli_emit_into(Cli *cli, Module *module, const Formats *formats, const char *directory);
+// Like cli_load, without the notes on size hints and, unless `as_joint`, on where the forward ends.
+Status load_for_comparison(Cli *cli, uint32_t operand, bool as_joint, Module **module);

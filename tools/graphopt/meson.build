@@ -2,7 +2,6 @@ command_sources += files(
   'cli.c',
   'diff/diff.c',
   'equiv/equiv.c',
-  'equiv/notes.c',
   'explain/explain.c',
   'explain/halves.c',
   'explain/node.c',

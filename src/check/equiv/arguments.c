@@ -63,7 +63,7 @@ OpFacts *op_facts(Interpreter *in, const Op *op) {
     return &in->call->op_facts.items[op->index];
 }
 
-static uint64_t parameter_label(Str parameter, uint32_t position) {
+uint64_t parameter_label(Str parameter, uint32_t position) {
     return parameter ? 2 * (uint64_t)str_index(parameter) : 2 * (uint64_t)position + 1;
 }
 
@@ -143,8 +143,9 @@ void call_add(Interpreter *in, Str parameter, uint32_t position, const Value *v)
     add_argument(in, find_param(in->call->op, parameter), parameter, position, v);
 }
 
-void call_add_views(Interpreter *in, const CallArgument *argument, const AbsTensor *views) {
-    uint64_t label = parameter_label(argument->name, 0);
+void call_add_views(Interpreter *in, const CallArgument *argument, uint32_t position,
+                    const AbsTensor *views) {
+    uint64_t label = parameter_label(argument->name, position);
     const Param *param = find_param(in->call->op, argument->name);
     bool is_list = argument->is_list, leading = param && param == in->call->op->params;
     if (is_list)
@@ -158,7 +159,7 @@ void call_add_views(Interpreter *in, const CallArgument *argument, const AbsTens
         else if (is_list)
             add_constant(in, hash_pair(label, i), constant_hash(&NONE_VALUE));
         else
-            call_add(in, argument->name, 0, &NONE_VALUE);
+            call_add(in, argument->name, position, &NONE_VALUE);
     }
 }
 

@@ -132,21 +132,13 @@ static void note_effect(Interpreter *in, CallRecord *record, const OpFacts *fact
     VEC_PUSH(in->arena, program->effects, record);
 }
 
-static bool may_return_a_view(const Op *op) {
-    if (op_has(op, OP_KNOWN))
-        return op_has(op, OP_MAY_ALIAS);
-    return text_starts(op->name, "method.") || text_starts(op->name, "module.") ||
-           text_starts(op->name, "py.") || text_starts(op->name, "operator.") ||
-           text_starts(op->name, "aten.") || text_starts(op->name, "prims.");
-}
-
 static void note_aliases(Interpreter *in, CallRecord *record) {
     const Operand *operands = in->call->operands.items;
     uint32_t count = in->call->operands.count;
     if (count && is_tensor(operands) && !operands->val.tensor.strides_known &&
         record->op->inplace_twin && !op_has(record->op, OP_POINTWISE) && !operands->in_list)
         record->like = NEW_COPY(in->arena, AbsTensor, &operands->val.tensor, 1);
-    if (!may_return_a_view(record->op))
+    if (!op_may_alias(record->op))
         return;
     ResultPlace *places = record->places = NEW(in->arena, ResultPlace, count);
     for (uint32_t i = 0; i < count; i++)

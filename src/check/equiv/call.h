@@ -76,10 +76,12 @@ typedef struct PendingCall {
 
 // arguments.c
 OpFacts *op_facts(Interpreter *in, const Op *op);
+uint64_t parameter_label(Str parameter, uint32_t position); // by position if it has no name
 void call_begin(Interpreter *in, const Op *op);
 void call_add(Interpreter *in, Str parameter, uint32_t position, const Value *v);
 // A written argument that auto_functionalized_v2 passes as `views`, which have no storage for None.
-void call_add_views(Interpreter *in, const CallArgument *argument, const AbsTensor *views);
+void call_add_views(Interpreter *in, const CallArgument *argument, uint32_t position,
+                    const AbsTensor *views);
 // The running node's arguments from position `first` on, and its keywords.
 void call_add_node(Interpreter *in, uint32_t first);
 void call_mark_writes(Interpreter *in); // those of the running node

@@ -6,6 +6,7 @@
 #include "triton/stated.h"
 
 typedef struct CallRecord CallRecord;
+typedef VEC(const CallRecord *) CallRecords;
 
 // PARTS is the result of split, chunk or unbind. Scalars include None, subgraphs and objects.
 typedef enum AbsKind { ABS_SCALAR, ABS_TENSOR, ABS_TUPLE, ABS_PARTS } AbsKind;
@@ -44,7 +45,7 @@ typedef struct Constant {
 // What the original, the rewrite or a subgraph has done so far, apart from its values.
 typedef struct Program {
     uint64_t generator; // a hash of the random draws
-    VEC(const CallRecord *) effects, assertions, draws;
+    CallRecords effects, assertions, draws;
     Map repeats; // how often each effect has run, and which symbols are defined
     Memo attrs;  // the AbsValue of each attr, and the AbsStorage of each shared storage
     VEC(Constant) constants;

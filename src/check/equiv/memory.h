@@ -72,7 +72,6 @@ typedef struct Memory {
     VEC(FixedSymbol) fixed;
     Memo metas;                      // by `exact`
     VEC(const TensorMeta *) of_type; // by type; NULL until it is asked for
-    Memo read_back;                  // the Elements that were written through an opaque view
     Memo rearranged;                 // by pair of metas: see contents_rearrange
     VEC(AbsStorage *) stale;
 } Memory;

@@ -219,35 +219,23 @@ static bool is_recomputed_collective(const CallRecord *record) {
            (policy == POLICY_MUST_RECOMPUTE || policy == POLICY_PREFER_RECOMPUTE);
 }
 
-static Status compare_effects(Interpreter *in, NodeRef end) {
-    const Program *want = &in->programs[0], *got = &in->programs[1];
+static Status compare_sequence(Interpreter *in, const CallRecords *want, const CallRecords *got,
+                               const char *kind, NodeRef end) {
     Map repeatable = {0};
     uint32_t next = 0;
-    for (uint32_t i = 0; i < got->effects.count; i++) {
-        const CallRecord *record = got->effects.items[i];
-        const CallRecord *due = next < want->effects.count ? want->effects.items[next] : NULL;
+    for (uint32_t i = 0; i < got->count; i++) {
+        const CallRecord *record = got->items[i],
+                         *due = next < want->count ? want->items[next] : NULL;
         if (due && due->key == record->key) {
             next++;
             if (is_recomputed_collective(due))
                 map_put(in->arena, &repeatable, due->key, 0);
         } else if (map_get(&repeatable, record->key) == MAP_NONE) {
-            return explain_sequence(in, due, record, "effect", end);
+            return explain_sequence(in, due, record, kind, end);
         }
     }
-    return next < want->effects.count
-               ? explain_sequence(in, want->effects.items[next], NULL, "effect", end)
-               : STATUS_OK;
-}
-
-static Status compare_draws(Interpreter *in, NodeRef end) {
-    const Program *want = &in->programs[0], *got = &in->programs[1];
-    for (uint32_t i = 0; i < want->draws.count || i < got->draws.count; i++) {
-        const CallRecord *due = i < want->draws.count ? want->draws.items[i] : NULL;
-        const CallRecord *record = i < got->draws.count ? got->draws.items[i] : NULL;
-        if (!due || !record || due->key != record->key)
-            return explain_sequence(in, due, record, "random draw", end);
-    }
-    return STATUS_OK;
+    return next < want->count ? explain_sequence(in, want->items[next], NULL, kind, end)
+                              : STATUS_OK;
 }
 
 // Assertions may move and repeat, but none may go or come.
@@ -298,14 +286,16 @@ static Status compare_tensors(Interpreter *in, const Observables *want, const Ob
 
 Status observables_compare(Interpreter *in, const Observables *want, const Observables *got,
                            bool halves) {
-    static Status (*const checks[])(Interpreter *, NodeRef) = {compare_constants, compare_effects,
-                                                               compare_draws, compare_assertions};
+    const Program *original = &in->programs[0], *rewrite = &in->programs[1];
     Observables wanted = with_escaped(in, want, &in->programs[0]),
                 found = with_escaped(in, got, &in->programs[1]);
     if (wanted.count != found.count)
         return report_verdict(STATUS_FINDING, got->end, "the caller is left with other tensors");
     Status status = compare_tensors(in, &wanted, &found, halves);
-    for (uint32_t i = 0; i < COUNT_OF(checks) && status == STATUS_OK; i++)
-        status = checks[i](in, got->end);
-    return status;
+    if (status || (status = compare_constants(in, got->end)) ||
+        (status =
+             compare_sequence(in, &original->effects, &rewrite->effects, "effect", got->end)) ||
+        (status = compare_sequence(in, &original->draws, &rewrite->draws, "random draw", got->end)))
+        return status;
+    return compare_assertions(in, got->end);
 }

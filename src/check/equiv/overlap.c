@@ -3,15 +3,6 @@
 
 #include "support/arith.h"
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    while (b) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 Footprint mapping_footprint(Context *ctx, const Mapping *map) {
     Footprint print = {.low = map->from, .high = dim_add(ctx, map->from, 1)};
     Dim run = 1; // of adjacent bytes
@@ -26,7 +17,7 @@ Footprint mapping_footprint(Context *ctx, const Mapping *map) {
         else if (axis->from == run && !period)
             run = dim_add(ctx, run, reach);
         else
-            period = common_divisor(axis->from, period);
+            period = gcd(axis->from, period);
     }
     if (periodic && period && run > 0 && run <= period - map->from % period) {
         print.period = period;

@@ -57,6 +57,8 @@ const AbsValue *subgraph_run(Interpreter *in, const Graph *g, const AbsValue *in
 
 // control.c
 AbsValue run_higher_order(Interpreter *in);
+// The arguments of a wrapped call in the order of a direct one, without names.
+CallArguments control_flatten(Interpreter *in, const CallArguments *wrapped);
 // Runs the pending call, which has these arguments, and gives its results and their number. False,
 // with nothing run, unless it passes its operands to its subgraphs in a known way.
 bool control_run(Interpreter *in, const CallArguments *arguments, AbsValue *results,

@@ -146,9 +146,7 @@ static Elements opaque_value(Memory *mem, const OpaqueView *d) {
     if (d->how == REACH_RESHAPE)
         return elements_reshaped(mem, (Elements){d->parent.storage->now, d->parent.meta}, d->meta);
     uint64_t hash = hash_triple(SALT_VIEW, d->key, d->source);
-    const Elements *written = memo_get(&mem->read_back, hash);
-    if (written && written->meta->shape == d->meta->shape)
-        return *written;
+
     mem->reader.inexact = true;
     return elements_atom(mem, hash, d->meta, NULL);
 }
@@ -283,10 +281,6 @@ void tensor_write(Memory *mem, const AbsTensor *tensor, Elements value, bool in_
         d->source = source_hash(mem, d);
         d->version = version;
         mem->budget--;
-        Elements now = {storage->now, d->meta};
-        if (!d->maybe && d->how != REACH_RESHAPE)
-            memo_put(mem->arena, &mem->read_back, hash_triple(SALT_VIEW, d->key, d->source),
-                     NEW_COPY(mem->arena, Elements, &now, 1));
     }
 }
 

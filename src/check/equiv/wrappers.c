@@ -56,16 +56,16 @@ static CallRecord *run_wrapped(Interpreter *in) {
     return call_run(in, has_effect);
 }
 
-static void add_v2_argument(Interpreter *in, const CallArgument *argument,
+static void add_v2_argument(Interpreter *in, const CallArgument *argument, uint32_t position,
                             const AbsTensor *clones) {
     AbsTensor *views = NEW(in->arena, AbsTensor, argument->n_views);
     for (uint32_t i = 0; i < argument->n_views; i++)
         if (argument->views[i].base)
             views[i] = view_of_base(in, &clones[argument->views[i].index], &argument->views[i]);
     if (argument->value)
-        call_add(in, argument->name, 0, argument->value);
+        call_add(in, argument->name, position, argument->value);
     else
-        call_add_views(in, argument, views);
+        call_add_views(in, argument, position, views);
 }
 
 static AbsValue run_v2(Interpreter *in, const Writes *writes) {
@@ -78,9 +78,11 @@ static AbsValue run_v2(Interpreter *in, const Writes *writes) {
             AbsTensor base = operand_tensor(in, call.bases->items[i].slot);
             clones[i] = tensor_duplicate(in->mem, &base);
         }
+    const Op *op = call.callee;
+    if (op_has(op, OP_HIGHER_ORDER))
+        call.arguments = control_flatten(in, &call.arguments);
     for (uint32_t i = 0; i < call.arguments.count; i++)
-        add_v2_argument(in, &call.arguments.items[i], clones);
-    const Op *op = in->call->op;
+        add_v2_argument(in, &call.arguments.items[i], i, clones);
     int64_t first = op->n_results > 1 ? op->n_results : 1;
     for (uint32_t i = 0; writes->count && i < count; i++)
         if (clones[i].storage && call.bases->items[i].slot == writes->items[0].slot)

@@ -3,7 +3,7 @@
 
 #include "support/arith.h"
 #include "support/units.h"
-#include "tools/graphopt/equiv/notes.h"
+#include "tools/graphopt/io.h"
 
 static void report_totals(Cli *cli, const GraphDiff *total) {
     const struct {

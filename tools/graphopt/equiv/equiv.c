@@ -1,7 +1,7 @@
 // `graphopt equiv`: does a rewrite, or a pair of halves, behave as the original does?
 #include "check/equiv/equiv.h"
 
-#include "tools/graphopt/equiv/notes.h"
+#include "tools/graphopt/io.h"
 #include "triton/stated.h"
 
 static Status load_original(Cli *cli, Module **module) {
