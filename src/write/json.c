@@ -7,39 +7,39 @@
 #include "write/json_value.h"
 
 // Numbers the objects that get written, by their dense index.
-typedef struct Table {
+typedef struct JsonTable {
     uint32_t *number; // plus 1; 0 while unused
     VEC(const void *) entries;
-} Table;
+} JsonTable;
 
-typedef struct Writer {
+typedef struct JsonWriter {
     Buf *out;
     const Context *ctx;
     Arena *arena;
-    Table ops, types, sources, modules;
+    JsonTable ops, types, sources, modules;
     bool *call_seen;
     Buf *op_members; // by op: its "op" member, once written
-} Writer;
+} JsonWriter;
 
-static void enter(Writer *w, Table *table, uint32_t index, const void *entry) {
+static void enter(JsonWriter *w, JsonTable *table, uint32_t index, const void *entry) {
     if (!table->number[index]) {
         VEC_PUSH(w->arena, table->entries, entry);
         table->number[index] = table->entries.count;
     }
 }
 
-static void enter_type(Writer *w, const Type *type) {
+static void enter_type(JsonWriter *w, const Type *type) {
     for (uint32_t i = 0; i < type->count && !w->types.number[type->index]; i++)
         enter_type(w, type->items[i]);
     enter(w, &w->types, type->index, type);
 }
 
-static void enter_op(Writer *w, const Op *op) {
+static void enter_op(JsonWriter *w, const Op *op) {
     if (op_has(op, OP_CUSTOM) && op->schema)
         enter(w, &w->ops, op->index, op);
 }
 
-static void enter_ops_within(Writer *w, const Value *v) {
+static void enter_ops_within(JsonWriter *w, const Value *v) {
     if (v->kind == VALUE_OP)
         enter_op(w, v->op);
     for (uint32_t i = 0; i < value_width(v); i++)
@@ -50,7 +50,7 @@ static bool has_type(const Node *node) {
     return node->type->kind != TYPE_UNKNOWN || node->type->extra;
 }
 
-static void enter_graph(Writer *w, const Graph *g) {
+static void enter_graph(JsonWriter *w, const Graph *g) {
     for (const Node *node = g->nodes; node < g->nodes + g->count; node++) {
         enter_op(w, node->op);
         if (!w->call_seen[node->call->index]) {
@@ -125,7 +125,7 @@ static void end_object(Buf *out, Str extra) {
     buf_putc(out, '}');
 }
 
-static void dims_member(Writer *w, const char *name, const Dim *dims, uint32_t count) {
+static void dims_member(JsonWriter *w, const char *name, const Dim *dims, uint32_t count) {
     key(w->out, name);
     buf_putc(w->out, '[');
     for (uint32_t i = 0; i < count; i++) {
@@ -135,14 +135,14 @@ static void dims_member(Writer *w, const char *name, const Dim *dims, uint32_t c
     buf_putc(w->out, ']');
 }
 
-static void dim_member(Writer *w, const char *name, Dim d) {
+static void dim_member(JsonWriter *w, const char *name, Dim d) {
     if (d != DIM_UNKNOWN) {
         key(w->out, name);
         json_write_dim(w->out, w->ctx, d);
     }
 }
 
-static void write_symbol(Writer *w, const void *entry) {
+static void write_symbol(JsonWriter *w, const void *entry) {
     const Symbol *symbol = entry;
     buf_putc(w->out, '{');
     text_member(w->out, "name", symbol->name);
@@ -151,7 +151,7 @@ static void write_symbol(Writer *w, const void *entry) {
     end_object(w->out, symbol->extra);
 }
 
-static void write_op(Writer *w, const void *entry) {
+static void write_op(JsonWriter *w, const void *entry) {
     const Op *op = entry;
     uint32_t tags = 0;
     for (uint32_t i = 0; op_tag_words[i]; i++)
@@ -162,7 +162,7 @@ static void write_op(Writer *w, const void *entry) {
     end_object(w->out, op->extra);
 }
 
-static void write_type(Writer *w, const void *entry) {
+static void write_type(JsonWriter *w, const void *entry) {
     const Type *type = entry;
     Buf *out = w->out;
     buf_putc(out, '{');
@@ -190,7 +190,7 @@ static void write_type(Writer *w, const void *entry) {
     end_object(out, type->extra);
 }
 
-static void write_source(Writer *w, const void *entry) {
+static void write_source(JsonWriter *w, const void *entry) {
     const Source *source = entry;
     buf_putc(w->out, '{');
     text_member(w->out, "file", source->file);
@@ -202,18 +202,18 @@ static void write_source(Writer *w, const void *entry) {
     end_object(w->out, source->extra);
 }
 
-static void write_module_path(Writer *w, const void *entry) {
+static void write_module_path(JsonWriter *w, const void *entry) {
     json_write_text(w->out, entry);
 }
 
-static void plain_member(Writer *w, const char *name, const Value *value) {
+static void plain_member(JsonWriter *w, const char *name, const Value *value) {
     if (value->kind != VALUE_NONE) {
         key(w->out, name);
         json_write_plain(w->out, w->ctx, value, false);
     }
 }
 
-static void write_kernel(Writer *w, const void *entry) {
+static void write_kernel(JsonWriter *w, const void *entry) {
     const Kernel *kernel = entry;
     buf_putc(w->out, '{');
     text_member(w->out, "key", kernel->key);
@@ -227,8 +227,8 @@ static void write_kernel(Writer *w, const void *entry) {
     end_object(w->out, kernel->extra);
 }
 
-static void write_table(Writer *w, const char *name, const Table *table,
-                        void (*write_entry)(Writer *, const void *)) {
+static void write_table(JsonWriter *w, const char *name, const JsonTable *table,
+                        void (*write_entry)(JsonWriter *, const void *)) {
     if (!table->entries.count)
         return;
     buf_printf(w->out, ",\n\"%s\":[\n", name);
@@ -296,7 +296,7 @@ static void write_annotations(Buf *out, const Node *node) {
     }
 }
 
-static void write_node(Writer *w, const Graph *g, const Node *node) {
+static void write_node(JsonWriter *w, const Graph *g, const Node *node) {
     Buf *out = w->out;
     buf_puts(out, "{\"name\":\"");
     buf_add(out, node->name, str_length(node->name));
@@ -330,7 +330,7 @@ typedef struct Slotted {
     const Graph *graph;
 } Slotted;
 
-static void write_graph(Writer *w, const void *entry) {
+static void write_graph(JsonWriter *w, const void *entry) {
     const Graph *g = ((const Slotted *)entry)->graph;
     Buf *out = w->out;
     buf_putc(out, '{');
@@ -349,7 +349,8 @@ static void write_graph(Writer *w, const void *entry) {
     buf_puts(out, "]}");
 }
 
-static void add_graph(Arena *arena, Table *graphs, const char *slot, const Graph *g, bool lowered) {
+static void add_graph(Arena *arena, JsonTable *graphs, const char *slot, const Graph *g,
+                      bool lowered) {
     if (g)
         VEC_PUSH(arena, graphs->entries,
                  NEW_COPY(arena, Slotted, (&(Slotted){slot, lowered ? graph_lower(g) : g}), 1));
@@ -376,14 +377,14 @@ static void write_header(Buf *out, const Module *module, bool lowered) {
 void json_write_module(Buf *out, const Module *module, bool lowered) {
     const Context *ctx = module->ctx;
     Arena *arena = arena_new(ctx->arena);
-    Table graphs = {0}, symbols = {0}, kernels = {0};
+    JsonTable graphs = {0}, symbols = {0}, kernels = {0};
     for (uint32_t i = 0; i < module->subgraphs.count; i++)
         add_graph(arena, &graphs, "subgraph", module->subgraphs.items[i], lowered);
     add_graph(arena, &graphs, "main", module->main, lowered);
     add_graph(arena, &graphs, "forward", module->forward, lowered);
     add_graph(arena, &graphs, "backward", module->backward, lowered);
 
-    Writer w = {out, ctx, arena, .call_seen = NEW(arena, bool, ctx->calls.count)};
+    JsonWriter w = {out, ctx, arena, .call_seen = NEW(arena, bool, ctx->calls.count)};
     w.op_members = NEW(arena, Buf, ctx->ops.count);
     w.ops.number = NEW(arena, uint32_t, ctx->ops.count);
     w.types.number = NEW(arena, uint32_t, ctx->types.count);

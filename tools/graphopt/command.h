@@ -5,10 +5,10 @@
 #include "read/read.h"
 #include "write/emit.h"
 
-typedef struct Outcome {
+typedef struct GraphResult {
     Module *module; // NULL if it could not be read
     Status status;
-} Outcome;
+} GraphResult;
 
 typedef struct Cli {
     Context *ctx;       // its options hold every --name=value, already checked
@@ -19,7 +19,7 @@ typedef struct Cli {
     Buf out;                    // printed on stdout when the command returns
     OutputFiles files;          // written then too, under their own names, unless its status is 2
     Module *module;             // what --report describes: the last one loaded
-    VEC(Outcome) modules;       // with --graph=all, each of them
+    VEC(GraphResult) modules;   // with --graph=all, each of them
     Buf summary;                // printed on stderr, after the diagnostics
     bool out_is_terminal;
     bool in_case; // the words come from a case file, which may run nothing and write nothing

@@ -27,7 +27,7 @@ static Status add_report(Cli *cli, Status status) {
     uint32_t n_diagnostics = ctx->diags.list.count;
     ctx->diags.list.count = 0; // they stand once, at the top
     for (uint32_t i = 0; i < cli->modules.count; i++) {
-        const Outcome *outcome = &cli->modules.items[i];
+        const GraphResult *outcome = &cli->modules.items[i];
         value_push(ctx, &each, report_build(ctx, outcome->module, outcome->status, true));
     }
     ctx->diags.list.count = n_diagnostics;

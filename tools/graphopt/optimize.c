@@ -43,7 +43,7 @@ static Status optimize_all(Cli *cli, const Input *input, const Formats *formats)
         for (uint32_t own = 0; own < diags->list.count; own++)
             VEC_PUSH(all.arena, all.list, diags->list.items[own]);
         *diags = all;
-        VEC_PUSH(cli->ctx->arena, cli->modules, (Outcome){cli->module, status});
+        VEC_PUSH(cli->ctx->arena, cli->modules, (GraphResult){cli->module, status});
         worst = worst == STATUS_OK || status == STATUS_BAD_INPUT ? status : worst;
     }
     cli->module = NULL;

@@ -2,25 +2,25 @@
 
 #include "ir/rewrite.h"
 
-typedef enum Fate {
-    FATE_KEPT,
-    FATE_GONE,
-    FATE_INPUT,    // gone, but an input takes its place
-    FATE_BYPASSED, // gone, but an operand takes its place
-} Fate;
+typedef enum NodeEdit {
+    EDIT_KEEP,
+    EDIT_REMOVE,
+    EDIT_MAKE_INPUT, // gone, but an input takes its place
+    EDIT_BYPASS,     // gone, but an operand takes its place
+} NodeEdit;
 
-typedef struct Surgery {
+typedef struct CutBuilder {
     Arena *arena;
     const Graph *g;
-    Cut cut;
-    uint8_t *fate;
+    CutKind cut;
+    uint8_t *edit;
     bool *dropped;  // by output
     bool *late;     // by node: it depends on a tangent
     bool *returned; // by node: it becomes an output
     Rewriter r;
     Map names;
     uint32_t n_tangents;
-} Surgery;
+} CutBuilder;
 
 static bool *find_indexed(Arena *arena, const Graph *g) {
     bool *indexed = NEW(arena, bool, g->count);
@@ -73,7 +73,7 @@ static bool is_gradient_slot(const Graph *g, uint32_t output) {
     return g->kind == GRAPH_JOINT && output >= g->num_fwd_outputs;
 }
 
-U32Vec cut_candidates(Arena *arena, const Graph *g, Cut cut) {
+U32Vec cut_candidates(Arena *arena, const Graph *g, CutKind cut) {
     U32Vec items = {0};
     const bool *indexed = find_indexed(arena, g);
     bool *used = find_used(arena, g);
@@ -93,7 +93,7 @@ U32Vec cut_candidates(Arena *arena, const Graph *g, Cut cut) {
 }
 
 // What cannot become an input takes its users with it.
-static void spread_removal(Surgery *s, const bool *indexed) {
+static void spread_removal(CutBuilder *s, const bool *indexed) {
     const Graph *g = s->g;
     for (NodeId n = 0; n + 1 < g->count; n++) {
         const Node *node = &g->nodes[n];
@@ -101,18 +101,18 @@ static void spread_removal(Surgery *s, const bool *indexed) {
         for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
             NodeId operand = node->inputs[slot];
             s->late[n] |= s->late[operand];
-            if (s->fate[operand] == FATE_GONE &&
+            if (s->edit[operand] == EDIT_REMOVE &&
                 !can_be_input(&g->nodes[operand], indexed[operand]))
-                s->fate[n] = FATE_GONE;
+                s->edit[n] = EDIT_REMOVE;
         }
     }
 }
 
 // Drops the outputs that have gone, and marks the nodes that the rest return.
-static void settle_output(Surgery *s, const Value *v, bool *dropped, bool *needed) {
+static void settle_output(CutBuilder *s, const Value *v, bool *dropped, bool *needed) {
     NodeId node = node_operand(graph_output(s->g), v);
     if (node != NO_NODE && !needed)
-        *dropped |= s->fate[node] == FATE_GONE;
+        *dropped |= s->edit[node] == EDIT_REMOVE;
     if (node != NO_NODE && needed)
         needed[node] = true;
     for (uint32_t i = 0; i < value_width(v); i++)
@@ -120,7 +120,7 @@ static void settle_output(Surgery *s, const Value *v, bool *dropped, bool *neede
 }
 
 // Only what the cut leaves without a user goes: the failure may lie in code that was dead before.
-static void settle_fates(Surgery *s) {
+static void decide_edits(CutBuilder *s) {
     const Graph *g = s->g;
     const bool *indexed = find_indexed(s->arena, g), *was_used = find_used(s->arena, g);
     bool *needed = NEW(s->arena, bool, g->count);
@@ -133,20 +133,20 @@ static void settle_fates(Surgery *s) {
     }
     for (NodeId n = g->count - 1; n-- > g->n_inputs;) {
         const Node *node = &g->nodes[n];
-        if (s->fate[n] == FATE_BYPASSED)
+        if (s->edit[n] == EDIT_BYPASS)
             needed[like_operand(g, n)] |= needed[n];
-        else if (s->fate[n] == FATE_GONE && needed[n])
-            s->fate[n] = FATE_INPUT;
-        else if (s->fate[n] == FATE_KEPT && was_used[n] && !needed[n] && s->cut == CUT_USERS)
+        else if (s->edit[n] == EDIT_REMOVE && needed[n])
+            s->edit[n] = EDIT_MAKE_INPUT;
+        else if (s->edit[n] == EDIT_KEEP && was_used[n] && !needed[n] && s->cut == CUT_USERS)
             s->returned[n] = can_be_input(node, indexed[n]);
-        else if (s->fate[n] == FATE_KEPT && was_used[n] && !needed[n])
-            s->fate[n] = FATE_GONE;
-        for (uint32_t slot = 0; s->fate[n] == FATE_KEPT && slot < node->n_inputs; slot++)
+        else if (s->edit[n] == EDIT_KEEP && was_used[n] && !needed[n])
+            s->edit[n] = EDIT_REMOVE;
+        for (uint32_t slot = 0; s->edit[n] == EDIT_KEEP && slot < node->n_inputs; slot++)
             needed[node->inputs[slot]] = true;
     }
 }
 
-static Str unused_name(Surgery *s, const char *stem, uint32_t *counter) {
+static Str unused_name(CutBuilder *s, const char *stem, uint32_t *counter) {
     for (;;) {
         Str name = intern(s->g->ctx, arena_printf(s->arena, "%s_%u", stem, ++*counter));
         if (map_get(&s->names, MAP_KEY(name)) == MAP_NONE)
@@ -154,7 +154,7 @@ static Str unused_name(Surgery *s, const char *stem, uint32_t *counter) {
     }
 }
 
-static NodeId add_input(Surgery *s, const Node *like, Str name, Role role) {
+static NodeId add_input(CutBuilder *s, const Node *like, Str name, Role role) {
     Node input = {.name = name,
                   .op = op_get(s->g->ctx, "input"),
                   .type = like->type,
@@ -176,18 +176,18 @@ static bool has_gradient_slots(const Graph *g) {
     return g->kind == GRAPH_JOINT && graph_n_outputs(g) - g->num_fwd_outputs >= primals;
 }
 
-static void add_inputs(Surgery *s) {
+static void add_inputs(CutBuilder *s) {
     const Graph *g = s->g;
     bool slots = has_gradient_slots(g);
     uint32_t n_primals = 0;
     for (int late = 0; late < 2; late++) {
         for (NodeId n = 0; n < g->n_inputs; n++)
-            if (s->fate[n] == FATE_KEPT &&
+            if (s->edit[n] == EDIT_KEEP &&
                 (g->nodes[n].role == ROLE_PRIMAL || g->nodes[n].role == ROLE_SAVED) != late)
                 rewrite_copy(&s->r, n);
         for (NodeId n = g->n_inputs; n + 1 < g->count; n++) {
             const Node *node = &g->nodes[n];
-            if (s->fate[n] == FATE_INPUT && s->late[n] == late)
+            if (s->edit[n] == EDIT_MAKE_INPUT && s->late[n] == late)
                 s->r.map[n] = late
                                   ? add_input(s, node, unused_name(s, "tangents", &s->n_tangents),
                                               ROLE_TANGENT)
@@ -199,7 +199,7 @@ static void add_inputs(Surgery *s) {
     }
 }
 
-static Value old_output(Surgery *s, uint32_t index) {
+static Value old_output(CutBuilder *s, uint32_t index) {
     const Node *output = graph_output(s->g);
     return s->dropped[index]
                ? NONE_VALUE
@@ -209,15 +209,15 @@ static Value old_output(Surgery *s, uint32_t index) {
 typedef VEC(Value) Values;
 
 // In the order of add_inputs. Returns the position of the first old output that is left.
-static uint32_t add_gradients(Surgery *s, Values *outputs) {
+static uint32_t add_gradients(CutBuilder *s, Values *outputs) {
     const Graph *g = s->g;
     uint32_t next = g->num_fwd_outputs;
     for (NodeId n = 0; n + 1 < g->count; n++) {
         if (n < g->n_inputs && takes_gradient(&g->nodes[n])) {
             Value gradient = old_output(s, next++);
-            if (s->fate[n] == FATE_KEPT)
+            if (s->edit[n] == EDIT_KEEP)
                 VEC_PUSH(s->arena, *outputs, gradient);
-        } else if (s->fate[n] == FATE_INPUT && !s->late[n]) {
+        } else if (s->edit[n] == EDIT_MAKE_INPUT && !s->late[n]) {
             VEC_PUSH(s->arena, *outputs, NONE_VALUE);
         } else if (s->returned[n] && s->late[n]) {
             VEC_PUSH(s->arena, *outputs, NODE_VALUE(s->r.map[n]));
@@ -226,7 +226,7 @@ static uint32_t add_gradients(Surgery *s, Values *outputs) {
     return next;
 }
 
-static void add_outputs(Surgery *s) {
+static void add_outputs(CutBuilder *s) {
     const Graph *g = s->g;
     bool split = g->kind == GRAPH_JOINT || g->kind == GRAPH_FORWARD, slots = has_gradient_slots(g);
     uint32_t next = 0;
@@ -247,27 +247,28 @@ static void add_outputs(Surgery *s) {
     graph_finish(s->r.to, ITEMS_VALUE(VALUE_LIST, outputs.items, outputs.count));
 }
 
-Graph *cut_apply(Arena *arena, const Graph *g, Cut cut, const uint32_t *chosen, uint32_t count) {
-    Surgery s = {arena,
-                 g,
-                 cut,
-                 NEW(arena, uint8_t, g->count),
-                 NEW(arena, bool, graph_n_outputs(g)),
-                 NEW(arena, bool, g->count),
-                 NEW(arena, bool, g->count),
-                 rewrite_begin(arena, g),
-                 graph_names(arena, g)};
+Graph *cut_apply(Arena *arena, const Graph *g, CutKind cut, const uint32_t *chosen,
+                 uint32_t count) {
+    CutBuilder s = {arena,
+                    g,
+                    cut,
+                    NEW(arena, uint8_t, g->count),
+                    NEW(arena, bool, graph_n_outputs(g)),
+                    NEW(arena, bool, g->count),
+                    NEW(arena, bool, g->count),
+                    rewrite_begin(arena, g),
+                    graph_names(arena, g)};
     for (uint32_t i = 0; i < count; i++)
         if (cut == CUT_OUTPUTS)
             s.dropped[chosen[i]] = true;
         else
-            s.fate[chosen[i]] = cut == CUT_BYPASS ? FATE_BYPASSED : FATE_GONE;
-    settle_fates(&s);
+            s.edit[chosen[i]] = cut == CUT_BYPASS ? EDIT_BYPASS : EDIT_REMOVE;
+    decide_edits(&s);
     add_inputs(&s);
     for (NodeId n = g->n_inputs; n + 1 < g->count; n++)
-        if (s.fate[n] == FATE_KEPT)
+        if (s.edit[n] == EDIT_KEEP)
             rewrite_copy(&s.r, n);
-        else if (s.fate[n] == FATE_BYPASSED)
+        else if (s.edit[n] == EDIT_BYPASS)
             s.r.map[n] = s.r.map[like_operand(g, n)];
     add_outputs(&s);
     return s.r.to;

@@ -26,7 +26,7 @@ static void show_progress(Reduction *r) {
             r->on_terminal ? "" : "\n");
 }
 
-static bool try_cut(Reduction *r, Cut cut, const uint32_t *chosen, uint32_t count) {
+static bool try_cut(Reduction *r, CutKind cut, const uint32_t *chosen, uint32_t count) {
     Arena *scratch = arena_new(r->g->ctx->arena);
     Graph *candidate = cut_apply(scratch, r->g, cut, chosen, count);
     arena_free(scratch);
@@ -40,7 +40,7 @@ static bool try_cut(Reduction *r, Cut cut, const uint32_t *chosen, uint32_t coun
 }
 
 // Tries each run of a `parts`th of the candidates, from the last. Returns how long the runs were.
-static uint32_t sweep(Reduction *r, Cut cut, uint32_t parts) {
+static uint32_t sweep(Reduction *r, CutKind cut, uint32_t parts) {
     Arena *arena = arena_new(r->g->ctx->arena);
     U32Vec items = cut_candidates(arena, r->g, cut);
     uint32_t run = items.count / parts + (items.count % parts != 0);
@@ -61,7 +61,7 @@ static void shrink(Reduction *r) {
     for (uint32_t parts = 1; !r->failure.interrupted;) {
         const Graph *before = r->g;
         uint32_t longest = 0;
-        for (Cut cut = 0; cut < CUT_KINDS; cut++) {
+        for (CutKind cut = 0; cut < CUT_KINDS; cut++) {
             uint32_t run = sweep(r, cut, parts);
             longest = run > longest ? run : longest;
         }
