@@ -22,13 +22,9 @@ static const OptionSpec *find_option(const OptionGroups *groups, const char *nam
 static Status unknown_option(Cli *cli, const OptionGroups *groups, const char *word,
                              const char *name) {
     const char *nearest = NULL;
-    unsigned least = 3;
     for (uint32_t i = 0; i < groups->count; i++)
         for (const OptionSpec *spec = groups->items[i].options; spec->name; spec++)
-            if (text_distance(name, spec->name) < least) {
-                nearest = spec->name;
-                least = text_distance(name, nearest);
-            }
+            nearest = text_nearer(name, nearest, spec->name);
     if (nearest)
         return diag_bad_input(&cli->ctx->diags, NOWHERE, "unknown-option",
                               "there is no option '%s'; did you mean --%s?", word, nearest);

@@ -51,31 +51,18 @@ void suite_write_tap(Buf *out, const Suite *suite) {
     }
 }
 
-// The length of the UTF-8 character at `text` if XML allows it, else 0.
-static size_t xml_character(const unsigned char *text) {
-    if (text[0] < 0x80)
-        return text[0] >= ' ' || text[0] == '\n' || text[0] == '\t';
-    size_t length = text[0] >= 0xF0 ? 4 : text[0] >= 0xE0 ? 3 : text[0] >= 0xC0 ? 2 : 0;
-    uint32_t code = text[0] & (0xFFU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xC0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3F);
-    }
-    static const uint32_t least[] = {UINT32_MAX, 0, 0x80, 0x800, 0x10000};
-    bool allowed = code < 0xD800 || (code >= 0xE000 && code <= 0xFFFD) ||
-                   (code >= 0x10000 && code <= 0x10FFFF);
-    return allowed && code >= least[length] ? length : 0;
-}
-
+// What XML has no character for becomes a question mark.
 static void write_xml(Buf *out, const char *text, size_t size) {
-    for (size_t i = 0; i < size;) {
-        size_t length = xml_character((const unsigned char *)text + i);
+    for (size_t i = 0, length; i < size; i += length ? length : 1) {
+        length = utf8_length(text + i, size - i);
+        bool control = (unsigned char)text[i] < ' ' && text[i] != '\n' && text[i] != '\t';
         if (strchr("<>&\"", text[i]))
             buf_printf(out, "&#%d;", text[i]);
+        else if (!length || control || text_starts(text + i, "\xEF\xBF\xBE") ||
+                 text_starts(text + i, "\xEF\xBF\xBF"))
+            buf_putc(out, '?');
         else
-            buf_add(out, length ? text + i : "?", length ? length : 1);
-        i += length ? length : 1;
+            buf_add(out, text + i, length);
     }
 }
 
