@@ -3,14 +3,14 @@
 #include "support/hash.h"
 #include "support/map.h"
 
-typedef struct DiffSide {
+typedef struct LineSide {
     DiffLines lines;
     uint64_t *hashes;
     uint32_t done; // lines before this one are in the result
-} DiffSide;
+} LineSide;
 
-static DiffSide split(Arena *arena, const char *text) {
-    DiffSide side = {0};
+static LineSide split(Arena *arena, const char *text) {
+    LineSide side = {0};
     while (*text) {
         size_t length = strcspn(text, "\n");
         VEC_PUSH(arena, side.lines, (DiffLine){' ', text, (uint32_t)length});
@@ -22,14 +22,14 @@ static DiffSide split(Arena *arena, const char *text) {
     return side;
 }
 
-static bool same_line(const DiffSide *a, uint32_t i, const DiffSide *b, uint32_t j) {
+static bool same_line(const LineSide *a, uint32_t i, const LineSide *b, uint32_t j) {
     const DiffLine *x = &a->lines.items[i], *y = &b->lines.items[j];
     return x->length == y->length && memcmp(x->text, y->text, x->length) == 0;
 }
 
 enum { REPEATED = INT32_MAX };
 
-static Map positions(Arena *arena, const DiffSide *side) {
+static Map positions(Arena *arena, const LineSide *side) {
     Map map = {0};
     for (uint32_t i = 0; i < side->lines.count; i++) {
         uint32_t *slot = map_slot(arena, &map, side->hashes[i]);
@@ -39,7 +39,7 @@ static Map positions(Arena *arena, const DiffSide *side) {
 }
 
 // For each line of `a`, its partner in `b` or MAP_NONE: the longest ascending run of unique lines.
-static uint32_t *anchors(Arena *arena, const DiffSide *a, const DiffSide *b) {
+static uint32_t *anchors(Arena *arena, const LineSide *a, const LineSide *b) {
     Map in_a = positions(arena, a), in_b = positions(arena, b);
     uint32_t n = a->lines.count, length = 0;
     uint32_t *partner = NEW_RAW(arena, uint32_t, n), *previous = NEW_RAW(arena, uint32_t, n);
@@ -67,7 +67,7 @@ static uint32_t *anchors(Arena *arena, const DiffSide *a, const DiffSide *b) {
     return chosen;
 }
 
-static void take(Arena *arena, DiffLines *result, DiffSide *side, uint32_t end, char kind) {
+static void take(Arena *arena, DiffLines *result, LineSide *side, uint32_t end, char kind) {
     for (; side->done < end; side->done++) {
         DiffLine line = side->lines.items[side->done];
         line.kind = kind;
@@ -76,7 +76,7 @@ static void take(Arena *arena, DiffLines *result, DiffSide *side, uint32_t end, 
 }
 
 // Advances both sides to the given lines, keeping what the stretches begin and end with.
-static void advance(Arena *arena, DiffLines *result, DiffSide *a, uint32_t i, DiffSide *b,
+static void advance(Arena *arena, DiffLines *result, LineSide *a, uint32_t i, LineSide *b,
                     uint32_t j) {
     for (; a->done < i && b->done < j && same_line(a, a->done, b, b->done); b->done++)
         take(arena, result, a, a->done + 1, ' ');
@@ -91,7 +91,7 @@ static void advance(Arena *arena, DiffLines *result, DiffSide *a, uint32_t i, Di
 
 DiffLines linediff(Arena *arena, const char *before, const char *after) {
     Arena *scratch = arena_new(arena);
-    DiffSide a = split(scratch, before), b = split(scratch, after);
+    LineSide a = split(scratch, before), b = split(scratch, after);
     const uint32_t *partner = anchors(scratch, &a, &b);
     DiffLines result = {0};
     for (uint32_t i = 0; i < a.lines.count; i++)

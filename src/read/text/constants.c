@@ -47,13 +47,15 @@ static void fill(Owners *o, Graph *g, const char *path) {
 
 void text_read_constants(const Document *doc, const Dump *dump, Graph *g) {
     Owners o = {arena_new(g->ctx->arena)};
+    // Lines such as `GraphModule.true_graph_0 = GraphModule.true_graph_0()` come first.
+    const char *instances = arena_printf(o.arena, "%s.", g->name ? g->name : "GraphModule");
     for (uint32_t i = dump->line; i < doc->lines.count; i++) {
         Line line = doc->lines.items[i];
         if (line.text == line.end || *line.text == ' ' || *line.text == '\t' || *line.text == '\r')
             continue;
         if (line_starts(line, "_constant("))
             read_line(g->ctx, &o, line_trim(line));
-        else if (!line_starts(line, "def _constant("))
+        else if (!line_starts(line, "def _constant(") && !line_starts(line, instances))
             break;
     }
     if (o.texts.count)

@@ -65,7 +65,7 @@ Test(reduce, every_cut_leaves_a_well_formed_graph) {
     Arena *arena = test_context()->arena;
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         const Module *module = test_load_file(paths[i]);
-        for (Cut cut = 0; cut < CUT_KINDS; cut++) {
+        for (CutKind cut = 0; cut < CUT_KINDS; cut++) {
             U32Vec items = cut_candidates(arena, module->main, cut);
             for (uint32_t run = 1; run < 6; run += 2)
                 for (uint32_t start = 0; start + run <= items.count; start++) {

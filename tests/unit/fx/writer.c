@@ -55,3 +55,14 @@ Test(fx, writes_in_place_marks_as_mutating_ops) {
     assert_contains(text, "torch.ops.higher_order.triton_kernel_wrapper_mutation(");
     assert_lacks(text, "writes = ");
 }
+
+Test(fx, a_constant_beside_a_subgraph_reads_back) {
+    const char *json =
+        "{\"format\":\"graphopt\",\"version\":1,\"types\":[{\"dtype\":\"uint8\",\"sizes\":[3]}],"
+        "\"graphs\":[{\"slot\":\"subgraph\",\"name\":\"body\",\"nodes\":[{\"name\":\"o\",\"op\":"
+        "\"output\"}]},{\"name\":\"Top\",\"nodes\":["
+        "{\"name\":\"c\",\"op\":\"attr\",\"target\":\"c\",\"type\":0,\"data\":\"AQID\"},"
+        "{\"name\":\"b\",\"op\":\"attr\",\"target\":\"body\",\"subgraph\":\"body\"},"
+        "{\"name\":\"o\",\"op\":\"output\",\"args\":[\"%c\"]}]}]}";
+    assert_contains(written(test_load(written(test_load(json)->main))->main), "'AQID'");
+}

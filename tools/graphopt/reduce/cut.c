@@ -2,12 +2,12 @@
 
 #include "ir/rewrite.h"
 
-typedef enum NodeEdit {
+typedef enum CutEdit {
     EDIT_KEEP,
     EDIT_REMOVE,
     EDIT_MAKE_INPUT, // gone, but an input takes its place
     EDIT_BYPASS,     // gone, but an operand takes its place
-} NodeEdit;
+} CutEdit;
 
 typedef struct CutBuilder {
     Arena *arena;
