@@ -1,7 +1,7 @@
 // The public API's module functions. Each has a body, which runs under api_guard.
 #include "api/handle.h"
 
-#include "pipeline/choose.h"
+#include "read/read.h"
 #include "write/emit.h"
 #include "write/json.h"
 #include "write/report.h"

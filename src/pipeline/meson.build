@@ -1,1 +1,1 @@
-library_sources += files('choose.c', 'parse.c', 'run.c', 'trace.c')
+library_sources += files('parse.c', 'run.c', 'trace.c')

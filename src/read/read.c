@@ -284,6 +284,18 @@ void listing_print(Buf *out, const Input *input, uint32_t index) {
     buf_printf(out, "  line %u", listing->line);
 }
 
+Status input_number(const Input *input, const char *number, uint32_t *index) {
+    int64_t value;
+    uint32_t count = input->graphs.count;
+    if (!parse_int(number, strlen(number), &value) || value < 1 || value > count)
+        return diag_bad_input(&input->ctx->diags, (Place){input->path}, "no-such-graph",
+                              "there is no graph '%s': the file holds %u, counted from 1; "
+                              "`graphopt list` shows them",
+                              number, count);
+    *index = (uint32_t)(value - 1);
+    return STATUS_OK;
+}
+
 Status input_choose(const Input *input, uint32_t *index) {
     enum { MOST_LISTED = 40 };
     Diags *diags = &input->ctx->diags;

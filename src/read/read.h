@@ -29,6 +29,8 @@ Status input_open(Context *ctx, const char *path, Bytes bytes, Input *input);
 // Which graph to take when the user names none: the only one, or the only joint. Otherwise it
 // lists them in a diagnostic and fails.
 Status input_choose(const Input *input, uint32_t *index);
+// The index of the graph that the user calls `number`, counting from 1.
+Status input_number(const Input *input, const char *number, uint32_t *index);
 // Loads graph `index`, counted from 0, with read_options applied. The module has been verified.
 Status input_load(const Input *input, uint32_t index, Module **module);
 // Appends the line that `graphopt list` shows for graph `index`, without a line break.

@@ -1,7 +1,6 @@
 // Inputs and outputs, as every command takes them.
 #include "tools/graphopt/io.h"
 
-#include "pipeline/choose.h"
 #include "support/units.h"
 
 #include <unistd.h>
