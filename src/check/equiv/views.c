@@ -2,7 +2,7 @@
 // date from before a rewrite moved its base.
 #include "check/equiv/run.h"
 
-#include "rewrite/moved.h"
+#include "shape/replay.h"
 
 typedef enum ViewForm { VIEW_NODE, VIEW_OF_SCATTER, VIEW_OF_V2 } ViewForm;
 
