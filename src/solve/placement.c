@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-// First fit compares every pair of blocks, so it gets a fixed number of comparisons.
-static const int64_t first_fit_effort = 400000000;
-enum { MOST_ROUNDS = 16 };
-
 static int compare_keyed(const void *left, const void *right) {
     const Keyed *a = left, *b = right;
     if (a->key != b->key)
@@ -88,41 +84,6 @@ static uint32_t *ordered(Arena *arena, const Block *blocks, uint32_t count, cons
     return sorted_indices(arena, keys, count);
 }
 
-typedef struct Placed {
-    int64_t offset, end;
-    uint32_t first, last;
-} Placed;
-
-// Puts each block in turn at the lowest offset where it fits.
-static void first_fit(Arena *arena, const Block *blocks, uint32_t count, const uint32_t *order,
-                      int64_t *offsets) {
-    Placed *placed = NEW_RAW(arena, Placed, count); // by offset
-    for (uint32_t n = 0; n < count; n++) {
-        const Block block = blocks[order[n]];
-        int64_t offset = 0;
-        uint32_t i = 0;
-        for (; i < n && placed[i].offset - offset < block.size; i++)
-            if (placed[i].first <= block.last && block.first <= placed[i].last)
-                offset = max_i64(offset, placed[i].end);
-        while (i && placed[i - 1].offset > offset)
-            i--;
-        memmove(placed + i + 1, placed + i, (n - i) * sizeof *placed);
-        placed[i] = (Placed){offset, sat_add(offset, block.size), block.first, block.last};
-        offsets[order[n]] = offset;
-    }
-}
-
-// Moves the blocks that ended above `limit` halfway to the front of the order.
-static uint32_t *promoted(Arena *arena, const Block *blocks, uint32_t count, const uint32_t *order,
-                          const int64_t *offsets, int64_t limit) {
-    Keyed *keys = NEW_RAW(arena, Keyed, count);
-    for (uint32_t i = 0; i < count; i++) {
-        bool high = sat_add(offsets[order[i]], blocks[order[i]].size) > limit;
-        keys[i] = (Keyed){high ? (int64_t)i / 2 - 1 : i, i, order[i]};
-    }
-    return sorted_indices(arena, keys, count);
-}
-
 // Keeps the offsets if they beat the best so far. Returns whether the search can stop.
 static bool consider(Placement *best, const Block *blocks, uint32_t count, const int64_t *offsets) {
     int64_t size = 0;
@@ -154,16 +115,6 @@ Placement place_blocks(Arena *arena, const Block *blocks, uint32_t count) {
         skyline_place(round, compact, count, n_times, order, offsets);
         done = consider(&best, blocks, count, offsets);
         arena_free(round);
-    }
-    int64_t rounds = min_i64(first_fit_effort / ((int64_t)count * count / 2 + 1), MOST_ROUNDS);
-    const uint32_t *orders[2];
-    for (int64_t i = 0; i < rounds && !done; i++) {
-        const uint32_t **order = &orders[i % 2];
-        if (i < 2)
-            *order = ordered(scratch, blocks, count, pressure, i ? CROWDED_FIRST : LARGEST_FIRST);
-        first_fit(scratch, compact, count, *order, offsets);
-        done = consider(&best, blocks, count, offsets);
-        *order = promoted(scratch, blocks, count, *order, offsets, best.lower_bound);
     }
     arena_free(scratch);
     return best;

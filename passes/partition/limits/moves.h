@@ -9,6 +9,6 @@ typedef struct LocalSearch LocalSearch;
 LocalSearch *local_search_new(Arena *arena, const Tasks *tasks);
 // Lowers the peak to `limit`, at the least cost per byte first. False if it gets stuck, or if the
 // schedule's work passes `deadline`; the peak is then no higher than it was.
-bool lower_peak(LocalSearch *search, Schedule *s, int64_t limit, uint64_t deadline);
+bool lower_peak(LocalSearch *m, Schedule *s, int64_t limit, uint64_t deadline);
 // Removes reruns, the dearest first, as long as the peak stays within `limit`.
-void drop_reruns(LocalSearch *search, Schedule *s, int64_t limit, uint64_t deadline);
+void drop_reruns(LocalSearch *m, Schedule *s, int64_t limit, uint64_t deadline);
