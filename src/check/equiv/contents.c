@@ -89,10 +89,10 @@ Fingerprint contents_weight(ContentsReader *r, const Mapping *read) {
     return mod_mul(weight, monomial(r->ctx, read->from, read->to));
 }
 
-const Contents *contents_atom(Arena *arena, uint64_t key, const struct CallRecord *record,
+const Contents *contents_atom(Arena *arena, uint64_t hash, const struct CallRecord *record,
                               NodeRef site) {
     Contents *atom = NEW_RAW(arena, Contents, 1);
-    *atom = (Contents){.fingerprint = fingerprint_of(key), .record = record, .site = site};
+    *atom = (Contents){.fingerprint = fingerprint_of(hash), .record = record, .site = site};
     return atom;
 }
 

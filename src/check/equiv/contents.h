@@ -76,7 +76,7 @@ Fingerprint contents_read(ContentsReader *reader, const Contents *contents, cons
 // The same for a read that `name` names. Quick if the contents are only a rearranged atom, as a
 // model's are: each of its layers reads other atoms in the same ways.
 Fingerprint contents_read_named(ContentsReader *reader, const Contents *contents,
-                                const Mapping *read, uint64_t hash);
+                                const Mapping *read, uint64_t key);
 // What `model`, a rearranged atom whose coefficient is 1, would be with `atom` in that one's place.
 const Contents *contents_rearrange(Arena *arena, const Contents *model, const Contents *atom,
                                    NodeRef site);

@@ -11,7 +11,8 @@ from torch.fx import Graph, GraphModule
 from graphopt.fx.encode import encode
 from graphopt.library import Error, Module, OptionValue, Status
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
