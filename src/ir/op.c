@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+// What an op's name tells even if it has no schema.
+enum { NAMESPACE_FLAGS = OP_HIGHER_ORDER | OP_COLLECTIVE | OP_RANDOM | OP_PYTHON };
+
 typedef struct OpRow {
     const char *name, *signature;
     uint32_t flags;
@@ -151,12 +154,11 @@ static Op *op_new(Context *ctx, Str name) {
         adopt_row(ctx, op, row);
     apply_traits(ctx, op);
     if (!op_has(op, OP_KNOWN)) {
-        uint32_t kept = op->flags & (OP_HIGHER_ORDER | OP_COLLECTIVE | OP_RANDOM | OP_PYTHON);
         *op = (Op){op->name,
                    op->packet,
                    op->brief,
                    op->index,
-                   .flags = OP_CUSTOM | kept,
+                   .flags = OP_CUSTOM | (op->flags & NAMESPACE_FLAGS),
                    .control = op->control};
     }
     return op;
@@ -219,7 +221,7 @@ const Op *op_declare(Context *ctx, const char *schema, uint32_t flags) {
     classify(&parsed);
     parsed.flags |= op->schema && !declared_alike(op, &parsed) ? OP_DISPUTED : 0;
     op->schema = intern(ctx, schema);
-    op->flags = parsed.flags | (op->flags & (OP_HIGHER_ORDER | OP_COLLECTIVE | OP_RANDOM));
+    op->flags = parsed.flags | (op->flags & NAMESPACE_FLAGS);
     op->params = parsed.params;
     op->n_params = parsed.n_params;
     op->results = parsed.results;
