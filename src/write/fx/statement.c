@@ -10,11 +10,6 @@ static void count_unknown(FxWriter *w, const char *text) {
     w->first_unknown = w->n_unknown++ ? w->first_unknown : text;
 }
 
-static bool is_python(const Op *op) {
-    return text_starts(op->name, "py.") || text_starts(op->name, "operator.") ||
-           text_starts(op->name, "module.") || text_starts(op->name, "method.");
-}
-
 static bool may_call(FxWriter *w, const Op *op, const Node *call) {
     return !w->runnable || fx_may_call(w->arena, op, call);
 }
@@ -23,7 +18,7 @@ static bool may_call(FxWriter *w, const Op *op, const Node *call) {
 static void write_lookup(FxWriter *w, const Op *op) {
     size_t start = w->out->size;
     bool allowed = !w->runnable || fx_may_look_up(op);
-    if (!allowed || is_python(op))
+    if (!allowed || op_has(op, OP_PYTHON))
         count_unknown(w, op->name);
     buf_puts(w->out, allowed ? "torch.ops" : "torch.ops.unknown.op_");
     if (allowed)
@@ -37,7 +32,7 @@ static void write_op(FxWriter *w, const Op *op, const Node *call) {
     size_t start = out->size;
     const char *path = op->name;
     bool is_module = text_starts(path, "module.");
-    if (!is_python(op) || text_starts(path, "method.") || !may_call(w, op, call) ||
+    if (!op_has(op, OP_PYTHON) || text_starts(path, "method.") || !may_call(w, op, call) ||
         (is_module && !call && w->runnable)) {
         write_lookup(w, op);
     } else if (is_module) {
