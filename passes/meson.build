@@ -32,6 +32,7 @@ library_sources += files(
   'partition/limits/report.c',
   'partition/limits/schedule.c',
   'partition/limits/search.c',
+  'partition/limits/segments.c',
   'partition/limits/sweep.c',
   'partition/limits/tasks.c',
   'partition/limits/trial.c',

@@ -4,10 +4,13 @@
 //      "forward_flops": ..., "forward_seconds": ...,
 //      "default": {"peak_bytes", "saved_bytes", "recomputed_flops", "recomputed_seconds"},
 //      "peak":  [{"peak_bytes", "saved_bytes", "recomputed_flops", "recomputed_seconds"}, ...],
-//      "saved": [{"saved_bytes", "recomputed_flops", "recomputed_seconds"}, ...]}
+//      "saved": [{"saved_bytes", "recomputed_flops", "recomputed_seconds"}, ...],
+//      "plans": [as in "peak", ...]}
 //
 // "peak" is what --max-peak chooses from, and "saved" what --max-saved does. Each falls in memory
 // and rises in cost. It starts with the default plan, unless a smaller plan is also cheaper.
+// "plans" is what the two together choose from: the default, and then from the cheapest on, each
+// plan that no other beats in peak, saved bytes and cost at once.
 #pragma once
 
 #include "ir/value.h"

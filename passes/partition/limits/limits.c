@@ -14,7 +14,9 @@
 
 // How many nodes may be built to measure a frontier's points under a model that the search only
 // approximates.
-enum { MEASURED_NODES = 500000, FEWEST_MEASURED = 4, LEANER_CUTS = 8 };
+enum { MEASURED_NODES = 500000, FEWEST_MEASURED = 12 };
+// Of two plans that differ by less than this in memory, the dearer is not worth listing.
+#define SIMILAR 0.02
 // The search counts as exact if the peak is this many times what it overlooks.
 enum { TOLERATED_ERROR = 1000 };
 
@@ -25,57 +27,52 @@ static const SavedCuts *need_cuts(LimitJob *job) {
     return &job->cuts;
 }
 
-// Replaces the search's peaks with measured ones, for as many points as can be afforded.
+// Replaces the search's figures with measured ones, for as many points as can be afforded.
 static void measure_points(const LimitJob *job, Points *points) {
-    uint64_t total = points->count, nodes = job->tasks->problem->joint->count;
-    uint64_t kept = (uint64_t)min_i64(total, max_i64(FEWEST_MEASURED, MEASURED_NODES / nodes));
-    for (uint64_t i = 0; i < kept; i++) {
-        Point point = points->items[(i + 1) * total / kept - 1];
-        Trial *trial = trial_of_reruns(job->arena, job->tasks, &point.reruns);
-        point.estimate.peak_bytes = trial->timeline.peak_bytes;
+    int64_t affordable =
+        max_i64(FEWEST_MEASURED, MEASURED_NODES / job->tasks->problem->joint->count);
+    for (double tolerance = SIMILAR; points->count > affordable && tolerance < 1;) {
+        tolerance *= 1.25;
+        points_keep_best(points, tolerance);
+    }
+    for (uint32_t i = 0; i < points->count; i++) {
+        Point *point = &points->items[i];
+        Trial *trial = trial_of_reruns(job->arena, job->tasks, &point->reruns);
+        trial->estimate.cost = point->estimate.cost;
+        point->estimate = trial->estimate;
         trial_free(trial);
-        points->items[i] = point;
     }
-    points->count = (uint32_t)kept;
+    points_keep_best(points, 0);
 }
 
-// The search stops where its model has the peak at a floor. Saving less may still lower the real
-// one.
-static void measure_leaner_cuts(const LimitJob *job, const Tasks *tasks, const SavedCuts *cuts,
-                                Points *points) {
-    int64_t saved = VEC_LAST(*points).estimate.saved_bytes;
-    int64_t tries = min_i64(LEANER_CUTS, 1 + MEASURED_NODES / 4 / tasks->problem->joint->count);
-    for (int64_t i = 0; i < tries; i++) {
-        saved -= saved / (i < tries / 2 ? 16 : 3);
-        const SavedCut *cut = cuts_within(cuts, saved);
-        Arena *scratch = arena_new(job->arena);
-        Runs reruns = reruns_on_demand(job->arena, tasks, cut_recomputes(scratch, tasks, cut));
-        Trial *trial = trial_of_reruns(scratch, tasks, &reruns);
-        Point point = {reruns, tasks->boundary, trial->estimate};
-        point.estimate.cost = cut->estimate.cost;
-        VEC_PUSH(job->arena, *points, point);
-        trial_free(trial);
-        arena_free(scratch);
-    }
-}
-
-static Points find_points(const LimitJob *job, const Tasks *tasks, const SavedCuts *cuts,
-                          int64_t ceiling) {
-    Points points = search_peaks(job->arena, tasks, cuts, ceiling);
-    if (job->inexact && points.count) {
-        measure_points(job, &points);
-        measure_leaner_cuts(job, tasks, cuts, &points);
-        points_keep_best(&points);
-    }
-    return points;
-}
-
+// The plans that need less than the default in peak or in saved bytes, the cheapest first.
 static const Points *need_points(LimitJob *job) {
-    if (!job->has_points)
-        job->points =
-            find_points(job, job->tasks, need_cuts(job), job->default_plan->timeline.peak_bytes);
+    if (job->has_points)
+        return &job->points;
     job->has_points = true;
+    const Estimate *usual = &job->default_plan->estimate;
+    Points found = search_peaks(job->arena, job->tasks, need_cuts(job), usual->peak_bytes);
+    points_keep_best(&found, SIMILAR);
+    if (job->inexact)
+        measure_points(job, &found);
+    for (uint32_t i = 0; i < found.count; i++) {
+        const Estimate *e = &found.items[i].estimate;
+        if (e->peak_bytes < usual->peak_bytes || e->saved_bytes < usual->saved_bytes)
+            VEC_PUSH(job->arena, job->points, found.items[i]);
+    }
     return &job->points;
+}
+
+// The cheapest of the lowest that save at most `max_saved`; NULL if none does.
+static const Point *lowest_point(LimitJob *job, int64_t max_saved) {
+    const Point *lowest = NULL;
+    for (uint32_t i = 0; i < need_points(job)->count; i++) {
+        const Point *point = &job->points.items[i];
+        if (point->estimate.saved_bytes <= max_saved &&
+            (!lowest || point->estimate.peak_bytes < lowest->estimate.peak_bytes))
+            lowest = point;
+    }
+    return lowest;
 }
 
 static bool fits(const LimitJob *job, const Trial *trial) {
@@ -83,30 +80,22 @@ static bool fits(const LimitJob *job, const Trial *trial) {
            trial->timeline.peak_bytes <= job->max_peak;
 }
 
-typedef struct Chosen {
-    Trial *trial;
-    const SavedCut *cut; // what it came from, if a cut
-} Chosen;
-
 static void release(const LimitJob *job, Trial *trial) {
     if (trial != job->default_plan)
         trial_free(trial);
 }
 
 // The cheapest cut that is measured to fit, or else the one that saves least.
-static Chosen choose_cut(LimitJob *job) {
-    Chosen chosen = {job->default_plan};
+static Trial *choose_cut(LimitJob *job) {
+    Trial *chosen = job->default_plan;
     const SavedCuts *cuts = need_cuts(job);
     for (int64_t wanted = job->max_saved; cuts->count;) {
         const SavedCut *cut = cuts_within(cuts, wanted);
         Trial *trial = trial_of_cut(job->arena, job->tasks, cut);
         int64_t saved = trial->timeline.saved_bytes;
-        if (saved < chosen.trial->timeline.saved_bytes) {
-            release(job, chosen.trial);
-            chosen = (Chosen){trial, cut};
-        } else {
-            trial_free(trial);
-        }
+        bool better = saved < chosen->timeline.saved_bytes;
+        release(job, better ? chosen : trial);
+        chosen = better ? trial : chosen;
         if (saved <= job->max_saved || cut == &VEC_LAST(*cuts))
             break;
         wanted = max_i64(0, cut->estimate.saved_bytes - (saved - job->max_saved));
@@ -114,60 +103,41 @@ static Chosen choose_cut(LimitJob *job) {
     return chosen;
 }
 
-// Improves on `chosen` with the cheapest point that is measured to fit, or else the lowest.
-static Chosen choose_point(const LimitJob *job, const Points *points, Chosen chosen) {
-    for (uint32_t i = 0; i < points->count && !fits(job, chosen.trial); i++) {
-        const Point *point = &points->items[i];
-        if (point->estimate.peak_bytes > job->max_peak && i + 1 < points->count)
+// Of two plans that fit, the cheaper. Of two that do not, the nearer.
+static bool is_better(const LimitJob *job, const Trial *a, const Trial *b) {
+    if (fits(job, a) || fits(job, b))
+        return !fits(job, b) || (fits(job, a) && compare_costs(&a->estimate, &b->estimate) < 0);
+    return a->timeline.saved_bytes <= job->max_saved &&
+           (b->timeline.saved_bytes > job->max_saved ||
+            a->timeline.peak_bytes < b->timeline.peak_bytes);
+}
+
+static Trial *choose(LimitJob *job) {
+    Trial *chosen = job->default_plan;
+    if (fits(job, chosen))
+        return chosen;
+    if (chosen->timeline.saved_bytes > job->max_saved)
+        chosen = choose_cut(job);
+    const Point *lowest = job->max_peak == NO_LIMIT ? NULL : lowest_point(job, job->max_saved);
+    for (uint32_t i = 0; lowest && &job->points.items[i] <= lowest; i++) {
+        const Point *point = &job->points.items[i];
+        if (point != lowest && (point->estimate.peak_bytes > job->max_peak ||
+                                point->estimate.saved_bytes > job->max_saved))
             continue;
         Trial *trial = trial_of_reruns(job->arena, job->tasks, &point->reruns);
-        if (trial->timeline.peak_bytes < chosen.trial->timeline.peak_bytes &&
-            trial->timeline.saved_bytes <= job->max_saved) {
-            release(job, chosen.trial);
-            chosen = (Chosen){trial};
-        } else {
-            trial_free(trial);
-        }
+        bool done = fits(job, trial), better = is_better(job, trial, chosen);
+        release(job, better ? chosen : trial);
+        chosen = better ? trial : chosen;
+        if (done)
+            break;
     }
     return chosen;
-}
-
-// The search for a low peak among the plans that save no more than this cut does.
-static Points points_within_cut(const LimitJob *job, const SavedCut *cut, int64_t ceiling) {
-    const Tasks *tasks = job->tasks;
-    const bool *recomputed = cut_recomputes(job->arena, tasks, cut);
-    TaskBuffer *buffers = NEW_COPY(job->arena, TaskBuffer, tasks->buffers, tasks->n_buffers);
-    bool *needed = NEW(job->arena, bool, tasks->n_buffers);
-    for (TaskId t = 0; t < tasks->count; t++)
-        for (uint32_t i = 0; (recomputed[t] || t > tasks->boundary) && i < tasks->of[t].n_inputs;
-             i++)
-            needed[task_inputs(tasks, &tasks->of[t])[i]] = true;
-    for (BufferId b = 0; b < tasks->n_buffers; b++)
-        buffers[b].savable &= !buffers[b].bytes || (needed[b] && !recomputed[buffers[b].producer]);
-    Tasks narrowed = *tasks;
-    narrowed.buffers = buffers;
-    SavedCuts cuts = cuts_find(job->arena, &narrowed);
-    return find_points(job, &narrowed, &cuts, ceiling);
-}
-
-static Chosen choose(LimitJob *job) {
-    Chosen chosen = {job->default_plan};
-    if (chosen.trial->timeline.saved_bytes > job->max_saved)
-        chosen = choose_cut(job);
-    if (fits(job, chosen.trial) || chosen.trial->timeline.saved_bytes > job->max_saved)
-        return chosen;
-    if (!chosen.cut)
-        return choose_point(job, need_points(job), chosen);
-    Points points = points_within_cut(job, chosen.cut, chosen.trial->timeline.peak_bytes);
-    chosen = choose_point(job, &points, chosen);
-    // The lowest peaks save little too, though not the same values as that cut.
-    return fits(job, chosen.trial) ? chosen : choose_point(job, need_points(job), chosen);
 }
 
 // The plan that needs the least of what is limited; NULL if there is none but the default.
 static Trial *leanest(LimitJob *job) {
     if (job->max_peak != NO_LIMIT && need_points(job)->count)
-        return trial_of_reruns(job->arena, job->tasks, &VEC_LAST(job->points).reruns);
+        return trial_of_reruns(job->arena, job->tasks, &lowest_point(job, NO_LIMIT)->reruns);
     if (job->max_peak == NO_LIMIT && need_cuts(job)->count)
         return trial_of_cut(job->arena, job->tasks, &VEC_LAST(job->cuts));
     return NULL;
@@ -237,18 +207,18 @@ static Plan plan_copy(Arena *arena, const Problem *problem, Plan plan) {
 
 static Status meet_limits(LimitJob *job, Arena *arena, Plan *plan, Value *figures) {
     read_limits(job);
-    Chosen chosen = choose(job);
-    bool met = fits(job, chosen.trial);
-    find_largest_sizes(job, chosen.trial);
-    dict_put(job->ctx, figures, "limit", job_limit_figures(job, chosen.trial, met));
+    Trial *chosen = choose(job);
+    bool met = fits(job, chosen);
+    find_largest_sizes(job, chosen);
+    dict_put(job->ctx, figures, "limit", job_limit_figures(job, chosen, met));
     bool accepted = met || option_flag(&job->ctx->options, "closest", false);
     if (!met)
-        job_report_miss(job, chosen.trial);
-    if (accepted && chosen.trial != job->default_plan) {
-        *plan = plan_copy(arena, job->tasks->problem, chosen.trial->plan);
+        job_report_miss(job, chosen);
+    if (accepted && chosen != job->default_plan) {
+        *plan = plan_copy(arena, job->tasks->problem, chosen->plan);
         plan->limited = true;
     }
-    release(job, chosen.trial);
+    release(job, chosen);
     return accepted ? STATUS_OK : STATUS_FINDING;
 }
 

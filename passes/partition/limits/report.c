@@ -49,10 +49,12 @@ static Value point_figures(Context *ctx, const Estimate *e, bool with_peak) {
 static Value frontier_points(const LimitJob *job, bool by_peak) {
     const Estimate *usual = &job->default_plan->estimate;
     Value list = EMPTY_LIST;
+    int64_t least = by_peak ? usual->peak_bytes : usual->saved_bytes;
     for (uint32_t i = 0; i < (by_peak ? job->points.count : job->cuts.count); i++) {
         const Estimate *e = by_peak ? &job->points.items[i].estimate : &job->cuts.items[i].estimate;
-        if (by_peak ? e->peak_bytes >= usual->peak_bytes : e->saved_bytes >= usual->saved_bytes)
+        if ((by_peak ? e->peak_bytes : e->saved_bytes) >= least)
             continue;
+        least = by_peak ? e->peak_bytes : e->saved_bytes;
         if (!list.count && objective_of(job, e) >= objective_of(job, usual))
             value_push(job->ctx, &list, point_figures(job->ctx, usual, by_peak));
         value_push(job->ctx, &list, point_figures(job->ctx, e, by_peak));
@@ -68,6 +70,11 @@ Value job_frontier_figures(const LimitJob *job) {
              point_figures(job->ctx, &job->default_plan->estimate, true));
     dict_put(job->ctx, &figures, "peak", frontier_points(job, true));
     dict_put(job->ctx, &figures, "saved", frontier_points(job, false));
+    Value plans = EMPTY_LIST;
+    value_push(job->ctx, &plans, point_figures(job->ctx, &job->default_plan->estimate, true));
+    for (uint32_t i = 0; i < job->points.count; i++)
+        value_push(job->ctx, &plans, point_figures(job->ctx, &job->points.items[i].estimate, true));
+    dict_put(job->ctx, &figures, "plans", plans);
     return figures;
 }
 

@@ -1,10 +1,14 @@
-// Lowers one schedule's peak in small steps. At each it first recomputes enough to reach the next
-// limit, and then takes back the reruns that have become needless. These moves are local, so every
-// few steps a minimum cut that saves as much is fitted to the same limit, and takes over if it is
-// cheaper.
+// Finds schedules by local moves (moves.h) from three kinds of start.
+//
+//   - From the default's peak down, in small steps. At each it recomputes enough to reach the next
+//     limit, and takes back the reruns that have become needless. Every few steps a minimum cut
+//     that saves as much is fitted to the same limit, and takes over if it is cheaper.
+//   - From checkpointed blocks (segments.h), down and up. Moves alone may never get there.
+//   - From cuts that save ever less, down, without saving more.
 #include "passes/partition/limits/search.h"
 
 #include "passes/partition/limits/moves.h"
+#include "passes/partition/limits/segments.h"
 #include "support/arith.h"
 
 #include <math.h>
@@ -12,10 +16,16 @@
 
 #define FINEST_STEP 0.008 // of the peak
 #define WIDEST_STEP 0.25
+#define SIDE_STEP 0.02 // from the other starts
 
 enum {
     BASE_WORK = 24000000,
     WORK_PER_TASK = 400,
+    SIDE_WORK = 6000000, // for each of the other two kinds of start
+    SIDE_WORK_PER_TASK = 200,
+    SEGMENT_STARTS = 3,
+    MOST_SEGMENTS = 1024,
+    CUT_STARTS = 24,
     STEPS_PER_RESTART = 8,
     RESCUES = 4, // the restarts that are tried when the walk is stuck
 };
@@ -23,6 +33,8 @@ enum {
 typedef struct PeakSearch {
     Arena *arena, *scratch;
     const Tasks *tasks;
+    TaskBuffer *buffers;       // those of `tasks`, in which a start may forbid saving
+    const TaskBuffer *allowed; // the same as they were given
     const SavedCuts *cuts;
     LocalSearch *local;
     Schedule *best, *rival;
@@ -35,14 +47,14 @@ static uint64_t work_left(const PeakSearch *search) {
     return done < search->budget ? search->budget - done : 0;
 }
 
+static bool is_saved(const Schedule *s, BufferId b) {
+    return use_reads(&s->uses[b], use_search(&s->uses[b], run_of(s->tasks->boundary, 0)));
+}
+
 static int64_t saved_bytes(const Schedule *s) {
-    const Tasks *tasks = s->tasks;
     int64_t bytes = 0;
-    for (BufferId b = 0; b < tasks_early_buffers(tasks); b++) {
-        const BufferUses *uses = &s->uses[b];
-        if (use_reads(uses, use_search(uses, run_of(tasks->boundary, 0))))
-            bytes += tasks->buffers[b].bytes;
-    }
+    for (BufferId b = 0; b < tasks_early_buffers(s->tasks); b++)
+        bytes += is_saved(s, b) ? s->tasks->buffers[b].bytes : 0;
     return bytes;
 }
 
@@ -61,11 +73,16 @@ static void record(PeakSearch *search, Schedule *s) {
     VEC_PUSH(search->arena, search->points, point);
 }
 
+static void load(PeakSearch *search, Schedule *s, const bool *recomputed) {
+    Arena *scratch = arena_new(search->scratch);
+    Runs reruns = reruns_on_demand(scratch, search->tasks, recomputed);
+    schedule_load(s, &reruns);
+    arena_free(scratch);
+}
+
 static void load_cut(PeakSearch *search, Schedule *s, const SavedCut *cut) {
     Arena *scratch = arena_new(search->scratch);
-    Runs reruns =
-        reruns_on_demand(scratch, search->tasks, cut_recomputes(scratch, search->tasks, cut));
-    schedule_load(s, &reruns);
+    load(search, s, cut_recomputes(scratch, search->tasks, cut));
     arena_free(scratch);
 }
 
@@ -136,6 +153,80 @@ static void descend(PeakSearch *search, int64_t limit) {
     }
 }
 
+// Lowers the loaded schedule as far as `allowance` work will. It saves nothing that it did not.
+static void descend_saving_no_more(PeakSearch *search, Schedule *s, uint64_t allowance) {
+    uint32_t early = tasks_early_buffers(search->tasks);
+    for (BufferId b = 0; b < early; b++)
+        search->buffers[b].savable &= !search->buffers[b].bytes || is_saved(s, b);
+    uint64_t deadline = s->work + allowance;
+    for (int64_t limit = profile_peak(&s->profile);
+         fit(search, s, limit, allowance) && limit > 0;) {
+        int64_t peak = profile_peak(&s->profile);
+        // When work runs short, one last step goes to the bottom.
+        limit = s->work > deadline ? 0 : peak - max_i64(1, (int64_t)((double)peak * SIDE_STEP));
+    }
+    for (BufferId b = 0; b < early; b++)
+        search->buffers[b].savable = search->allowed[b].savable;
+}
+
+// Takes reruns back from the loaded schedule under rising limits.
+static void ascend(PeakSearch *search, Schedule *s, int64_t ceiling, uint64_t allowance) {
+    uint64_t deadline = s->work + allowance;
+    for (int64_t limit = profile_peak(&s->profile); limit < ceiling && s->work < deadline;
+         limit += max_i64(1, (int64_t)((double)limit * SIDE_STEP)))
+        fit(search, s, limit, allowance);
+}
+
+// Tries segments of every size, and goes on from those with the lowest peaks.
+static void start_from_segments(PeakSearch *search, int64_t ceiling, uint64_t work) {
+    Schedule *s = search->rival;
+    struct {
+        int64_t bytes, peak;
+    } best[SEGMENT_STARTS + 1] = {0};
+    Arena *scratch = arena_new(search->scratch);
+    int64_t total = search->tasks->total_bytes;
+    for (int64_t bytes = total; bytes > total / MOST_SEGMENTS; bytes -= 1 + bytes / 4) {
+        load(search, s, segments_recompute(scratch, search->tasks, bytes));
+        record(search, s);
+        int64_t peak = profile_peak(&s->profile);
+        int i = 0;
+        while (i < SEGMENT_STARTS && best[i].bytes && best[i].peak < peak)
+            i++;
+        if (i == SEGMENT_STARTS || (best[i].bytes && best[i].peak == peak))
+            continue;
+        memmove(&best[i + 1], &best[i], (SEGMENT_STARTS - i) * sizeof *best);
+        best[i].bytes = bytes;
+        best[i].peak = peak;
+    }
+    for (int i = 0; i < SEGMENT_STARTS && best[i].bytes; i++) {
+        const bool *recomputed = segments_recompute(scratch, search->tasks, best[i].bytes);
+        load(search, s, recomputed);
+        descend_saving_no_more(search, s, work / SEGMENT_STARTS / 2);
+        if (i == 0) {
+            fit(search, s, 0, work / 4);
+            ascend(search, s, ceiling, work / 2);
+        }
+    }
+    arena_free(scratch);
+}
+
+// The cuts are spread evenly in saved bytes, and more densely near the last.
+static void start_from_cuts(PeakSearch *search, int64_t ceiling, uint64_t work) {
+    const SavedCut *cut = cuts_within(search->cuts, ceiling), *last = &VEC_LAST(*search->cuts);
+    int64_t least = last->estimate.saved_bytes, range = cut->estimate.saved_bytes - least;
+    const SavedCut *previous = NULL;
+    for (int i = CUT_STARTS; i >= 0; i--) {
+        double share = (double)i / CUT_STARTS;
+        cut = cuts_within(search->cuts, least + (int64_t)((double)range * share * share));
+        if (cut == previous)
+            continue;
+        previous = cut;
+        load_cut(search, search->rival, cut);
+        descend_saving_no_more(search, search->rival,
+                               cut == last ? work / 4 : work / CUT_STARTS / 2);
+    }
+}
+
 static int cheapest_first(const void *left, const void *right) {
     const Point *a = left, *b = right;
     int order = compare_costs(&a->estimate, &b->estimate);
@@ -143,6 +234,8 @@ static int cheapest_first(const void *left, const void *right) {
         return order;
     if (a->estimate.peak_bytes != b->estimate.peak_bytes)
         return a->estimate.peak_bytes < b->estimate.peak_bytes ? -1 : 1;
+    if (a->estimate.saved_bytes != b->estimate.saved_bytes)
+        return a->estimate.saved_bytes < b->estimate.saved_bytes ? -1 : 1;
     if (a->reruns.count != b->reruns.count)
         return a->reruns.count < b->reruns.count ? -1 : 1;
     for (uint32_t i = 0; i < a->reruns.count; i++)
@@ -151,33 +244,66 @@ static int cheapest_first(const void *left, const void *right) {
     return 0;
 }
 
-void points_keep_best(Points *points) {
-    if (points->count)
-        qsort(points->items, points->count, sizeof(Point), cheapest_first);
-    uint32_t kept = 0;
-    for (uint32_t i = 0; i < points->count; i++)
-        if (!kept ||
-            points->items[i].estimate.peak_bytes < points->items[kept - 1].estimate.peak_bytes)
-            points->items[kept++] = points->items[i];
+static bool is_matched(const Estimate *e, const Point *cheaper, uint32_t count, double tolerance) {
+    int64_t peak = sat_add(e->peak_bytes, (int64_t)((double)e->peak_bytes * tolerance));
+    int64_t saved = sat_add(e->saved_bytes, (int64_t)((double)e->saved_bytes * tolerance));
+    for (uint32_t i = count; i-- > 0;)
+        if (cheaper[i].estimate.peak_bytes <= peak && cheaper[i].estimate.saved_bytes <= saved)
+            return true;
+    return false;
+}
+
+void points_keep_best(Points *points, double tolerance) {
+    if (!points->count)
+        return;
+    Point *items = points->items;
+    qsort(items, points->count, sizeof(Point), cheapest_first);
+    uint32_t lowest = 0, leanest = 0, kept = 0;
+    for (uint32_t i = 1; i < points->count; i++) {
+        const Estimate *e = &items[i].estimate, *lean = &items[leanest].estimate;
+        if (e->peak_bytes < items[lowest].estimate.peak_bytes)
+            lowest = i;
+        if (e->saved_bytes < lean->saved_bytes ||
+            (e->saved_bytes == lean->saved_bytes && e->peak_bytes < lean->peak_bytes))
+            leanest = i;
+    }
+    // Plans that are the cheapest for their peak serve --max-peak alone, and stay denser.
+    int64_t peak = INT64_MAX;
+    for (uint32_t i = 0; i < points->count; i++) {
+        const Estimate *e = &items[i].estimate;
+        bool lowers = (double)e->peak_bytes * (1 + tolerance / 4) < (double)peak;
+        if (lowers || i == lowest || i == leanest || !is_matched(e, items, kept, tolerance)) {
+            peak = min_i64(peak, e->peak_bytes);
+            items[kept++] = items[i];
+        }
+    }
     points->count = kept;
 }
 
-Points search_peaks(Arena *arena, const Tasks *tasks, const SavedCuts *cuts, int64_t ceiling) {
+Points search_peaks(Arena *arena, const Tasks *given, const SavedCuts *cuts, int64_t ceiling) {
     if (!cuts->count)
         return (Points){0};
     Arena *scratch = arena_new(arena);
+    Tasks tasks = *given;
+    if (tasks.n_buffers)
+        tasks.buffers = NEW_COPY(scratch, TaskBuffer, given->buffers, given->n_buffers);
     PeakSearch search = {arena,
                          scratch,
-                         tasks,
+                         &tasks,
+                         tasks.buffers,
+                         given->buffers,
                          cuts,
-                         local_search_new(scratch, tasks),
-                         schedule_new(scratch, tasks),
-                         schedule_new(scratch, tasks),
-                         BASE_WORK + WORK_PER_TASK * (uint64_t)tasks->count};
+                         local_search_new(scratch, &tasks),
+                         schedule_new(scratch, &tasks),
+                         schedule_new(scratch, &tasks),
+                         BASE_WORK + WORK_PER_TASK * (uint64_t)tasks.count};
     load_cut(&search, search.best, cuts_within(cuts, ceiling));
-    descend(&search,
-            min_i64(ceiling - 1, tasks->total_bytes + profile_peak(&search.best->profile)));
+    ceiling = min_i64(ceiling, tasks.total_bytes + profile_peak(&search.best->profile) + 1);
+    descend(&search, ceiling - 1);
+    uint64_t work = SIDE_WORK + SIDE_WORK_PER_TASK * (uint64_t)tasks.count;
+    start_from_segments(&search, ceiling, work);
+    start_from_cuts(&search, ceiling, work);
     arena_free(scratch);
-    points_keep_best(&search.points);
+    points_keep_best(&search.points, 0);
     return search.points;
 }

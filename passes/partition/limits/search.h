@@ -13,7 +13,10 @@ typedef struct Point {
 
 typedef VEC(Point) Points;
 
-// Schedules whose peak is below `ceiling`, from the cheapest to the lowest. `cuts` give it starts.
+// Schedules that trade recomputation for a peak below `ceiling`, and others that trade it for
+// fewer saved bytes too, in no order. `cuts` give the search its starts.
 Points search_peaks(Arena *arena, const Tasks *tasks, const SavedCuts *cuts, int64_t ceiling);
-// Sorts them so, and drops each that a cheaper one matches or beats.
-void points_keep_best(Points *points);
+
+// Sorts them, the cheapest first, and drops each that a cheaper one matches in both saved bytes and
+// peak, or misses by at most the fraction `tolerance`. What is lowest in either always stays.
+void points_keep_best(Points *points, double tolerance);

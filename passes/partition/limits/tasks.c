@@ -9,8 +9,9 @@
 #include <math.h>
 
 // Inductor fuses the copies of a loop that is repeated nearby, and runs what they read earlier to
-// do so. A schedule with many repeats would not survive that.
-enum { MOST_RERUNS = 6, MOST_FUSED_RERUNS = 2, MOST_EXTERNAL_RERUNS = 1 };
+// do so. A schedule with many repeats would not survive that. The run that a checkpoint asks for
+// comes on top.
+enum { MOST_RERUNS = 6, MOST_INDUCTOR_RERUNS = 2 };
 
 // Under --objective=flops a byte of traffic counts as this many FLOPs: enough to break ties, and
 // some ten thousand times less than its worth in time.
@@ -55,7 +56,7 @@ static uint8_t reruns_allowed(const TaskLister *b, NodeId n) {
     if (runs_once)
         return 1;
     if (b->tasks->pricing->memory == MEMORY_INDUCTOR)
-        return is_fused(b, n) ? MOST_FUSED_RERUNS : MOST_EXTERNAL_RERUNS;
+        return MOST_INDUCTOR_RERUNS + (choice->demand != DEMAND_NONE);
     return MOST_RERUNS;
 }
 

@@ -273,3 +273,29 @@ Test(frontier, each_point_is_what_its_limit_gives) {
     assert_contains(buf_text(&table), "100.0%");
     assert_contains(buf_text(&plot), "<title>default, saved ");
 }
+
+Test(frontier, each_plan_is_what_its_two_limits_give) {
+    static const char *const models[] = {"eager", "inductor"};
+    const char *text = stack_of(5);
+    for (size_t m = 0; m < COUNT_OF(models); m++) {
+        test_option("memory-model", models[m]);
+        Module *module = test_load(text);
+        cr_assert_eq(test_run(module, "partition{objective=flops frontier=true}"), STATUS_OK);
+        const Value *plans = dict_get(dict_get(&module->figures, "frontier"), "plans");
+        int saving_nothing = 0;
+        for (uint32_t i = 0; i < plans->count; i++) {
+            const Value *plan = &plans->items[i];
+            long long saved = value_int(dict_get(plan, "saved_bytes"), -1);
+            long long peak = value_int(dict_get(plan, "peak_bytes"), -1);
+            Module *limited = test_load(text);
+            const char *passes = arena_printf(
+                module->ctx->arena, "partition{objective=flops max-saved=%lld max-peak=%lld}",
+                saved, peak);
+            cr_assert_eq(test_run(limited, passes), STATUS_OK, "%s", test_diagnostics());
+            cr_assert_leq(figure(limited, "recomputed_flops"),
+                          value_int(dict_get(plan, "recomputed_flops"), -1));
+            saving_nothing += saved == 0;
+        }
+        cr_assert_geq(saving_nothing, 2, "%s", models[m]);
+    }
+}
