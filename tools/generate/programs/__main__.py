@@ -18,13 +18,6 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=1000, help="how many programs")
     parser.add_argument("--first", type=int, default=0, metavar="SEED", help="the first seed")
     parser.add_argument(
-        "--inductor",
-        type=int,
-        default=0,
-        metavar="N",
-        help="compare bytes copied with Inductor's passes on the first N functional programs",
-    )
-    parser.add_argument(
         "--dynamic",
         action="store_true",
         help="also trace each functional program with dynamic shapes, which is slow",
@@ -53,8 +46,6 @@ def main() -> int:
             checker.check_symbolic(case)
         if len(checker.failures) > known:
             print(*checker.failures[known:], sep="\n", flush=True)
-        elif case.functional and checker.counts["inductor: programs"] < args.inductor:
-            checker.compare_with_inductor(case)
     for name, count in sorted(checker.counts.items()):
         print(f"{count:>12,}  {name}")
     print(f"{len(checker.failures):>12,}  findings, kept in {folder}")

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import graphopt
 
@@ -22,11 +24,6 @@ PIPELINES = ["remove-clones,reinplace"] * 4 + ["reinplace,remove-clones", "reinp
 PIPELINES += ["remove-clones"]
 SPLITS = ["remove-clones,reinplace,partition", "partition,remove-clones,reinplace"]
 BREAKS_PER_PROGRAM = 2
-VERDICTS: dict[int, str] = {
-    graphopt.Status.OK: "accepted",
-    graphopt.Status.FINDING: "refuted",
-    graphopt.Status.UNDECIDED: "undecided",
-}
 
 
 @dataclass
@@ -98,19 +95,16 @@ class Checker:
     def fail(self, case: Case, kind: str, detail: str, **files: str) -> None:
         self.counts[kind] += 1
         self.failures.append(f"seed {case.program.seed}: {kind}: {detail}")
-        self.keep(case, **files)
-
-    def keep(self, case: Case, **files: str) -> None:
         files |= {"program.py": case.program.source, "before.json": case.graph}
         for name, text in files.items():
             (self.scratch / f"{case.program.seed}-{name}").write_text(text)
 
-    def equiv(self, before: str, after: str, *options: str) -> int:
+    def equiv(self, before: str, after: str) -> int:
         paths = [self.scratch / "before", self.scratch / "after"]
         for path, text in zip(paths, (before, after), strict=True):
             path.write_text(text)
         command = os.environ.get("GRAPHOPT", str(ROOT / "build" / "graphopt"))
-        return subprocess.run([command, "equiv", *options, *paths], capture_output=True).returncode
+        return subprocess.run([command, "equiv", *paths], capture_output=True).returncode
 
     def check_rewrite(self, case: Case, rng: random.Random) -> str | None:
         """Returns the rewritten graph."""
@@ -189,17 +183,16 @@ class Checker:
 
     def check_symbolic(self, case: Case) -> None:
         """Rewrites PyTorch's dump of the program with dynamic shapes."""
-        from . import inductor  # takes seconds to import
-
         if not fits_a_dump(case):
             return
+        forward = execute.forward_of(transform(case.graph, "")[1], stand_ins=False)
+        trace_it = make_fx(lambda *inputs: forward(None, *inputs), tracing_mode="symbolic")
         try:
-            traced = inductor.trace(
-                transform(case.graph, "")[1], case.program.make_inputs(), "symbolic"
-            )
+            with enable_python_dispatcher():
+                traced = trace_it(*case.program.make_inputs())
         except Exception:
             return
-        dump = inductor.dump(traced)
+        dump = traced.print_readable(print_output=False, include_stride=True, include_device=True)
         self.counts["programs also with dynamic shapes"] += 1
         try:
             with graphopt.Module() as module:
@@ -213,41 +206,3 @@ class Checker:
             return
         if difference and not observe(case, dump):
             self.fail(case, "dynamic: differs", difference, **{"dump.py": dump})
-
-    def judge_inductor(self, case: Case, before: str, after: str, wrong: str | None) -> None:
-        if not fits_a_dump(case):
-            return
-        status = self.equiv(before, after, *(f"--schema={schema}" for schema in calls.SCHEMAS))
-        verdict = VERDICTS.get(status, "failed")
-        self.counts[f"inductor: {'wrong' if wrong else 'right'} and {verdict}"] += 1
-        files = {"traced.py": before, "inductor.py": after}
-        if verdict == "failed" or (wrong and verdict == "accepted"):
-            self.fail(case, "inductor misjudged", f"{wrong}; equiv gave {status}", **files)
-        elif not wrong and verdict != "accepted":
-            self.keep(case, **files)
-
-    def compare_with_inductor(self, case: Case) -> None:
-        from . import inductor  # takes seconds to import
-
-        before = transform(case.graph, "dce")[1]
-        self.counts["inductor: programs"] += 1
-        try:
-            traced, theirs = inductor.rewrite(before, case.program.make_inputs())
-        except Exception:
-            self.counts["inductor: raised"] += 1
-            return
-        wrong = observe(case, theirs)
-        self.judge_inductor(case, traced, theirs, wrong)
-        if wrong:
-            self.counts["inductor: differs"] += 1
-            return
-        ours = transform(case.graph, "dce,remove-clones,reinplace")[1]
-        copied = {
-            name: copied_bytes(case, text)
-            for name, text in (("before", before), ("graphopt", ours), ("inductor", theirs))
-        }
-        self.counts.update({f"bytes copied: {name}": count for name, count in copied.items()})
-        gain = copied["inductor"] - copied["graphopt"]
-        self.counts[f"graphopt copies {'less' if gain > 0 else 'more' if gain else 'as much'}"] += 1
-        if gain < 0:
-            self.keep(case, **{"inductor-copies-less.py": theirs})
