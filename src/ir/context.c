@@ -1,7 +1,5 @@
 #include "ir/context.h"
 
-#include "ir/poly.h"
-
 #include <stdio.h>
 
 static Context *populate(Arena *arena) {

@@ -7,6 +7,16 @@
 #include "support/options.h"
 #include "support/str.h"
 
+typedef VEC(struct Symbol *) SymbolVec;
+
+// The symbolic sizes; see poly.h.
+typedef struct DimTable {
+    VEC(struct Poly *) polys;
+    Set polys_by_terms, atoms;
+    SymbolVec symbols;
+    Map symbols_by_name;
+} DimTable;
+
 typedef struct Context {
     Arena *arena; // lives as long as the context; take temporaries from arena_new(arena)
     Diags diags;
@@ -14,7 +24,7 @@ typedef struct Context {
     StrPool strings;
     bool strings_lent; // the public API has handed some out, so they must outlast the context
     Set types, calls, sources, ops; // each set's count bounds its members' `index`
-    struct DimTable *dims;
+    DimTable *dims;
     Map name_counters;
 } Context;
 

@@ -41,8 +41,6 @@ typedef struct Symbol {
     Str extra;    // JSON members that this version does not know
 } Symbol;
 
-typedef VEC(Symbol *) SymbolVec;
-
 Symbol *symbol_get(Context *ctx, Str name);
 SymbolVec symbols_all(const Context *ctx);
 Dim dim_symbol(Context *ctx, Str name);

@@ -1,5 +1,5 @@
 // Building graphs.
-#include "ir/module.h"
+#include "ir/graph.h"
 
 #include "ir/words.h"
 #include "support/hash.h"
@@ -22,14 +22,6 @@ Role role_from_name(const char *name) {
         strstr(name, "bwd_rng_state"))
         return ROLE_BACKWARD_SEED;
     return ROLE_PRIMAL;
-}
-
-Graph *graph_new(Module *module, GraphKind kind, Str name) {
-    Arena *arena = arena_new(module->ctx->arena);
-    Graph *g = NEW(arena, Graph, 1);
-    *g = (Graph){.ctx = module->ctx, .module = module, .arena = arena, .kind = kind};
-    g->name = name ? name : intern(g->ctx, "GraphModule");
-    return g;
 }
 
 void graph_free(Graph *g) {

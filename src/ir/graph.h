@@ -136,7 +136,6 @@ struct Graph {
 
 const char *graph_kind_name(GraphKind kind);
 
-Graph *graph_new(Module *module, GraphKind kind, Str name);
 void graph_free(Graph *g);                    // only for a graph that nothing refers to; optional
 void graph_reserve(Graph *g, uint32_t count); // saves moving the nodes as they grow
 

@@ -1,4 +1,4 @@
-#include "ir/module.h"
+#include "ir/kernel.h"
 
 #include "support/hash.h"
 
@@ -55,7 +55,7 @@ static void spell(Buf *out, const Context *ctx, const Value *v) {
     buf_putc(out, ';');
 }
 
-static Str content_key(Context *ctx, const Kernel *kernel) {
+Str kernel_key(Context *ctx, const Kernel *kernel) {
     Buf text = {.arena = arena_new(ctx->arena)};
     spell_text(&text, kernel->name);
     spell_text(&text, kernel->source);
@@ -66,21 +66,4 @@ static Str content_key(Context *ctx, const Kernel *kernel) {
     digest_text(digest_bytes(text.data, text.size), key);
     arena_free(text.arena);
     return intern(ctx, key);
-}
-
-const Kernel *kernel_intern(Module *module, const Kernel *kernel) {
-    Context *ctx = module->ctx;
-    Str key = content_key(ctx, kernel);
-    uint32_t index = map_get(&module->kernels_by_key, MAP_KEY(key));
-    if (index != MAP_NONE)
-        return module->kernels.items[index];
-    Kernel *made = NEW_COPY(ctx->arena, Kernel, kernel, 1);
-    made->key = key;
-    made->index = module->kernels.count;
-    Value *trees[] = {&made->params, &made->constants, &made->configs, &made->compiled};
-    for (size_t i = 0; i < COUNT_OF(trees); i++)
-        *trees[i] = value_copy(ctx->arena, trees[i]);
-    VEC_PUSH(ctx->arena, module->kernels, made);
-    map_put(ctx->arena, &module->kernels_by_key, MAP_KEY(key), made->index);
-    return made;
 }

@@ -16,5 +16,4 @@ struct Kernel {
     Str extra;
 };
 
-// Adds a copy to the module's table, unless an equal kernel is there.
-const Kernel *kernel_intern(Module *module, const Kernel *kernel);
+Str kernel_key(Context *ctx, const Kernel *kernel);

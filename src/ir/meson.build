@@ -1,7 +1,7 @@
 library_sources += files(
   'call.c',
   'context.c',
-  'dim.c',
+  'dim_arithmetic.c',
   'dim_hint.c',
   'dim_text.c',
   'dtype.c',

@@ -63,3 +63,28 @@ bool rewrite_allowed(const Graph *g, NodeId id, const char *what) {
                   module->pass, what, g->nodes[id].name);
     return allowed;
 }
+
+Graph *graph_new(Module *module, GraphKind kind, Str name) {
+    Arena *arena = arena_new(module->ctx->arena);
+    Graph *g = NEW(arena, Graph, 1);
+    *g = (Graph){.ctx = module->ctx, .module = module, .arena = arena, .kind = kind};
+    g->name = name ? name : intern(g->ctx, "GraphModule");
+    return g;
+}
+
+const Kernel *kernel_intern(Module *module, const Kernel *kernel) {
+    Context *ctx = module->ctx;
+    Str key = kernel_key(ctx, kernel);
+    uint32_t index = map_get(&module->kernels_by_key, MAP_KEY(key));
+    if (index != MAP_NONE)
+        return module->kernels.items[index];
+    Kernel *made = NEW_COPY(ctx->arena, Kernel, kernel, 1);
+    made->key = key;
+    made->index = module->kernels.count;
+    Value *trees[] = {&made->params, &made->constants, &made->configs, &made->compiled};
+    for (size_t i = 0; i < COUNT_OF(trees); i++)
+        *trees[i] = value_copy(ctx->arena, trees[i]);
+    VEC_PUSH(ctx->arena, module->kernels, made);
+    map_put(ctx->arena, &module->kernels_by_key, MAP_KEY(key), made->index);
+    return made;
+}

@@ -75,6 +75,9 @@ struct Module {
 };
 
 Module *module_new(Context *ctx, const char *path);
+Graph *graph_new(Module *module, GraphKind kind, Str name);
+// Adds a copy to the module's table, unless an equal kernel is there.
+const Kernel *kernel_intern(Module *module, const Kernel *kernel);
 
 // The graphs that would run: the two halves if there are any, else `main`. Returns how many.
 uint32_t module_graphs(const Module *module, const Graph *graphs[2]);

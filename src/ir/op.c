@@ -1,5 +1,5 @@
 // Ops are made on first use, from the generated table and the traits kept by hand.
-#include "ir/schema.h"
+#include "ir/op.h"
 
 #include <stdlib.h>
 
@@ -118,6 +118,17 @@ static void split_name(Context *ctx, Op *op) {
     op->brief = last ? intern(ctx, last + 1) : op->packet;
 }
 
+static bool read_signature(Context *ctx, const char *signature, Op *op) {
+    ParamVec params = {0}, results = {0};
+    if (!schema_parse(ctx, signature, &params, &results))
+        return false;
+    op->params = params.items;
+    op->n_params = params.count;
+    op->results = results.items;
+    op->n_results = results.count;
+    return true;
+}
+
 static void adopt_row(Context *ctx, Op *op, const OpRow *row) {
     Buf schema = {.arena = ctx->arena};
     const char *dot = strchr(row->name, '.');
@@ -127,7 +138,7 @@ static void adopt_row(Context *ctx, Op *op, const OpRow *row) {
     op->schema = intern_n(ctx, schema.data, schema.size);
     op->flags = row->flags | OP_KNOWN;
     op->inplace_twin = row->inplace_twin;
-    if (schema_parse(ctx, row->signature, op))
+    if (read_signature(ctx, row->signature, op))
         classify(op);
 }
 
@@ -210,7 +221,7 @@ const Op *op_declare(Context *ctx, const char *schema, uint32_t flags) {
         if (!char_is_name(*c) && c != colons && c != colons + 1 && (*c != '.' || c < colons))
             return NULL;
     Op parsed = {.flags = flags | OP_KNOWN | OP_CUSTOM};
-    if (!schema_parse(ctx, open, &parsed))
+    if (!read_signature(ctx, open, &parsed))
         return NULL;
     Op *op = (Op *)op_get(ctx, arena_printf(ctx->arena, "%.*s.%.*s%s", (int)(colons - schema),
                                             schema, (int)(open - colons - 2), colons + 2,

@@ -5,7 +5,7 @@
 // "module.fc1". Three more make the graph's frame: "input", "attr" and "output".
 #pragma once
 
-#include "ir/value.h"
+#include "ir/schema.h"
 
 // The ops that analyses treat one by one. A code covers all overloads, unless noted.
 typedef enum OpCode {
@@ -129,16 +129,6 @@ typedef enum OpCost {
     COST_ATTENTION,          // query, key, value first
     COST_ATTENTION_BACKWARD, // grad, query, key, value first
 } OpCost;
-
-typedef struct Param {
-    Str name;       // may be NULL on a result
-    Str type;       // without its alias annotation: "Tensor?", "SymInt[]"
-    bool is_tensor; // also optional tensors and lists of them
-    bool is_list, keyword_only, written;
-    char alias; // the letter of its alias set, or 0
-    bool has_default;
-    Value default_value;
-} Param;
 
 typedef struct Op {
     Str name;       // "aten.add.Tensor"

@@ -12,13 +12,6 @@ typedef struct Poly {
     Str spelling; // as it was first read, or NULL
 } Poly;
 
-typedef struct DimTable {
-    VEC(Poly *) polys;
-    Set polys_by_terms, atoms;
-    SymbolVec symbols;
-    Map symbols_by_name;
-} DimTable;
-
 // A polynomial being built. Start with `count` and `overflowed` at 0.
 typedef struct Sum {
     uint32_t count;

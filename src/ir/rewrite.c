@@ -1,5 +1,7 @@
 #include "ir/rewrite.h"
 
+#include "ir/module.h"
+
 static Graph *empty_like(const Graph *g) {
     Graph *made = graph_new(g->module, g->kind, g->name);
     made->num_fwd_outputs = g->num_fwd_outputs;

@@ -6,8 +6,6 @@ typedef struct Span {
     const char *start, *end;
 } Span;
 
-typedef VEC(Param) ParamVec;
-
 static Span trim(const char *start, const char *end) {
     while (start < end && *start == ' ')
         start++;
@@ -133,7 +131,7 @@ static bool parse_params(Context *ctx, Span s, bool need_names, ParamVec *params
     return true;
 }
 
-bool schema_parse(Context *ctx, const char *signature, Op *op) {
+bool schema_parse(Context *ctx, const char *signature, ParamVec *params, ParamVec *results) {
     if (*signature != '(')
         return false;
     const char *end = signature + strlen(signature);
@@ -147,13 +145,6 @@ bool schema_parse(Context *ctx, const char *signature, Op *op) {
     if (*returns.start == '(' &&
         find_outside((Span){returns.start + 1, returns.end}, ')') == returns.end - 1)
         returns = (Span){returns.start + 1, returns.end - 1};
-    ParamVec params = {0}, results = {0};
-    if (!parse_params(ctx, (Span){signature + 1, close}, true, &params) ||
-        !parse_params(ctx, returns, false, &results))
-        return false;
-    op->params = params.items;
-    op->n_params = params.count;
-    op->results = results.items;
-    op->n_results = results.count;
-    return true;
+    return parse_params(ctx, (Span){signature + 1, close}, true, params) &&
+           parse_params(ctx, returns, false, results);
 }

@@ -1,4 +1,4 @@
-#include "solve/skyline.h"
+#include "solve/placement.h"
 
 #include "support/arith.h"
 

@@ -3,12 +3,7 @@
 // and keeps the best, in near-linear time.
 #pragma once
 
-#include "support/vec.h"
-
-typedef struct Block {
-    int64_t size;         // not negative; offsets are sums of sizes, so they share their alignment
-    uint32_t first, last; // alive at both, and between
-} Block;
+#include "solve/skyline.h"
 
 typedef struct Placement {
     int64_t *offsets;    // by block

@@ -1,7 +1,12 @@
 // What the placement algorithms share.
 #pragma once
 
-#include "solve/placement.h"
+#include "support/vec.h"
+
+typedef struct Block {
+    int64_t size;         // not negative; offsets are sums of sizes, so they share their alignment
+    uint32_t first, last; // alive at both, and between
+} Block;
 
 typedef struct Keyed {
     int64_t key, tie;

@@ -1,6 +1,6 @@
 // Which blocks rest on which: paints the blocks onto the time axis from the bottom up, and notes
 // what each one covers.
-#include "solve/skyline.h"
+#include "solve/placement.h"
 
 #include <stdbool.h>
 

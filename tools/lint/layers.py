@@ -1,5 +1,6 @@
 """Checks that #includes point one way. docs/architecture.md draws the same layers."""
 
+import graphlib
 import re
 import sys
 from pathlib import Path
@@ -60,8 +61,22 @@ def violations(layer: str) -> list[str]:
     return found
 
 
+def circles() -> list[str]:
+    """x.c and x.h count as one, so x.c may not include y.h if y.c includes x.h."""
+    uses: dict[str, set[str]] = {}
+    for path in sorted(path for layer in BELOW for path in (ROOT / layer).rglob("*.[ch]")):
+        unit = str(path.relative_to(ROOT).with_suffix("")).removeprefix("src/")
+        included = re.findall(r'^#include "(.*)\.h"', path.read_text(), re.MULTILINE)
+        uses.setdefault(unit, set()).update(set(included) - {unit})
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError as error:
+        return ["these include each other in a circle: " + " -> ".join(reversed(error.args[1]))]
+    return []
+
+
 def main() -> None:
-    found = [violation for layer in BELOW for violation in violations(layer)]
+    found = [violation for layer in BELOW for violation in violations(layer)] + circles()
     sys.exit("\n".join(found) or None)
 
 
