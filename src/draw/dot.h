@@ -6,4 +6,4 @@
 #define ALL_PANELS UINT32_MAX
 
 // Box N has the name and the SVG id `bN`. A picture that is `bare` has no heading.
-void dot_write(Buf *out, const Diagrams *diagrams, uint32_t panel, bool bare);
+void dot_write(Buf *out, const Diagrams *all, uint32_t panel, bool bare);
