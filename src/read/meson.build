@@ -3,6 +3,7 @@ library_sources += files(
   'export/export.c',
   'export/tree.c',
   'export/values.c',
+  'folder.c',
   'json/cursor.c',
   'json/module.c',
   'json/node.c',

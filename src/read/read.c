@@ -281,7 +281,10 @@ void listing_print(Buf *out, const Input *input, uint32_t index) {
         buf_printf(out, " %6u nodes", listing->nodes);
     else
         buf_printf(out, " %12s", "unreadable");
-    buf_printf(out, "  line %u", listing->line);
+    if (listing->file)
+        buf_printf(out, "  %s:%u", listing->file + str_length(input->path) + 1, listing->line);
+    else
+        buf_printf(out, "  line %u", listing->line);
 }
 
 Status input_number(const Input *input, const char *number, uint32_t *index) {
@@ -296,6 +299,11 @@ Status input_number(const Input *input, const char *number, uint32_t *index) {
     return STATUS_OK;
 }
 
+Place listing_place(const Input *input, uint32_t index) {
+    const Listing *listing = &input->graphs.items[index];
+    return (Place){listing->file ? listing->file : input->path, listing->line};
+}
+
 Status input_choose(const Input *input, uint32_t *index) {
     enum { MOST_LISTED = 40 };
     Diags *diags = &input->ctx->diags;
@@ -307,16 +315,16 @@ Status input_choose(const Input *input, uint32_t *index) {
         if (text_is(input->graphs.items[i].kind, "joint") && !joints++)
             *index = i;
     if (joints == 1) {
-        diag(diags, SEVERITY_NOTE, (Place){input->path, input->graphs.items[*index].line, 0},
-             "chosen-graph", "taking graph %u of %u, the only joint graph; override with --graph=N",
-             *index + 1, input->graphs.count);
+        diag(diags, SEVERITY_NOTE, listing_place(input, *index), "chosen-graph",
+             "taking graph %u of %u, the only joint graph; override with --graph=N", *index + 1,
+             input->graphs.count);
         return STATUS_OK;
     }
     diag_bad_input(diags, (Place){.file = input->path}, "several-graphs",
-                   "the file holds %u graphs; choose one with --graph=N, or all with --graph=all",
-                   input->graphs.count);
+                   "the %s holds %u graphs; choose one with --graph=N, or all with --graph=all",
+                   input->open_file ? "folder" : "file", input->graphs.count);
     for (uint32_t i = 0; i < input->graphs.count && i < MOST_LISTED; i++) {
-        Buf line = {.arena = input->state->arena};
+        Buf line = {.arena = input->ctx->arena};
         listing_print(&line, input, i);
         diag(diags, SEVERITY_NOTE, NOWHERE, NULL, "%s", buf_text(&line));
     }
@@ -392,6 +400,18 @@ static Status complete(const Input *input, uint32_t index, Module *module) {
     return status;
 }
 
+static Status load_from_folder(const Input *folder, const Listing *listing, Module **module) {
+    Input *file = folder->open_file;
+    Status status = STATUS_OK;
+    if (file->path != listing->file) {
+        Bytes bytes;
+        status = input_read(folder->ctx, listing->file, &bytes);
+        status = status ? status : input_open(folder->ctx, listing->file, bytes, file);
+        file->path = status ? NULL : file->path;
+    }
+    return status ? status : input_load(file, listing->index_in_file, module);
+}
+
 Status input_load(const Input *input, uint32_t index, Module **module) {
     Diags *diags = &input->ctx->diags;
     *module = NULL;
@@ -399,6 +419,8 @@ Status input_load(const Input *input, uint32_t index, Module **module) {
         return diag_bad_input(diags, (Place){.file = input->path}, "no-graph",
                               "there is no graph %u: the file holds %u", index + 1,
                               input->graphs.count);
+    if (input->open_file)
+        return load_from_folder(input, &input->graphs.items[index], module);
     ParsedGraph *entry = &input->state->entries.items[index];
     if (entry->parsed)
         release_diagnostics(input, entry);

@@ -20,10 +20,13 @@ Status cli_open(Cli *cli, const char *operand, Input *input, uint32_t *index) {
     Context *ctx = cli->ctx;
     const char *number = option_text(&ctx->options, "graph", "all");
     const char *path = split_operand(ctx, operand, &number);
-    Status status = input_read(ctx, path, &cli->input);
+    bool is_folder = input_is_folder(path);
+    cli->input = (Bytes){0};
+    Status status =
+        is_folder ? input_open_folder(ctx, path, input) : input_read(ctx, path, &cli->input);
     cli->input_operand = operand;
     cli->input_path = path;
-    if (status == STATUS_OK)
+    if (status == STATUS_OK && !is_folder)
         status = input_open(ctx, text_is(path, "-") ? "<stdin>" : path, cli->input, input);
     *index = UINT32_MAX;
     return status == STATUS_OK && !text_is(number, "all") ? input_number(input, number, index)
