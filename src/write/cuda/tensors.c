@@ -98,7 +98,7 @@ static void add_saved(TensorFinder *f, NodeId id) {
 static NodeId base_of(const TensorFinder *f, NodeId id) {
     const Graph *g = f->half->graph;
     StorageId storage = f->map.of[id];
-    if (storage == NO_STORAGE)
+    if (storage == NO_STORAGE || f->map.storages[storage].owner == id)
         return NO_NODE;
     const Node *node = &g->nodes[id];
     for (int hops = 0; hops < 2; hops++, node = &g->nodes[node->inputs[0]]) {
