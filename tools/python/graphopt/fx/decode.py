@@ -7,6 +7,7 @@ is new or has changed becomes a new GraphModule; the old one is never edited.
 
 import ast
 import contextlib
+import json
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -68,9 +69,20 @@ def _is_view(node: Node) -> bool:
     return not _storages(_value(node)).isdisjoint(_storages(operands))
 
 
-def _calls(graph: Json) -> list[list[Any]]:
-    members = ("name", "op", "args", "kwargs", "subgraph")
-    return [[node.get(member) or None for member in members] for node in graph["nodes"]]
+def _same_call(a: Json, b: Json) -> bool:
+    """Whether two entries call one op with the same constants and the same operands' names."""
+    return bool(
+        a["op"] == b["op"]
+        and (a.get("args") or None) == (b.get("args") or None)
+        and a.get("kwargs") == b.get("kwargs")
+    )
+
+
+def parse_answer(text: str) -> Json:
+    """Beside its halves, the joint graph is of no use. Each graph begins on a line of its own."""
+    before, joint, rest = text.partition('\n{"slot":"main"')
+    _, forward, after = rest.partition('\n{"slot":"forward"')
+    return json.loads(before + forward + after if joint and forward else text)
 
 
 class Answer:
@@ -89,8 +101,13 @@ class Answer:
                 self.changed_bodies[graph["name"]] = graph
 
     def differs(self, graph: Json, asked: Json) -> bool:
-        called = (node.get("subgraph") for node in graph["nodes"])
-        return _calls(graph) != _calls(asked) or not self.changed_bodies.keys().isdisjoint(called)
+        return len(graph["nodes"]) != len(asked["nodes"]) or any(
+            a["name"] != b["name"]
+            or not _same_call(a, b)
+            or a.get("subgraph") != b.get("subgraph")
+            or a.get("subgraph") in self.changed_bodies
+            for a, b in zip(graph["nodes"], asked["nodes"], strict=True)
+        )
 
 
 class Decoder:
@@ -101,26 +118,59 @@ class Decoder:
         self.nodes: dict[str, Node] = {}
         self._module, self._answer, self._encoded = module, answer, answer.encoded
         self._originals = {node.name: node for node in module.graph.nodes}
+        self.copies: set[Node] = set()  # the nodes that only repeat their originals
+        self.stand_ins: dict[Node, Node] = {}  # by original
+        self._revalued: set[Node] = set()  # originals whose stand-ins have another fake value
 
     def build(self, graph: Json, earlier: Mapping[str, Node] | None = None) -> Graph:
         """`earlier` is the forward's nodes, which describe a backward's inputs."""
-        for entry in graph["nodes"]:
-            name, op = entry["name"], entry["op"]
-            if op == "output":
-                outputs = self._decode(entry.get("args", []))
-                self.graph.output(outputs[0] if graph.get("single_output") else tuple(outputs))
-            elif op == "input":
-                source = earlier[name] if earlier and name in earlier else self._original(entry)
-                self.nodes[name] = self._repeat("placeholder", name, name, source)
-            elif entry.get("subgraph") in self._answer.changed_bodies:
-                target = self._attach_body(entry["subgraph"])
-                self.nodes[name] = self.graph.create_node("get_attr", target, name=name)
-            elif op == "attr":
-                source = self._original(entry)
-                self.nodes[name] = self._repeat("get_attr", source.target, name, source)
+        *entries, output = graph["nodes"]
+        for entry in entries:
+            original = self._originals.get(entry["name"])
+            if original and self._is_unchanged(entry, original):
+                node = self._copy(original)
             else:
-                self.nodes[name] = self._call(entry)
+                node = self._make(entry, earlier or {})
+                if original and _value(node) is not _value(original):
+                    self._revalued.add(original)
+            self.nodes[entry["name"]] = node
+            if original:
+                self.stand_ins[original] = node
+        outputs = self._decode(output.get("args", []))
+        self.graph.output(outputs[0] if graph.get("single_output") else tuple(outputs))
         return self.graph
+
+    def _is_unchanged(self, entry: Json, original: Node) -> bool:
+        return (
+            original.op == "call_function"
+            and _same_call(entry, self._encoded.entries[original])
+            and self._revalued.isdisjoint(original._input_nodes)
+        )
+
+    def _copy(self, original: Node) -> Node:
+        """Nearly every node comes this way, so it avoids what is slow in FX: `create_node` walks its
+        arguments in Python, and so does assigning to an attribute of a node."""
+        node = self.graph.create_node("call_function", original.target, name=original.name)
+        arguments = map_arg((original._args, original._kwargs), self.stand_ins.__getitem__)
+        node._update_args_kwargs(*arguments)
+        node.meta.update(original.meta)
+        self.copies.add(node)
+        return node
+
+    def _make(self, entry: Json, earlier: Mapping[str, Node]) -> Node:
+        name, op = entry["name"], entry["op"]
+        if op == "input":
+            return self._repeat(
+                "placeholder", name, name, earlier.get(name) or self._original(entry)
+            )
+        if entry.get("subgraph") in self._answer.changed_bodies:
+            return self.graph.create_node(
+                "get_attr", self._attach_body(entry["subgraph"]), name=name
+            )
+        if op == "attr":
+            source = self._original(entry)
+            return self._repeat("get_attr", source.target, name, source)
+        return self._call(entry)
 
     def _original(self, entry: Json) -> Node:
         return self._originals.get(entry["name"]) or self._originals[entry["origin"]]
@@ -148,7 +198,7 @@ class Decoder:
 
     def _repeat(self, kind: str, target: Any, name: str, source: Node) -> Node:
         node = self.graph.create_node(kind, target, name=name)
-        node.meta = dict(source.meta)
+        node.meta.update(source.meta)
         return node
 
     def _call(self, entry: Json) -> Node:
@@ -160,10 +210,8 @@ class Decoder:
         else:
             kind, target = "call_function", self._encoded.values.decode_op(entry["op"])
         if source and source.target is target:
-            # Given the arguments, `create_node` would walk them in Python: a third of our time.
-            node = self.graph.create_node(kind, target, name=entry["name"])
+            node = self._repeat(kind, target, entry["name"], source)
             node._update_args_kwargs(args, kwargs)
-            node.meta = dict(source.meta)
             self._refresh(node, source, renamed=entry["name"] != source.name)
             return node
         args, kwargs = adapt_arguments(target, args, kwargs)
@@ -249,14 +297,22 @@ def replace_in_place(module: GraphModule, encoded: Encoded, document: Json) -> N
     answer = Answer(encoded, document)
     if not answer.differs(answer.graphs["main"], encoded.main):
         return
-    wanted = Decoder(module, answer).build(answer.graphs["main"])
+    decoder = Decoder(module, answer)
+    wanted = decoder.build(answer.graphs["main"])
     graph = module.graph
     output = graph.output_node()
     leftovers = {node.name: node for node in graph.nodes if node is not output}
     placed: dict[Node, Node] = {}
+    originals = {node: original for original, node in decoder.stand_ins.items()}
+    added: set[Node] = set()  # not placed as their originals, so their users need new arguments
     for node in wanted.nodes:
-        args, kwargs = map_arg((node.args, node.kwargs), placed.__getitem__)
         old = leftovers.get(node.name)
+        is_copy = node in decoder.copies and old is originals[node]
+        if is_copy and added.isdisjoint(node._input_nodes):
+            placed[node] = leftovers.pop(node.name)
+            output.prepend(placed[node])
+            continue
+        args, kwargs = map_arg((node.args, node.kwargs), placed.__getitem__)
         if node.op == "output":
             output.args = (list(args[0]),) if isinstance(output.args[0], list) else args
             continue
@@ -268,5 +324,7 @@ def replace_in_place(module: GraphModule, encoded: Encoded, document: Json) -> N
         else:
             with graph.inserting_before(output):
                 placed[node] = graph.node_copy(node, placed.__getitem__)
+        if placed[node] is not originals.get(node):
+            added.add(node)
     for node in reversed(leftovers.values()):
         graph.erase_node(node)

@@ -61,6 +61,7 @@ class Encoded:
         self.values = Values(self.types)
         self.graphs: list[Json] = []  # subgraphs, then the main one
         self.bodies: dict[str, GraphModule] = {}  # the subgraphs, by their names in `graphs`
+        self.entries: dict[Node, Json] = {}
         self._with_data = with_data
         self._sources, self._modules, self._kernels = Table(), Table(), Table()
         self._traces: dict[tuple[str, bool], int | None] = {}
@@ -127,6 +128,7 @@ class Encoded:
             else:
                 entry = self._attr(module, node) if node.op == "get_attr" else self._call(node)
                 body.append(entry)
+            self.entries[node] = entry
             self._describe(node, entry)
             if entry["op"] in ("input", "attr") and (storage := storage_of(node.meta.get("val"))):
                 storages[storage].append(entry)
@@ -172,10 +174,10 @@ class Encoded:
             op = f"{node.op.removeprefix('call_')}.{node.target}"
         entry: Json = {"name": node.name, "op": op}
         value = self.values.encode
-        if node.args:
-            entry["args"] = [value(item) for item in node.args]
-        if node.kwargs:
-            entry["kwargs"] = {name: value(item) for name, item in node.kwargs.items()}
+        if args := node._args:
+            entry["args"] = self.values.encode_items(args)
+        if kwargs := node._kwargs:
+            entry["kwargs"] = {name: value(item) for name, item in kwargs.items()}
             if kernels.is_kernel_launch(node):
                 kernel = kernels.kernel_entry(node, value)
                 entry["kernel"] = self._kernels.add(_dumps(kernel), kernel)
@@ -184,7 +186,7 @@ class Encoded:
     def _describe(self, node: Node, entry: Json) -> None:
         meta = node.meta
         if "val" in meta and node.op != "get_attr":
-            entry["type"] = self.types.index(meta["val"], node.kwargs.get("pin_memory") is True)
+            entry["type"] = self.types.index(meta["val"], node._kwargs.get("pin_memory") is True)
         tag = meta.get("partitioner_tag")
         if (source := self._source(meta.get("stack_trace"), tag)) is not None:
             entry["source"] = source
@@ -196,7 +198,7 @@ class Encoded:
             entry["policy"] = _POLICIES.get(policy.name, policy.name.lower())
         if meta.get("ac_graph_id") is not None:
             entry["region"] = meta["ac_graph_id"]
-        if not _FLAGS.keys().isdisjoint(meta):
+        if not meta.keys().isdisjoint(_FLAGS):
             for key, flag in _FLAGS.items():
                 if meta.get(key):
                     entry.setdefault("flags", []).append(flag)
@@ -216,10 +218,10 @@ class Encoded:
             self._traces[key] = self._sources.add(_dumps(source), source) if source else None
         return self._traces[key]
 
-    def _module(self, stack: Mapping[str, tuple[str, Any]] | None) -> str | None:
+    def _module(self, stack: dict[str, tuple[str, Any]] | None) -> str | None:
         if not stack:
             return None
-        access = list(stack.values())[-1][0]
+        access = next(reversed(stack.values()))[0]
         if access not in self._paths:
             self._paths[access] = dotted(access)
         return self._paths[access]

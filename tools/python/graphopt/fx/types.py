@@ -29,9 +29,9 @@ class Table:
         return index
 
 
-def _special(tensor: torch.Tensor) -> str | None:
-    if tensor.layout is not torch.strided:
-        return str(tensor.layout).removeprefix("torch.")
+def _special(tensor: torch.Tensor, layout: torch.layout) -> str | None:
+    if layout is not torch.strided:
+        return str(layout).removeprefix("torch.")
     if tensor.is_nested:
         return "nested"
     if tensor.is_conj():
@@ -67,13 +67,15 @@ class Types(Table):
 
     def index(self, value: Any, pinned: bool = False) -> int:
         if isinstance(value, torch.Tensor):
-            return self._tensor(value, "pinned" if pinned else _special(value))
+            return self._tensor(value, pinned)
         entry = self._other(value)
         return self.add(repr(entry), entry)
 
-    def _tensor(self, tensor: torch.Tensor, special: str | None) -> int:
-        strided = tensor.layout is torch.strided and not tensor.is_nested
-        sizes = tuple(tensor.shape)
+    def _tensor(self, tensor: torch.Tensor, pinned: bool) -> int:
+        special = _special(tensor, layout := tensor.layout)
+        strided = layout is torch.strided and special != "nested"
+        special = "pinned" if pinned else special
+        sizes: tuple[Any, ...] = tensor.shape
         strides, offset = (tensor.stride(), tensor.storage_offset()) if strided else ((), 0)
         if tensor._has_symbolic_sizes_strides or special:
             sizes, strides = tuple(map(self.size, sizes)), tuple(map(self.size, strides))
@@ -81,8 +83,8 @@ class Types(Table):
         # A fake tensor's `device` goes through the dispatcher, at many times the cost.
         device = getattr(tensor, "fake_device", None) or tensor.device
         key = (tensor.dtype, sizes, strides, offset, device, special)
-        if key in self.indices:
-            return self.indices[key]
+        if (index := self.indices.get(key)) is not None:
+            return index
         dtype = str(tensor.dtype).removeprefix("torch.")
         entry: dict[str, Any] = {"dtype": dtype, "sizes": list(sizes)}
         if strided:

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -84,6 +84,17 @@ class Values:
             self._ops[name] = functools.reduce(getattr, rest, root)
         return self._ops[name]
 
+    def encode_items(self, items: Iterable[Any]) -> list[Json]:
+        """Most are nodes or sizes, which are not worth a call."""
+        return [
+            item
+            if type(item) is int and -1 <= item < 2**30
+            else "%" + item.name
+            if type(item) is Node
+            else self.encode(item)
+            for item in items
+        ]
+
     def encode(self, value: Any) -> Json:
         if isinstance(value, Node):
             return "%" + value.name
@@ -92,7 +103,7 @@ class Values:
         if isinstance(value, int):
             return int(value) if abs(value) < 2**53 else {"int": str(value)}
         if isinstance(value, list):
-            return [self.encode(item) for item in value]
+            return self.encode_items(value)
         if isinstance(value, str):
             return {"str": value} if value.startswith("%") else value
         if isinstance(value, float):
