@@ -29,14 +29,22 @@ if get_option('fuzz')
 endif
 
 includes = include_directories('.', 'src', 'include')
-library_deps = [
-  dependency('libcjson'),
-  dependency('zlib'),
-  dependency('minizip'),
-  dependency('libxxhash').partial_dependency(compile_args: true),
-  dependency('dl'),
-  cc.find_library('m', required: false),
-]
+# All that is missing is named at once, since pip shows little else of a failed build.
+packages = {'libcjson': 'libcjson-dev', 'zlib': 'zlib1g-dev', 'minizip': 'libminizip-dev', 'libxxhash': 'libxxhash-dev'}
+library_deps = [dependency('dl'), cc.find_library('m', required: false)]
+missing = []
+foreach name, package : packages
+  found = dependency(name, required: false)
+  missing += found.found() ? [] : [package]
+  library_deps += name == 'libxxhash' ? found.partial_dependency(compile_args: true) : found
+endforeach
+if missing.length() > 0
+  error(
+    'Building graphopt needs libraries that pkg-config does not find. On Debian or Ubuntu, run\n\n'
+    + '    apt-get install pkg-config ' + ' '.join(missing) + '\n\n'
+    + 'and add libgraphviz-dev for pictures. With no root, install a wheel that scripts/wheel made elsewhere.',
+  )
+endif
 graphviz_deps = [
   dependency('libcgraph', required: get_option('draw')),
   dependency('libgvc', required: get_option('draw')),
@@ -68,10 +76,20 @@ core_headers = core_dep.partial_dependency(includes: true, compile_args: true)
 
 # Only the command draws: Graphviz may call exit, so the library never loads it.
 can_draw = graphviz_deps[0].found() and graphviz_deps[1].found()
+# A wheel holds the library, its headers and the command inside the Python package.
+wheel = get_option('wheel')
+draw_args = can_draw ? ['-DGRAPHOPT_DRAW'] : []
+if wheel and can_draw # its Graphviz cannot look for plugins on the user's machine
+  plugins = graphviz_deps[1].get_variable('libdir') / 'graphviz'
+  draw_args += '-DGRAPHOPT_LINKED_PLUGINS'
+  graphviz_deps += declare_dependency(
+    link_args: ['-L' + plugins, '-Wl,-rpath,' + plugins, '-lgvplugin_core', '-lgvplugin_dot_layout'],
+  )
+endif
 commands = static_library(
   'commands',
   command_sources + (can_draw ? draw_sources : []),
-  c_args: can_draw ? ['-DGRAPHOPT_DRAW'] : [],
+  c_args: draw_args,
   dependencies: [core_headers] + graphviz_deps,
 )
 commands_dep = declare_dependency(link_whole: commands, dependencies: [core_dep] + graphviz_deps)
@@ -81,8 +99,6 @@ if get_option('fuzz')
   subdir_done()
 endif
 
-# A wheel holds the library and the command inside the Python package, and nothing else.
-wheel = get_option('wheel')
 package_dir = wheel ? import('python').find_installation(pure: false).get_install_dir() / 'graphopt' : ''
 
 libgraphopt = shared_library(
@@ -103,16 +119,14 @@ graphopt = executable(
 )
 
 if wheel
-  caches = ['__pycache__']
-  foreach folder : ['aot', 'fx', 'kernels', 'torch']
-    caches += folder / '__pycache__'
-  endforeach
+  caches = run_command('find', 'tools/python/graphopt', '-name', '__pycache__', '-printf', '%P ', check: true)
   install_subdir(
     'tools/python/graphopt',
     install_dir: package_dir,
     strip_directory: true,
-    exclude_directories: caches,
+    exclude_directories: caches.stdout().split(),
   )
+  install_subdir('include', install_dir: package_dir)
   subdir_done()
 endif
 

@@ -35,8 +35,22 @@ static void detach(double seconds) {
     }
 }
 
+#ifdef GRAPHOPT_LINKED_PLUGINS
+extern gvplugin_library_t gvplugin_core_LTX_library, gvplugin_dot_layout_LTX_library;
+
+static GVC_t *graphviz_context(void) {
+    static const lt_symlist_t plugins[] = {
+        {"gvplugin_core_LTX_library", &gvplugin_core_LTX_library},
+        {"gvplugin_dot_layout_LTX_library", &gvplugin_dot_layout_LTX_library},
+        {0}};
+    return gvContextPlugins(plugins, 0);
+}
+#else
+#define graphviz_context gvContext
+#endif
+
 static bool render(FILE *out, const char *dot) {
-    GVC_t *context = gvContext();
+    GVC_t *context = graphviz_context();
     Agraph_t *graph = context && out ? agmemread(dot) : NULL;
     return graph && gvLayout(context, graph, "dot") == 0 &&
            gvRender(context, graph, "svg", out) == 0 && fflush(out) == 0;
