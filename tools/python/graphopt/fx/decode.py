@@ -148,8 +148,8 @@ class Decoder:
         )
 
     def _copy(self, original: Node) -> Node:
-        """Nearly every node comes this way, so it avoids what is slow in FX: `create_node` walks its
-        arguments in Python, and so does assigning to an attribute of a node."""
+        """Nearly every node comes this way, so it avoids what is slow in FX: `create_node` walks
+        its arguments in Python, and assigning to a node's attribute updates the graph's index."""
         node = self.graph.create_node("call_function", original.target, name=original.name)
         arguments = map_arg((original._args, original._kwargs), self.stand_ins.__getitem__)
         node._update_args_kwargs(*arguments)
