@@ -158,6 +158,15 @@ static void advise_on_write(Findings *f, const History *history) {
             "the kernel's TTIR shows that it never writes %s: run narrow-writes first, and no copy "
             "is needed",
             history->argument);
+    else if (f->graph->module->analysis_line)
+        NOTE(f, history->writer,
+             "that write is probably false: at %s:%u: PyTorch warns that its analysis of a kernel "
+             "raised %s, and that it takes every argument to be written. Mend that, as with the "
+             "Triton that this PyTorch needs. If the kernel only reads %s, list what it writes, as "
+             "in %s, and no copy is needed",
+             f->graph->module->path, f->graph->module->analysis_line,
+             f->graph->module->analysis_error ? f->graph->module->analysis_error : "an exception",
+             history->argument, suggest_writes(f, history->writer, history->argument));
     else
         NOTE(f, history->writer,
              "PyTorch may be wrong about that write, as when a @triton.jit helper takes a pointer "

@@ -152,10 +152,10 @@ Status apply_demands(Arena *arena, Problem *p) {
             apply_policy(p, n);
     const Options *options = &p->joint->ctx->options;
     for (uint32_t i = 0; i < options->settings.count; i++) { // in order, so that the last wins
-        const Setting *setting = &options->settings.items[i];
+        Setting *setting = &options->settings.items[i];
         if (!text_is(setting->name, "save") && !text_is(setting->name, "recompute"))
             continue;
-        Status status = apply_option(arena, p, setting->name, setting->value);
+        Status status = apply_option(arena, p, setting->name, option_read(setting));
         if (status != STATUS_OK)
             return status;
     }

@@ -52,6 +52,9 @@ struct Module {
     Str torch;      // the version that traced it, or NULL
     Str compile_id; // "0/0", or NULL
     int64_t rank;   // -1 if not distributed or not known
+    // Where its log says that PyTorch failed to analyse a Triton kernel, or 0; and why, or NULL.
+    uint32_t analysis_line;
+    Str analysis_error;
 
     const Graph *main;               // as read and rewritten; `partition` leaves the joint here
     const Graph *forward, *backward; // NULL until partitioned; later passes work on these

@@ -24,6 +24,7 @@ library_sources += files(
   'text/lexer.c',
   'text/node_list.c',
   'text/prefix.c',
+  'text/repair.c',
   'text/scan.c',
   'text/script.c',
   'text/text.c',

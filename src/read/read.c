@@ -6,6 +6,7 @@
 #include "read/export/export.h"
 #include "read/json.h"
 #include "read/kind.h"
+#include "read/text/repair.h"
 #include "read/text/text.h"
 #include "shape/infer.h"
 #include "support/units.h"
@@ -44,6 +45,8 @@ static Module *parse(const Input *input, ParsedGraph *entry) {
     module->compile_id = entry->dump->heading.compile_id;
     module->torch = entry->dump->heading.torch;
     module->rank = entry->dump->heading.rank;
+    module->analysis_line = entry->dump->heading.analysis_line;
+    module->analysis_error = entry->dump->heading.analysis_error;
     if (text_parse(state->doc, entry->dump, module, &entry->hints))
         return NULL;
     mark_tokens((Graph *)module->main);
@@ -65,15 +68,20 @@ static ParsedGraph parse_quietly(const Input *input, const Dump *dump) {
     return entry;
 }
 
+static void note_wrapping(const Input *input) {
+    if (input->state->wrap_width)
+        diag(&input->ctx->diags, SEVERITY_NOTE, NOWHERE, NULL,
+             "many lines end at column %u, so a terminal may have wrapped or cut them; ask for "
+             "the log as a file, as TORCH_LOGS_OUT=FILE writes it",
+             input->state->wrap_width);
+}
+
 static void release_diagnostics(const Input *input, const ParsedGraph *entry) {
     Diags *diags = &input->ctx->diags;
     for (uint32_t i = 0; i < entry->n_diagnostics; i++)
         VEC_PUSH(diags->arena, diags->list, entry->diagnostics[i]);
-    if (!entry->module && input->state->wrap_width)
-        diag(diags, SEVERITY_NOTE, NOWHERE, NULL,
-             "many lines end at column %u, so a terminal may have wrapped or cut them; ask for "
-             "the log as a file, as TORCH_LOGS_OUT=FILE writes it",
-             input->state->wrap_width);
+    if (!entry->module)
+        note_wrapping(input);
 }
 
 static void add_entry(Input *input, ParsedGraph entry, Listing listing) {
@@ -129,7 +137,7 @@ static Status report_no_graph(const Input *input) {
         return diag_bad_input(diags, place_at(input->path, all.text, (size_t)(escaped - all.text)),
                               "no-graph",
                               "this text is inside a string, with \\n for its line breaks; print "
-                              "the string, or unquote it with `jq -r` or `printf %%b`");
+                              "the string, or unquote it with `printf %%b`");
     const char *json = line_find(all, "\"graphs\"");
     json = json ? json : line_find(all, "\"graph_module\"");
     if (json)
@@ -149,7 +157,7 @@ static Status open_text(Input *input) {
     DumpVec dumps;
     if (!state->doc || scan_document(state->arena, state->doc, &dumps))
         return STATUS_BAD_INPUT;
-    state->wrap_width = document_wrap_width(state->doc);
+    state->wrap_width = wrap_width(state->doc, 4 + state->doc->lines.count / 16);
     size_t nodes = 0;
     for (uint32_t i = 0; i < dumps.count; i++) {
         ParsedGraph entry = parse_quietly(input, dumps.items[i]);
@@ -168,10 +176,66 @@ static Status open_text(Input *input) {
         return STATUS_OK;
     }
     Status status = report_no_graph(input);
+    if (line_find((Line){state->text.data, state->text.data + state->text.size}, "torch.ops"))
+        note_wrapping(input);
     if (fragment)
         diag(&input->ctx->diags, SEVERITY_NOTE, (Place){input->path, fragment->line, 0}, NULL,
              "these statements have no `def forward` or `graph():` before them; if the dump is cut "
              "short at its start, --fragment reads what there is");
+    return status;
+}
+
+// How many graphs were read with no line passed over.
+static uint32_t count_whole(const Input *input) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < input->graphs.count; i++) {
+        const ParsedGraph *entry = &input->state->entries.items[i];
+        count += entry->module && !entry->hints.skipped_lines && !entry->dump->root->stray_line;
+    }
+    return count;
+}
+
+// Reads `text` in place of the input's own, if that gives more whole graphs.
+static bool read_instead(Input *input, Bytes text, uint32_t first_diagnostic) {
+    Diags *diags = &input->ctx->diags;
+    Input other = {input->ctx, input->path, .state = NEW(input->ctx->arena, InputState, 1)};
+    *other.state = (InputState){.arena = input->state->arena, .text = text};
+    uint32_t reported = diags->list.count;
+    bool better = text.size && mend_utf8(other.state->arena, &other.state->text) &&
+                  open_text(&other) == STATUS_OK &&
+                  (count_whole(&other) > count_whole(input) || !input->graphs.count);
+    diags->list.count = better ? first_diagnostic : reported;
+    if (better)
+        *input = other;
+    return better;
+}
+
+// The text as it is comes first: a repair is tried only if some graph is missing or damaged.
+static Status open_repaired(Input *input) {
+    Diags *diags = &input->ctx->diags;
+    Arena *arena = input->state->arena;
+    Place place = {input->path};
+    uint32_t first = diags->list.count;
+    Status status = open_text(input);
+    if (status && !text_is(diags->list.items[first].code, "no-graph"))
+        return status;
+    bool damaged = status || count_whole(input) < input->graphs.count;
+    uint32_t width = damaged ? wrap_width(input->state->doc, 1) : 0;
+    if (damaged && read_instead(input, unquote_json(arena, input->state->text), first)) {
+        diag(diags, SEVERITY_NOTE, place, "unquoted-json",
+             "reading the text in its JSON strings; line numbers count the lines of that text");
+        status = STATUS_OK;
+    } else if (width && read_instead(input, unwrap_lines(arena, input->state->doc, width), first)) {
+        input->state->wrap_width = width;
+        diag(diags, SEVERITY_NOTE, place, "wrapped-lines",
+             "joining lines that a terminal wrapped at column %u", width);
+        status = STATUS_OK;
+    }
+    if (input->state->doc->ray_line)
+        diag(diags, SEVERITY_WARNING, (Place){input->path, input->state->doc->ray_line},
+             "deduplicated-log",
+             "Ray drops lines that several workers print alike, so a graph may lack statements; "
+             "ask for a log made with RAY_DEDUP_LOGS=0");
     return status;
 }
 
@@ -254,7 +318,7 @@ Status input_open(Context *ctx, const char *path, Bytes bytes, Input *input) {
     if (state->format != FORMAT_TEXT) {
         unbreak_json(state->arena, &state->text);
         open_json(input);
-    } else if ((status = open_text(input))) {
+    } else if ((status = open_repaired(input))) {
         return status;
     }
     if (state->entries.count == 1 && !state->entries.items[0].module) {

@@ -63,18 +63,23 @@ Status option_set(Options *options, Diags *diags, const OptionSpec *spec, const 
     return STATUS_OK;
 }
 
+const char *option_read(Setting *setting) {
+    setting->read = true;
+    return setting->value;
+}
+
 const char *option_text(const Options *options, const char *name, const char *fallback) {
     for (uint32_t i = options->settings.count; i-- > 0;)
         if (text_is(options->settings.items[i].name, name))
-            return options->settings.items[i].value;
+            return option_read(&options->settings.items[i]);
     return fallback;
 }
 
 const char *option_next(const Options *options, const char *name, uint32_t *cursor) {
     while (*cursor < options->settings.count) {
-        const Setting *setting = &options->settings.items[(*cursor)++];
+        Setting *setting = &options->settings.items[(*cursor)++];
         if (text_is(setting->name, name))
-            return setting->value;
+            return option_read(setting);
     }
     return NULL;
 }

@@ -27,6 +27,7 @@ typedef struct OptionSpec {
 
 typedef struct Setting {
     const char *name, *value;
+    bool read; // by one of the functions below; the command warns of those that never are
 } Setting;
 
 typedef struct Options {
@@ -38,6 +39,7 @@ const OptionSpec *option_find(const OptionSpec *table, const char *name); // tab
 // Checks `value` (NULL for a bare flag) and records it.
 Status option_set(Options *options, Diags *diags, const OptionSpec *spec, const char *value);
 
+const char *option_read(Setting *setting); // its value, for code that walks the settings itself
 bool option_given(const Options *options, const char *name);
 bool option_flag(const Options *options, const char *name, bool fallback);
 int64_t option_int(const Options *options, const char *name, int64_t fallback); // INT or SIZE

@@ -2,6 +2,9 @@
 #include "tools/graphopt/help.h"
 
 #include "api/handle.h"
+#include "tools/graphopt/idle.h"
+
+#include <unistd.h>
 
 Cli *cli_new(Context *ctx, const char *program) {
     Cli *cli = NEW(ctx->arena, Cli, 1);
@@ -79,6 +82,10 @@ static Status parse_words(Cli *cli, const char *const *next, const char *const *
             bool first = *command == &command_optimize && !cli->operands.count && !options_ended;
             if (first && find_command(word))
                 *command = find_command(word);
+            else if (first && text_listed("help version ", word, strlen(word)) &&
+                     access(word, F_OK) != 0)
+                status = option_set(&cli->ctx->options, &cli->ctx->diags,
+                                    option_find(general_options, word), NULL);
             else
                 VEC_PUSH(cli->ctx->arena, cli->operands, word);
             next++;
@@ -124,6 +131,26 @@ static Status load_plugins(Cli *cli) {
     return STATUS_OK;
 }
 
+// A first word that names no file may be a pass, or a command with a typo.
+static bool refuse_as_command(Cli *cli, const char *word) {
+    Diags *diags = &cli->ctx->diags;
+    const char *pass = NULL, *command = NULL;
+    if (access(word, F_OK) == 0)
+        return false;
+    const char *first = arena_strndup(cli->ctx->arena, word, strcspn(word, ",{"));
+    for (const Pass *const *row = pass_table; *row; row++)
+        pass = text_nearer(first, pass, (*row)->name);
+    for (const Command *const *row = command_table + 1; *row; row++)
+        command = text_nearer(word, command, (*row)->name);
+    if (text_is(pass, first) || (pass && cli->operands.count > 1))
+        return diag_bad_input(diags, NOWHERE, "usage",
+                              "'%s' is not a command; to run a pass, give --passes=%s%s", word,
+                              pass, word + strlen(first));
+    return command && cli->operands.count > 1 &&
+           diag_bad_input(diags, NOWHERE, "usage", "there is no command '%s'; did you mean '%s'?",
+                          word, command);
+}
+
 Status cli_run(Cli *cli, int argc, const char *const *argv) {
     Context *ctx = cli->ctx;
     const Command *command = &command_optimize;
@@ -139,7 +166,9 @@ Status cli_run(Cli *cli, int argc, const char *const *argv) {
         buf_puts(&cli->out, "graphopt " GRAPHOPT_VERSION "\n");
     if (cli->out.size)
         return STATUS_OK;
-    uint32_t count = cli->operands.count;
+    uint32_t count = cli->operands.count, n_given = ctx->options.settings.count;
+    if (command == &command_optimize && count && refuse_as_command(cli, cli->operands.items[0]))
+        return STATUS_BAD_INPUT;
     if (count < command->least_operands || count > command->most_operands)
         return diag_bad_input(&ctx->diags, NOWHERE, "usage",
                               "too %s arguments; the usage is: graphopt %s%s%s (see --help)",
@@ -150,5 +179,9 @@ Status cli_run(Cli *cli, int argc, const char *const *argv) {
                               command == &command_test ? "test" : "reduce --command");
     status = pipeline_parse(cli->pipeline, cli_list(cli, "passes", ""));
     cli->started = status == STATUS_OK;
-    return cli->started ? command->run(cli) : status;
+    status = cli->started ? command->run(cli) : status;
+    // After a finding, the main command has left out the later passes and the formats.
+    if (status == STATUS_OK || (status != STATUS_BAD_INPUT && command != &command_optimize))
+        warn_of_idle_options(cli, command, n_given);
+    return status;
 }

@@ -8,6 +8,8 @@
 typedef struct GraphResult {
     Module *module; // NULL if it could not be read
     Status status;
+    uint32_t index; // in the run
+    Diags diags;    // its own
 } GraphResult;
 
 typedef struct Cli {
@@ -20,10 +22,12 @@ typedef struct Cli {
     OutputFiles files;          // written then too, under their own names, unless its status is 2
     Module *module;             // what --report describes: the last one loaded
     VEC(GraphResult) modules;   // with --graph=all, each of them
+    const Input *run;           // and what they were loaded from
     Buf summary;                // printed on stderr, after the diagnostics
     bool out_is_terminal;
     bool in_case; // the words come from a case file, which may run nothing and write nothing
     bool started; // the command line made sense, and the command ran
+    bool partial; // `files` are worth writing although some graph of the run failed
     bool emitted; // `files` holds a graph in some --emit format
     Bytes input;  // the last file opened, for a reproducer
     const char *input_operand, *input_path;

@@ -37,6 +37,13 @@ Status cli_load(Cli *cli, const char *operand, Module **module) {
     Input input;
     uint32_t index;
     Status status = cli_open(cli, operand, &input, &index);
+    if (status == STATUS_OK && index == UINT32_MAX && input.graphs.count > 1 &&
+        option_given(&cli->ctx->options, "graph"))
+        return diag_bad_input(
+            &cli->ctx->diags, (Place){input.path}, "several-graphs",
+            "this command takes one of its %u graphs, not --graph=all; name it as "
+            "%s:N, by `graphopt list`",
+            input.graphs.count, input.path);
     if (status == STATUS_OK && index == UINT32_MAX)
         status = input_choose(&input, &index);
     if (status == STATUS_OK)

@@ -41,7 +41,7 @@ static Status add_report(Cli *cli, Status status) {
 
 static Status write_outputs(Cli *cli, Status status) {
     Diags *diags = &cli->ctx->diags;
-    if (status == STATUS_BAD_INPUT)
+    if (status == STATUS_BAD_INPUT && !cli->partial)
         cli->files.list.count = 0;
     status = add_report(cli, status);
     if (outputs_commit(cli) != STATUS_OK)
@@ -60,7 +60,7 @@ static void print_messages(Cli *cli, Status status) {
     buf_printable(&text, buf_text(&cli->pipeline->log));
     for (uint32_t i = 0; i < ctx->diags.list.count; i++)
         diag_format(&text, &ctx->diags.list.items[i]);
-    if (status != STATUS_BAD_INPUT && !option_flag(&ctx->options, "quiet", false))
+    if ((status != STATUS_BAD_INPUT || cli->partial) && !option_flag(&ctx->options, "quiet", false))
         buf_add(&text, cli->summary.data, cli->summary.size);
     file_write_all(STDERR_FILENO, text.data, text.size);
 }

@@ -1,6 +1,7 @@
 command_sources += files(
   'cli.c',
   'diff/diff.c',
+  'each.c',
   'equiv/equiv.c',
   'explain/explain.c',
   'explain/halves.c',
@@ -8,6 +9,7 @@ command_sources += files(
   'frontier/frontier.c',
   'hash/hash.c',
   'help.c',
+  'idle.c',
   'io.c',
   'list/list.c',
   'optimize.c',
@@ -25,3 +27,4 @@ command_sources += files(
   'test/suite.c',
   'test/test.c',
 )
+draw_sources += files('index.c')

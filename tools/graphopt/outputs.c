@@ -8,7 +8,7 @@
 static const char *const result_names[] = {
     "graph.json",  "graph.py",     "forward.py", "backward.py", "graph.dot",
     "forward.dot", "backward.dot", "graph.svg",  "forward.svg", "backward.svg",
-    "report.html", "graph.c",      "graph.h",
+    "report.html", "graph.c",      "graph.h",    "index.html",
 };
 
 static bool is_input(const Cli *cli, const char *path) {
@@ -125,7 +125,7 @@ static void sweep_all(Cli *cli, const char *directory) {
     sweep(cli, directory, &left);
     for (uint32_t n = 1;; n++) { // the folders of --graph=all
         const char *folder = arena_printf(ctx->arena, "%s/%u", directory, n);
-        if (access(folder, F_OK) != 0 && n > cli->modules.count)
+        if (access(folder, F_OK) != 0 && n > (cli->run ? cli->run->graphs.count : 0))
             break;
         sweep(cli, folder, &left);
     }

@@ -139,6 +139,16 @@ static uint32_t count_lines(const Document *doc) {
     return count;
 }
 
+static const char across_cluster[] = "x across cluster]";
+
+// Where Ray's " [repeated 3x across cluster] (Ray deduplicates logs ...)" starts; or NULL.
+static const char *ray_suffix(Line line) {
+    const char *at = line_find(line, across_cluster) ? line_find(line, "[repeated ") : NULL;
+    while (at && at > line.text && is_blank(at[-1]))
+        at--;
+    return at;
+}
+
 Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw) {
     Document *doc = NEW(arena, Document, 1);
     *doc = (Document){.ctx = ctx, .path = path, .raw = raw};
@@ -158,6 +168,7 @@ Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw) {
     doc->lines.items = NEW_RAW(arena, Line, count);
     doc->lines.count = count;
     const char *at = raw.data;
+    bool has_ray = memmem(raw.data, raw.size, across_cluster, strlen(across_cluster));
     for (uint32_t i = 0; i < count; i++) {
         Line line = raw_line(doc, at);
         at = line.end + 1;
@@ -169,6 +180,11 @@ Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw) {
         }
         while (line.end > line.text && (unsigned char)line.end[-1] <= ' ')
             line.end--;
+        const char *suffix = has_ray ? ray_suffix(line) : NULL;
+        if (suffix) {
+            doc->ray_line = doc->ray_line ? doc->ray_line : i + 1;
+            line.end = suffix;
+        }
         doc->lines.items[i] = line;
     }
     return doc;
@@ -176,18 +192,6 @@ Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw) {
 
 size_t document_most_nodes(const Document *doc) {
     return FREE_NODES + doc->raw.size / LEAST_NODE_BYTES;
-}
-
-uint32_t document_wrap_width(const Document *doc) {
-    enum { NARROWEST = 60, FEWEST = 4 };
-    size_t width = 0, count = 0;
-    for (uint32_t i = 0; i < doc->lines.count; i++) {
-        size_t length = line_length(doc->lines.items[i]);
-        count = length > width ? 1 : count + (length == width);
-        width = length > width ? length : width;
-    }
-    return width >= NARROWEST && count >= FEWEST && count * 16 >= doc->lines.count ? (uint32_t)width
-                                                                                   : 0;
 }
 
 void block_add(TextBlock *block, const Document *doc, uint32_t index, const char *from) {

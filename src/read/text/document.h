@@ -16,13 +16,12 @@ typedef struct Document {
     char line_break;        // '\r' only if the file has no '\n'
     VEC(Line) lines;        // without colours, odd spaces or curly quotes; numbered as in `raw`
     const uint32_t *starts; // of the lines in `raw`; NULL if cleaning has moved none
+    uint32_t ray_line;      // the first, from 1, at which Ray says that it dropped lines; or 0
 } Document;
 
 // `raw` is valid UTF-8. NULL, with a diagnostic, if it has too many lines.
 Document *document_new(Arena *arena, Context *ctx, Str path, Bytes raw);
 size_t document_most_nodes(const Document *doc); // in all its graphs together
-// The width of its longest lines if so many have it that they must have been wrapped or cut; or 0.
-uint32_t document_wrap_width(const Document *doc);
 
 // Where a line of a block came from.
 typedef struct Origin {

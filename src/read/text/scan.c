@@ -46,8 +46,9 @@ typedef struct Scanner {
     Heading record; // from the latest trace record or comment of ours
     bool in_record;
     Str torch;
-    Map classes;     // the latest dump of each stream and class name
-    uint32_t latest; // the stream of the last opening
+    VEC(Heading) failures; // of PyTorch's analysis of kernels: the first of each compilation
+    Map classes;           // the latest dump of each stream and class name
+    uint32_t latest;       // the stream of the last opening
     uint32_t n_functions;
     size_t work;
     bool reads_comments; // as the prefix of a graph that is commented out
@@ -240,6 +241,11 @@ static void adopt_members(Scanner *s, uint64_t stream, Dump *dump) {
     map_put(s->arena, &s->classes, hash_mix(stream, MAP_KEY(root->class_name)), s->dumps.count - 1);
 }
 
+// Two attempts at one compilation differ after the underscore: 0/0 and 0/0_1.
+static bool same_frame(Str a, Str b) {
+    return strcspn(a, "_") == strcspn(b, "_") && strncmp(a, b, strcspn(a, "_")) == 0;
+}
+
 static Dump *start_dump(Scanner *s, Function *root, const Preamble *preamble, const Prefix *prefix,
                         Line before) {
     Dump *dump = dump_new(s->arena, root, preamble->first_line);
@@ -248,6 +254,14 @@ static Dump *start_dump(Scanner *s, Function *root, const Preamble *preamble, co
     if (dump->heading.rank < 0)
         dump->heading.rank = prefix_rank(prefix);
     heading_from_prefix(s->doc->ctx, &dump->heading, before);
+    for (uint32_t i = 0; i < s->failures.count; i++) {
+        const Heading *failure = &s->failures.items[i];
+        Str own = dump->heading.compile_id;
+        if (!own || !failure->compile_id || same_frame(own, failure->compile_id)) {
+            dump->heading.analysis_line = failure->analysis_line;
+            dump->heading.analysis_error = failure->analysis_error;
+        }
+    }
     for (uint32_t i = preamble->set_up.count; root->class_name && i-- > 0;) {
         uint32_t index = preamble->set_up.items[i];
         block_add(&dump->set_up, s->doc, index, line_find(s->doc->lines.items[index], "self."));
@@ -374,8 +388,30 @@ static void add_line(Scanner *s, Stream *stream, uint32_t index, Line line) {
     }
 }
 
+// "Encountered an exception in identify_mutated_tensors, assuming every input is mutated", and the
+// last line of the traceback after it.
+static void read_failed_analysis(Scanner *s, uint32_t index, Line line) {
+    enum { MOST_FAILURES = 256, LONGEST_TRACEBACK = 200, LONGEST_ERROR = 160 };
+    Heading *last = s->failures.count ? &VEC_LAST(s->failures) : NULL;
+    if (line_find(line, "assuming every input is mutated") && s->failures.count < MOST_FAILURES) {
+        Heading failure = {.analysis_line = index + 1};
+        heading_from_prefix(s->doc->ctx, &failure, line);
+        if (!last || last->compile_id != failure.compile_id)
+            VEC_PUSH(s->arena, s->failures, failure);
+    }
+    if (!last || last->analysis_error || index > last->analysis_line + LONGEST_TRACEBACK)
+        return;
+    const char *at = line_find(line, "Error: ");
+    while (at && at > line.text && is_name_char(at[-1]))
+        at--;
+    if (at)
+        last->analysis_error = intern_line(
+            s->doc->ctx, (Line){at, line.end - at > LONGEST_ERROR ? at + LONGEST_ERROR : line.end});
+}
+
 // Notes what a line outside any graph says about those that follow.
-static void read_surroundings(Scanner *s, Line line) {
+static void read_surroundings(Scanner *s, uint32_t index, Line line) {
+    read_failed_analysis(s, index, line);
     Heading record = NO_HEADING;
     if (heading_from_record(s->doc->ctx, &record, line) || heading_from_comment(&record, line)) {
         s->record = record;
@@ -443,7 +479,7 @@ static Status scan(Arena *arena, const Document *doc, bool reads_comments, DumpV
             continue;
         }
         if (!plain)
-            read_surroundings(&s, whole);
+            read_surroundings(&s, i, whole);
         if (stream)
             add_line(&s, stream, i, line);
         else

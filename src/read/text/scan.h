@@ -14,6 +14,9 @@ typedef struct Heading {
     uint32_t n_gradients;    // by an exported program's signature
     Str compile_id, torch;
     int64_t rank; // or -1
+    // PyTorch's warning, in the same compilation, that it could not analyse a Triton kernel.
+    uint32_t analysis_line; // from 1; or 0
+    Str analysis_error;     // the exception, or NULL
 } Heading;
 
 #define NO_HEADING ((Heading){.num_fwd_outputs = -1, .rank = -1})

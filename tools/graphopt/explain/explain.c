@@ -2,6 +2,7 @@
 #include "tools/graphopt/explain/explain.h"
 
 #include "support/arith.h"
+#include "tools/graphopt/each.h"
 
 enum { DEFAULT_ROWS = 10 };
 
@@ -258,23 +259,44 @@ static Status explain(Explain *e, Module *module, const char *node) {
     return STATUS_OK;
 }
 
-static Status run(Cli *cli) {
+// Of several graphs, those without the node are passed over.
+static Status explain_graph(Cli *cli, const Input *input, uint32_t index, const char *directory,
+                            void *node) {
+    (void)directory;
     int64_t top = option_int(&cli->ctx->options, "top", DEFAULT_ROWS);
     Explain e = {.cli = cli,
                  .ctx = cli->ctx,
+                 .input = *input,
+                 .index = index,
                  .most_rows = top ? (uint32_t)min_i64(top, UINT32_MAX) : UINT32_MAX,
                  .text = {.arena = cli->ctx->arena},
                  .figures = EMPTY_DICT};
-    Status status = cli_open(cli, VEC_LAST(cli->operands), &e.input, &e.index);
-    if (status == STATUS_OK && e.index == UINT32_MAX)
-        status = input_choose(&e.input, &e.index);
-    if (status == STATUS_OK)
-        status = input_load(&e.input, e.index, &cli->module);
+    Status status = input_load(input, index, &cli->module);
     if (status != STATUS_OK)
         return status;
-    status = explain(&e, cli->module, cli->operands.count == 2 ? cli->operands.items[0] : NULL);
+    if (node && cli->run && find_node(cli->module, node, &(FoundNode){0}) != STATUS_OK) {
+        cli->module = NULL;
+        return STATUS_OK;
+    }
+    uint32_t n_steps = cli->pipeline->steps.count;
+    status = explain(&e, cli->module, node);
+    if (cli->run) // the next graph may need other passes
+        cli->pipeline->steps.count = n_steps;
+    cli_title(cli, &cli->out, input, index);
     buf_printable(&cli->out, buf_text(&e.text));
     dict_put(e.ctx, &cli->module->figures, "explain", e.figures);
+    return status;
+}
+
+static Status run(Cli *cli) {
+    const char *node = cli->operands.count == 2 ? cli->operands.items[0] : NULL;
+    GraphChoice choice = option_given(&cli->ctx->options, "backward") ? CHOOSE_ONE
+                         : node                                       ? CHOOSE_ALL
+                                                                      : CHOOSE_JOINTS;
+    Status status = cli_each(cli, VEC_LAST(cli->operands), choice, explain_graph, (void *)node);
+    if (node && cli->run && !cli->modules.count)
+        return diag_bad_input(&cli->ctx->diags, (Place){cli->run->path}, "no-such-node",
+                              "none of its graphs has a node named %s", node);
     return status;
 }
 

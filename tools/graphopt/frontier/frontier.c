@@ -1,7 +1,7 @@
 // graphopt frontier: memory against recomputation, as a table, JSON or a plot.
 #include "passes/partition/limits/frontier.h"
 
-#include "tools/graphopt/command.h"
+#include "tools/graphopt/each.h"
 #include "write/json.h"
 
 typedef enum FrontierFormat { FORMAT_TABLE, FORMAT_JSON, FORMAT_SVG, FORMATS } FrontierFormat;
@@ -39,17 +39,14 @@ static void add_partition(Pipeline *pipeline) {
     VEC_PUSH(arena, pipeline->steps, (PipelineStep){&pass_partition, {.arena = arena}});
 }
 
-static Status run(Cli *cli) {
+static Status show_frontier(Cli *cli, const Input *input, uint32_t index, const char *directory,
+                            void *formats) {
     Context *ctx = cli->ctx;
-    bool wanted[FORMATS] = {0};
-    Module *module;
-    Status status = read_formats(cli, wanted);
-    if (status == STATUS_OK)
-        status = option_set(&ctx->options, &ctx->diags, pipeline_find_option("frontier"), NULL);
-    if (status == STATUS_OK)
-        status = cli_load(cli, cli->operands.items[0], &module);
+    const bool *wanted = formats;
+    Status status = input_load(input, index, &cli->module);
     if (status != STATUS_OK)
         return status;
+    Module *module = cli->module;
     add_partition(cli->pipeline);
     status = pipeline_run(cli->pipeline, module);
     if (status != STATUS_OK)
@@ -62,9 +59,11 @@ static Status run(Cli *cli) {
         if (!wanted[format])
             continue;
         Buf *out = &cli->out;
-        if (cli->output)
+        if (!directory && format == FORMAT_TABLE)
+            cli_title(cli, out, input, index);
+        if (directory)
             out = files_add(&cli->files,
-                            arena_printf(ctx->arena, "%s/%s", cli->output, file_names[format]));
+                            arena_printf(ctx->arena, "%s/%s", directory, file_names[format]));
         if (format == FORMAT_TABLE)
             frontier_write_table(out, frontier);
         else if (format == FORMAT_SVG)
@@ -73,6 +72,17 @@ static Status run(Cli *cli) {
             json_write_plain(out, ctx, frontier, true);
     }
     return STATUS_OK;
+}
+
+static Status run(Cli *cli) {
+    Context *ctx = cli->ctx;
+    bool wanted[FORMATS] = {0};
+    Status status = read_formats(cli, wanted);
+    if (status == STATUS_OK)
+        status = option_set(&ctx->options, &ctx->diags, pipeline_find_option("frontier"), NULL);
+    return status == STATUS_OK
+               ? cli_each(cli, cli->operands.items[0], CHOOSE_JOINTS, show_frontier, wanted)
+               : status;
 }
 
 const Command command_frontier = {

@@ -1,9 +1,14 @@
 // `graphopt hash`: prints a graph's cache key.
 #include "check/identity.h"
-#include "tools/graphopt/command.h"
+#include "tools/graphopt/each.h"
 
-static Status print_key(Cli *cli, Module *module) {
-    Status status = cli->pipeline->steps.count ? pipeline_run(cli->pipeline, module) : STATUS_OK;
+static Status print_key(Cli *cli, const Input *input, uint32_t index, const char *directory,
+                        void *state) {
+    (void)directory, (void)state;
+    Status status = input_load(input, index, &cli->module);
+    Module *module = cli->module;
+    if (status == STATUS_OK && cli->pipeline->steps.count)
+        status = pipeline_run(cli->pipeline, module);
     if (status != STATUS_OK)
         return status;
     char key[DIGEST_TEXT_SIZE];
@@ -14,22 +19,7 @@ static Status print_key(Cli *cli, Module *module) {
 }
 
 static Status run(Cli *cli) {
-    Input input;
-    uint32_t index = UINT32_MAX;
-    Status status = cli_open(cli, cli->operands.items[0], &input, &index);
-    bool all =
-        index == UINT32_MAX && text_is(option_text(&cli->ctx->options, "graph", NULL), "all");
-    if (status == STATUS_OK && index == UINT32_MAX && !all)
-        status = input_choose(&input, &index);
-    if (status != STATUS_OK)
-        return status;
-    uint32_t first = all ? 0 : index, end = all ? input.graphs.count : index + 1;
-    for (uint32_t i = first; i < end && status == STATUS_OK; i++) {
-        status = input_load(&input, i, &cli->module);
-        if (status == STATUS_OK)
-            status = print_key(cli, cli->module);
-    }
-    return status;
+    return cli_each(cli, cli->operands.items[0], CHOOSE_ONE, print_key, NULL);
 }
 
 const Command command_hash = {

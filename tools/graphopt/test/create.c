@@ -12,14 +12,14 @@ enum { LONGEST_OUTPUT = 200 };
 static void write_run(Buf *out, const Context *ctx) {
     buf_puts(out, "# RUN:");
     for (uint32_t i = 0; i < ctx->options.settings.count; i++) {
-        const Setting *setting = &ctx->options.settings.items[i];
+        Setting *setting = &ctx->options.settings.items[i];
         if (option_find(command_test.options, setting->name) || text_is(setting->name, "graph") ||
             text_is(setting->name, "report"))
             continue;
         buf_printf(out, " --%s", setting->name);
         if (setting->value) {
             buf_putc(out, '=');
-            case_quote(out, setting->value);
+            case_quote(out, option_read(setting));
         }
     }
     buf_putc(out, '\n');
