@@ -16,7 +16,7 @@ uint32_t wrap_width(const Document *doc, uint32_t fewest) {
     for (uint32_t width = WIDEST - 1; width >= NARROWEST; width--) {
         longer += counts[width + 1];
         if (counts[width] >= fewest && counts[width] >= longer &&
-            (!best || counts[width] > counts[best]))
+            (!best || counts[width] >= counts[best]))
             best = width;
     }
     return best;
