@@ -1,5 +1,6 @@
 #include "rewrite/lower.h"
 
+#include "analysis/reuse/buffers.h"
 #include "rewrite/lowering.h"
 
 enum { GLANCE_DEPTH = 16 };
@@ -91,16 +92,18 @@ static bool is_marked(const Node *node) {
     return false;
 }
 
-// Such a wrapper describes its arguments by a Python object, which no text can hold.
-static bool wraps_higher_order(const Node *node) {
+// The wrapper of a higher-order op describes its arguments by a Python object, which no text can
+// hold. And Inductor can fail to unwrap a call whose sizes are dynamic.
+static bool must_unwrap(const Graph *g, const Node *node) {
     return node->op->code == OP_AUTO_FUNCTIONALIZED_V2 &&
-           op_has(node_called_op(node), OP_HIGHER_ORDER);
+           (op_has(node_called_op(node), OP_HIGHER_ORDER) ||
+            (for_inductor(g) && symbols_all(g->ctx).count));
 }
 
 static bool lower_site(Lowering *l, NodeId id) {
     const Node *node = &l->g->nodes[id];
     const WriteSite *site = l->sites.of[id];
-    if (!site || site->opaque || !(l->all || is_marked(node) || wraps_higher_order(node)))
+    if (!site || site->opaque || !(l->all || is_marked(node) || must_unwrap(l->g, node)))
         return false;
     switch (site->kind) {
     case SITE_SCATTER:
@@ -225,7 +228,7 @@ static const Graph *lower(const Graph *g, bool all) {
 
 const Graph *graph_lower(const Graph *g) {
     for (NodeId id = 0; id < g->count; id++)
-        if (is_marked(&g->nodes[id]) || wraps_higher_order(&g->nodes[id]))
+        if (is_marked(&g->nodes[id]) || must_unwrap(g, &g->nodes[id]))
             return lower(g, false);
     return g;
 }

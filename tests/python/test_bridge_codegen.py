@@ -46,7 +46,15 @@ def write_into_concatenation(x, y):
 
 
 def window_of_scatter(x, y):
-    return torch.as_strided_scatter(x[2:], y[0, :2], [2], [1], 9) + 1, x + 1
+    updated = torch.select_scatter(x[2:], y[0], 0, 1)
+    return updated.as_strided([3], [1], 10) + 1
+
+
+def custom_write_through_narrower_view(x, y):
+    pending = x + y
+    x[0].mul_(3)
+    negate_(x[1].view(torch.int16)[::2])
+    return pending * 2
 
 
 PROGRAMS = [
@@ -56,6 +64,7 @@ PROGRAMS = [
     foreach_write_after_read,
     write_into_concatenation,
     window_of_scatter,
+    custom_write_through_narrower_view,
 ]
 
 

@@ -56,7 +56,9 @@ def fill_either(first, second, SECOND: tl.constexpr):
     tl.store(second if SECOND else first, 1.0)
 
 
-tuned_pair = triton.autotune([triton.Config({"step": 3}, n) for n in (1, 2)], [])(add_then_double)
+tuned_pair = triton.autotune(
+    [triton.Config({"step": 3}, n) for n in (1, 2)], [], restore_value=["first", "second"]
+)(add_then_double)
 
 
 def swapping(x):
@@ -131,7 +133,7 @@ def test_overlapping_arguments_see_each_other(kernel, views, dynamic):
 def test_interleaved_arguments_keep_their_kernel(tmp_path):
     def program(x):
         y = x + 1
-        add_then_double[(1,)](y[:, :4], y[:, 4:])
+        add_then_double[(1,)](y[:, :4], y[:, 4:], 1)
         return y
 
     with running(triton=True, report_dir=tmp_path) as run:

@@ -115,7 +115,7 @@ def test_halves_that_pytorch_would_reject_fall_back():
 @pytest.mark.skipif(DEVICE != "cuda", reason="needs CUDA graphs")
 def test_a_checkpointed_draw_in_a_cuda_graph_goes_to_pytorch():
     def program(x):
-        return checkpoint(lambda y: torch.rand_like(y) * y, x, use_reentrant=False)
+        return checkpoint(lambda y: torch.poisson(torch.ones_like(y)) * y, x, use_reentrant=False)
 
     x = randn(64, grad=True).detach().abs().add(1).requires_grad_()
     with (

@@ -147,11 +147,13 @@ static bool scatter_gains(const Profit *w, NodeId id, NodeId dest) {
 }
 
 // A generated kernel takes a pointer's type from the buffer, and converts the value that it stores.
-static bool is_retyped(const Buffers *b, NodeId dest) {
+// A library call takes any dtype, but Inductor loses track of a view of another width.
+static bool is_retyped(const Buffers *b, NodeId dest, bool is_generated) {
     if (b->map.of[dest] == NO_STORAGE)
         return false;
-    NodeId owner = b->map.storages[buffer_of(b, dest)->root].owner;
-    return b->g->nodes[owner].type->dtype != b->g->nodes[dest].type->dtype;
+    const Dtype *ours = b->g->nodes[dest].type->dtype;
+    const Dtype *root = b->g->nodes[b->map.storages[buffer_of(b, dest)->root].owner].type->dtype;
+    return ours != root && (is_generated || !ours || !root || ours->bytes != root->bytes);
 }
 
 // Whether Inductor may compute the tensor from the dest's buffer inside the kernel that uses it.
@@ -184,7 +186,7 @@ static bool inductor_gains(const Profit *w, NodeId id, uint32_t index, NodeId de
     const WriteSite *site = b->sites.of[id];
     const Op *op = node_called_op(&b->g->nodes[id]);
     NodeId sink = sink_of(w, site, index);
-    if (site->kind != SITE_KERNEL && site->kind != SITE_CUSTOM && is_retyped(b, dest))
+    if (is_retyped(b, dest, site->kind != SITE_KERNEL && site->kind != SITE_CUSTOM))
         return false;
     if (op->inductor & INDUCTOR_SCATTER)
         return scatter_gains(w, id, dest) && !reads_own_target(b, id, dest);

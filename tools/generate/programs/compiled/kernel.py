@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 
-@triton.jit(do_not_specialize=["n", "m"])  # type: ignore[untyped-decorator]
+@triton.jit(do_not_specialize=["n", "m"])
 def _blend(out, src, n, m):  # type: ignore[no-untyped-def]
     i = tl.arange(0, 256)
     for _ in tl.static_range(2):

@@ -10,14 +10,20 @@ from torch.utils._pytree import tree_leaves
 from graphopt.fx.lowered import WRITTEN_ARGUMENTS
 
 
+def viewed(node: Node) -> Node | None:
+    """The operand whose storage the node returns, if any."""
+    view = node.args[0] if node.target is operator.getitem else node
+    if not _returns_operand(view.target):
+        return None
+    first = view.args[0]
+    return first if isinstance(first, Node) else first[node.args[1] if view is not node else 0]
+
+
 def owner_of(node: Node) -> Node:
     """The node that allocates the storage."""
-    while True:
-        view = node.args[0] if node.target is operator.getitem else node
-        if not _returns_operand(view.target):
-            return node
-        first = view.args[0]
-        node = first if isinstance(first, Node) else first[node.args[1] if view is not node else 0]
+    while base := viewed(node):
+        node = base
+    return node
 
 
 def _returns_operand(op: Any) -> bool:

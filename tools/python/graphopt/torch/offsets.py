@@ -7,22 +7,62 @@ keeps its operand's offset there. Inductor's buffer starts at the tensor's first
     as_strided(y, [3], [1], 2)       # y[:3], where Inductor would read y[2:5]
 """
 
+import operator
 from typing import Any
 
 import sympy
 import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
 from torch._inductor import ir, lowering
 from torch._inductor.graph import GraphLowering
 from torch._inductor.virtualized import V
-from torch.fx import Node
+from torch._prims_common import clone_preserve_strides
+from torch.fx import Graph, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from graphopt.fx.storage import owner_of
+from graphopt.fx.storage import owner_of, viewed
 
 aten = torch.ops.aten
+_SCATTERS = {
+    getattr(aten, f"{view}_scatter").default
+    for view in ("slice", "select", "diagonal", "as_strided")
+}
 
 
 def _expression(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.sympify(size)
+
+
+def _has_lost_offset(scatter: Node) -> bool:
+    ours, base = scatter.meta["val"], scatter.args[0].meta["val"]
+    is_right = statically_known_true(ours.storage_offset() == base.storage_offset())
+    return not is_right and statically_known_true(sym_eq(ours.stride(), base.stride()))
+
+
+def _keeps_offset(node: Node) -> bool:
+    if node.target is torch.ops.higher_order.auto_functionalized_v2:
+        return isinstance(node.args[0], torch._ops.OpOverload)
+    return node.target is operator.getitem or getattr(node.target, "is_view", False)
+
+
+def restore_offsets(graph: Graph) -> None:
+    """Inductor works out each half's fake tensors again, in a way that puts a scatter's result at
+    offset 0. The offsets that the graph names still count as eager PyTorch does."""
+    moved: set[Node] = set()
+    operands: tuple[Any, Any]
+    for node in graph.nodes:
+        if node.target in _SCATTERS and _has_lost_offset(node):
+            op, operands = clone_preserve_strides, (node.args[:1], {})
+        elif moved and _keeps_offset(node) and not moved.isdisjoint(node.all_input_nodes):
+            op, operands = node.target, (node.args, node.kwargs)
+        else:
+            continue
+        if "unbacked_bindings" not in node.meta:
+            args, kwargs = map_arg(operands, lambda operand: operand.meta["val"])
+            with detect_fake_mode([args, kwargs]), enable_python_dispatcher(), torch.no_grad():
+                node.meta["val"] = op(*args, **kwargs)
+            moved.add(node)
 
 
 def stored_like(tensor: Any, value: torch.Tensor) -> Any:
@@ -49,17 +89,28 @@ def _window(base: Any, dtype: torch.dtype, size: Any, stride: Any, shift: Any) -
     return ir.TensorBox(ir.ReinterpretView(data=storage, layout=layout))
 
 
+def _anchor(view: Node) -> Node:
+    """The node whose buffer Inductor takes a view from: the storage's owner, or on the way there
+    a view as a dtype of another width, which it makes at run time."""
+    node, owner = view, owner_of(view)
+    while node is not owner:
+        base = viewed(node) or owner
+        if node.meta["val"].itemsize != base.meta["val"].itemsize:
+            break
+        node = base
+    return node
+
+
 def _as_strided(x: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
     node = V.graph.current_node
-    owner = owner_of(node)
-    value, whole, base = node.meta["val"], owner.meta["val"], V.graph.env[owner]
-    shift = _expression(value.storage_offset()) - _expression(whole.storage_offset())
-    is_input = owner.op == "placeholder"
-    if is_input or value.itemsize != whole.itemsize or shift.is_negative:
-        theirs = lowering.as_strided(x, size, stride, storage_offset)  # notes how far it reaches
-        if not is_input or value.itemsize != whole.itemsize:
-            return theirs
-    return _window(base, value.dtype, size, stride, shift)
+    anchor, value = _anchor(node), node.meta["val"]
+    shift = _expression(value.storage_offset()) - _expression(anchor.meta["val"].storage_offset())
+    if anchor.op == "placeholder":
+        lowering.as_strided(V.graph.env[anchor], size, stride, storage_offset)  # notes its reach
+    elif anchor is owner_of(node) and shift.is_negative:
+        # What lies before a buffer is not there, as in the clone of a kernel's whole storage.
+        return lowering.as_strided(x, size, stride, storage_offset)
+    return _window(V.graph.env[anchor], value.dtype, size, stride, shift)
 
 
 def _as_strided_scatter(
@@ -75,7 +126,7 @@ def _as_strided_scatter(
     return copy
 
 
-LOWERINGS = {
+LOWERINGS: dict[Any, Any] = {
     aten.as_strided.default: _as_strided,
     aten.as_strided_scatter.default: _as_strided_scatter,
 }
