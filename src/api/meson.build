@@ -1,1 +1,1 @@
-library_sources += files('compare.c', 'editor.c', 'graph.c', 'module.c', 'pass.c', 'value.c')
+library_sources += files('compare.c', 'editor.c', 'graph.c', 'module.c', 'pass.c', 'step.c', 'value.c')

@@ -16,7 +16,7 @@ sealed = custom_target(
 )
 static_library('graphopt', sealed, link_language: 'c', install: true)
 
-install_headers(root / 'include/graphopt/graphopt.h', root / 'include/graphopt/pass.h', subdir: 'graphopt')
+install_headers(root / 'include/graphopt/graphopt.h', root / 'include/graphopt/pass.h', root / 'include/graphopt/step.h', subdir: 'graphopt')
 import('pkgconfig').generate(
   name: 'graphopt',
   description: 'Optimize, check and partition PyTorch graphs',
