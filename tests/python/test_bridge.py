@@ -127,7 +127,10 @@ def test_the_users_passes_still_run():
 
 
 def test_fallback_warns_once_and_keeps_the_graph():
-    with running(strict=False, max_peak=1) as run, pytest.warns(FallbackWarning) as caught:
+    with (
+        running(strict=False, max_saved=1, save="op:mm") as run,
+        pytest.warns(FallbackWarning) as caught,
+    ):
         assert_like_eager(run, mlp, *mlp_inputs(2))
     (message,) = [str(w.message) for w in caught if w.category is FallbackWarning]
     assert "limit-out-of-reach" in message
@@ -147,7 +150,10 @@ def test_every_stage_falls_back():
 
 
 def test_strict_raises():
-    with running(max_peak=1) as run, pytest.raises(Exception, match="partition failed on graph"):
+    with (
+        running(max_saved=1, save="op:mm") as run,
+        pytest.raises(Exception, match="partition failed on graph"),
+    ):
         run.compile(mlp)(*mlp_inputs(2))
 
 
@@ -256,7 +262,7 @@ def test_an_optimizer_step_updates_in_place():
 
 def test_a_step_with_several_graphs_reports_the_total():
     x, *weights = mlp_inputs(3)
-    with running(max_peak="1GiB") as run:
+    with running(max_saved="1GiB") as run:
         block = run.compile(mlp)
         x.requires_grad_()
         block(x, weights[0])  # its result is dropped, so it is no part of the step

@@ -61,6 +61,9 @@ class Types(Table):
 
     def _add_symbol(self, symbol: Any, shape_env: Any) -> None:
         hint = shape_env.var_to_hint_override.get(symbol, shape_env.backed_var_to_val.get(symbol))
+        if hint is None and symbol in shape_env.var_to_range:  # it depends on the data
+            bound = shape_env.var_to_range[symbol].upper
+            hint = bound if bound.is_Integer and bound < 2**40 else None
         entry = self.symbols.setdefault(str(symbol), {"name": str(symbol)})
         if isinstance(hint, int) or getattr(hint, "is_Integer", False):
             entry["hint"] = int(hint)

@@ -24,7 +24,8 @@ from graphopt.fx import recording_writes
 from graphopt.fx.encode import DONATED
 from graphopt.kernels.overlap import merging_overlaps
 from graphopt.kernels.writes import declaring_writes
-from graphopt.torch import aliasing, passes
+from graphopt.torch import aliasing, offsets, passes
+from graphopt.torch.limit.plans import Job
 from graphopt.torch.lowering import lowering_writes
 from graphopt.torch.order import keeping_order
 from graphopt.torch.session import Session
@@ -66,6 +67,7 @@ class Partitioner(_Hook, CustomPartitionerFn):
             kwargs["num_fwd_outputs"],
             kwargs.get("static_lifetime_input_indices") or [],
             lambda: theirs(joint, inputs, **kwargs),
+            is_body=not inputs,
         )
 
 
@@ -94,6 +96,7 @@ class _AfterJointPasses(_GraphPass):
 
 class _BeforePostGradPasses(_GraphPass, _INFERENCE_AWARE):
     def run(self, graph: Graph) -> None:
+        offsets.restore_offsets(graph)
         passes.remove_clones(self.session, graph)
 
 
@@ -113,15 +116,17 @@ def _settings(session: Session) -> contextlib.AbstractContextManager[None]:
     }
     missing = [name for name in _DISABLED if name not in config.disabled_passes.upper()]
     settings["disabled_passes"] = ",".join([config.disabled_passes, *missing]).strip(",")
-    if "max-peak" in session.options:
+    if session.limit:
         # Inductor holds on to a dead buffer for later reuse whenever its own estimate of the peak
         # allows, and that estimate can be too high.
         settings["allow_buffer_reuse"] = False
+        # Compiled autograd passes a planned backward off as a graph for inference.
+        settings["reorder_for_locality"] = False
     return config.patch(settings)
 
 
 @contextlib.contextmanager
-def _compiling(session: Session) -> Iterator[None]:
+def _compiling(session: Session, job: Job | None) -> Iterator[None]:
     """Settings belong to a thread, and a backward may be compiled on another, or after the session
     has ended. So each compile applies them again."""
 
@@ -136,9 +141,13 @@ def _compiling(session: Session) -> Iterator[None]:
         lowering_writes(),
         declaring_writes(),
         merging_overlaps(),
-        keeping_order() if "max-peak" in session.options else contextlib.nullcontext(),
+        keeping_order() if session.limit else contextlib.nullcontext(),
     ):
-        yield
+        outer, session.job = session.job, job
+        try:
+            yield
+        finally:
+            session.job = outer
 
 
 def _noting_joints(partition: Callable[..., Any]) -> Callable[..., Any]:
@@ -150,13 +159,15 @@ def _noting_joints(partition: Callable[..., Any]) -> Callable[..., Any]:
     return noting
 
 
-def _noting_donations(session: Session, compiler: Callable[..., Any]) -> Callable[..., Any]:
+def _noting_donations(session: Session, job: Job | None, compiler: Any) -> Callable[..., Any]:
     def noting(backward: GraphModule, inputs: Any) -> Any:
         # PyTorch withdraws them for retain_graph=True, or refuses the second run.
         donated = set(get_donated_idxs() or ())
         for position, node in enumerate(backward.graph.find_nodes(op="placeholder")):
             node.meta[DONATED] = position in donated
-        with _compiling(session):
+        if session.limit:
+            session.limit.has_compiled = True
+        with _compiling(session, job):
             return compiler(backward, inputs)
 
     return noting
@@ -170,12 +181,22 @@ def installed(session: Session) -> Iterator[None]:
     def aot_module(module: GraphModule, inputs: Any, **kwargs: Any) -> Any:
         if kwargs.get("partition_fn") is not compile_fx.partition_fn:  # another backend
             return original(module, inputs, **kwargs)
-        kwargs["partition_fn"] = _noting_joints(kwargs["partition_fn"])
-        kwargs["bw_compiler"] = _noting_donations(session, kwargs["bw_compiler"])
-        # A hit in AOTAutograd's cache would leave nothing to report.
-        uncached = {"enable_autograd_cache": False} if session.report_dir else {}
-        with _compiling(session), recording_writes(), functorch_config.patch(uncached):
-            return counter.compile(original, module, inputs, **kwargs)
 
-    with _settings(session), patches.patched(aot_module=aot_module):
+        def build(job: Job | None, compiler: Any = original) -> Any:
+            kwargs["partition_fn"] = _noting_joints(kwargs["partition_fn"])
+            kwargs["bw_compiler"] = _noting_donations(session, job, kwargs["bw_compiler"])
+            # A hit in AOTAutograd's cache would leave nothing to report.
+            uncached = {"enable_autograd_cache": False} if session.report_dir else {}
+            with _compiling(session, job), recording_writes(), functorch_config.patch(uncached):
+                return compiler(module, inputs, **kwargs)
+
+        if session.limit:
+            return session.limit.compile(module, inputs, build)
+        return build(None, functools.partial(counter.compile, original))
+
+    with (
+        _settings(session),
+        patches.patched(aot_module=aot_module),
+        session.limit.watching_backwards() if session.limit else contextlib.nullcontext(),
+    ):
         yield

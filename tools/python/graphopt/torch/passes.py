@@ -9,10 +9,13 @@ from torch._inductor.fx_passes import post_grad
 from torch._inductor.fx_passes import reinplace as inductor_reinplace
 from torch.fx import Graph, GraphModule, Node
 
+from graphopt.fx import Encoded
 from graphopt.fx.decode import replace_in_place
 from graphopt.fx.halves import decode_halves
 from graphopt.fx.lowered import mark_clones
 from graphopt.library import OptionValue
+from graphopt.torch.limit.accumulate import deliver_early
+from graphopt.torch.limit.plans import Joint
 from graphopt.torch.partitioner import partition_options
 from graphopt.torch.session import Session
 
@@ -47,7 +50,9 @@ def _rewrite(
     apply = functools.partial(replace_in_place, module)
     defaults = _FOR_INDUCTOR | {key.replace("_", "-"): value for key, value in options.items()}
     details = module.meta.get(JOINT, {})
-    session.run(stage, module, passes, apply, fallback, defaults.copy, **details)
+    session.run(
+        stage, module, passes, apply, fallback, lambda _: defaults | session.options, **details
+    )
 
 
 def prepare(session: Session, graph: Graph) -> None:
@@ -96,17 +101,37 @@ def partition(
     num_fwd_outputs: int,
     static_inputs: list[int],
     fallback: Callable[[], tuple[GraphModule, GraphModule]],
+    is_body: bool,
 ) -> tuple[GraphModule, GraphModule]:
+    """`is_body`: it is that of a higher-order op, and the graph around it comes later."""
+    passes, job = "narrow-writes,partition", session.job
+
+    def options(encoded: Encoded) -> dict[str, OptionValue]:
+        theirs = partition_options(joint, session.has_limit, session.strict)
+        given = _FOR_INDUCTOR | theirs | session.options
+        if not job or is_body:
+            return given | ({"memory-budget": 0} if job else {})
+        symbols = list(encoded.types.symbols)
+        is_estimate = any("binds" in node for node in encoded.main["nodes"])
+        return job.options_for(Joint(encoded.compact(), passes, given, symbols, is_estimate))
+
+    if job and job.request.accumulates and not is_body:
+        deliver_early(joint, num_fwd_outputs, static_inputs)
+    known = len(session.reports)
     halves = session.run(
         "partition",
         joint,
-        "narrow-writes,partition",
+        passes,
         lambda encoded, answer: decode_halves(joint, encoded, answer, static_inputs),
         fallback,
-        lambda: _FOR_INDUCTOR | partition_options(joint, session.has_limit, session.strict),
+        options,
         num_fwd_outputs=num_fwd_outputs,
         static_inputs=static_inputs,
     )
+    if job and job.joint and len(session.reports) > known:
+        job.joint.held = session.reports[-1]["partition"]["peak"]
+    elif job:  # PyTorch's partitioner took over, so there are no plans to choose from
+        job.joint = None
     for half in halves:
         half.meta.pop(JOINT, None)
     return halves

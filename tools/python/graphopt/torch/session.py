@@ -18,9 +18,11 @@ from graphopt import files
 from graphopt.fx import Encoded, encode
 from graphopt.fx.values import Json
 from graphopt.library import Error, Module, OptionValue, Status, library_path
+from graphopt.torch.limit.control import Limit
+from graphopt.torch.limit.plans import Job
 
 TESTED = ("2.11", "2.16")
-LIMITS = ("max-peak", "max-saved", "memory-budget")
+LIMITS = ("max-saved", "memory-budget")
 
 T = TypeVar("T")
 
@@ -57,7 +59,7 @@ class Session:
     """What `enable` returns.
 
     reports: the report of each graph partitioned in this process, as --report writes it.
-    step: the totals of the last step that was counted. See `graphopt.torch.steps`.
+    step: the totals of the last step that was counted or measured.
     """
 
     def __init__(
@@ -70,6 +72,11 @@ class Session:
         self.options = {
             name.replace("_", "-"): value for name, value in options.items() if value is not None
         }
+        self._settings = repr((self.options, strict))  # in order: of two that clash, the last wins
+        self.limit: Limit | None = None
+        self.job: Job | None = None  # the compile that is running, under `max_peak`
+        if "max-peak" in self.options:
+            self.limit = Limit(self, self.options.pop("max-peak"), self.options.pop("reserved", 0))
         Module(self.options).close()  # a bad option fails here, not in the middle of a compile
         self.strict = strict
         self.report_dir = None if report_dir is None else Path(report_dir).absolute()
@@ -78,13 +85,24 @@ class Session:
         self._runs = 0
         self._fallen_back: set[str] = set()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """PyTorch pickles its settings into the keys of its caches, which must not hold history."""
+        history: dict[str, Any] = {
+            "limit": None,
+            "job": None,
+            "reports": [],
+            "step": None,
+            "_runs": 0,
+        }
+        return self.__dict__ | history | {"_settings": self.uuid()}
+
     @property
     def has_limit(self) -> bool:
-        return any(name in self.options for name in LIMITS)
+        return bool(self.limit) or any(name in self.options for name in LIMITS)
 
     def uuid(self) -> str:
-        """Changes with the library, the bridge and the options."""
-        settings = repr((self.options, self.strict))  # in order: of two that clash, the last wins
+        """Changes with the library, the bridge, the options and the plan that is asked for."""
+        settings = self._settings + repr(self.job and self.job.request)
         return hashlib.sha256(_code_digest() + settings.encode()).hexdigest()
 
     def run(
@@ -94,25 +112,23 @@ class Session:
         passes: str,
         apply: Callable[[Encoded, Json], T],
         fallback: Callable[[], T],
-        defaults: Callable[[], Mapping[str, OptionValue]] = dict,
+        options: Callable[[Encoded], Mapping[str, OptionValue]],
         **details: Any,
     ) -> T:
         """Gives `apply` the result of the passes; if anything fails, calls `fallback` instead.
 
-        `defaults` gives options that the user's override, and `details` go to `encode`.
+        `details` go to `encode`.
         """
         self._runs += 1
         name = files.ranked(f"{self._runs:03}-{stage}")
         try:
             encoded = encode(graph, with_data=self.report_dir is not None, **details)
-            with Module({**defaults(), **self.options}) as module:
+            with Module(options(encoded)) as module:
                 module.read(encoded.compact(), name)
                 module.run(passes)
                 (text,) = module.emit("json").values()
                 report, summary = module.report(), module.summary()
-                print(
-                    module.log(), end="", file=sys.stderr
-                )  # what print_after and its like ask for
+                sys.stderr.write(module.log())  # what print_after and its like ask for
             result = apply(encoded, json.loads(text))
         except Exception as error:  # any fault of ours leaves PyTorch's pass able to go on
             self._give_up(name, stage, graph, details, error)
@@ -129,9 +145,21 @@ class Session:
             for file, content in contents.items():
                 self.write_report(f"{name}/{file}", content)
         for diagnostic in report.get("diagnostics", ()):
-            if diagnostic["severity"] == "warning":
+            is_limits = (
+                self.job and diagnostic["code"] == "limit-out-of-reach"
+            )  # `Limit` tells that
+            if diagnostic["severity"] == "warning" and not is_limits:
                 warn(f"{diagnostic['message']} [{diagnostic['code']}]")
         return result
+
+    def note_step(self, figures: dict[str, Any]) -> None:
+        self.step = figures
+        self.write_report(files.ranked("step.json"), json.dumps(figures, indent=1) + "\n")
+
+    def miss(self, message: str) -> None:
+        if self.strict:
+            raise Error(message, Status.FINDING)
+        warn(message)
 
     def write_report(self, name: str, text: str) -> None:
         """Writes a file into `report_dir`. One that cannot be written ends the reports."""

@@ -1,4 +1,4 @@
-"""Totals for a step that runs several graphs, since a limit applies to each by itself.
+"""Totals for a step that runs several graphs, since `max_saved` applies to each by itself.
 
 Calls are counted as they run: blocks that are compiled one by one share one graph, and a recompile
 replaces a graph rather than adding one. Counting stops at the first backward after a compile.
@@ -17,15 +17,8 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir
 from torch.fx import GraphModule
 
 from graphopt import files
+from graphopt.torch.limit.words import size
 from graphopt.torch.session import Session, warn
-
-
-def _size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if count < 1024 or unit == "GiB":
-            break
-        count /= 1024
-    return f"{count:.4g} {unit}"
 
 
 def _figures(report: dict[str, Any]) -> dict[str, int]:
@@ -100,10 +93,9 @@ class StepCounter:
             peak = max(peak, saved + figures["peak_bytes"])
             saved += figures["saved_bytes"]
         session = self._session
-        session.step = {"saved_bytes": saved, "peak_bytes": peak, "graphs": calls}
-        session.write_report(files.ranked("step.json"), json.dumps(session.step, indent=1) + "\n")
+        session.note_step({"saved_bytes": saved, "peak_bytes": peak, "graphs": calls})
         if session.has_limit and len(calls) > 1:
             warn(
-                f"a limit applies to one graph, and this step runs {len(calls)}. Together they "
-                f"save {_size(saved)} and peak at {_size(peak)} or more [several-graphs]"
+                f"this limit applies to one graph, and this step runs {len(calls)}. Together they "
+                f"save {size(saved)} and peak at {size(peak)} or more [several-graphs]"
             )

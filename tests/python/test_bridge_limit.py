@@ -1,0 +1,177 @@
+"""max_peak holds for whole steps. Peaks are taken from the profiler, or from CUDA's allocator."""
+
+import copy
+import gc
+import warnings
+
+import pytest
+import torch
+from bridge_support import DEVICE
+from torch import nn
+from torch.profiler import ProfilerActivity, profile
+from torch.utils.checkpoint import checkpoint
+
+import graphopt
+import graphopt.torch
+from graphopt.torch import GraphoptWarning
+
+MIB = 1 << 20
+WIDTH = 64
+ROWS = 2048 if DEVICE == "cpu" else 1 << 17  # so that a GPU's workspaces do not count
+UNIT = ROWS * WIDTH * 4  # the bytes between two blocks; four times that inside one
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.wide, self.narrow = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x):
+        return self.narrow(self.wide(x).relu()) + x
+
+
+def blocks(count=6, width=WIDTH):
+    torch.manual_seed(0)
+    return nn.Sequential(*(Block(width) for _ in range(count))).to(DEVICE)
+
+
+def batch(rows=ROWS, width=WIDTH):
+    return torch.randn(rows, width, device=DEVICE)
+
+
+def peak_of(step):
+    gc.collect()
+    if DEVICE != "cpu":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        step()
+        return torch.cuda.max_memory_allocated() - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as run:
+        step()
+    events = sorted(run.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return int(torch.tensor([event.nbytes() for event in events]).cumsum(0).max())
+
+
+def train(model, step, count):
+    """The peak of each step."""
+    peaks = []
+    for _ in range(count):
+        model.zero_grad()
+        gc.collect()
+        peaks.append(peak_of(step))
+    return peaks
+
+
+def gradients(model):
+    return [parameter.grad for parameter in model.parameters()]
+
+
+def assert_same_gradients(model, twin):
+    for ours, theirs in zip(gradients(model), gradients(twin), strict=True):
+        assert (ours - theirs).norm() <= 1e-3 * theirs.norm()
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", GraphoptWarning)
+        yield
+
+
+def test_blocks_and_eager_code_share_the_limit(capfd):
+    model, x, limit = blocks(), batch().requires_grad_(), 44 * UNIT
+    twin = copy.deepcopy(model)
+
+    def step(layers):
+        layers(x).repeat(1, 8).softmax(1)[:, 0].sum().backward()  # 24 units, in eager code
+
+    for tight, (low, high) in ((True, (0, limit)), (False, (50 * UNIT, 70 * UNIT))):
+        torch.compiler.reset()
+        with graphopt.torch.enabled(max_peak=limit if tight else 70 * UNIT) as session:
+            compiled = nn.Sequential(*map(torch.compile, model))
+            peaks = train(model, lambda compiled=compiled: step(compiled), 4)
+        assert low <= peaks[-1] and max(peaks) <= high
+        assert session.step["measured_peak_bytes"] == pytest.approx(peaks[-1], rel=0.1)
+        assert (session.step["recomputed_seconds"] > 0) == tight
+    assert "the step peaks at" in capfd.readouterr().err
+    step(twin)
+    assert_same_gradients(model, twin)
+
+
+def test_a_longer_batch_gets_a_leaner_plan_within_the_recompile_limit():
+    model, limit = blocks(), 24 * UNIT
+    with (
+        graphopt.torch.enabled(max_peak=limit),
+        torch._dynamo.config.patch(recompile_limit=2, fail_on_recompile_limit_hit=True),
+    ):
+        compiled = torch.compile(lambda x: model(x).square().mean())
+        for rows, count in ((ROWS // 2, 3), (ROWS, 4), (ROWS // 3, 1)):
+            x = batch(rows)
+            torch._dynamo.mark_dynamic(x, 0)
+            peaks = train(model, lambda x=x: compiled(x).backward(), count)
+            assert max(peaks) <= limit
+            assert rows != ROWS or peaks[-1] >= 0.7 * limit
+
+
+def test_gradients_are_accumulated_as_they_are_made():
+    width = 256 if DEVICE == "cpu" else 2048
+    model, batches = blocks(4, width), [batch(16, width), batch(16, width)]
+    twin, seen = copy.deepcopy(model), []
+    size = sum(parameter.nbytes for parameter in model.parameters())
+    model[0].wide.weight.register_hook(lambda gradient: seen.append(gradient.shape))
+
+    def step(function):
+        for x in batches:
+            function(x).sum().backward()
+
+    step(twin)
+    with graphopt.torch.enabled(max_peak=int(1.6 * size)):
+        compiled = torch.compile(model)
+        assert max(train(model, lambda: step(compiled), 2)) <= 1.6 * size
+        assert seen == [(4 * width, width)] * 4
+        assert_same_gradients(model, twin)
+        asked = torch.autograd.grad(compiled(batches[0]).sum(), list(model.parameters()))
+    assert_same_gradients(model, twin)
+    expected = torch.autograd.grad(twin(batches[0]).sum(), list(twin.parameters()))
+    torch.testing.assert_close(asked, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_checkpoint_around_compiled_blocks_survives_new_plans():
+    model, x = blocks(3), batch().requires_grad_()
+    twin = copy.deepcopy(model)
+    with graphopt.torch.enabled(max_peak=40 * UNIT):
+        compiled = nn.Sequential(*map(torch.compile, model))
+        peaks = train(
+            model, lambda: checkpoint(compiled, x, use_reentrant=False).sum().backward(), 4
+        )
+    twin(x).sum().backward()
+    assert_same_gradients(model, twin)
+    assert max(peaks) <= 40 * UNIT
+
+
+def test_a_limit_out_of_reach_is_told_on_every_run():
+    model, x = blocks(1), batch()
+    for _ in range(2):
+        torch.compiler.reset()
+        with graphopt.torch.enabled(max_peak=UNIT), pytest.warns(match="out of reach.*largest are"):
+            torch.compile(model)(x).sum().backward()
+    torch.compiler.reset()
+    with (
+        graphopt.torch.enabled(max_peak=UNIT, strict=True),
+        pytest.raises(Exception, match="out of"),
+    ):
+        torch.compile(model)(x)
+
+
+def test_auto_takes_free_memory_less_what_is_reserved():
+    model, x = blocks(1), batch()
+    limits = []
+    for reserved in (0, 1 << 30):
+        torch.compiler.reset()
+        with graphopt.torch.enabled(max_peak="auto", reserved=reserved) as session:
+            compiled = torch.compile(model)
+            train(model, lambda compiled=compiled: compiled(x).sum().backward(), 4)
+        assert session.step["recomputed_seconds"] == 0
+        limits.append(session.step["max_peak"])
+    assert limits[0] > limits[1] > 0

@@ -1,0 +1,255 @@
+"""Stands around each compile, each call of a compiled graph and each backward."""
+
+import collections
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch._dynamo.eval_frame import skip_code
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._inductor import config as inductor_config
+from torch.fx import GraphModule
+
+from graphopt import files, patches
+from graphopt.library import OptionValue
+from graphopt.torch.limit import accumulate, allocator, graphs, words
+from graphopt.torch.limit.gradients import Parameters
+from graphopt.torch.limit.graphs import Call, Graph
+from graphopt.torch.limit.plans import NEGLIGIBLE, Job, Request, parse_size
+from graphopt.torch.limit.sizes import Symbols, guard_on, volume
+from graphopt.torch.limit.steps import AIM, Kind, Steps
+from graphopt.torch.limit.timeline import Timeline
+
+if TYPE_CHECKING:
+    from graphopt.torch.session import Session
+
+WASTE = 0.15  # the share of free memory that "auto" leaves to the allocator's fragments
+WORKSPACES = 80 << 20  # the most that libraries allocate in the first step, and then keep
+
+
+class Limit:
+    def __init__(self, session: "Session", size: OptionValue, reserved: OptionValue) -> None:
+        self._session = session
+        self._is_auto, self._reserved = size == "auto", parse_size(reserved)
+        self.bytes = 0 if self._is_auto else parse_size(size) - self._reserved
+        self.has_compiled = False  # since the last step ended
+        self._device = torch.device("cpu")
+        self._graphs: dict[tuple[str, bool], Graph] = collections.defaultdict(Graph)
+        self._steps, self._parameters = Steps(), Parameters()
+        self._first_base: int | None = None  # the bytes in use before the first step
+        self._richest = 0  # the last step's predicted peak, had it recomputed nothing
+        self._accumulates = self._has_warned = False
+        # Of the step that is running:
+        self._timeline: Timeline | None = None
+        self._calls: dict[Graph, Call] = {}
+        self._earlier_gradients = 0
+
+    def compile(
+        self, module: GraphModule, inputs: Sequence[Any], build: Callable[[Job | None], Any]
+    ) -> Any:
+        self.has_compiled = True
+        if not isinstance(module, GraphModule):  # compiled autograd's, in a wrapper
+            return self._followed(build(None))
+        self._parameters.add(inputs)
+        if self._first_base is None:
+            self._look_at_device(inputs)
+        graphs.inline_regions(module)
+        name, symbols, accumulates = (
+            graphs.identify(module),
+            Symbols(module, inputs),
+            self.accumulates(),
+        )
+        graph = self._graphs[name, accumulates]
+        if graph.meet(symbols):
+            self._steps.forget(graph)
+        # What is free differs from run to run, and must not keep the caches from hitting.
+        limit = 1 << self.bytes.bit_length() - 1 if self._is_auto else self.bytes
+        job = Job(Request(graph.plan, graph.sizes, 0 if graph.plan else limit, accumulates))
+        compiled = build(job)
+        note = graphs.note_path(self._session.uuid(), name, job.request)
+        if job.joint:
+            with contextlib.suppress(OSError):
+                files.write_whole(note, job.joint.text())
+        if not (joint := job.joint or graphs.read_note(note)):
+            return self._followed(compiled)
+        graph.joint, graph.request = joint, job.request
+        if torch._guards.CompileContext.try_get():
+            graph.frames.add(InstructionTranslator.current_tx().f_code)
+            symbols.guard(graph.sizes, graph.growth)
+            guard_on(lambda: self.accumulates() == accumulates, "graphopt: gradients accumulate")
+        if (
+            not graph.plan
+            and (lowest := min(plan.peak for plan in graph.plans())) > 1.05 * self.bytes
+        ):
+            self._miss(lowest, "predicted", words.inside(joint.held))
+        is_measurable = not (joint.is_estimate or inductor_config.triton.cudagraphs)
+
+        @functools.wraps(compiled)
+        def counted(*args: Any) -> Any:
+            if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):  # DDP's dry run
+                return compiled(*args)
+            call = Call(graph, job.request, symbols.of_call(args), is_measurable)
+            return self._enter(call, args).forward(graph, compiled, args)
+
+        return counted
+
+    def _look_at_device(self, inputs: Sequence[Any]) -> None:
+        devices = [value.device for value in inputs if isinstance(value, torch.Tensor)]
+        self._device = next((d for d in devices if d.type not in ("cpu", "meta")), self._device)
+        if self._is_auto:
+            self._take_free_memory(0, 0)
+
+    def _take_free_memory(self, in_step: int, since_first: int) -> None:
+        """Adam's state is twice the parameters, and is not there before the first update."""
+        state = max(0, 2 * self._parameters.bytes() - since_first)
+        free = allocator.free_bytes(self._device) + in_step - state - self._reserved
+        self.bytes = max(1, int(free * (1 - WASTE)))
+
+    def _followed(self, compiled: Any) -> Any:
+        """For a graph with no plans, such as compiled autograd's."""
+
+        @functools.wraps(compiled)
+        def followed(*args: Any) -> Any:
+            with self._timeline.following() if self._timeline else contextlib.nullcontext():
+                return compiled(*args)
+
+        return followed
+
+    def accumulates(self) -> bool:
+        """Whether gradients are added to `.grad` as they are made. Decided between steps."""
+        if not self._accumulates and (not self._timeline or self._timeline.abandoned):
+            held = self._parameters.gradient_bytes(plain_only=True)
+            self._accumulates = (
+                held > self.bytes * NEGLIGIBLE
+                and (self._richest or self.bytes) + held > self.bytes * AIM
+                and not (
+                    torch._dynamo.config.compiled_autograd or inductor_config.triton.cudagraphs
+                )
+            )
+        return self._accumulates
+
+    def _enter(self, call: Call, args: Sequence[Any]) -> Timeline:
+        graph = call.graph
+        if not graph.plan:
+            self._parameters.add(args)
+            if volume(call.sizes) > 1.02 * volume(graph.sizes):
+                graph.sizes = call.sizes
+                self._steps.forget(graph)
+        if not self._timeline or self._timeline.abandoned:
+            measures = self._steps.wants_measuring(call) and not self.has_compiled
+            self._timeline = Timeline(allocator.Meter(self._device) if measures else None)
+            self._calls, self._earlier_gradients = {}, self._parameters.gradient_bytes()
+            if self._first_base is None:
+                self._first_base = allocator.Meter(self._device).now - self._earlier_gradients
+        if graph not in self._calls or volume(call.sizes) > volume(self._calls[graph].sizes):
+            self._calls[graph] = call
+        return self._timeline
+
+    @contextlib.contextmanager
+    def watching_backwards(self) -> Iterator[None]:
+        engine = patches.original("backward")
+        begin, end = map(torch.compiler.disable, (self._begin_backward, self._end_backward))
+
+        def backward(*args: Any, **kwargs: Any) -> Any:
+            roots, _, retains, _, inputs = args[:5]
+            timeline, handles = begin(roots, kwargs.get("accumulate_grad", False) and not inputs)
+            is_done = False
+            try:
+                gradients = engine(*args, **kwargs)
+                is_done = True
+                return gradients
+            finally:
+                end(timeline, handles, is_done, retains)
+
+        skip_code(backward.__code__)
+        with patches.patched(backward=backward):
+            yield
+
+    def _begin_backward(self, roots: Any, adds: bool) -> tuple[Timeline | None, list[Any]]:
+        accumulate.adds_to_grad.append(adds)
+        # A compile runs backwards of its own, on fake tensors.
+        if not self._timeline or self._session.job or torch._guards.TracingContext.try_get():
+            return None, []
+        return self._timeline, self._timeline.begin_backward(roots)
+
+    def _end_backward(
+        self, timeline: Timeline | None, handles: list[Any], is_done: bool, retains: bool
+    ) -> None:
+        accumulate.adds_to_grad.pop()
+        if not timeline:
+            return
+        timeline.end_backward(handles)
+        if not timeline.depth and not (retains and is_done):
+            self._timeline = None
+            if is_done:
+                self._finish(timeline)
+
+    def _finish(self, timeline: Timeline) -> None:
+        kind = (frozenset(timeline.calls.items()), self._earlier_gradients > 0)
+        is_clean, self.has_compiled = not self.has_compiled, False
+        if not is_clean:  # compiling and tuning allocate too, so it cannot be measured
+            self._parameters.add_shards()
+            self._predict(timeline)
+        elif timeline.meter:
+            self._judge(timeline, timeline.meter, kind)
+        self._steps.passed(kind)
+
+    def _predict(self, timeline: Timeline) -> None:
+        def peak_of(plans: dict[Graph, Any]) -> int:
+            saved = sum(plans[graph].saved * count for graph, count in timeline.held.items())
+            return int(saved + max(plan.peak - plan.saved for plan in plans.values()))
+
+        plans = {graph: call.plan() for graph, call in self._calls.items()}
+        peak = peak_of(plans)
+        self._richest = peak_of({graph: graph.plans()[0] for graph in plans})
+        calls = [plans[graph] for graph in timeline.calls.elements()]
+        figures = [{"saved_bytes": plan.saved, "peak_bytes": plan.peak} for plan in calls]
+        saved = sum(plan.saved for plan in calls)
+        self._session.note_step({"saved_bytes": saved, "peak_bytes": peak, "graphs": figures})
+        if peak > 1.1 * self.bytes and not any(graph.plan for graph in plans):
+            self._miss(
+                peak, "predicted", f"{words.size(saved)} saved by {len(calls)} compiled calls"
+            )
+
+    def _judge(self, timeline: Timeline, meter: allocator.Meter, kind: Kind) -> None:
+        self._parameters.add(timeline.leaves)
+        earlier, gradients = self._earlier_gradients, self._parameters.gradient_bytes()
+        # Eager code may have run before the first call. What it held is free by now.
+        base = min(timeline.start - earlier, meter.now - gradients)
+        since_first = max(0, base - (self._first_base or 0))
+        if self._device.type != "cpu":
+            base -= min(since_first, WORKSPACES)
+        if self._is_auto:
+            self._take_free_memory(meter.now - base, since_first)
+        moments = [
+            moment._replace(bytes=moment.bytes - base - earlier) for moment in timeline.moments
+        ]
+        worst = max(moments, key=lambda moment: moment.bytes)
+        measured = worst.bytes + earlier
+        if not self._steps.record(
+            kind, moments, self._calls, gradients if self._accumulates else earlier
+        ):
+            return
+        ran = {graph: call.plan() for graph, call in self._calls.items()}
+        seconds = sum(ran[graph].seconds * count for graph, count in timeline.calls.items())
+        outcome = self._steps.plan(kind, measured, self.bytes)
+        figures = {
+            "max_peak": self.bytes,
+            "measured_peak_bytes": measured,
+            "recomputed_seconds": seconds,
+        }
+        self._session.note_step((self._session.step or {}) | figures)
+        if outcome:
+            print(words.summary(self.bytes, measured, seconds, outcome), file=sys.stderr)
+        if outcome and min(measured, outcome.peak) > self.bytes:
+            self._miss(
+                measured, "measured", words.holders(worst._replace(bytes=measured), ran, earlier)
+            )
+
+    def _miss(self, peak: int, how: str, holders: str) -> None:
+        if self._session.strict or not self._has_warned:
+            self._has_warned = True
+            self._session.miss(words.out_of_reach(self.bytes, peak, how, holders))

@@ -1,0 +1,154 @@
+"""A graph's plans, and the choice among them for a whole step. The library makes both."""
+
+import collections
+import ctypes
+import dataclasses
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from graphopt.library import Module, OptionValue, _library
+
+Sizes = tuple[tuple[str, int], ...]  # the value of each symbol
+
+# A graph that takes less than this share of the limit is not worth a second compile.
+NEGLIGIBLE = 1 / 128
+
+
+class Plan(NamedTuple):
+    saved: int
+    peak: int
+    seconds: float  # of recomputation, beyond the default plan's
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What one compile is asked for. It is part of the key of PyTorch's caches."""
+
+    plan: Plan | None  # None for the leanest
+    sizes: Sizes
+    limit: int
+    accumulates: bool
+
+
+@dataclasses.dataclass
+class Joint:
+    """What the partitioner was given. It is kept beside PyTorch's caches, to plan again from."""
+
+    graph: str  # JSON
+    passes: str
+    options: dict[str, OptionValue]
+    symbols: list[str]
+    is_estimate: bool  # some sizes depend on the data
+    held: dict[str, Any] = dataclasses.field(default_factory=dict)  # at the chosen plan's peak
+
+    def __post_init__(self) -> None:
+        self._plans: dict[Sizes, list[Plan]] = {}
+
+    def hints(self, sizes: Sizes) -> list[str]:
+        """The user's own come last, and so win."""
+        theirs = self.options.get("hint", [])
+        ours = [f"{symbol}={value}" for symbol, value in sizes if symbol in self.symbols]
+        return ours + (list(theirs) if isinstance(theirs, list | tuple) else [str(theirs)])
+
+    def plans(self, sizes: Sizes) -> list[Plan]:
+        """First the plan that applies without `max_peak`, and then those that need less."""
+        if sizes not in self._plans:
+            options: dict[str, Any] = {"hint": self.hints(sizes), "frontier": True, "check": False}
+            with Module(self.options | options) as module:
+                module.read(self.graph)
+                module.run(self.passes)
+                report = module.report()
+            chosen, frontier = report["partition"], report["frontier"]
+            first = Plan(chosen["saved_bytes"], chosen["peak_bytes"], 0)
+            free = chosen.get("limit", frontier["default"])["recomputed_seconds"]
+            most = chosen.get("limit", {}).get("max_saved") or float("inf")
+            self._plans[sizes] = [first] + [
+                Plan(p["saved_bytes"], p["peak_bytes"], max(1e-9, p["recomputed_seconds"] - free))
+                for p in frontier["plans"]
+                if p["saved_bytes"] <= most
+                and (p["saved_bytes"] < first.saved or p["peak_bytes"] < first.peak)
+            ]
+        return self._plans[sizes]
+
+    def leanest(self, sizes: Sizes, limit: int) -> Plan:
+        """The safest plan while the rest of the step is unknown: little saved, at a low peak."""
+        plans = self.plans(sizes)
+        if plans[0].peak <= limit * NEGLIGIBLE:
+            return plans[0]
+        ceiling = max(1.01 * min(plan.peak for plan in plans), 0.75 * limit)
+        return min(plans, key=lambda p: (p.peak > ceiling, p.saved + p.peak, p.seconds))
+
+    def text(self) -> str:
+        return json.dumps(dataclasses.asdict(self), default=str)
+
+
+@dataclasses.dataclass
+class Job:
+    """One compile. `joint` is set if the partitioner runs, which a hit in a cache skips."""
+
+    request: Request
+    joint: Joint | None = None
+
+    def options_for(self, joint: Joint) -> dict[str, OptionValue]:
+        """Those with which the partitioner gives the plan that was asked for."""
+        sizes, self.joint = self.request.sizes, joint
+        plan = self.request.plan or joint.leanest(sizes, self.request.limit)
+        limits = {"max-saved": plan.saved, "max-peak": plan.peak, "closest": True}
+        return joint.options | {"hint": joint.hints(sizes)} | (limits if plan.seconds else {})
+
+
+class Moment(NamedTuple):
+    """A stretch of a step. Graphs are known by any keys."""
+
+    bytes: int
+    pending: collections.Counter[Any]  # calls that hold what they saved, besides the running one
+    running: Any  # the graph whose backward runs, or None
+
+    def planned(self, plans: Mapping[Any, Plan]) -> int:
+        """The bytes that depend on the plans."""
+        saved = sum(count * plans[graph].saved for graph, count in self.pending.items())
+        return saved + (plans[self.running].peak if self.running else 0)
+
+
+def share(
+    limit: int, plans: Mapping[Any, list[Plan]], calls: Mapping[Any, int], moments: Sequence[Moment]
+) -> tuple[dict[Any, Plan], int]:
+    """A plan for each graph, and the step's peak. `Moment.bytes` are those that no plan changes."""
+    graphs = list(plans)
+    rows = [(p.saved, p.peak, round(p.seconds * 1e9) * calls[g]) for g in graphs for p in plans[g]]
+    table = [
+        (m.bytes, graphs.index(m.running) if m.running else -1, *(m.pending[g] for g in graphs))
+        for m in moments
+    ]
+    starts = [0, *itertools.accumulate(len(plans[graph]) for graph in graphs)]
+    chosen = _array(ctypes.c_size_t, starts[:-1])
+    share_limit = _library().graphopt_share_limit
+    share_limit.restype = ctypes.c_int64
+    peak = share_limit(
+        ctypes.c_int64(limit),
+        ctypes.c_size_t(len(graphs)),
+        _array(ctypes.c_size_t, starts),
+        _array(ctypes.c_int64, list(itertools.chain(*rows))),
+        ctypes.c_size_t(len(table)),
+        _array(ctypes.c_int64, list(itertools.chain(*table))),
+        chosen,
+    )
+    return {
+        g: plans[g][row - start] for g, row, start in zip(graphs, chosen, starts, strict=False)
+    }, peak
+
+
+def _array(kind: Any, items: list[int]) -> Any:
+    return (kind * len(items))(*items)
+
+
+def parse_size(size: OptionValue) -> int:
+    """Bytes, as the library reads them."""
+    nodes = [{"name": "output", "op": "output", "args": []}]
+    graph = {"slot": "main", "kind": "joint", "name": "g", "num_fwd_outputs": 0, "nodes": nodes}
+    with Module({"max-peak": size}) as module:
+        module.read(json.dumps({"format": "graphopt", "version": 1, "graphs": [graph]}))
+        module.run("partition")
+        return int(module.report()["partition"]["limit"]["max_peak"])

@@ -1,0 +1,117 @@
+"""Keeps what measured steps have shown, and chooses each graph's plan from it."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping
+
+from graphopt.torch.limit.graphs import Call, Graph
+from graphopt.torch.limit.plans import Moment, Plan, share
+
+AIM = 0.975  # the share of the limit that a plan may take before it has been measured
+CONTENT = 0.92  # a measured plan that takes this share stays
+MOST_GAINS = 2  # how often a step that fits is planned again, to recompute less
+PATIENCE = 4  # for how many steps one that was not measured is expected back
+
+# A kind of step: how often it calls each graph, and whether it finds gradients from an earlier one.
+Kind = tuple[frozenset[tuple[Graph, int]], bool]
+
+
+@dataclasses.dataclass
+class Outcome:
+    peak: int  # predicted, for the plans that now apply
+    changed: bool
+
+
+class Steps:
+    def __init__(self) -> None:
+        self._moments: dict[Kind, list[Moment]] = {}  # with only the bytes that no plan changes
+        self._measured: set[Kind] = set()  # under the plans that now apply
+        self._scaled: set[Graph] = set()  # measured, but below its largest sizes
+        self._expected: dict[Kind, int] = {}
+        self._gains: collections.Counter[Kind] = collections.Counter()
+
+    def wants_measuring(self, call: Call) -> bool:
+        """Asked at a step's first call."""
+        return bool(self._expected) or (call.graph in self._scaled and call.is_largest)
+
+    def forget(self, graph: Graph) -> None:
+        for kind in [kind for kind in self._moments if graph in dict(kind[0])]:
+            self._measured.discard(kind)
+            del self._moments[kind], self._gains[kind]
+
+    def passed(self, kind: Kind) -> None:
+        """Notes that a step has ended, measured or not."""
+        self._expected = {other: left - 1 for other, left in self._expected.items() if left > 1}
+        if kind in self._measured:
+            self._expected.pop(kind, None)
+        else:
+            self._expected[kind] = PATIENCE
+
+    def record(
+        self, kind: Kind, moments: list[Moment], calls: Mapping[Graph, Call], extra: int
+    ) -> bool:
+        """Returns whether the step has shown anything new. `extra` bytes are held throughout."""
+        ran = {graph: call.plan() for graph, call in calls.items()}
+        scale = max(call.scale() for call in calls.values())
+        is_exact = scale < 1.03
+        if kind in self._measured and not (is_exact and self._scaled & calls.keys()):
+            return False
+        # The prediction may be somewhat high. Far more means that the measurement missed something.
+        slack = 0.1 if is_exact and all(call.is_measurable for call in calls.values()) else 0
+
+        def fixed(moment: Moment) -> Moment:
+            planned = moment.planned(ran)
+            rest = max(moment.bytes - planned, -slack * planned)
+            return moment._replace(bytes=int(rest * scale) + extra)
+
+        self._moments[kind] = list(map(fixed, moments))
+        self._measured.add(kind)
+        self._scaled = self._scaled - calls.keys() if is_exact else self._scaled | calls.keys()
+        return True
+
+    def _around(self, kind: Kind) -> list[Kind]:
+        """The measured kinds that share a graph with this one; none while another is due."""
+        graphs = dict(kind[0]).keys()
+        if any(
+            graphs & dict(other[0]).keys() for other in self._expected if other not in self._moments
+        ):
+            return []
+        return [
+            (counts, present)
+            for counts, present in self._moments
+            if graphs & dict(counts).keys() and (present or (counts, True) not in self._moments)
+        ]
+
+    def plan(self, kind: Kind, measured: int, limit: int) -> Outcome | None:
+        """Gives the graphs their plans. None if that has to wait for another kind of step."""
+        if not (kinds := self._around(kind)):
+            return None
+        counts = sum(
+            (collections.Counter(dict(counts)) for counts, _ in kinds), collections.Counter()
+        )
+        moments = [moment for other in kinds for moment in self._moments[other]]
+        # Each time that the sizes outgrow a plan, the next leaves more room, so that this ends.
+        room = 1 + 0.015 * (2.6 ** max(graph.outgrown for graph in counts) - 1)
+        aim = int(limit * AIM / room)
+        chosen, peak = share(aim, {graph: graph.plans() for graph in counts}, counts, moments)
+        is_lean = any(graph.plan is None for graph in counts)
+        if measured > limit:
+            self._gains[kind] = MOST_GAINS
+        elif not is_lean:
+            now = {graph: graph.plan for graph in counts if graph.plan}
+            current = max(moment.bytes + moment.planned(now) for moment in moments)
+            is_content = current >= CONTENT * limit / room or self._gains[kind] >= MOST_GAINS
+            if current <= limit and (is_content or _cost(chosen, counts) >= _cost(now, counts)):
+                return Outcome(current, False)
+            self._gains[kind] += 1
+        changed = [graph for graph in counts if not graph.keeps(chosen[graph], measured > limit)]
+        for graph in counts if changed else ():
+            if graph in changed or (graph.plan and graph.sizes):  # its guards have changed too
+                graph.adopt(chosen[graph], max(1, limit * AIM / max(1, peak)))
+        if changed:
+            self._measured.difference_update(kinds)
+        return Outcome(peak, bool(changed))
+
+
+def _cost(plans: Mapping[Graph, Plan], counts: Mapping[Graph, int]) -> float:
+    return sum(plan.seconds * counts[graph] for graph, plan in plans.items())
