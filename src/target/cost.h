@@ -16,7 +16,8 @@ typedef struct Device {
     const char *name;
     double flops;      // per second, on 16-bit operands
     double wide_flops; // on wider ones
-    double bandwidth;  // bytes per second
+    double tf32_flops, fp8_flops;
+    double bandwidth; // bytes per second
 } Device;
 
 // A kernel or op that the user vouches for with --recomputable=NAME[:COST].
@@ -28,6 +29,7 @@ typedef struct Declared {
 
 typedef struct CostModel {
     Device device;
+    bool tf32_matmuls, tf32_convolutions; // those on float32 operands use TF32
     VEC(Declared) declared;
 } CostModel;
 
@@ -38,6 +40,9 @@ typedef struct CostModel {
      "whose rates price a recomputation (default: h100)"},                                         \
     {"device-tflops", OPTION_NUMBER, "N", "the device's arithmetic rate, in TFLOP/s"},             \
     {"device-bandwidth", OPTION_SIZE, "SIZE", "the bytes that the device's memory moves a second"},\
+    {"device-rates", OPTION_TEXT, "RATES", \
+     "without --device: TFLOP/s on 16 bits, float32, TF32 and fp8, then GB/s"}, \
+    {"tf32", OPTION_CHOICE, "matmul|convolution", "these run in TF32 on float32; may be repeated"}, \
     {"recomputable", OPTION_TEXT, "NAME[:COST]",                                                   \
      "a kernel or custom op that may run again, and a call's cost: 2GFLOP, 40us"}
 // clang-format on

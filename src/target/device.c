@@ -11,11 +11,15 @@
 // Rates that large kernels sustain: about two thirds of a data sheet's dense arithmetic, and four
 // fifths of its bandwidth. Only their ratio steers a plan.
 static const Device presets[] = {
-    {"h100", 650e12, 45e12, 2.7e12},    {"h200", 650e12, 45e12, 3.9e12},
-    {"b200", 1500e12, 50e12, 6.4e12},   {"a100", 210e12, 13e12, 1.6e12},
-    {"v100", 85e12, 10e12, 0.72e12},    {"l4", 80e12, 20e12, 0.24e12},
-    {"rtx4090", 110e12, 55e12, 0.8e12}, {"mi300x", 850e12, 110e12, 4.2e12},
-    {"cpu", 1e12, 1e12, 0.05e12},
+    {"h100", 650e12, 45e12, 325e12, 1300e12, 2.7e12},
+    {"h200", 650e12, 45e12, 325e12, 1300e12, 3.9e12},
+    {"b200", 1500e12, 50e12, 750e12, 3000e12, 6.4e12},
+    {"a100", 210e12, 13e12, 105e12, 210e12, 1.6e12},
+    {"v100", 85e12, 10e12, 10e12, 85e12, 0.72e12},
+    {"l4", 80e12, 20e12, 40e12, 160e12, 0.24e12},
+    {"rtx4090", 110e12, 55e12, 55e12, 220e12, 0.8e12},
+    {"mi300x", 850e12, 110e12, 425e12, 1700e12, 4.2e12},
+    {"cpu", 1e12, 1e12, 1e12, 1e12, 0.05e12},
 };
 
 typedef struct Unit {
@@ -61,16 +65,42 @@ static bool parse_declared(Arena *arena, const char *text, Declared *declared) {
     return *declared->name && (!*text || parse_cost(text + 1, declared));
 }
 
+static bool parse_rates(const char *text, Device *device) {
+    double *rates[] = {&device->flops, &device->wide_flops, &device->tf32_flops, &device->fp8_flops,
+                       &device->bandwidth};
+    device->name = "custom";
+    for (size_t i = 0; i < COUNT_OF(rates); i++) {
+        bool last = i + 1 == COUNT_OF(rates);
+        size_t length = strcspn(text, ",");
+        if (!parse_float(text, length, rates[i]) || !(*rates[i] >= 1e-9 && *rates[i] <= 1e12) ||
+            (text[length] == ',') == last)
+            return false;
+        *rates[i] *= last ? 1e9 : 1e12;
+        text += length + !last;
+    }
+    return true;
+}
+
 Status cost_model_read(Context *ctx, Arena *arena, CostModel *model) {
     const Options *options = &ctx->options;
     *model = (CostModel){.device = presets[0]};
     Device *device = &model->device;
+    const char *rates = option_text(options, "device-rates", NULL);
+    if (rates && !parse_rates(rates, device))
+        return diag_bad_input(&ctx->diags, NOWHERE, "bad-option",
+                              "--device-rates=%s: expected five rates above 0, such as "
+                              "650,45,325,1300,2700",
+                              rates);
+    const char *kind;
+    for (uint32_t at = 0; (kind = option_next(options, "tf32", &at));)
+        *(text_is(kind, "matmul") ? &model->tf32_matmuls : &model->tf32_convolutions) = true;
     for (size_t d = 0; d < COUNT_OF(presets); d++)
         if (text_is(option_text(options, "device", NULL), presets[d].name))
             *device = presets[d];
     if (option_given(options, "device-tflops")) {
         device->name = "custom";
-        device->flops = device->wide_flops = 1e12 * option_number(options, "device-tflops", 0);
+        device->flops = device->wide_flops = device->tf32_flops = device->fp8_flops =
+            1e12 * option_number(options, "device-tflops", 0);
     }
     if (option_given(options, "device-bandwidth")) {
         device->name = "custom";
@@ -135,9 +165,10 @@ int64_t cost_flops(const CostModel *model, const Graph *g, NodeId id) {
     return declared && declared->flops ? declared->flops : node_flops(g, id);
 }
 
-static bool has_wide_operands(const Graph *g, const Node *node) {
+// The bytes of an element of the first operand.
+static uint32_t operand_width(const Graph *g, const Node *node) {
     const Type *type = node->n_inputs ? g->nodes[node->inputs[0]].type : node->type;
-    return type_is_tensor(type) && type->dtype && type->dtype->bytes > 2;
+    return type_is_tensor(type) && type->dtype ? type->dtype->bytes : 2;
 }
 
 // A matrix unit takes eight channels at a time, so a network's first convolution does without.
@@ -150,11 +181,17 @@ static bool is_thin_convolution(const Graph *g, const Node *node) {
 
 // On an H100 in bfloat16, products ran at 600 TFLOP/s, attention at 120 to 250, and thin
 // convolutions at 33 or less.
-static double arithmetic_rate(const Device *device, const Graph *g, const Node *node) {
-    if (has_wide_operands(g, node) || is_thin_convolution(g, node))
+static double arithmetic_rate(const CostModel *model, const Graph *g, const Node *node) {
+    const Device *device = &model->device;
+    uint32_t width = operand_width(g, node);
+    bool convolves =
+        node->op->cost == COST_CONVOLUTION || node->op->cost == COST_CONVOLUTION_BACKWARD;
+    bool tf32 = width == 4 && (convolves ? model->tf32_convolutions : model->tf32_matmuls);
+    if ((width > 2 && !tf32) || is_thin_convolution(g, node))
         return device->wide_flops;
+    double rate = tf32 ? device->tf32_flops : width == 1 ? device->fp8_flops : device->flops;
     bool attends = node->op->cost == COST_ATTENTION || text_is(node->op->brief, "flex_attention");
-    return attends ? fmax(device->flops / 3, device->wide_flops) : device->flops;
+    return attends ? fmax(rate / 3, device->wide_flops) : rate;
 }
 
 static double measure_seconds(const void *model, const Graph *g, NodeId id) {
@@ -168,7 +205,7 @@ double cost_seconds(const CostModel *model, const Graph *g, NodeId id) {
     if (node_runs_bodies(g, id))
         return bodies_total(g, id, measure_seconds, model);
     const Device *device = &model->device;
-    double rate = arithmetic_rate(device, g, &g->nodes[id]);
+    double rate = arithmetic_rate(model, g, &g->nodes[id]);
     double computing = (double)cost_flops(model, g, id) / rate;
     double moving = (double)node_traffic(g, id) / device->bandwidth;
     return computing > moving ? computing : moving;
