@@ -39,6 +39,14 @@ Figure format_flops(double flops) {
     return format_scaled(flops, 1000, units, COUNT_OF(units));
 }
 
+Figure format_limit(int64_t bytes) {
+    int64_t read;
+    for (int64_t shown = bytes; shown < INT64_MAX / 2; shown += 1 + shown / 16384)
+        if (!parse_size(format_bytes(shown).text, &read) || read >= bytes)
+            return format_bytes(shown);
+    return format_bytes(bytes);
+}
+
 Figure format_count(int64_t count) {
     char digits[24];
     int length = snprintf(digits, sizeof digits, "%" PRId64, count);

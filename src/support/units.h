@@ -11,6 +11,8 @@ typedef struct Figure {
 } Figure;
 
 Figure format_bytes(int64_t bytes); // "512 B", "1.5 MiB"
+// Rounded up, so that as a limit it admits `bytes`.
+Figure format_limit(int64_t bytes);
 Figure format_count(int64_t count); // "7,932"
 Figure format_flops(double flops);  // "1.2 TFLOP"
 

@@ -59,10 +59,10 @@ static void put_tenths(Buf *out, int width, double value) {
 }
 
 static void write_row(Buf *out, const Value *frontier, const Series *s, const Value *point) {
-    buf_printf(out, "%12s %15lld", format_bytes(integer(point, s->key)).text,
+    buf_printf(out, "%12s %15lld", format_limit(integer(point, s->key)).text,
                (long long)integer(point, s->key));
     if (dict_get(point, "peak_bytes"))
-        buf_printf(out, " %11s", format_bytes(integer(point, "saved_bytes")).text);
+        buf_printf(out, " %11s", format_limit(integer(point, "saved_bytes")).text);
     buf_printf(out, " %12s %9s ", format_flops(number(point, "recomputed_flops")).text,
                format_seconds(number(point, "recomputed_seconds")).text);
     put_tenths(out, 10, share(frontier, point));
@@ -183,7 +183,7 @@ static void write_dot(const Plot *p, const Series *s, const Value *point, bool u
     buf_printf(
         p->out, "<circle cx=\"%d\" cy=\"%d\" r=\"%d\"><title>%s%s %s: %s, %s</title></circle>\n",
         plot_x(p, number(point, s->key)), plot_y(p, share(p->frontier, point)), usual ? 5 : 2,
-        usual ? "default, " : "", s->label, format_bytes(integer(point, s->key)).text,
+        usual ? "default, " : "", s->label, format_limit(integer(point, s->key)).text,
         format_flops(number(point, "recomputed_flops")).text,
         format_seconds(number(point, "recomputed_seconds")).text);
 }

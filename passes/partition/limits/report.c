@@ -244,7 +244,7 @@ static void note_saved(const LimitJob *job, const Plan *plan) {
 // With the exact count, which is what a next try needs.
 static const char *exact_bytes(const LimitJob *job, int64_t bytes) {
     return arena_printf(job->arena, bytes < 1024 ? "%s" : "%s (%lld bytes)",
-                        format_bytes(bytes).text, (long long)bytes);
+                        format_limit(bytes).text, (long long)bytes);
 }
 
 void job_report_miss(const LimitJob *job, const Trial *least) {
