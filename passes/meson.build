@@ -29,6 +29,7 @@ library_sources += files(
   'partition/limits/limits.c',
   'partition/limits/moves.c',
   'partition/limits/profile.c',
+  'partition/limits/reorder.c',
   'partition/limits/report.c',
   'partition/limits/schedule.c',
   'partition/limits/search.c',

@@ -36,6 +36,29 @@ static bool is_checkpointed_collective(const Problem *p, NodeId id) {
            p->of[id].ban == BAN_NONE;
 }
 
+// --regather checkpoints every all-gather.
+static void demand_gathers(Problem *p) {
+    for (NodeId n = p->joint->n_inputs; n + 1 < p->joint->count; n++) {
+        Choice *c = &p->of[n];
+        if (c->ban == BAN_COLLECTIVE && text_starts(p->joint->nodes[n].op->brief, "all_gather")) {
+            c->ban = BAN_NONE;
+            c->demand = DEMAND_REGATHER;
+        }
+    }
+}
+
+// Whether it only rearranges or converts results: their cast, or the `cat` that ends a gather along
+// another dimension than the first.
+static bool reformats(const Problem *p, NodeId id, const bool *is_result) {
+    const Node *node = &p->joint->nodes[id];
+    if (p->of[id].form != FORM_TENSOR || op_has(node->op, OP_REDUCTION | OP_FACTORY))
+        return false;
+    for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+        if (!is_result[node->inputs[slot]])
+            return false;
+    return node->op->code == OP_CAT || (node->n_inputs == 1 && op_has(node->op, OP_FUSIBLE));
+}
+
 // A cast of a collective's result counts as part of it: saving the cast would defeat the
 // checkpoint.
 static void extend_demands(Arena *arena, Problem *p) {
@@ -51,13 +74,10 @@ static void extend_demands(Arena *arena, Problem *p) {
         if (!node->n_inputs || !is_result[node->inputs[0]] || c->side == SIDE_BACKWARD ||
             (c->ban > BAN_LAST_FOR_SPEED && !untagged_wait))
             continue;
-        bool elementwise = node->n_inputs == 1 && c->form == FORM_TENSOR &&
-                           op_has(node->op, OP_FUSIBLE) &&
-                           !op_has(node->op, OP_REDUCTION | OP_FACTORY);
-        is_result[n] =
-            elementwise || c->base != n || node->op->code == OP_GETITEM || is_wait(node->op);
+        is_result[n] = reformats(p, n, is_result) || c->base != n || node->op->code == OP_GETITEM ||
+                       is_wait(node->op);
         if (is_result[n] && c->base == n && c->demand == DEMAND_NONE) {
-            c->demand = DEMAND_PREFER;
+            c->demand = DEMAND_REGATHER;
             c->ban = BAN_NONE;
         }
     }
@@ -174,6 +194,8 @@ static void place_repeats(Arena *arena, Arena *scratch, Problem *p, bool limited
 }
 
 void fix_collectives(Arena *arena, Problem *p) {
+    if (option_flag(&p->joint->ctx->options, "regather", false))
+        demand_gathers(p);
     NodeId first = 0;
     while (first < p->joint->count && !is_checkpointed_collective(p, first))
         first++;

@@ -22,6 +22,8 @@ static const OptionSpec options[] = {
     {"recompute", OPTION_TEXT, "WHAT", "do not save these: NODE, op:NAME or module:PATH, ..."},
     {"lift-rule", OPTION_CHOICE, "unfused|materialized|reductions|far-users|long-chains",
      "recompute even what this rule keeps for speed; may be repeated"},
+    {"regather", OPTION_FLAG, NULL,
+     "repeat all-gathers in the backward rather than save their results"},
     {"keep-repeats", OPTION_FLAG, NULL, "do not merge repeated code before partitioning"},
     LIMIT_OPTIONS,
     {0},

@@ -50,10 +50,11 @@ typedef enum Form {
 // Who demands that the backward recompute a node rather than be given it.
 typedef enum Demand {
     DEMAND_NONE,
-    DEMAND_PREFER, // PREFER_RECOMPUTE
-    DEMAND_GROUP,  // --recompute names its op or module
-    DEMAND_POLICY, // MUST_RECOMPUTE
-    DEMAND_OPTION, // --recompute names it
+    DEMAND_REGATHER, // it is part of a collective that is repeated
+    DEMAND_PREFER,   // PREFER_RECOMPUTE
+    DEMAND_GROUP,    // --recompute names its op or module
+    DEMAND_POLICY,   // MUST_RECOMPUTE
+    DEMAND_OPTION,   // --recompute names it
 } Demand;
 
 // Whether it is an error if the demand cannot be met.

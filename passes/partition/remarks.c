@@ -86,6 +86,8 @@ static Reason why_recomputed(const Remarks *r, NodeId id) {
     bool replayed = r->p->sides.of[id].ordered && op_has(r->g->nodes[id].op, OP_RANDOM);
     if (c->demand == DEMAND_GROUP || c->demand == DEMAND_OPTION)
         return (Reason){"--recompute asks for it", NO_NODE};
+    if (c->demand == DEMAND_REGATHER)
+        return (Reason){"the backward repeats a collective rather than save its result", NO_NODE};
     if (c->demand != DEMAND_NONE)
         return (Reason){replayed ? "it is checkpointed; any draw is replayed from a saved state"
                                  : "it is checkpointed",

@@ -228,6 +228,7 @@ static void place_unclaimed(SideAnalysis *a, NodeId id) {
     else if (write != NO_NODE)
         assign(a, id, SIDE_BACKWARD, WHY_BEFORE_WRITE, write);
     else if (!a->sides.has_tangents && id >= a->sides.first_backward &&
+             !op_has(node->op, OP_IS_VIEW) && // it follows its operand, which may be recomputed
              !reads_overwritten(&a->sides, id))
         assign(a, id, SIDE_BACKWARD, WHY_NO_TANGENT, NO_NODE);
 }

@@ -200,9 +200,10 @@ static void tag_backward_without_tangents(Graph *g) {
     for (NodeId n = g->n_inputs; n < g->count; n++) {
         if (needs[n] != BACKWARD || g->nodes[n].tag != TAG_NONE)
             continue;
-        if (seed == NO_NODE || n == seed)
+        // A view is left to follow its operand, which a memory limit may recompute.
+        if (n == seed || (seed == NO_NODE && !op_has(g->nodes[n].op, OP_IS_VIEW)))
             g->nodes[n].tag = TAG_MUST_BE_BACKWARD;
-        else if (n > seed)
+        else if (seed != NO_NODE && n > seed)
             g->nodes[n].tag = TAG_BACKWARD;
     }
     arena_free(arena);

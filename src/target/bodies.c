@@ -95,12 +95,19 @@ double bodies_total(const Graph *g, NodeId id, NodeMeasure measure, const void *
     return fmin(fmax(total, 0), 0x1p62);
 }
 
+static bool is_flex_attention(const Graph *g, NodeId id) {
+    return text_is(g->nodes[id].op->name, "higher_order.flex_attention");
+}
+
 static double unknown_cost(const void *data, const Graph *g, NodeId id) {
     (void)data;
-    return op_has(g->nodes[id].op, OP_CUSTOM | OP_HIGHER_ORDER | OP_DATA_DEPENDENT) ? INFINITY : 1;
+    bool opaque = op_has(g->nodes[id].op, OP_CUSTOM | OP_HIGHER_ORDER | OP_DATA_DEPENDENT);
+    return opaque && !is_flex_attention(g, id) ? INFINITY : 1;
 }
 
 bool bodies_have_known_cost(const Graph *g, NodeId id) {
+    if (op_has(g->nodes[id].op, OP_HIGHER_ORDER) && is_flex_attention(g, id))
+        return true;
     return node_runs_bodies(g, id) &&
            isfinite(run_sum((BodySum){NULL, unknown_cost, .unknown_rounds = INFINITY}, g, id));
 }

@@ -13,4 +13,5 @@ typedef double (*NodeMeasure)(const void *data, const Graph *g, NodeId id);
 // The total of `measure` over the ordinary nodes that running the bodies takes, at any depth.
 double bodies_total(const Graph *g, NodeId id, NodeMeasure measure, const void *data);
 // Whether they hold only built-in ops on sizes that do not depend on the data, and no while_loop.
+// True of flex_attention too, whose FLOPs follow from its operands.
 bool bodies_have_known_cost(const Graph *g, NodeId id);

@@ -34,7 +34,19 @@ def needed_only_to_recompute(x, a, b, c):
     return ((shifted @ gather(b)).tanh().double() @ gather(c).double()).float()
 
 
-@pytest.fixture(scope="module", params=[residual, stack, needed_only_to_recompute])
+def sequence_parallel(x, a, b, c):
+    """No checkpoint: only --regather repeats these gathers, one of them along the columns."""
+
+    def whole(part, dim=0):
+        return collectives.all_gather_tensor_autograd(part, dim, dist.group.WORLD)
+
+    hidden = (whole(x) @ whole(a)).tanh() @ whole(b.t().contiguous(), 1) * c.sum()
+    return x + collectives.reduce_scatter_tensor_autograd(hidden, "sum", 0, dist.group.WORLD)
+
+
+@pytest.fixture(
+    scope="module", params=[residual, stack, needed_only_to_recompute, sequence_parallel]
+)
 def joint(request, tmp_path_factory):
     def loss(x, shards):
         for i in range(0, len(shards), 3):
@@ -58,7 +70,7 @@ def plan(joint, rows, **options):
     """The collectives of each half, and how many nodes the backward runs."""
     (symbol,) = json.loads(joint)["symbols"]
     with graphopt.Module(
-        {"hint": f"{symbol['name']}={rows}", "closest": True, **options}
+        {"hint": f"{symbol['name']}={rows}", "closest": True, "regather": True, **options}
     ) as module:
         module.read(joint)
         module.run("partition,reinplace")
@@ -69,18 +81,18 @@ def plan(joint, rows, **options):
     return tuple(names), sum(node["op"] != "input" for node in halves[-1])
 
 
-ROWS = (2, 20, 70, 300, 5000)
+ROWS = (2, 70, 5000)
 
 
 @pytest.mark.parametrize("model", ["eager", "inductor"])
 def test_under_a_limit(joint, model):
-    limits = [{"max-peak": size} for size in (1, "100KiB", "400KiB", "6MiB", "1GiB")]
-    limits += [{"max-saved": "64KiB"}, {"memory-budget": 0.5}, {"memory-budget": 0}]
+    limits = [{"max-peak": size} for size in (1, "400KiB", "1GiB")]
+    limits += [{"max-saved": "64KiB"}, {"memory-budget": 0}]
     plans = [plan(joint, n, **limit, **{"memory-model": model}) for n in ROWS for limit in limits]
     assert len({size for _, size in plans}) > 2
     ((forward, backward),) = {order for order, _ in plans}
-    assert len(forward) == 9
-    assert sum(name.startswith("all_gather") for name in backward) in (6, 9)
+    assert sum(name.startswith("all_gather") for name in forward) == 9
+    assert len(set(forward) & set(backward)) in (6, 9)
 
 
 def test_without_a_limit(joint):

@@ -1,6 +1,7 @@
 #include "passes/partition/limits/tasks.h"
 
 #include "ir/effects.h"
+#include "passes/partition/limits/reorder.h"
 #include "passes/partition/plan.h"
 #include "support/arith.h"
 #include "target/bodies.h"
@@ -271,6 +272,7 @@ Tasks tasks_build(Arena *arena, const Problem *problem, const Pricing *pricing) 
     for (uint32_t i = 0; i < order.forward.count; i++)
         add_node(&b, order.forward.items[i]);
     add_boundary(&b);
+    order.backward = reorder_backward(scratch, problem, order.backward);
     for (uint32_t i = 0; i < order.backward.count; i++)
         add_node(&b, order.backward.items[i]);
     add_return(&b);

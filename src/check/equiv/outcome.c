@@ -213,26 +213,30 @@ static Status explain_sequence(Interpreter *in, const CallRecord *want, const Ca
     return status;
 }
 
-static bool is_recomputed_collective(const CallRecord *record) {
-    uint8_t policy = ref_node(record->site)->policy;
-    return op_has(record->op, OP_COLLECTIVE) &&
-           (policy == POLICY_MUST_RECOMPUTE || policy == POLICY_PREFER_RECOMPUTE);
+// A backward may repeat an all-gather, and any other collective if the user asks for that.
+static bool may_repeat(const CallRecord *original, const CallRecord *again) {
+    const Graph *half = again->site.graph;
+    uint8_t policy = ref_node(original->site)->policy;
+    if (!op_has(original->op, OP_COLLECTIVE))
+        return false;
+    return policy == POLICY_MUST_RECOMPUTE || policy == POLICY_PREFER_RECOMPUTE ||
+           (half->kind == GRAPH_BACKWARD && !op_has(original->op, OP_MUTATES | OP_EFFECT) &&
+            (text_starts(original->op->brief, "all_gather") ||
+             option_given(&half->ctx->options, "recompute")));
 }
 
 static Status compare_sequence(Interpreter *in, const CallRecords *want, const CallRecords *got,
                                const char *kind, NodeRef end) {
-    Map repeatable = {0};
+    Map done = {0}; // by key: its place in `want`
     uint32_t next = 0;
     for (uint32_t i = 0; i < got->count; i++) {
         const CallRecord *record = got->items[i],
                          *due = next < want->count ? want->items[next] : NULL;
-        if (due && due->key == record->key) {
-            next++;
-            if (is_recomputed_collective(due))
-                map_put(in->arena, &repeatable, due->key, 0);
-        } else if (map_get(&repeatable, record->key) == MAP_NONE) {
+        uint32_t earlier = map_get(&done, record->key);
+        if (due && due->key == record->key)
+            map_put(in->arena, &done, due->key, next++);
+        else if (earlier == MAP_NONE || !may_repeat(want->items[earlier], record))
             return explain_sequence(in, due, record, kind, end);
-        }
     }
     return next < want->count ? explain_sequence(in, want->items[next], NULL, kind, end)
                               : STATUS_OK;

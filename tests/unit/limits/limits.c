@@ -299,3 +299,11 @@ Test(frontier, each_plan_is_what_its_two_limits_give) {
         cr_assert_geq(saving_nothing, 2, "%s", models[m]);
     }
 }
+
+Test(limits, checkpoints_are_a_floor_and_more_is_recomputed_within_them) {
+    test_option("memory-model", "inductor");
+    test_option("recompute", "op:mm");
+    const Module *module = partition(stack_of(16), "max-peak", 11 * TENSOR);
+    cr_assert_not_null(module, "%s", test_diagnostics());
+    cr_assert_geq(figure(module, "recomputed_flops"), 16 * PRODUCT);
+}

@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from graphopt.library import Error, OptionValue
+from graphopt.torch.rates import device_options
 
 _RULES = {
     "unfused": "ban_recompute_not_in_allowlist",
@@ -75,4 +76,6 @@ def partition_options(joint: GraphModule, has_limit: bool, strict: bool) -> dict
         options["keep-repeats"] = True
     if not has_limit and (budget := _budget(joint)) != 1:
         options["memory-budget"] = budget
-    return options
+    if has_limit:
+        options["regather"] = True
+    return options | device_options(joint) if has_limit or "memory-budget" in options else options
