@@ -15,8 +15,8 @@ uint32_t wrap_width(const Document *doc, uint32_t fewest) {
     uint32_t best = 0;
     for (uint32_t width = WIDEST - 1; width >= NARROWEST; width--) {
         longer += counts[width + 1];
-        if (counts[width] >= fewest && counts[width] >= longer &&
-            (!best || counts[width] >= counts[best]))
+        if (counts[width] >= fewest && counts[width] > longer &&
+            (!best || counts[best] < 2 || counts[width] > 4 * counts[best]))
             best = width;
     }
     return best;
