@@ -9,6 +9,8 @@
 #include "support/hash.h"
 #include "support/linediff.h"
 
+#include <stdlib.h>
+
 enum {
     DETOUR = 3,       // how many added or removed nodes in a row an operand is followed through
     SLOTS_TO_TRY = 3, // how many of a node's operands may place it
@@ -384,11 +386,45 @@ static GraphDiff compare(Arena *arena, const Graph *a, const Graph *b, bool by_n
     return diff;
 }
 
+static int compare_keys(const void *a, const void *b) {
+    Str x = value_text(a), y = value_text(b);
+    return strcmp(x ? x : "", y ? y : "");
+}
+
+// Sorts a dict, and the dicts that it holds, such as a kernel's arguments.
+static void sort_keys(const Value *dict) {
+    if (dict->kind != VALUE_DICT || !dict->count)
+        return;
+    qsort((void *)dict->items, dict->count, 2 * sizeof(Value), compare_keys);
+    for (uint32_t i = 0; i < dict->count; i++)
+        sort_keys(&dict->items[2 * i + 1]);
+}
+
+// The same nodes, with their keywords, and so their operands, in one order.
+static Graph *with_sorted_keywords(Arena *arena, const Graph *g) {
+    Graph *sorted = graph_new(g->module, g->kind, g->name);
+    for (const Node *node = g->nodes; node < g->nodes + g->count; node++) {
+        if (!node->call->kwargs.count) {
+            graph_add_like(sorted, node, node->inputs);
+            continue;
+        }
+        Value kwargs = node_call_expand(arena, node, &node->call->kwargs, NULL);
+        sort_keys(&kwargs);
+        graph_add(sorted, node, node_call_expand(arena, node, &node->call->args, NULL), kwargs);
+    }
+    return sorted;
+}
+
 // Where nodes repeat one computation, names are a good guide to which is which, or else a bad one.
 GraphDiff graph_diff(Arena *arena, const Graph *a, const Graph *b) {
-    GraphDiff plain = compare(arena, a, b, false);
-    GraphDiff named = diff_found(&plain) ? compare(arena, a, b, true) : plain;
+    Graph *x = with_sorted_keywords(arena, a), *y = with_sorted_keywords(arena, b);
+    GraphDiff plain = compare(arena, x, y, false);
+    GraphDiff named = diff_found(&plain) ? compare(arena, x, y, true) : plain;
     GraphDiff best = named.same > plain.same ? named : plain;
+    best.graphs[0] = a;
+    best.graphs[1] = b;
+    graph_free(x);
+    graph_free(y);
     if (run_elsewhere(a, b)) {
         best.devices[0] = main_device(a);
         best.devices[1] = main_device(b);
