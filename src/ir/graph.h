@@ -128,9 +128,10 @@ struct Graph {
     uint32_t n_inputs; // nodes 0 to n_inputs - 1
     // A joint's outputs from this one on belong to the backward; a forward's are its saved values.
     uint32_t num_fwd_outputs;
-    bool single_output;  // it returns its one output bare, not in a tuple
-    uint8_t behaviour;   // of a subgraph: a cache for effects.c, like the next
-    const bool *written; // by input
+    bool single_output;             // it returns its one output bare, not in a tuple
+    uint8_t behaviour;              // of a subgraph: a cache for effects.c, like the next
+    const bool *written;            // by input
+    struct PartStarts *part_starts; // a cache for shape/view.c
     Str extra;
 };
 

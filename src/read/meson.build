@@ -13,6 +13,7 @@ library_sources += files(
   'names.c',
   'overrides.c',
   'read.c',
+  'strip.c',
   'text/annotation.c',
   'text/argument.c',
   'text/build.c',

@@ -16,6 +16,8 @@ const OptionSpec read_options[] = {
      "what to assume where a dump omits an input's strides"},
     {"input-device", OPTION_TEXT, "DEVICE", "what to assume where a dump omits an input's device"},
     {"fragment", OPTION_FLAG, NULL, "read a dump that lacks its start or its end"},
+    {"strip", OPTION_FLAG, NULL,
+     "drop source lines, paths, names, constants' elements and kernels' code"},
     {0},
 };
 

@@ -6,6 +6,7 @@
 #include "read/export/export.h"
 #include "read/json.h"
 #include "read/kind.h"
+#include "read/strip.h"
 #include "read/text/repair.h"
 #include "read/text/text.h"
 #include "shape/infer.h"
@@ -461,6 +462,10 @@ static Status complete(const Input *input, uint32_t index, Module *module) {
         note_assumed_sides(g);
         note_unknowns(module, place);
     }
+    if (!status)
+        check_sizes(module);
+    if (!status && option_flag(options, "strip", false))
+        module_strip(module);
     return status;
 }
 

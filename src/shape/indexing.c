@@ -93,6 +93,9 @@ static void cat(RuleCall *s) {
         } else if (d < 0 || (t.shaped && t.rank != part->rank)) {
             known = false;
         } else if (t.shaped) {
+            for (uint32_t e = 0; e < t.rank; e++)
+                t.impossible |= e != (uint32_t)d && t.sizes[e] >= 0 && part->sizes[e] >= 0 &&
+                                t.sizes[e] != part->sizes[e];
             t.sizes[d] = dim_add(s->ctx, t.sizes[d], part->sizes[d]);
         } else {
             t = tensor_contiguous(part);

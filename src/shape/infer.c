@@ -5,6 +5,7 @@
 #include "ir/call.h"
 #include "shape/assume.h"
 #include "shape/rule.h"
+#include "support/hash.h"
 
 enum { MOST_RESULTS = 1 << 12 }; // of one call that is inferred on its own
 
@@ -372,4 +373,52 @@ const Type *infer_result(Inference *in, const Node *call, const Type *const *ope
     }
     arena_free(s.arena);
     return type;
+}
+
+static void warn_of_sizes(RuleCall *s) {
+    Buf operands = {.arena = s->arena};
+    for (uint32_t slot = 0, shown = 0; slot < s->node->n_inputs && shown < 4; slot++) {
+        const Type *type = s->g->nodes[s->node->inputs[slot]].type;
+        if (type_is_tensor(type))
+            buf_printf(&operands, "%s%s", shown++ ? " and " : "",
+                       type_brief(s->arena, s->ctx, type));
+    }
+    node_diag(s->g, s->id, SEVERITY_WARNING, "inconsistent-sizes", "%s calls %s%s%s, which %s%s",
+              s->node->name, s->node->op->name, operands.size ? " on " : "", buf_text(&operands),
+              s->impossible ? "PyTorch would refuse" : "does not give the annotated ",
+              s->impossible ? "" : type_brief(s->arena, s->ctx, s->node->type));
+}
+
+// The layers of a model repeat the same calls, so each is looked at once.
+static bool sizes_fit(Inference *in, const Graph *g) {
+    RuleCall s = {.ctx = in->ctx, .arena = in->arena, .g = g, .budget = &in->budget};
+    for (s.id = g->n_inputs; s.id + 1 < g->count; s.id++) {
+        const Node *node = s.node = &g->nodes[s.id];
+        if (!type_is_tensor(node->type) || !node->op->schema || op_has(node->op, OP_MUTATES))
+            continue;
+        uint64_t key =
+            hash_mix(MAP_PAIR(node->op->index, node->call->index), (uintptr_t)node->type);
+        for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+            key = hash_mix(key, (uintptr_t)g->nodes[node->inputs[slot]].type);
+        if (++*map_slot(in->arena, &in->visited, key)) // 0 the first time
+            continue;
+        Rule rule = rule_for(in, node->op);
+        s.variant = rule.variant;
+        s.results.count = 0;
+        VEC_PUSH(s.arena, s.results, node->type);
+        rule.apply(&s);
+        if (s.impossible || s.contradicted) {
+            warn_of_sizes(&s);
+            return false;
+        }
+    }
+    return true;
+}
+
+void check_sizes(const Module *module) {
+    Inference in = {.ctx = module->ctx, .arena = arena_new(module->ctx->arena)};
+    bool fit = sizes_fit(&in, module->main);
+    for (uint32_t i = 0; fit && i < module->subgraphs.count; i++)
+        fit = sizes_fit(&in, module->subgraphs.items[i]);
+    arena_free(in.arena);
 }

@@ -8,6 +8,9 @@
 // Each assumption is noted once at `place`, with the option that overrides it.
 void infer_module(Module *module, Place place);
 
+// Warns of the first call whose operands' sizes do not fit each other or its own annotation.
+void check_sizes(const Module *module);
+
 typedef struct Inference Inference;
 
 Inference *inference_new(Context *ctx, Arena *arena);

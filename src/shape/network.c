@@ -6,6 +6,10 @@ static void product(RuleCall *s) {
     const Type *a = tensor_at(s, (uint32_t)s->variant), *b = tensor_at(s, (uint32_t)s->variant + 1);
     PartialTensor t = tensor_contiguous(a);
     t.shaped &= b && t.rank && b->rank;
+    if (t.shaped && a && b) {
+        Dim inner = a->sizes[a->rank - 1], other = b->sizes[b->rank > 1 ? b->rank - 2 : 0];
+        t.impossible = inner >= 0 && other >= 0 && inner != other;
+    }
     if (t.shaped && b && b->rank == 1)
         t.rank--;
     else if (t.shaped && b)

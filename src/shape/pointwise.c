@@ -71,8 +71,9 @@ void broadcast_into(PartialTensor *t, const Type *type) {
         if (*size == 1 || (type->sizes[i] > 1 && !dim_is_constant(*size)))
             *size = type->sizes[i];
         else if (*size >= 0 && type->sizes[i] >= 0 && type->sizes[i] != 1)
-            t->shaped &= *size == type->sizes[i];
+            t->impossible |= *size != type->sizes[i];
     }
+    t->shaped &= !t->impossible;
 }
 
 const Dtype *scalar_dtype(const RuleCall *s, const Value *v) {
@@ -156,7 +157,7 @@ void infer_pointwise(RuleCall *s) {
 const Rule pointwise_rules[] = {
     {"eq ne lt le gt ge isfinite isinf isnan isneginf isposinf isreal signbit logical_not ",
      infer_pointwise, TO_BOOL},
-    {"logical_and logical_or logical_xor ", infer_pointwise, TO_BOOL | COMPOSITE},
+    {"logical_and logical_or logical_xor isclose ", infer_pointwise, TO_BOOL | COMPOSITE},
     {"copysign mvlgamma xlogy ldexp special_xlog1py ", infer_pointwise, TO_FLOAT | COMPOSITE},
     {"floor_divide heaviside logaddexp logaddexp2 rsub _prelu_kernel hardshrink_backward "
      "softshrink_backward log_sigmoid_forward log_sigmoid_backward ",

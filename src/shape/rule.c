@@ -177,6 +177,7 @@ void yield(RuleCall *s, uint32_t index, const PartialTensor *tensor) {
     if (index >= s->results.count)
         return;
     const Type *stated = s->results.items[index];
+    s->impossible |= tensor->impossible;
     s->contradicted |= stated && (!type_is_tensor(stated) || contradicts(stated, tensor));
     Str device = tensor->device || (stated && stated->device) ? NULL : result_device(s);
     s->results.items[index] = complete_type(s->ctx, stated, tensor, device);

@@ -22,7 +22,8 @@ typedef struct PartialTensor {
     uint8_t order[LIMIT_RANK]; // of the dimensions, outermost first
     Dim strides[LIMIT_RANK];
     Dim offset;
-    Str device; // NULL for that of the operands
+    Str device;      // NULL for that of the operands
+    bool impossible; // the sizes that it comes from do not fit
 } PartialTensor;
 
 // The node whose results are being inferred.
@@ -38,6 +39,7 @@ typedef struct RuleCall {
     VEC(const Type *) results;
     uint64_t *budget;  // of list items, so that absurd sizes cannot take all memory
     bool contradicted; // an annotation disagrees with the rule, so the op has since changed
+    bool impossible;   // PyTorch would raise on operands of these sizes
 } RuleCall;
 
 typedef struct Rule {

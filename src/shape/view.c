@@ -315,6 +315,28 @@ static bool apply_unfold(Shape *s, Reader r) {
     return true;
 }
 
+// Where the pieces of each split_with_sizes of a graph begin.
+typedef struct PartStarts {
+    Map first; // by split, to an index in `starts`
+    VEC(Dim) starts;
+} PartStarts;
+
+static Dim piece_start(Reader r, const Value *lengths, int64_t index) {
+    Graph *g = (Graph *)r.g;
+    PartStarts *cache = g->part_starts =
+        g->part_starts ? g->part_starts : NEW(g->arena, PartStarts, 1);
+    uint32_t *first = map_slot(g->arena, &cache->first, (uint64_t)(r.node - g->nodes));
+    if (*first == MAP_NONE) {
+        *first = cache->starts.count;
+        Dim start = 0;
+        for (uint32_t i = 0; i < lengths->count; i++) {
+            VEC_PUSH(g->arena, cache->starts, start);
+            start = dim_add(g->ctx, start, node_dim(g, r.node, &lengths->items[i]));
+        }
+    }
+    return cache->starts.items[*first + index];
+}
+
 // Piece `index` of a split, chunk or unbind.
 static bool apply_piece(Shape *s, Reader r, int64_t index) {
     Context *ctx = s->ctx;
@@ -326,12 +348,10 @@ static bool apply_piece(Shape *s, Reader r, int64_t index) {
     if (d < 0 || index < 0 || (code != OP_SPLIT && code != OP_CHUNK))
         return false;
     if (value_is_sequence(lengths)) {
-        Dim start = 0;
-        for (int64_t i = 0; i < index && i < lengths->count; i++)
-            start = dim_add(ctx, start, node_dim(r.g, r.node, &lengths->items[i]));
-        advance(s, d, start);
-        return index < lengths->count &&
-               narrow(s, d, 0, node_dim(r.g, r.node, &lengths->items[index]));
+        if (index >= lengths->count)
+            return false;
+        advance(s, d, piece_start(r, lengths, index));
+        return narrow(s, d, 0, node_dim(r.g, r.node, &lengths->items[index]));
     }
     Dim length = node_dim(r.g, r.node, lengths);
     if (code == OP_CHUNK)

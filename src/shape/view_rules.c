@@ -51,6 +51,8 @@ static PartialTensor symbolic_view(RuleCall *s, const Type *base) {
     for (uint32_t i = 0; i < t.rank; i++)
         t.sizes[i] = t.sizes[i] == -1 ? dim_floordiv(s->ctx, numel, rest) : t.sizes[i];
     Layout layout = layout_of_type(base, base->offset);
+    t.impossible =
+        t.shaped && dim_is_constant(numel) && dim_is_constant(rest) && numel > 0 && numel != rest;
     t.shaped &= !dim_is_constant(numel) || !dim_is_constant(rest);
     t.arrangement =
         t.shaped && layout_is_contiguous(s->ctx, &layout) ? STRIDES_CONTIGUOUS : STRIDES_UNKNOWN;
