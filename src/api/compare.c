@@ -28,8 +28,14 @@ static Status compare(graphopt_module *handle, void *arguments) {
     if (status || (status = input_choose(&input, &index)) ||
         (status = input_load(&input, index, &other)))
         return status;
-    if (!request->wants_diff)
-        return equiv_modules(handle->module, other, NULL);
+    if (!request->wants_diff) {
+        EquivVerdict verdict = {0};
+        status = equiv_modules(handle->module, other, NULL, &verdict);
+        if (verdict.up_to)
+            diag(&ctx->diags, SEVERITY_NOTE, NOWHERE, "up-to", "the graphs are %s",
+                 verdict_words(ctx->arena, verdict));
+        return status;
+    }
     Buf text = {.arena = ctx->arena};
     diff_write(&text, (const Module *[]){handle->module, other},
                (const char *[]){handle->module->path, other->path}, DIFF_CONTEXT);

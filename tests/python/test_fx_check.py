@@ -42,6 +42,10 @@ def multiply(graph):
     div.target, div.args = aten.mul.Tensor, (div.args[0], 0.5)
 
 
+def swap_an_op(graph):
+    only(graph, aten.cos.default).target = aten.sin.default
+
+
 def changed(change):
     module = traced()
     change(module.graph)
@@ -53,7 +57,8 @@ def changed(change):
     [
         (drop_the_clone, Status.OK, ""),
         (add_in_place, Status.FINDING, "add overwrites clone at [0, 0] before cos reads it"),
-        (multiply, Status.UNDECIDED, "calls aten.mul.Tensor where the original calls aten.div"),
+        (multiply, Status.OK, "up to rounding"),
+        (swap_an_op, Status.UNDECIDED, "calls aten.sin.default where the original calls aten.cos"),
     ],
 )
 def test_equiv_gives_a_verdict_and_its_cause(change, status, words):
@@ -91,8 +96,8 @@ def test_a_checked_pass_raises_if_it_is_wrong_and_warns_if_that_is_open():
         Error, match=r"add_in_place changed the graph's behaviour(.|\n)*\+ add.*add_"
     ):
         checked(add_in_place)(traced().graph)
-    with pytest.warns(UserWarning, match="multiply made a change that is not proved right"):
-        checked(multiply)(traced().graph)
+    with pytest.warns(UserWarning, match="swap_an_op made a change that is not proved right"):
+        checked(swap_an_op)(traced().graph)
 
 
 @pytest.mark.parametrize("wrap", [lambda m: m, lambda m: m.graph, lambda m: PassResult(m, True)])

@@ -130,12 +130,9 @@ Status cli_emit(Cli *cli, Module *module, const char *fallback) {
     return status == STATUS_OK ? cli_emit_into(cli, module, &formats, cli_directory(cli)) : status;
 }
 
-Status load_for_comparison(Cli *cli, uint32_t operand, bool as_joint, Module **module) {
+void drop_assumptions(Cli *cli, uint32_t first, bool as_joint) {
     Diags *diags = &cli->ctx->diags;
-    uint32_t kept = diags->list.count;
-    Status status = cli_load(cli, cli->operands.items[operand], module);
-    if (status != STATUS_OK || cli->pipeline->steps.count)
-        return status;
+    uint32_t kept = first;
     bool dropping = false;
     for (uint32_t i = kept; i < diags->list.count; i++) {
         const char *code = diags->list.items[i].code;
@@ -146,5 +143,12 @@ Status load_for_comparison(Cli *cli, uint32_t operand, bool as_joint, Module **m
             diags->list.items[kept++] = diags->list.items[i];
     }
     diags->list.count = kept;
-    return STATUS_OK;
+}
+
+Status load_for_comparison(Cli *cli, uint32_t operand, bool as_joint, Module **module) {
+    uint32_t first = cli->ctx->diags.list.count;
+    Status status = cli_load(cli, cli->operands.items[operand], module);
+    if (status == STATUS_OK && !cli->pipeline->steps.count)
+        drop_assumptions(cli, first, as_joint);
+    return status;
 }

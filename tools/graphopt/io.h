@@ -11,5 +11,8 @@ bool formats_have(const Formats *formats, const char *name);
 // The directory of -o; NULL for standard output.
 const char *cli_directory(const Cli *cli);
 Status cli_emit_into(Cli *cli, Module *module, const Formats *formats, const char *directory);
-// Like cli_load, without the notes on size hints and, unless `as_joint`, on where the forward ends.
+// Takes back the notes from `first` on that are about size hints or, unless `as_joint`, about where
+// the forward ends.
+void drop_assumptions(Cli *cli, uint32_t first, bool as_joint);
+// Like cli_load, without those notes.
 Status load_for_comparison(Cli *cli, uint32_t operand, bool as_joint, Module **module);

@@ -3,6 +3,7 @@ command_sources += files(
   'diff/diff.c',
   'each.c',
   'equiv/equiv.c',
+  'equiv/stages.c',
   'explain/explain.c',
   'explain/halves.c',
   'explain/node.c',

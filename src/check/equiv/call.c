@@ -1,5 +1,6 @@
 // Runs the pending call: hashes what it reads, and writes the operands that it writes.
 #include "check/equiv/call.h"
+#include "check/equiv/algebra.h"
 
 static bool is_tensor(const Operand *operand) {
     return operand->val.kind == ABS_TENSOR;
@@ -47,6 +48,8 @@ static void read_operands(Interpreter *in, CallRecord *record, const OpFacts *fa
         total += hash_pair(commutes ? 0 : operand->label, seen.hash);
         if (is_tensor(operand) && !facts->ignores_order)
             record->order += hash_pair(operand->label, operand->val.tensor.order);
+        if (is_tensor(operand) && in->mem->one_float)
+            record->dtypes = hash_pair(record->dtypes, MAP_KEY(operand->val.tensor.meta->dtype));
         if (reads)
             reads[i] = (OperandRead){operand->label, operand->node, seen};
     }
@@ -87,7 +90,11 @@ static void write_operands(Interpreter *in, const CallRecord *record) {
         if (gives_type)
             original_did(in, hash_pair(hash, tensor->meta->shape));
         hash = record->fill ? record->fill : hash;
-        tensor_write(in->mem, tensor, elements_atom(in->mem, hash, tensor->meta, record), true);
+        bool is_result = in->algebra && writes_as_twin(record->op, operand) && !operand->in_list;
+        tensor_write(in->mem, tensor,
+                     is_result ? algebra_result(in, record, hash, tensor->meta)
+                               : elements_atom(in->mem, hash, tensor->meta, record),
+                     true);
         tensor->storage->pending = record->sent ? record : NULL;
     }
 }
@@ -210,9 +217,46 @@ void call_advance(Interpreter *in, const CallRecord *record) {
     VEC_PUSH(in->arena, in->program->draws, record);
 }
 
+// Runs the pending call if it is one of Inductor's seeds, or a draw that those replace. Else NULL.
+// The k-th seed that the rewrite uses stands for the generator's state at the original's k-th draw.
+static CallRecord *run_as_draw(Interpreter *in) {
+    const Node *node = ref_node(in->site);
+    const Op *op = in->call->op;
+    if (text_starts(op->name, "prims.inductor_seed"))
+        return call_run_seeded(in, hash_pair(SALT_GENERATOR, ++in->program->n_seeds), false);
+    bool seeded = text_starts(op->name, "prims.inductor_rand") && op_has(op, OP_SEEDED);
+    NodeId seed = node_operand(node, node_arg(node, "seed"));
+    if (op != node->op ||
+        (seeded ? seed == NO_NODE
+                : !op_is(op, "aten.rand.default") && !op_is(op, "aten.randn.default") &&
+                      !op_is(op, "aten.randint.low")))
+        return NULL;
+    const char *name = node_arg(node, "low") ? "aten.randint.low"
+                       : text_is(seeded ? value_text(node_arg(node, "mode")) : op->brief, "randn")
+                           ? "aten.randn.default"
+                           : "aten.rand.default";
+    uint64_t generator = in->program->generator;
+    if (seeded)
+        generator = first_number(
+            in, hash_pair(SALT_GENERATOR, value_read(in, &in->frame.values[seed]).hash), generator);
+    call_begin(in, op_get(in->ctx, name));
+    for (const char *const *kept = (const char *[]){"size", "low", "high", NULL}; *kept; kept++)
+        if (node_arg(node, *kept))
+            call_add(in, intern(in->ctx, *kept), 0, node_arg(node, *kept));
+    CallRecord *record = call_run_seeded(in, generator, false);
+    record->dtypes = node->call->index + 1; // its type is not that of the other spelling
+    if (generator == in->program->generator)
+        call_advance(in, record);
+    in->reseeded |= seeded;
+    return record;
+}
+
 CallRecord *call_run(Interpreter *in, bool has_effect) {
+    CallRecord *record = in->new_seeds ? run_as_draw(in) : NULL;
+    if (record)
+        return record;
     bool draws = node_is_random(in->site.graph, in->site.node);
-    CallRecord *record = call_run_seeded(in, draws ? in->program->generator : 0, has_effect);
+    record = call_run_seeded(in, draws ? in->program->generator : 0, has_effect);
     call_advance(in, record);
     return record;
 }

@@ -23,6 +23,7 @@ typedef struct Contents {
     const struct CallRecord *record; // the call that made an atom; else NULL
     NodeRef site;                    // the node that made or wrote it
     const struct Patch *noop_write; // a later write that changed nothing, for explanations; or NULL
+    const struct Elements *stands_for; // of an atom that is another value, scaled or converted
 } Contents;
 
 static inline Fingerprint fingerprint_or_0(const Contents *contents) {

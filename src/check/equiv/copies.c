@@ -1,6 +1,8 @@
 // Ops that only move bytes: clones, `copy`, and the ops whose arguments make them a clone.
 #include "check/equiv/run.h"
 
+#include "check/equiv/algebra.h"
+
 static bool all_equal(const Value *list, int64_t wanted) {
     for (uint32_t i = 0; value_is_sequence(list) && i < list->count; i++)
         if (value_int(&list->items[i], wanted + 1) != wanted)
@@ -45,7 +47,8 @@ static bool keeps_elements(const Node *node, const TensorMeta *source) {
 // The type of the running node, which copies `source`.
 static const Type *copy_type(Interpreter *in, const AbsTensor *source) {
     const Node *node = ref_node(in->site);
-    uint64_t result = hash_pair(MAP_PAIR(node->op->index, node->call->index), source->meta->shape);
+    uint64_t result = hash_pair(MAP_PAIR(node->op->index, node->call->index),
+                                source->meta->shape + MAP_KEY(source->meta->dtype));
     uint64_t strides = source->strides_known ? source->meta->exact : source->strides;
     return checked_type(in, &(Annotation){node->type, result, strides, node, .allocates = true});
 }
@@ -131,6 +134,8 @@ static bool check_copy_overlap(Interpreter *in, const AbsTensor *to, const AbsTe
 void copy_into(Interpreter *in, const AbsTensor *to, const AbsTensor *from, bool in_place) {
     uint64_t hazard = 0;
     Elements value = elements_fitted(in->mem, tensor_elements(in->mem, from), to->meta);
+    if (in->algebra)
+        algebra_check_precision(in, value, to->meta->dtype);
     if (in_place && !check_copy_overlap(in, to, from, &hazard))
         value = elements_atom(in->mem, hash_pair(hazard, tensor_hash(in->mem, to)), to->meta, NULL);
     tensor_write(in->mem, to, value, in_place);

@@ -1,6 +1,7 @@
 // Runs both programs on the abstract interpreter, on the same inputs, and compares what they leave.
 #include "check/equiv/equiv.h"
 
+#include "check/equiv/algebra.h"
 #include "check/equiv/outcome.h"
 #include "rewrite/lower.h"
 
@@ -12,6 +13,8 @@ typedef enum Effort {
     EFFORT_THOROUGH, // also work out the reads that cross many writes
 } Effort;
 
+typedef VEC(Diagnostic) DiagnosticVec;
+
 typedef struct EquivCheck {
     Memory memory;
     PendingCall call;
@@ -19,6 +22,9 @@ typedef struct EquivCheck {
     const Graph *before, *after, *backward;
     Observables want, got;
     uint32_t this_case;
+    AlgebraLevel algebra;
+    bool one_float, new_seeds;
+    const Memo *cuts;
 } EquivCheck;
 
 static NodeRef output_site(const Graph *g) {
@@ -308,6 +314,12 @@ static Status attempt(EquivCheck *c, Effort *effort) {
                         .call = &c->call,
                         .this_case = c->this_case,
                         .n_cases = 1};
+    in->algebra = c->algebra;
+    in->new_seeds = c->new_seeds;
+    in->cuts = c->cuts;
+    c->memory.one_float = c->one_float;
+    c->memory.ones =
+        c->algebra ? contents_atom(arena, SALT_FILL, NULL, output_site(c->before)) : NULL;
     in->programs[0].generator = in->programs[1].generator = SALT_GENERATOR;
     map_reserve(arena, &in->original.types.index, nodes / 2);
     Status status = stated_writes_parse(arena, ctx, &in->stated);
@@ -331,6 +343,18 @@ static Status attempt(EquivCheck *c, Effort *effort) {
     return status;
 }
 
+// Makes as many runs as the effort and the cases take.
+static Status decide(EquivCheck *c) {
+    Effort effort = c->algebra ? EFFORT_EXPLAIN : EFFORT_PROVE, tried;
+    Status status;
+    c->this_case = 0;
+    do {
+        tried = effort;
+        status = attempt(c, &effort);
+    } while (effort != tried || (status == STATUS_OK && ++c->this_case < c->interpreter.n_cases));
+    return status;
+}
+
 static void free_lowered(const Graph *lowered, const Graph *given) {
     if (lowered != given)
         graph_free((Graph *)lowered);
@@ -345,16 +369,140 @@ Status equiv_check(const Graph *before, const Graph *after, const Graph *after_b
     EquivCheck c = {.before = graph_lower(before),
                     .after = graph_lower(after),
                     .backward = after_backward ? graph_lower(after_backward) : NULL};
-    Effort effort = EFFORT_PROVE, tried;
-    Status status;
-    do {
-        tried = effort;
-        status = attempt(&c, &effort);
-    } while (effort != tried || (status == STATUS_OK && ++c.this_case < c.interpreter.n_cases));
+    Status status = decide(&c);
     free_lowered(c.before, before);
     free_lowered(c.after, after);
     free_lowered(c.backward, after_backward);
     return status;
+}
+
+typedef struct OpCensus {
+    uint32_t attentions, seeded, reinterpreting;
+} OpCensus;
+
+static void count_ops(const Graph *g, OpCensus *census) {
+    for (NodeId id = 0; g && id < g->count; id++) {
+        const Node *node = &g->nodes[id];
+        const Op *op = node->op;
+        census->attentions += op->cost == COST_ATTENTION || op->cost == COST_ATTENTION_BACKWARD;
+        census->seeded += op_has(op, OP_SEEDED) || text_starts(op->name, "prims.inductor_seed");
+        census->reinterpreting += op->code == OP_VIEW_DTYPE || op->code == OP_VIEW_AS_REAL ||
+                                  op->code == OP_VIEW_AS_COMPLEX || node->detail->storage;
+        if (node->detail->subgraph)
+            census->reinterpreting++;
+    }
+}
+
+// Takes the diagnostics from `start` on out of the list.
+static DiagnosticVec take_diagnostics(Context *ctx, uint32_t start) {
+    DiagnosticVec taken = {0};
+    for (uint32_t i = start; i < ctx->diags.list.count; i++)
+        VEC_PUSH(ctx->arena, taken, ctx->diags.list.items[i]);
+    ctx->diags.list.count = start;
+    return taken;
+}
+
+static void put_diagnostics(Context *ctx, DiagnosticVec list) {
+    for (uint32_t i = 0; i < list.count; i++)
+        VEC_PUSH(ctx->diags.arena, ctx->diags.list, list.items[i]);
+}
+
+// Goes on past each pair of values that it cannot decide, by taking them for equal. The verdict is
+// then at best undecided, but a fault further on is still refuted.
+static Status decide_past_cuts(EquivCheck *c, unsigned *up_to) {
+    enum { MOST_WORK = 1 << 21, LEAST_CUTS = 8, MOST_SHOWN = 8 };
+    Context *ctx = c->before->ctx;
+    Memo cuts = {0};
+    c->cuts = &cuts;
+    DiagnosticVec open = {0}, notes = {0};
+    uint32_t start = ctx->diags.list.count, n_open = 0;
+    Status status;
+    for (uint32_t round = 0;; round++) {
+        status = decide(c);
+        CutPoint cut = c->interpreter.next_cut;
+        if (status != STATUS_UNDECIDED || !cut.got || memo_get(&cuts, cut.got) ||
+            round > LEAST_CUTS + MOST_WORK / c->before->count ||
+            (!cut.constant && c->algebra != ALGEBRA_ROUNDING))
+            break;
+        const CutPoint *kept = NEW_COPY(ctx->arena, CutPoint, &cut, 1);
+        memo_put(ctx->arena, &cuts, cut.got, kept);
+        memo_put(ctx->arena, &cuts, cut.want, kept);
+        DiagnosticVec said = take_diagnostics(ctx, start);
+        Diagnostic note = said.items[0];
+        note.severity = SEVERITY_NOTE;
+        note.code = cut.constant ? "assumed-constant" : "assumed-equal";
+        note.message = cut.constant
+                           ? arena_printf(ctx->arena,
+                                          "the original lacks the element of its constant %s: "
+                                          "assuming %.9g, as the rewrite has it",
+                                          cut.constant, cut.number)
+                           : arena_printf(ctx->arena, "going on as if these agreed: %s",
+                                          strstr(note.message, "differ: ") + strlen("differ: "));
+        open = cut.constant || n_open++ ? open : said;
+        if (cut.constant || n_open <= MOST_SHOWN)
+            VEC_PUSH(ctx->arena, notes, note);
+        *up_to |= cut.constant ? UP_TO_CONSTANTS : 0;
+    }
+    if (n_open && status != STATUS_FINDING) {
+        take_diagnostics(ctx, start);
+        put_diagnostics(ctx, open);
+    }
+    put_diagnostics(ctx, notes);
+    if (n_open && status == STATUS_OK)
+        diag(&ctx->diags, SEVERITY_NOTE, NOWHERE, NULL,
+             "apart from %u such place%s, the graphs agree", n_open, n_open == 1 ? "" : "s");
+    *up_to |= c->interpreter.reseeded ? UP_TO_RANDOM : 0;
+    return (n_open && status == STATUS_OK) || (status == STATUS_FINDING && c->memory.lost_a_scale)
+               ? STATUS_UNDECIDED
+               : status;
+}
+
+static Status check_with_algebra(const Graph *const graphs[3], AlgebraLevel level,
+                                 unsigned *up_to) {
+    OpCensus before = {0}, after = {0};
+    for (int i = 0; i < 3; i++)
+        count_ops(graphs[i], i ? &after : &before);
+    const Graph *spelled[3] = {0};
+    for (int i = 0; i < 3 && graphs[i]; i++) {
+        const Graph *lowered = graph_lower(graphs[i]);
+        spelled[i] = graph_decompose(lowered, level, i == 0, before.attentions != after.attentions);
+        free_lowered(lowered, graphs[i]);
+    }
+    EquivCheck c = {.before = spelled[0],
+                    .after = spelled[1],
+                    .backward = spelled[2],
+                    .algebra = level,
+                    .one_float = level == ALGEBRA_ROUNDING && !before.reinterpreting &&
+                                 !after.reinterpreting,
+                    .new_seeds = !before.seeded};
+    *up_to = level == ALGEBRA_ROUNDING ? UP_TO_ROUNDING : 0;
+    Status status = decide_past_cuts(&c, up_to);
+    for (int i = 0; i < 3; i++)
+        free_lowered(spelled[i], NULL);
+    return status;
+}
+
+// Tries without algebra, and then with more and more. A proof from any level stands. Of
+// refutations, the last is taken, unless it names the same place or only the output.
+static Status check_by_levels(const Graph *const graphs[3], unsigned *up_to) {
+    Context *ctx = graphs[0]->ctx;
+    uint32_t start = ctx->diags.list.count;
+    Status plain = equiv_check(graphs[0], graphs[1], graphs[2]), status = plain;
+    if (plain == STATUS_OK || plain == STATUS_BAD_INPUT)
+        return plain;
+    DiagnosticVec said = take_diagnostics(ctx, start), last = {0};
+    for (AlgebraLevel level = ALGEBRA_EXACT; level <= ALGEBRA_ROUNDING && status != STATUS_OK;
+         level++) {
+        status = check_with_algebra(graphs, level, up_to);
+        last = take_diagnostics(ctx, start);
+    }
+    uint32_t line = last.count ? last.items[0].place.line : 0;
+    bool adds_nothing = line == said.items[0].place.line ||
+                        line == graph_output(graphs[2] ? graphs[2] : graphs[1])->line;
+    bool as_plain =
+        plain == STATUS_FINDING && (status == STATUS_FINDING ? adds_nothing : status != STATUS_OK);
+    put_diagnostics(ctx, as_plain ? said : last);
+    return as_plain ? plain : status;
 }
 
 static void note_trusted_ops(const Graph *g) {
@@ -373,7 +521,8 @@ static void note_trusted_ops(const Graph *g) {
     arena_free(scratch);
 }
 
-Status equiv_modules(const Module *before, const Module *after, const Module *backward) {
+Status equiv_modules(const Module *before, const Module *after, const Module *backward,
+                     EquivVerdict *verdict) {
     const Graph *first = after->forward ? after->forward : after->main, *second = after->backward;
     if (backward)
         second = backward->backward ? backward->backward : backward->main;
@@ -382,8 +531,27 @@ Status equiv_modules(const Module *before, const Module *after, const Module *ba
         return diag_bad_input(&before->ctx->diags, node_place(first, 0), "missing-backward",
                               "this is a forward and the original is a joint graph: give the "
                               "backward too");
-    Status status = equiv_check(before->main, first, second);
+    unsigned up_to = 0;
+    Status status = check_by_levels((const Graph *[]){before->main, first, second}, &up_to);
+    *verdict = (EquivVerdict){status, status == STATUS_OK ? up_to : 0};
     if (status == STATUS_OK)
         note_trusted_ops(before->main);
     return status;
+}
+
+const char *const up_to_words[] = {"rounding", "random numbers", "folded constants", NULL};
+
+const char *verdict_words(Arena *arena, EquivVerdict verdict) {
+    if (verdict.status != STATUS_OK)
+        return verdict.status == STATUS_FINDING ? "not equivalent" : "undecided";
+    Buf text = {.arena = arena};
+    buf_puts(&text, "equivalent");
+    for (unsigned bit = 0, left = verdict.up_to; left; left &= ~(1U << bit++))
+        if (left >> bit & 1)
+            buf_printf(&text, "%s%s",
+                       left == verdict.up_to ? " up to "
+                       : left >> bit == 1    ? " and "
+                                             : ", ",
+                       up_to_words[bit]);
+    return buf_text(&text);
 }

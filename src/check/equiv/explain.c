@@ -3,6 +3,8 @@
 #include "check/equiv/equiv.h"
 #include "check/equiv/outcome.h"
 
+#include <math.h>
+
 enum { WRITES_TO_TRY = 256, STEPS_PER_READ = 16, STEPS_TO_TRACE = 1 << 22 };
 
 Status report_verdict(Status status, NodeRef place, const char *format, ...) {
@@ -220,14 +222,43 @@ static const OperandRead *find_read(const CallRecord *record, uint64_t label, ui
     return NULL;
 }
 
-// The first operand of `got` that differs from its counterpart, which goes in *wanted.
-static const OperandRead *first_difference(const CallRecord *want, const CallRecord *got,
-                                           const OperandRead **wanted) {
-    for (uint32_t i = 0; i < got->count; i++) {
-        *wanted = find_read(want, got->reads[i].label, i);
-        if (*wanted && (*wanted)->seen.hash != got->reads[i].seen.hash)
-            return &got->reads[i];
-    }
+static uint64_t unscaled_hash(Interpreter *in, ValueRead read) {
+    return read.elements.scale
+               ? elements_hash(in->mem, (Elements){read.elements.contents, read.elements.meta})
+               : read.hash;
+}
+
+static const CallRecord *maker_of(ValueRead read) {
+    const Contents *origin = read.elements.contents;
+    while (origin && origin->patch && !origin->patch->before)
+        origin = origin->patch->source;
+    return origin ? origin->record : NULL;
+}
+
+static int likeness(Interpreter *in, const OperandRead *a, const OperandRead *b) {
+    const CallRecord *x = maker_of(a->seen), *y = maker_of(b->seen);
+    return unscaled_hash(in, a->seen) == unscaled_hash(in, b->seen) ? 3
+           : x && y                                                 ? x->op_hash == y->op_hash
+                                                                    : x == y;
+}
+
+// The first operand of `got` that differs from its counterpart, which goes in *wanted. One that is
+// only scaled otherwise comes last, since another may make up for that.
+static const OperandRead *first_difference(Interpreter *in, const CallRecord *want,
+                                           const CallRecord *got, const OperandRead **wanted) {
+    const OperandRead *a = want->reads, *b = got->reads;
+    bool swapped = want->count == 2 && got->count == 2 && op_facts(in, got->op)->commutes &&
+                   op_facts(in, want->op)->commutes && !got->constants &&
+                   likeness(in, &a[0], &b[1]) + likeness(in, &a[1], &b[0]) >
+                       likeness(in, &a[0], &b[0]) + likeness(in, &a[1], &b[1]);
+    for (int with_scale = 0; with_scale < 2; with_scale++)
+        for (uint32_t i = 0; i < got->count; i++) {
+            *wanted = swapped ? &a[!i] : find_read(want, b[i].label, i);
+            if (*wanted &&
+                (with_scale ? (*wanted)->seen.hash != b[i].seen.hash
+                            : unscaled_hash(in, (*wanted)->seen) != unscaled_hash(in, b[i].seen)))
+                return &b[i];
+        }
     return NULL;
 }
 
@@ -295,7 +326,7 @@ static Status explain_calls(Diagnosis *q, const CallRecord *want, const CallReco
     } else if (want->op_hash != got->op_hash) {
         bool alike = op_has(want->op, OP_POINTWISE) && op_has(got->op, OP_POINTWISE) &&
                      want->count == got->count && want->constants == got->constants &&
-                     want->op->brief != got->op->brief && !first_difference(want, got, &wanted);
+                     want->op->brief != got->op->brief && !first_difference(in, want, got, &wanted);
         status = alike ? STATUS_FINDING : STATUS_UNDECIDED;
         cause = arena_printf(in->arena, "%s calls %s where the original calls %s", name,
                              callee(got), callee(want));
@@ -327,6 +358,9 @@ static Status explain_origins(Diagnosis *q, const ElementTrace *want, const Elem
     Interpreter *in = q->in;
     const Contents *a = want->origin, *b = got->origin;
     const CallRecord *wanted = a ? a->record : NULL, *made = b ? b->record : NULL;
+    if (a && b && !a->stands_for != !b->stands_for)
+        return conclude(q, STATUS_UNDECIDED, (NodeRef){0},
+                        arena_printf(in->arena, "%s comes about in another way", value_words(q)));
     bool plain = want->traced && got->traced,
          same = plain && a && b && a->fingerprint == b->fingerprint;
     for (const Contents *const *o = (const Contents *[]){a, b, NULL}; plain && *o; o++)
@@ -355,6 +389,9 @@ static bool surely_hits(Interpreter *in, const Contents *write, const ElementTra
     return !in->mem->reader.inexact ||
            mapping_through(&in->mem->reader.bounds, &trail->read, write->patch->map, &onward);
 }
+
+static Status examine_scaled(Diagnosis *q, const Elements elements[2],
+                             const CallRecord *records[2]);
 
 // Looks at two tensors that differ. STATUS_OK means that they are the results of two calls, which
 // should be compared next.
@@ -395,6 +432,9 @@ static Status examine(Diagnosis *q, const Elements elements[2], const CallRecord
         note_original(write->site, "that write is");
         return status;
     }
+    const Contents *a = trails[0].origin, *b = trails[1].origin;
+    if (a && b && a->stands_for && b->stands_for && a->fingerprint != b->fingerprint)
+        return examine_scaled(q, (Elements[]){*a->stands_for, *b->stands_for}, records);
     for (uint32_t side = 0; side < 2; side++)
         records[side] =
             trails[side].traced && trails[side].origin ? trails[side].origin->record : NULL;
@@ -404,14 +444,67 @@ static Status examine(Diagnosis *q, const Elements elements[2], const CallRecord
     return explain_origins(q, &trails[0], &trails[1]);
 }
 
+// The attr of one element that `elements` come from, if the graph lacks that element.
+static const Node *unknown_number(const Interpreter *in, Elements elements) {
+    const Contents *origin = elements.contents;
+    const Node *attr = origin && !origin->patch && !origin->record && origin != in->mem->ones
+                           ? ref_node(origin->site)
+                           : NULL;
+    return attr && attr->op->code == OP_ATTR && !attr->detail->data &&
+                   type_numel(in->ctx, attr->type) == 1
+               ? attr
+               : NULL;
+}
+
+// The same for two that may be scaled, or filled with a number.
+static Status examine_scaled(Diagnosis *q, const Elements elements[2],
+                             const CallRecord *records[2]) {
+    Interpreter *in = q->in;
+    NodeRef here = q->reader ? q->reader->site : (NodeRef){0};
+    Elements want = elements[0], got = elements[1],
+             bases[2] = {{want.contents, want.meta}, {got.contents, got.meta}};
+    bool uniform[2] = {in->algebra && want.contents == in->mem->ones,
+                       in->algebra && got.contents == in->mem->ones};
+    double wanted = elements_scale(want), found = elements_scale(got);
+    q->element = "";
+    const Node *constant = uniform[1] ? unknown_number(in, want) : NULL;
+    if (constant)
+        in->next_cut = (CutPoint){want.contents->fingerprint, want.contents->fingerprint,
+                                  constant->name, found / wanted};
+    if (uniform[0] != uniform[1])
+        return conclude(q, STATUS_UNDECIDED, here,
+                        arena_printf(in->arena, "%s is %g throughout only in the %s",
+                                     value_words(q), uniform[0] ? wanted : found,
+                                     uniform[0] ? "original" : "rewrite"));
+    if (elements_hash(in->mem, bases[0]) != elements_hash(in->mem, bases[1]) && !uniform[0])
+        return examine(q, bases, records);
+    // Floats of 16 bits round a folded number by that much.
+    Status status = fabs(found / wanted - 1) < 0x1p-7 && want.meta->dtype &&
+                            want.meta->dtype->kind == DTYPE_FLOAT && want.meta->dtype->bytes == 2
+                        ? STATUS_UNDECIDED
+                        : STATUS_FINDING;
+    return conclude(
+        q, status, here,
+        wanted == found ? arena_printf(in->arena, "%s has other sizes, or another dtype or device",
+                                       value_words(q))
+        : uniform[0]    ? arena_printf(in->arena, "%s is %.9g, but %.9g in the original",
+                                       value_words(q), found, wanted)
+                        : arena_printf(in->arena, "%s is %.9g times what it is in the original",
+                                       value_words(q), found / wanted));
+}
+
 // Moves on to two values. Returns a verdict, or STATUS_OK and the calls that made them.
 static Status look_at(Diagnosis *q, ValueRead want, ValueRead got, const CallRecord *records[2]) {
     Interpreter *in = q->in;
     NodeRef here = q->reader ? q->reader->site : (NodeRef){0};
     q->element = "";
+    in->next_cut = (CutPoint){0};
     if (want.elements.meta && got.elements.meta) {
+        if (want.elements.meta->shape == got.elements.meta->shape)
+            in->next_cut = (CutPoint){elements_hash(in->mem, want.elements),
+                                      elements_hash(in->mem, got.elements)};
         if (elements_hash(in->mem, want.elements) != elements_hash(in->mem, got.elements))
-            return examine(q, (Elements[]){want.elements, got.elements}, records);
+            return examine_scaled(q, (Elements[]){want.elements, got.elements}, records);
         return conclude(q, STATUS_FINDING, here,
                         arena_printf(in->arena,
                                      "%s has the right values in another layout, which "
@@ -433,7 +526,7 @@ static Status compare_records(Diagnosis *q, const CallRecord *records[2]) {
         const CallRecord *want = records[0], *got = records[1];
         const OperandRead *wanted = NULL, *read = NULL;
         if (want->op_hash == got->op_hash && want->overlaps == got->overlaps)
-            read = first_difference(want, got, &wanted);
+            read = first_difference(q->in, want, got, &wanted);
         if (!read)
             return explain_calls(q, want, got);
         q->reader = got;

@@ -43,3 +43,10 @@ uint64_t fill_hash(Interpreter *in, FillKind fill) {
         return 0;
     return hash_pair(SALT_FILL, constant_hash(&number)) | 1;
 }
+
+bool fill_number(const Node *node, FillKind fill, double *number) {
+    const Value *given = fill == FILL_GIVEN ? given_number(node) : &INT_VALUE(fill == FILL_ONE);
+    *number = value_number(given, 0);
+    return given && (given->kind == VALUE_FLOAT ||
+                     llabs(value_int(given, INT64_MAX) / 2) < INT64_C(1) << 52);
+}

@@ -72,6 +72,13 @@ typedef enum Salt {
     SALT_FILL,
     SALT_TYPE,
     SALT_CASE,
+    SALT_SCALE,
+    SALT_SUM,
+    SALT_PRODUCT,
+    SALT_QUOTIENT,
+    SALT_MATMUL,
+    SALT_PADDING,
+    SALT_PRECISION,
 } Salt;
 
 // From hashes to objects.

@@ -1,5 +1,6 @@
 // The values that a graph is given: its inputs and constants.
-#include "check/equiv/interpreter.h"
+#include "check/equiv/algebra.h"
+#include "check/equiv/call.h"
 
 // Tensors with the same storage number lie in one storage.
 static AbsTensor given_tensor(Interpreter *in, const Node *node, uint64_t hash) {
@@ -71,7 +72,14 @@ static bool is_same_constant(Interpreter *in, const Node *original, const Node *
 static const AbsValue *add_constant(Interpreter *in, uint64_t hash, AbsValue val,
                                     bool owns_storage) {
     if (val.kind == ABS_TENSOR) {
-        val.tensor.storage->root->constant |= owns_storage;
+        AbsStorage *storage = val.tensor.storage;
+        const CutPoint *folded =
+            in->cuts ? memo_get(in->cuts, fingerprint_or_0(storage->now)) : NULL;
+        if (folded) {
+            storage->now = storage->forward_only = in->mem->ones;
+            storage->scale = scale_of(in->mem, folded->number, false);
+        }
+        storage->root->constant |= owns_storage;
         VEC_PUSH(in->arena, in->program->constants,
                  (Constant){in->site, hash, val, value_read(in, &val)});
     }

@@ -111,6 +111,12 @@ ValueRead value_read(Interpreter *in, const AbsValue *val) {
         return (ValueRead){.hash = val->hash, .record = val->record};
     Elements elements = tensor_elements(in->mem, &val->tensor);
     uint64_t hash = elements_hash(in->mem, elements);
+    const CutPoint *cut = in->cuts ? memo_get(in->cuts, hash) : NULL;
+    const Elements *wanted = cut ? memo_get(&in->cut_values, cut->want) : NULL;
+    if (cut && in_original(in) && hash == cut->want)
+        memo_put(in->arena, &in->cut_values, hash, NEW_COPY(in->arena, Elements, &elements, 1));
+    if (wanted && !in_original(in) && hash == cut->got)
+        return (ValueRead){cut->want, *wanted};
     if (val->kind == ABS_PARTS)
         return (ValueRead){.hash = hash_pair(hash, val->hash)};
     return (ValueRead){.hash = hash, .elements = elements};

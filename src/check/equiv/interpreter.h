@@ -50,6 +50,7 @@ typedef struct Program {
     Memo attrs;  // the AbsValue of each attr, and the AbsStorage of each shared storage
     VEC(Constant) constants;
     VEC(AbsValue) escaped; // what the caller can reach, but not as a plain input or output
+    uint32_t n_seeds;
 } Program;
 
 // What the original did, which the rewrite is measured against.
@@ -74,6 +75,20 @@ typedef struct GraphFrame {
     uint64_t scope;   // a hash that keeps a subgraph's attrs apart from others; else 0
 } GraphFrame;
 
+typedef enum AlgebraLevel {
+    ALGEBRA_NONE,
+    ALGEBRA_EXACT,    // x * 1 = x, folded constants, Inductor's random ops
+    ALGEBRA_ROUNDING, // also what holds for real numbers, but not for floats
+} AlgebraLevel;
+
+// Two values at which the graphs part in a way that is not understood. The next run takes them for
+// equal, so that it can see what lies behind them.
+typedef struct CutPoint {
+    uint64_t want, got; // the hashes of what was read; `got` is 0 if there is no such pair
+    Str constant;       // if set, `want` is the fingerprint of that attr, and `number` its value
+    double number;
+} CutPoint;
+
 typedef struct Interpreter {
     Context *ctx;
     Arena *arena;
@@ -92,6 +107,13 @@ typedef struct Interpreter {
     Memo numbers;              // see first_number
     uint32_t n_tuples;
     uint32_t this_case, n_cases; // see choose_case
+
+    AlgebraLevel algebra;
+    bool new_seeds, reseeded; // only the rewrite may have Inductor's random ops; it has
+    Memo padded;
+    const Memo *cuts; // by `got`, and by `want` too
+    Memo cut_values;  // the original's Elements, by `want`
+    CutPoint next_cut;
 
     CheckNote difference;       // the first thing that the rewrite does and may not
     CheckNote doubt;            // what is left open, though the results agree

@@ -30,11 +30,22 @@ typedef struct TensorMeta {
 typedef struct Elements {
     const Contents *contents;
     const TensorMeta *meta;
+    const double *scale; // what the contents are multiplied by, or NULL: see algebra.c
 } Elements;
+
+static inline double elements_scale(Elements elements) {
+    return elements.scale ? *elements.scale : 1;
+}
+
+static inline uint64_t scale_hash(const double *scale) {
+    uint64_t bits = 0;
+    return scale ? scramble(*(uint64_t *)memcpy(&bits, scale, sizeof bits) + SALT_SCALE) : 0;
+}
 
 typedef struct AbsStorage {
     const Contents *now;
     const Contents *forward_only;     // without the writes of a joint graph's backward
+    const double *scale;              // of both
     struct AbsStorage *root;          // itself, unless `opaque`
     struct OpaqueView *opaque;        // set if it stands for a view whose addresses are unknown
     const TensorMeta *allocated;      // what it was made to hold; NULL if its size is unknown
@@ -46,6 +57,7 @@ typedef struct AbsStorage {
     bool *addressed;                  // of a subgraph's input: set by as_strided and the like
     bool conj_or_neg;                 // it may be read through a conjugate or negative bit
     bool constant;                    // an attr lies in it
+    bool unscalable;                  // it is seen through an opaque view, or as another dtype
 } AbsStorage;
 
 typedef struct AbsTensor {
@@ -74,6 +86,10 @@ typedef struct Memory {
     VEC(const TensorMeta *) of_type; // by type; NULL until it is asked for
     Memo rearranged;                 // by pair of metas: see contents_rearrange
     VEC(AbsStorage *) stale;
+    const Contents *ones; // NULL without algebra
+    Memo scales;
+    bool one_float;    // floats of 16 to 64 bits are one dtype, but for `dtype` and `exact`
+    bool lost_a_scale; // so two values may be equal though their hashes are not
 } Memory;
 
 // meta.c
@@ -113,6 +129,8 @@ void tensor_write(Memory *mem, const AbsTensor *tensor, Elements value, bool in_
 Answer tensor_overlap(Memory *mem, const AbsTensor *a, const AbsTensor *b);
 // Whether PyTorch takes them for the same elements, so that an op may read one and write the other.
 bool tensor_coincide(Memory *mem, const AbsTensor *a, const AbsTensor *b);
+void tensor_fix_scale(Memory *mem,
+                      const AbsTensor *tensor); // makes it part of the contents for good
 void tensor_addressed(const AbsTensor *tensor); // notes that an op reaches its storage by address
 uint64_t elements_hash(Memory *mem, Elements elements);
 // Elements of that shape of which only the hash is known.

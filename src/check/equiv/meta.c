@@ -104,16 +104,19 @@ static const Layout *layout_with_fixed_symbols(Memory *mem, const Layout *layout
 const TensorMeta *meta_of_layout(Memory *mem, const Layout *layout, const Dtype *dtype,
                                  const TensorMeta *like) {
     layout = layout_with_fixed_symbols(mem, layout);
-    if (!dtype || layout->width != dtype->bytes || !layout_is_sane(mem->ctx, layout))
+    bool any_float = mem->one_float && dtype && dtype->kind == DTYPE_FLOAT && dtype->bytes > 1;
+    if (!dtype || (layout->width != dtype->bytes && !any_float) ||
+        !layout_is_sane(mem->ctx, layout))
         return NULL;
     TensorMeta key = {
         .layout = *layout, .dtype = dtype, .device = like->device, .special = like->special};
-    uint64_t kind = hash_bytes(dtype->name, strlen(dtype->name));
+    key.layout.width = any_float ? sizeof(float) : layout->width;
+    uint64_t kind = any_float ? 0 : hash_bytes(dtype->name, strlen(dtype->name));
     kind = hash_triple(kind, text_hash(key.device), text_hash(key.special));
     key.shape = dims_hash(hash_pair(SALT_SHAPE, kind), &(Layout){layout->rank}, layout->sizes);
     key.strides = dims_hash(SALT_STRIDES, layout, layout->strides);
     key.hash = hash_triple(key.shape, key.strides, layout->offset);
-    key.exact = dims_hash(key.hash, &(Layout){layout->rank}, layout->strides);
+    key.exact = dims_hash(key.hash + MAP_KEY(dtype), &(Layout){layout->rank}, layout->strides);
     TensorMeta *meta = memo_get(&mem->metas, key.exact);
     if (meta)
         return meta;

@@ -84,6 +84,9 @@ static Status compare_strides(Interpreter *in, const Observable *want, const Obs
     if (!is_tensor(want) || !is_tensor(got))
         return STATUS_OK;
     const AbsTensor *a = &want->val.tensor, *b = &got->val.tensor;
+    if (in->mem->one_float && a->meta->dtype && b->meta->dtype && a->meta->dtype != b->meta->dtype)
+        return report_verdict(STATUS_FINDING, got->site, "%s is %s, but %s in the original",
+                              subject(in, got), b->meta->dtype->name, a->meta->dtype->name);
     if (a->strides == b->strides || has_no_strides(a->meta))
         return STATUS_OK;
     if (a->strides_known && b->strides_known)

@@ -1,4 +1,5 @@
 // What a call returns: tensors, scalars, and tuples, whose items are made when they are asked for.
+#include "check/equiv/algebra.h"
 #include "check/equiv/call.h"
 
 uint64_t item_hash(uint64_t tuple, const Value *key) {
@@ -97,9 +98,9 @@ static AbsValue tensor_result(Interpreter *in, const CallRecord *record, const T
                                    : NULL;
     unallocated.meta = placed ? placed : unallocated.meta;
     hash = record->fill ? record->fill : hash;
-    Elements value = op_has(record->op, OP_UNINITIALIZED)
-                         ? (Elements){NULL, unallocated.meta}
-                         : elements_atom(in->mem, hash, unallocated.meta, record);
+    Elements value = op_has(record->op, OP_UNINITIALIZED) ? (Elements){NULL, unallocated.meta}
+                     : in->algebra ? algebra_result(in, record, hash, unallocated.meta)
+                                   : elements_atom(in->mem, hash, unallocated.meta, record);
     AbsTensor tensor = tensor_allocate(in->mem, unallocated, value);
     tensor.storage->pending = record->sent ? record : NULL;
     if (place && place->provenance)
@@ -118,8 +119,8 @@ static AbsValue make_result(Interpreter *in, const CallRecord *record, const Typ
     if (op_has(record->op, OP_DATA_DEPENDENT | OP_CUSTOM | OP_HIGHER_ORDER) ||
         ref_node(in->site)->detail->n_binds)
         define_symbols(in, type, hash);
-    type =
-        checked_type(in, &(Annotation){type, hash, record->order, call, index, .allocates = true});
+    type = checked_type(in, &(Annotation){type, hash + record->dtypes, record->order, call, index,
+                                          .allocates = true});
     if (type->kind == TYPE_UNKNOWN ? is_untyped_scalar(in, record) : !type_is_tensor(type))
         return scalar_result(in, record, type, hash);
     return tensor_result(in, record, type, hash, index);

@@ -42,14 +42,18 @@ AbsStorage *storage_new(Memory *mem, const Contents *contents, const TensorMeta 
     return storage;
 }
 
+static bool is_uniform(const Memory *mem, const Contents *contents) {
+    return contents && contents == mem->ones;
+}
+
 uint64_t elements_hash(Memory *mem, Elements elements) {
-    Fingerprint sum = 0;
-    if (elements.contents && !elements.meta->empty)
+    Fingerprint sum = is_uniform(mem, elements.contents);
+    if (!sum && elements.contents && !elements.meta->empty)
         sum = elements.contents->patch
                   ? contents_read_named(&mem->reader, elements.contents, elements.meta->read,
                                         elements.meta->hash)
                   : mod_mul(elements.contents->fingerprint, elements.meta->weight);
-    return hash_pair(elements.meta->shape, sum);
+    return hash_pair(elements.meta->shape, sum + scale_hash(elements.scale));
 }
 
 Elements elements_atom(Memory *mem, uint64_t hash, const TensorMeta *shape,
@@ -90,7 +94,8 @@ static const Contents *lay_out(Memory *mem, const AbsTensor *result, Elements va
     const TensorMeta *meta = result->meta;
     if (!value.contents || meta->empty)
         return NULL;
-    if (value.meta->hash == meta->hash || (meta->contiguous && value.meta->contiguous))
+    if (value.meta->hash == meta->hash || is_uniform(mem, value.contents) ||
+        (meta->contiguous && value.meta->contiguous))
         return value.contents;
     if (!result->distinct && !meta_repeats(meta))
         return write_ambiguously(mem, NULL, meta, value);
@@ -100,12 +105,13 @@ static const Contents *lay_out(Memory *mem, const AbsTensor *result, Elements va
 
 AbsTensor tensor_allocate(Memory *mem, AbsTensor result, Elements value) {
     // The gaps in a new tensor hold nothing, so they cannot be shared with the source's.
-    bool has_gaps =
-        value.meta->hash == result.meta->hash && !result.meta->dense && result.meta->injective;
+    bool has_gaps = value.meta->hash == result.meta->hash && !is_uniform(mem, value.contents) &&
+                    !result.meta->dense && result.meta->injective;
     const Contents *contents = has_gaps && !result.meta->empty
                                    ? overwrite(mem, NULL, result.meta, value, false)
                                    : lay_out(mem, &result, value);
     result.storage = storage_new(mem, contents, result.meta);
+    result.storage->scale = value.scale;
     result.storage->provenance = result.strides_known ? 0 : result.strides;
     return result;
 }
@@ -117,19 +123,24 @@ AbsTensor tensor_token(Memory *mem, uint64_t hash, const struct CallRecord *reco
 
 Elements elements_reshaped(Memory *mem, Elements elements, const TensorMeta *shape) {
     AbsTensor contiguous = tensor_on_meta(elements.meta->row_major);
-    return (Elements){lay_out(mem, &contiguous, elements), shape->row_major};
+    return (Elements){lay_out(mem, &contiguous, elements), shape->row_major, elements.scale};
+}
+
+static Elements atom_for(Memory *mem, Salt salt, Elements source, const TensorMeta *shape) {
+    Elements atom = elements_atom(mem, hash_pair(salt, elements_hash(mem, source)), shape, NULL);
+    ((Contents *)atom.contents)->stands_for =
+        mem->ones ? NEW_COPY(mem->arena, Elements, &source, 1) : NULL;
+    return atom;
 }
 
 Elements elements_fitted(Memory *mem, Elements elements, const TensorMeta *shape) {
     if (elements.meta->shape == shape->shape)
         return elements;
     const TensorMeta *wide = meta_broadcast(mem, elements.meta, shape);
-    if (wide && wide->shape == shape->shape)
-        return (Elements){elements.contents, wide};
+    Elements broadcast = {elements.contents, wide, elements.scale};
     if (wide)
-        return elements_atom(
-            mem, hash_pair(SALT_CONVERT, elements_hash(mem, (Elements){elements.contents, wide})),
-            shape, NULL);
+        return wide->shape == shape->shape ? broadcast
+                                           : atom_for(mem, SALT_CONVERT, broadcast, shape);
     mem->reader.inexact = true;
     return elements_atom(mem, hash_pair(SALT_BROADCAST, elements_hash(mem, elements)), shape, NULL);
 }
@@ -181,7 +192,7 @@ static void refresh(Memory *mem, AbsStorage *storage) {
 Elements tensor_elements(Memory *mem, const AbsTensor *tensor) {
     if (tensor->storage->opaque)
         refresh(mem, tensor->storage);
-    return (Elements){tensor->storage->now, tensor->meta};
+    return (Elements){tensor->storage->now, tensor->meta, tensor->storage->scale};
 }
 
 uint64_t tensor_hash(Memory *mem, const AbsTensor *tensor) {
@@ -191,13 +202,30 @@ uint64_t tensor_hash(Memory *mem, const AbsTensor *tensor) {
 uint64_t tensor_storage_hash(const AbsTensor *tensor) {
     const AbsStorage *storage = tensor->storage;
     return hash_triple(tensor->meta->hash, storage->provenance,
-                       fingerprint_or_0(storage->root->now));
+                       fingerprint_or_0(storage->root->now) + scale_hash(storage->scale));
+}
+
+// Replaces scaled or uniform contents by an atom, which can be written in part or read as bytes.
+static void drop_scale(Memory *mem, AbsStorage *storage) {
+    bool uniform = is_uniform(mem, storage->now);
+    if (!storage->scale && !uniform)
+        return;
+    mem->lost_a_scale |= !uniform;
+    uint64_t hash = hash_pair(fingerprint_or_0(storage->now), scale_hash(storage->scale));
+    storage->now = storage->forward_only = contents_atom(mem->arena, hash, NULL, *mem->site);
+    storage->scale = NULL;
+}
+
+void tensor_fix_scale(Memory *mem, const AbsTensor *tensor) {
+    drop_scale(mem, tensor->storage->root);
+    tensor->storage->root->unscalable = true;
 }
 
 AbsTensor opaque_view(Memory *mem, const AbsTensor *parent, AbsTensor result, ViewReach how,
                       uint64_t key, bool maybe) {
     if (!result.distinct && !meta_repeats(result.meta))
         result = tensor_without_strides(result.meta, key);
+    tensor_fix_scale(mem, parent);
     OpaqueView *d = NEW(mem->arena, OpaqueView, 1);
     *d = (OpaqueView){*parent, result.meta, how, maybe, key};
     if (how == REACH_ADDRESSES) {
@@ -221,6 +249,7 @@ AbsTensor tensor_duplicate(Memory *mem, const AbsTensor *tensor) {
     AbsTensor copy = *tensor;
     copy.storage =
         storage_new(mem, tensor_elements(mem, tensor).contents, tensor->storage->allocated);
+    copy.storage->scale = tensor->storage->scale;
     copy.storage->extent = tensor->storage->extent;
     copy.storage->provenance = tensor->storage->provenance;
     copy.storage->addressed = tensor->storage->root->addressed;
@@ -266,11 +295,34 @@ static Elements parent_value(Memory *mem, const AbsStorage *storage) {
     return elements_atom(mem, hash, d->parent.meta, NULL);
 }
 
+// A scale belongs to a whole storage, so only a write of all of it can keep one. False, after
+// taking the scales out of both sides, for any other.
+static bool write_scaled(Memory *mem, const AbsTensor *tensor, Elements *value, bool in_place) {
+    AbsStorage *storage = tensor->storage;
+    bool scaled = value->scale || is_uniform(mem, value->contents);
+    if (!scaled && !storage->scale && !is_uniform(mem, storage->now))
+        return false;
+    if (storage->root->unscalable || storage->now != storage->forward_only ||
+        (mem->in_backward && in_place) || !meta_fills(mem, tensor->meta, storage->extent)) {
+        drop_scale(mem, storage);
+        *value = scaled ? atom_for(mem, SALT_SCALE, *value, value->meta) : *value;
+        return false;
+    }
+    storage->now = storage->forward_only =
+        is_uniform(mem, value->contents) ? value->contents
+                                         : written(mem, storage->now, tensor, *value, in_place);
+    storage->scale = value->scale;
+    storage->version++;
+    return true;
+}
+
 void tensor_write(Memory *mem, const AbsTensor *tensor, Elements value, bool in_place) {
     if (tensor->meta->empty)
         return;
     AbsStorage *storage = tensor->storage;
     refresh(mem, storage);
+    if (mem->ones && write_scaled(mem, tensor, &value, in_place))
+        return;
     if (!update(mem, storage, tensor, value, in_place))
         return;
     uint32_t version = ++storage->root->version;

@@ -147,7 +147,9 @@ static const TensorMeta *view_meta(Interpreter *in, const View *view, const Tens
     const Node *node = view->describer, *running = ref_node(in->site);
     uint64_t key = hash_pair(base->exact, MAP_PAIR(node->op->index, node->call->index));
     key = hash_pair(key, MAP_PAIR(view->type->index, running->call->index));
-    for (uint32_t slot = 1; slot < node->n_inputs; slot++)
+    if (running != node) // a split may have thousands of operands, and as many parts
+        key = hash_pair(key, in->frame.values[running->inputs[0]].hash);
+    for (uint32_t slot = 1; running == node && slot < node->n_inputs; slot++)
         key = hash_pair(key, in->site.graph->nodes[node->inputs[slot]].type->index);
     const TensorMeta *meta = memo_get(&in->views, key);
     return meta ? meta : memo_put(in->arena, &in->views, key, work_out_meta(in, view, base));
@@ -225,9 +227,11 @@ static const Type *view_type(Interpreter *in, const View *view, const AbsTensor 
     int64_t index =
         running == view->describer ? 0 : value_int(value_at(&running->call->args, 1), -1);
     return checked_type(
-        in, &(Annotation){view->type, hash_triple(SALT_VIEW, key, base->meta->shape), base->strides,
-                          view->form == VIEW_NODE ? view->describer : NULL, (uint32_t)index,
-                          .stale = !current});
+        in,
+        &(Annotation){view->type,
+                      hash_triple(SALT_VIEW, key + MAP_KEY(base->meta->dtype), base->meta->shape),
+                      base->strides, view->form == VIEW_NODE ? view->describer : NULL,
+                      (uint32_t)index, .stale = !current});
 }
 
 static AbsTensor unplaced_view(Interpreter *in, const Type *type, const AbsTensor *base,
@@ -293,6 +297,7 @@ static void check_dtype_view(Interpreter *in, const View *view, const AbsTensor 
     const Layout *layout = &base->meta->layout;
     const Dtype *dtype = view_dtype(view, base->meta);
     const char *name = ref_node(in->site)->name;
+    tensor_fix_scale(in->mem, base);
     if (base->storage->conj_or_neg &&
         !original_did(in, hash_triple(SALT_CONVERT, base->storage->provenance, view->code)))
         note_difference(in, STATUS_UNDECIDED,
