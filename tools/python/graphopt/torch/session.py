@@ -1,13 +1,15 @@
 """One set of options: runs passes under them, and says what happened."""
 
+import contextlib
 import functools
+import gc
 import hashlib
 import json
 import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +18,7 @@ from torch.fx import GraphModule
 
 from graphopt import files
 from graphopt.fx import Encoded, encode
+from graphopt.fx.decode import parse_answer
 from graphopt.fx.values import Json
 from graphopt.library import Error, Module, OptionValue, Status, library_path
 from graphopt.torch.limit.control import Limit
@@ -53,6 +56,18 @@ def _check_version() -> None:
             f"PyTorch {torch.__version__} is untested (tested: {' and '.join(TESTED)}). The bridge "
             "uses private parts of PyTorch: compare a training step with eager before relying on it"
         )
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Translating makes many objects and no garbage, so the collector would only walk the heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Session:
@@ -122,14 +137,15 @@ class Session:
         self._runs += 1
         name = files.ranked(f"{self._runs:03}-{stage}")
         try:
-            encoded = encode(graph, with_data=self.report_dir is not None, **details)
-            with Module(options(encoded)) as module:
-                module.read(encoded.compact(), name)
-                module.run(passes)
-                (text,) = module.emit("json").values()
-                report, summary = module.report(), module.summary()
-                sys.stderr.write(module.log())  # what print_after and its like ask for
-            result = apply(encoded, json.loads(text))
+            with _without_collections():
+                encoded = encode(graph, with_data=self.report_dir is not None, **details)
+                with Module(options(encoded)) as module:
+                    module.read(encoded.compact(), name)
+                    module.run(passes)
+                    (text,) = module.emit("json").values()
+                    report, summary = module.report(), module.summary()
+                    sys.stderr.write(module.log())  # what print_after and its like ask for
+                result = apply(encoded, parse_answer(text))
         except Exception as error:  # any fault of ours leaves PyTorch's pass able to go on
             self._give_up(name, stage, graph, details, error)
             return fallback()
