@@ -42,8 +42,8 @@ def multiply(graph):
     div.target, div.args = aten.mul.Tensor, (div.args[0], 0.5)
 
 
-def swap_an_op(graph):
-    only(graph, aten.cos.default).target = aten.sin.default
+def subtract(graph):
+    only(graph, aten.add.Tensor).target = aten.rsub.Scalar
 
 
 def changed(change):
@@ -58,7 +58,11 @@ def changed(change):
         (drop_the_clone, Status.OK, ""),
         (add_in_place, Status.FINDING, "add overwrites clone at [0, 0] before cos reads it"),
         (multiply, Status.OK, "up to rounding"),
-        (swap_an_op, Status.UNDECIDED, "calls aten.sin.default where the original calls aten.cos"),
+        (
+            subtract,
+            Status.UNDECIDED,
+            "calls aten.rsub.Scalar where the original calls aten.add",
+        ),
     ],
 )
 def test_equiv_gives_a_verdict_and_its_cause(change, status, words):
@@ -82,9 +86,9 @@ def test_diff_ignores_names_and_enters_branches():
     def branching(op):
         return traced(lambda x: torch.cond(x.sum() > 0, op, lambda u: u.neg(), (x,)))
 
-    renamed = traced()
-    only(renamed.graph, aten.sin.default).name = "other"
-    assert diff(traced(), renamed) == ""
+    subtractd = traced()
+    only(subtractd.graph, aten.sin.default).name = "other"
+    assert diff(traced(), subtractd) == ""
     listing = diff(branching(lambda u: u.sin()), branching(lambda u: u.exp()))
     assert "--- before (true_graph_0)" in listing and "false_graph_0)" not in listing
     assert [line[0] for line in listing.splitlines() if "aten.exp" in line] == ["+"]
@@ -96,8 +100,8 @@ def test_a_checked_pass_raises_if_it_is_wrong_and_warns_if_that_is_open():
         Error, match=r"add_in_place changed the graph's behaviour(.|\n)*\+ add.*add_"
     ):
         checked(add_in_place)(traced().graph)
-    with pytest.warns(UserWarning, match="swap_an_op made a change that is not proved right"):
-        checked(swap_an_op)(traced().graph)
+    with pytest.warns(UserWarning, match="subtract made a change that is not proved right"):
+        checked(subtract)(traced().graph)
 
 
 @pytest.mark.parametrize("wrap", [lambda m: m, lambda m: m.graph, lambda m: PassResult(m, True)])

@@ -311,6 +311,13 @@ static Status explain_subgraphs(Diagnosis *q, const CallRecord *want, const Call
     return STATUS_OK;
 }
 
+// No two of these are names of one function, as div and true_divide are.
+static bool is_elementary(const Op *op) {
+    return text_starts(op->name, "aten.") &&
+           text_listed("add sub mul div neg exp log sin cos tanh sigmoid erf relu sqrt rsqrt ",
+                       op->brief, str_length(op->brief));
+}
+
 // Two calls of which the operands explain nothing.
 static Status explain_calls(Diagnosis *q, const CallRecord *want, const CallRecord *got) {
     Interpreter *in = q->in;
@@ -324,7 +331,7 @@ static Status explain_calls(Diagnosis *q, const CallRecord *want, const CallReco
     if (want->fill && got->fill && want->fill != got->fill) {
         cause = arena_printf(in->arena, "%s fills with another number", name);
     } else if (want->op_hash != got->op_hash) {
-        bool alike = op_has(want->op, OP_POINTWISE) && op_has(got->op, OP_POINTWISE) &&
+        bool alike = is_elementary(want->op) && is_elementary(got->op) &&
                      want->count == got->count && want->constants == got->constants &&
                      want->op->brief != got->op->brief && !first_difference(in, want, got, &wanted);
         status = alike ? STATUS_FINDING : STATUS_UNDECIDED;
