@@ -2,6 +2,7 @@
 #include "passes/partition/limits/frontier.h"
 
 #include "tools/graphopt/each.h"
+#include "tools/graphopt/frontier/step.h"
 #include "write/json.h"
 
 typedef enum FrontierFormat { FORMAT_TABLE, FORMAT_JSON, FORMAT_SVG, FORMATS } FrontierFormat;
@@ -39,28 +40,13 @@ static void add_partition(Pipeline *pipeline) {
     VEC_PUSH(arena, pipeline->steps, (PipelineStep){&pass_partition, {.arena = arena}});
 }
 
-static Status show_frontier(Cli *cli, const Input *input, uint32_t index, const char *directory,
-                            void *formats) {
+static void write_frontier(Cli *cli, const Value *frontier, const char *directory,
+                           const bool *wanted) {
     Context *ctx = cli->ctx;
-    const bool *wanted = formats;
-    Status status = input_load(input, index, &cli->module);
-    if (status != STATUS_OK)
-        return status;
-    Module *module = cli->module;
-    add_partition(cli->pipeline);
-    status = pipeline_run(cli->pipeline, module);
-    if (status != STATUS_OK)
-        return status;
-    const Value *frontier = dict_get(&module->figures, "frontier");
-    if (!frontier)
-        return diag_bad_input(&ctx->diags, NOWHERE, "bad-usage",
-                              "the passes ran with frontier=false, so there is none to show");
     for (FrontierFormat format = 0; format < FORMATS; format++) {
         if (!wanted[format])
             continue;
         Buf *out = &cli->out;
-        if (!directory && format == FORMAT_TABLE)
-            cli_title(cli, out, input, index);
         if (directory)
             out = files_add(&cli->files,
                             arena_printf(ctx->arena, "%s/%s", directory, file_names[format]));
@@ -71,6 +57,26 @@ static Status show_frontier(Cli *cli, const Input *input, uint32_t index, const 
         else
             json_write_plain(out, ctx, frontier, true);
     }
+}
+
+static Status show_frontier(Cli *cli, const Input *input, uint32_t index, const char *directory,
+                            void *formats) {
+    Context *ctx = cli->ctx;
+    const bool *wanted = formats;
+    Status status = input_load(input, index, &cli->module);
+    if (status != STATUS_OK)
+        return status;
+    Module *module = cli->module;
+    status = pipeline_run(cli->pipeline, module);
+    if (status != STATUS_OK)
+        return status;
+    const Value *frontier = dict_get(&module->figures, "frontier");
+    if (!frontier)
+        return diag_bad_input(&ctx->diags, NOWHERE, "bad-usage",
+                              "the passes ran with frontier=false, so there is none to show");
+    if (!directory && wanted[FORMAT_TABLE])
+        cli_title(cli, &cli->out, input, index);
+    write_frontier(cli, frontier, directory, wanted);
     return STATUS_OK;
 }
 
@@ -80,9 +86,16 @@ static Status run(Cli *cli) {
     Status status = read_formats(cli, wanted);
     if (status == STATUS_OK)
         status = option_set(&ctx->options, &ctx->diags, pipeline_find_option("frontier"), NULL);
-    return status == STATUS_OK
-               ? cli_each(cli, cli->operands.items[0], CHOOSE_JOINTS, show_frontier, wanted)
-               : status;
+    add_partition(cli->pipeline);
+    const char *operand = cli->operands.items[0];
+    Value step = NONE_VALUE;
+    if (status == STATUS_OK && input_is_folder(operand) && !option_given(&ctx->options, "graph"))
+        status = step_frontier(cli, operand, &step);
+    if (status == STATUS_OK && step.kind == VALUE_NONE)
+        return cli_each(cli, operand, CHOOSE_JOINTS, show_frontier, wanted);
+    if (status == STATUS_OK)
+        write_frontier(cli, &step, cli->output, wanted);
+    return status;
 }
 
 const Command command_frontier = {

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import importlib.util
 import inspect
+import json
 import os
 import re
 import runpy
@@ -27,7 +28,7 @@ from torch._inductor.custom_graph_pass import CustomPartitionerFn
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx import GraphModule
 
-from graphopt import files, kernels, patches
+from graphopt import files, kernels, patches, step
 from graphopt.fx import encode, recording_writes
 from graphopt.fx.sources import dotted
 from graphopt.kernels.writes import declaring_writes
@@ -100,6 +101,8 @@ class Recorder:
         self.failed = False
         self._directory, self._codegen = directory, codegen
         self._earlier = sorted(p for p in directory.glob("*.json") if _GRAPH_FILE.fullmatch(p.name))
+        self._joints: dict[int, str] = {}  # their files, by AOTAutograd's ids
+        self._has_step = False
         self._lock = contextlib.ExitStack()
         self._claimed = self._refused = False
         self._rank: int | None = None
@@ -153,6 +156,7 @@ class Recorder:
 
     def before_partitioner(self, partition: Any, aot_config: Any, whole: GraphModule) -> Any:
         def recording(actual: Any, joint: GraphModule, inputs: Any, **kwargs: Any) -> Any:
+            written = len(self.paths)
             self.write(
                 joint,
                 "joint",
@@ -160,6 +164,8 @@ class Recorder:
                 static_inputs=kwargs.get("static_lifetime_input_indices") or (),
                 input_names=_input_names(joint, aot_config) if joint is whole else None,
             )
+            if len(self.paths) > written:  # the graph itself comes after its subgraphs
+                self._joints[aot_config.aot_id] = self.paths[-1].name
             return actual(joint, inputs, **kwargs)
 
         if getattr(inspect.unwrap(partition), "__module__", "") != "torch._inductor.compile_fx":
@@ -173,6 +179,26 @@ class Recorder:
                 return partition(*args, **kwargs)
 
         return after_joint_passes
+
+    def _note_step(self, outputs: Any) -> None:
+        """Notes in the first graph that a step calls what else it runs."""
+        stretches = step.describe(outputs, self._joints)
+        if names := [stretch["graph"] for stretch in stretches if "graph" in stretch]:
+            self._has_step = True
+            path = self._directory / names[0]
+            text = path.read_text(encoding="utf-8").removeprefix("{\n")
+            files.write_whole(path, _canonical(f'{{"step":{json.dumps(stretches)},\n{text}'))
+
+    def backward(self, original: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """A backward within another, or one that builds a graph, is only part of a step."""
+        is_part = torch._C._current_graph_task_id() != -1 or args[2]
+        if self._joints and not (self._has_step or is_part):
+            try:
+                self._note_step(outputs)
+            except Exception as error:
+                self._has_step = True
+                _say(f"warning: the step is not recorded, so it has no frontier: {error!r}")
+        return original(outputs, *args, **kwargs)
 
     def compile(
         self, original: Any, state: Any, traced: Any, partition: Any, *compilers: Any, **named: Any
@@ -193,7 +219,9 @@ def capturing(directory: str | os.PathLike[str], codegen: bool = True) -> Iterat
     """Writes each graph that is compiled meanwhile. Without `codegen`, they run op by op."""
     recorder = Recorder(Path(directory), codegen)
     compile_graph = functools.partial(recorder.compile, patches.original("compile_graph"))
+    backward = functools.partial(recorder.backward, getattr(*patches.locate("backward")))
     with (
+        patches.patched(backward=backward),
         patches.patched(
             compile_graph=compile_graph, local_cache=lambda: False, remote_cache=lambda: False
         ),
