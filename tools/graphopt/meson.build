@@ -8,6 +8,7 @@ command_sources += files(
   'explain/halves.c',
   'explain/node.c',
   'frontier/frontier.c',
+  'frontier/step.c',
   'hash/hash.c',
   'help.c',
   'idle.c',

@@ -40,6 +40,14 @@ static void add_partition(Pipeline *pipeline) {
     VEC_PUSH(arena, pipeline->steps, (PipelineStep){&pass_partition, {.arena = arena}});
 }
 
+static void write_calls(Buf *out, const Value *graphs) {
+    long long calls = 0;
+    for (uint32_t i = 0; i < graphs->count; i++)
+        calls += value_int(dict_get(&graphs->items[i], "calls"), 0);
+    buf_printf(out, "a step of %lld call%s of %u graph%s\n", calls, calls == 1 ? "" : "s",
+               graphs->count, graphs->count == 1 ? "" : "s");
+}
+
 static void write_frontier(Cli *cli, const Value *frontier, const char *directory,
                            const bool *wanted) {
     Context *ctx = cli->ctx;
@@ -50,6 +58,8 @@ static void write_frontier(Cli *cli, const Value *frontier, const char *director
         if (directory)
             out = files_add(&cli->files,
                             arena_printf(ctx->arena, "%s/%s", directory, file_names[format]));
+        if (format == FORMAT_TABLE && dict_get(frontier, "graphs"))
+            write_calls(out, dict_get(frontier, "graphs"));
         if (format == FORMAT_TABLE)
             frontier_write_table(out, frontier);
         else if (format == FORMAT_SVG)
