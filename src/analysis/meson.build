@@ -1,4 +1,5 @@
 library_sources += files(
+  'linear.c',
   'live.c',
   'needs.c',
   'reuse/buffers.c',

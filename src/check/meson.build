@@ -28,4 +28,6 @@ library_sources += files(
   'equiv/wrappers.c',
   'identity.c',
   'labels.c',
+  'rows.c',
+  'unchunk.c',
 )

@@ -1,5 +1,6 @@
 library_sources += files(
   'call.c',
+  'chunked.c',
   'context.c',
   'dim_arithmetic.c',
   'dim_hint.c',

@@ -40,12 +40,13 @@ void remark(const Graph *g, NodeId id, Verdict verdict, int64_t bytes, NodeId ot
 
 const char *verdict_name(Verdict verdict) {
     static const char *const names[] = {
-        [VERDICT_REMOVED] = "removed",       [VERDICT_IN_PLACE] = "in-place",
-        [VERDICT_COPY_KEPT] = "copy-kept",   [VERDICT_SAVED] = "saved",
-        [VERDICT_RECOMPUTED] = "recomputed", [VERDICT_MOVED] = "moved",
-        [VERDICT_INVALID] = "invalid",       [VERDICT_INVALID_PATH] = "invalid-path",
-        [VERDICT_REPAIRED] = "repaired",     [VERDICT_NARROWED] = "narrowed",
-        [VERDICT_REWRITTEN] = "rewritten",
+        [VERDICT_REMOVED] = "removed",         [VERDICT_IN_PLACE] = "in-place",
+        [VERDICT_COPY_KEPT] = "copy-kept",     [VERDICT_SAVED] = "saved",
+        [VERDICT_RECOMPUTED] = "recomputed",   [VERDICT_MOVED] = "moved",
+        [VERDICT_INVALID] = "invalid",         [VERDICT_INVALID_PATH] = "invalid-path",
+        [VERDICT_REPAIRED] = "repaired",       [VERDICT_NARROWED] = "narrowed",
+        [VERDICT_REWRITTEN] = "rewritten",     [VERDICT_CHUNKED] = "chunked",
+        [VERDICT_NOT_CHUNKED] = "not-chunked",
     };
     return names[verdict];
 }

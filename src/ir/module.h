@@ -14,8 +14,10 @@ typedef enum Verdict {
     VERDICT_INVALID,      // an output that its half cannot compute; `other` is its next step
     VERDICT_INVALID_PATH, // on the way from one to the tangent or pin; `other` is the next step
     VERDICT_REPAIRED,
-    VERDICT_NARROWED,  // a kernel launch that lost a false write
-    VERDICT_REWRITTEN, // it calls something else now
+    VERDICT_NARROWED,    // a kernel launch that lost a false write
+    VERDICT_REWRITTEN,   // it calls something else now
+    VERDICT_CHUNKED,     // it runs a few rows at a time, in the loop `other`
+    VERDICT_NOT_CHUNKED, // a widening matmul that does not; `other` is what forbids it
 } Verdict;
 
 // One decision. `explain`, the report, the summary and the pictures only show these.
@@ -61,6 +63,7 @@ struct Module {
     VEC(const Graph *) subgraphs;    // each after those that it uses
     VEC(const Kernel *) kernels;
     Map kernels_by_key;
+    bool may_chunk;  // the pass `chunk` has left it to `partition` which regions to chunk
     bool reinplaced; // marks are wanted: they are decided after the last pass
     Str extra;
 

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { WHILE_TRUE = -1 };
+enum { WHILE_TRUE = -1, FULL_SIZE = -2 }; // the latter: its body is written for all rounds at once
 
 typedef struct BodyRule {
     const char *op;
@@ -14,6 +14,7 @@ typedef struct BodyRule {
 
 static const BodyRule rules[] = {
     {"invoke_subgraph"},
+    {"chunked", .sliced = FULL_SIZE},
     {"invoke_quant"},
     {"hints_wrapper"},
     {"cond", .runs_one = true},
@@ -54,7 +55,7 @@ typedef struct BodySum {
 
 static double rounds_of(const BodySum *sum, const Graph *g, const Node *node) {
     int sliced = rule_of(node)->sliced;
-    if (!sliced)
+    if (!sliced || sliced == FULL_SIZE)
         return 1;
     NodeId first = node_operand(node, value_at(value_at(&node->call->args, (uint32_t)sliced), 0));
     const Type *type = first == NO_NODE ? NULL : g->nodes[first].type;

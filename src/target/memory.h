@@ -66,6 +66,8 @@ Timeline memory_timeline(Arena *arena, const Graph *first, const Graph *second, 
 // By node: the bytes that it holds only while it runs, besides its results. For a higher-order op
 // that is what its body allocates.
 int64_t *scratch_bytes(Arena *arena, const StorageMap *map, MemoryModel model);
+// The same for one `chunked` node; 0 for any other.
+int64_t chunked_scratch(Arena *arena, const Graph *g, NodeId id, MemoryModel model);
 
 const Node *timeline_node(const Timeline *timeline, uint32_t step);
 // By step: the bytes of one class that are alive. For a stacked plot.

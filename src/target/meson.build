@@ -1,5 +1,6 @@
 library_sources += files(
   'bodies.c',
+  'chunk_memory.c',
   'device.c',
   'flops.c',
   'fusion.c',

@@ -1,6 +1,7 @@
 // Turns the lifetimes of storages into bytes alive at each step.
 #include "target/memory.h"
 
+#include "ir/chunked.h"
 #include "ir/module.h"
 #include "support/arith.h"
 #include "target/bodies.h"
@@ -95,7 +96,9 @@ static int64_t *find_scratch(Arena *arena, const StorageMap *map, BodyPeaks *bod
     int64_t *bytes = NEW(arena, int64_t, g->count);
     for (NodeId n = g->n_inputs; g->module->subgraphs.count && n < g->count; n++)
         if (node_runs_bodies(g, n))
-            bytes[n] = peak_inside(bodies, g, &g->nodes[n]);
+            bytes[n] = op_is(g->nodes[n].op, CHUNKED_OP)
+                           ? chunked_scratch(bodies->arena, g, n, bodies->model)
+                           : peak_inside(bodies, g, &g->nodes[n]);
     // A body's results are the node's, except that a loop holds its own beside each round's.
     for (StorageId s = 0; g->module->subgraphs.count && s < map->count; s++) {
         NodeId n = map->storages[s].allocator;

@@ -1,12 +1,15 @@
 # The fixed parts of generated C and Python are kept as source files, and become string literals.
 runtime_parts = {
   'cuda': ['types.h', 'core.c', 'sizes.c', 'callbacks.c', 'kernels.c', 'moves.c', 'constants.c', 'move.ptx'],
-  'fx': ['constants.py', 'kernels.py', 'missing.py', 'seeds.py'],
+  'fx': ['chunked.py', 'constants.py', 'kernels.py', 'missing.py', 'seeds.py'],
 }
 runtime_text = configuration_data()
 foreach format, parts : runtime_parts
   foreach part : parts
     text = import('fs').read(format / 'runtime' / part + '.in')
+    if part == 'chunked.py' # the bridge runs the same loop
+      text = import('fs').read('../../tools/python/graphopt/fx/chunked.py') + '\n\n' + text
+    endif
     runtime_text.set(
       'RUNTIME_' + part.underscorify().to_upper(),
       '"' + text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n') + '"',

@@ -3,6 +3,7 @@
 
 #include "check/equiv/algebra.h"
 #include "check/equiv/outcome.h"
+#include "check/unchunk.h"
 #include "rewrite/lower.h"
 
 enum { WORK_PER_NODE = 64, SPARE_WORK = 1 << 23 };
@@ -366,9 +367,14 @@ Status equiv_check(const Graph *before, const Graph *after, const Graph *after_b
                               "only a joint graph can be compared with a forward and a backward, "
                               "and this is a %s graph",
                               graph_kind_name(before->kind));
-    EquivCheck c = {.before = graph_lower(before),
-                    .after = graph_lower(after),
-                    .backward = after_backward ? graph_lower(after_backward) : NULL};
+    if (chunks_check(after) != STATUS_OK ||
+        (after_backward && chunks_check(after_backward) != STATUS_OK))
+        return STATUS_UNDECIDED;
+    EquivCheck c = {.before = chunks_inline(graph_lower(before)),
+                    .after = chunks_inline(graph_lower(after)),
+                    .backward = after_backward ? chunks_inline(graph_lower(after_backward)) : NULL};
+    if (after->module->subgraphs.count)
+        c.before = chunks_scale_late(c.before, after_backward ? after_backward : after);
     Status status = decide(&c);
     free_lowered(c.before, before);
     free_lowered(c.after, after);

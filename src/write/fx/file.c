@@ -1,5 +1,6 @@
 // A whole Python file. The class is exactly what print_readable would give; all that makes it run
 // stands around it: imports before, and subgraph instances, constants and kernels after.
+#include "ir/chunked.h"
 #include "write/emit.h"
 #include "write/fx/fx.h"
 #include "write/fx/python.h"
@@ -150,12 +151,16 @@ static void write_missing(FxWriter *w) {
     }
 }
 
-// In every file that draws, so that a joint graph and its halves agree under one manual_seed.
-static void write_seeded_draws(FxWriter *w, const Context *ctx) {
+// Ops that PyTorch lacks, or runs otherwise than Inductor. Seeded draws are in every file that
+// draws, so that a joint graph and its halves agree under one manual_seed.
+static void write_own_ops(FxWriter *w, const Context *ctx) {
     OpVec ops = ops_used(w, ctx);
-    bool draws = false;
-    for (uint32_t i = 0; i < ops.count; i++)
+    bool draws = false, chunks = false;
+    for (uint32_t i = 0; i < ops.count; i++) {
         draws |= op_has(ops.items[i], OP_SEEDED) && text_starts(ops.items[i]->name, "prims.");
+        chunks |= op_is(ops.items[i], CHUNKED_OP);
+    }
+    buf_puts(w->out, chunks ? "\n\n" RUNTIME_CHUNKED_PY : "");
     buf_puts(w->out, draws ? "\n\n" RUNTIME_SEEDS_PY : "");
 }
 
@@ -170,7 +175,7 @@ void fx_write_file(Buf *out, const Graph *g) {
     }
     write_constants(&w);
     write_missing(&w);
-    write_seeded_draws(&w, g->ctx);
+    write_own_ops(&w, g->ctx);
     fx_register_kernels(&w);
     write_preamble(&w, out, g);
     if (w.n_unknown)
