@@ -9,6 +9,11 @@ endforeach
 
 # The passes that need several files.
 library_sources += files(
+  'chunk/build.c',
+  'chunk/chunk.c',
+  'chunk/placement.c',
+  'chunk/region.c',
+  'chunk/steps.c',
   'invalid/check_invalid.c',
   'invalid/find.c',
   'invalid/history.c',
@@ -23,6 +28,7 @@ library_sources += files(
   'partition/conflict.c',
   'partition/cut.c',
   'partition/demands.c',
+  'partition/limits/chunks.c',
   'partition/limits/cuts.c',
   'partition/limits/emit.c',
   'partition/limits/frontier.c',

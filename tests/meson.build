@@ -6,7 +6,7 @@ areas = {
   'core': ['api.c', 'dims.c', 'findings.c', 'json.c', 'ops.c', 'storage.c', 'support.c', '../../fuzz/targets.c'],
   'cuda': ['placement.c', 'stubs.c'],
   'draw': ['fold.c', 'pictures.c', 'support.c'],
-  'equiv': ['bounds.c', 'contents.c', 'marks.c'],
+  'equiv': ['bounds.c', 'chunks.c', 'contents.c', 'marks.c'],
   'fx': ['python.c', 'writer.c'],
   'kernels': ['test_ttir.c'],
   'limits': ['cost.c', 'flow.c', 'limits.c', 'memory.c', 'profile.c'],

@@ -99,6 +99,7 @@ static Status run(Module *module, Arena *scratch) {
     if (status == STATUS_OK) {
         Graph *forward, *backward;
         plan_build(scratch, &problem, &plan, &forward, &backward);
+        module->main = problem.joint;
         module->forward = forward;
         module->backward = backward;
         remark_on_plan(scratch, &problem, &plan);

@@ -88,7 +88,9 @@ static void write_rows(Buf *out, const Value *frontier, const Series *s) {
         next = bytes - gap;
         shown++;
         write_row(out, frontier, s, &points->items[i]);
-        buf_puts(out, is_default(frontier, s, &points->items[i]) ? "  (default)\n" : "\n");
+        buf_puts(out, is_default(frontier, s, &points->items[i]) ? "  (default)\n"
+                      : dict_get(&points->items[i], "chunked")   ? "  (chunked)\n"
+                                                                 : "\n");
     }
     if (shown < points->count)
         buf_printf(out, "%u of %u points; --emit=json has them all\n", shown, points->count);

@@ -16,10 +16,28 @@ typedef struct LimitJob {
     SavedCuts cuts;
     Points points;
     bool has_cuts, has_points;
+    Trial *chosen;         // NULL until job_choose
+    Estimate chunking;     // what the graph's loops add to the cost of every plan
+    const char *unchunked; // why its widest region cannot be chunked, or NULL
     // By symbol: the largest value that fits with the chosen plan, and with any. Both are dicts.
     Value plan_sizes, largest_sizes;
 } LimitJob;
 
+// A job without limits yet. `plan` is the problem's default.
+LimitJob *job_new(Arena *arena, const Problem *problem, const Pricing *pricing, const Plan *plan);
+const Points *job_points(LimitJob *job);
+// The cheapest of the lowest that save at most `max_saved`; NULL if none does.
+const Point *job_lowest_point(LimitJob *job, int64_t max_saved);
+bool job_fits(const LimitJob *job, const Trial *trial);
+// The cheapest plan that fits, or else the nearest.
+const Trial *job_choose(LimitJob *job);
+// The job that meets the limit best: `plain`, or that of a chunked form of its graph, whose problem
+// lies in `arena`. Their points are merged into `frontier`, unless that is NULL.
+LimitJob *job_with_chunks(Arena *arena, LimitJob *plain, Value *frontier);
+
+// In FLOPs or seconds.
+double job_objective(const LimitJob *job, const Estimate *e);
+Estimate job_forward(const LimitJob *job);
 // The report's "frontier": see frontier.h. Needs the cuts and the points.
 Value job_frontier_figures(const LimitJob *job);
 // The report's "limit", and a line in the summary.

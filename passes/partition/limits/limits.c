@@ -46,7 +46,7 @@ static void measure_points(const LimitJob *job, Points *points) {
 }
 
 // The plans that need less than the default in peak or in saved bytes, the cheapest first.
-static const Points *need_points(LimitJob *job) {
+const Points *job_points(LimitJob *job) {
     if (job->has_points)
         return &job->points;
     job->has_points = true;
@@ -63,10 +63,9 @@ static const Points *need_points(LimitJob *job) {
     return &job->points;
 }
 
-// The cheapest of the lowest that save at most `max_saved`; NULL if none does.
-static const Point *lowest_point(LimitJob *job, int64_t max_saved) {
+const Point *job_lowest_point(LimitJob *job, int64_t max_saved) {
     const Point *lowest = NULL;
-    for (uint32_t i = 0; i < need_points(job)->count; i++) {
+    for (uint32_t i = 0; i < job_points(job)->count; i++) {
         const Point *point = &job->points.items[i];
         if (point->estimate.saved_bytes <= max_saved &&
             (!lowest || point->estimate.peak_bytes < lowest->estimate.peak_bytes))
@@ -75,7 +74,7 @@ static const Point *lowest_point(LimitJob *job, int64_t max_saved) {
     return lowest;
 }
 
-static bool fits(const LimitJob *job, const Trial *trial) {
+bool job_fits(const LimitJob *job, const Trial *trial) {
     return trial->timeline.saved_bytes <= job->max_saved &&
            trial->timeline.peak_bytes <= job->max_peak;
 }
@@ -105,8 +104,9 @@ static Trial *choose_cut(LimitJob *job) {
 
 // Of two plans that fit, the cheaper. Of two that do not, the nearer.
 static bool is_better(const LimitJob *job, const Trial *a, const Trial *b) {
-    if (fits(job, a) || fits(job, b))
-        return !fits(job, b) || (fits(job, a) && compare_costs(&a->estimate, &b->estimate) < 0);
+    if (job_fits(job, a) || job_fits(job, b))
+        return !job_fits(job, b) ||
+               (job_fits(job, a) && compare_costs(&a->estimate, &b->estimate) < 0);
     return a->timeline.saved_bytes <= job->max_saved &&
            (b->timeline.saved_bytes > job->max_saved ||
             a->timeline.peak_bytes < b->timeline.peak_bytes);
@@ -114,18 +114,18 @@ static bool is_better(const LimitJob *job, const Trial *a, const Trial *b) {
 
 static Trial *choose(LimitJob *job) {
     Trial *chosen = job->default_plan;
-    if (fits(job, chosen))
+    if (job_fits(job, chosen))
         return chosen;
     if (chosen->timeline.saved_bytes > job->max_saved)
         chosen = choose_cut(job);
-    const Point *lowest = job->max_peak == NO_LIMIT ? NULL : lowest_point(job, job->max_saved);
+    const Point *lowest = job->max_peak == NO_LIMIT ? NULL : job_lowest_point(job, job->max_saved);
     for (uint32_t i = 0; lowest && &job->points.items[i] <= lowest; i++) {
         const Point *point = &job->points.items[i];
         if (point != lowest && (point->estimate.peak_bytes > job->max_peak ||
                                 point->estimate.saved_bytes > job->max_saved))
             continue;
         Trial *trial = trial_of_reruns(job->arena, job->tasks, &point->reruns);
-        bool done = fits(job, trial), better = is_better(job, trial, chosen);
+        bool done = job_fits(job, trial), better = is_better(job, trial, chosen);
         release(job, better ? chosen : trial);
         chosen = better ? trial : chosen;
         if (done)
@@ -134,10 +134,15 @@ static Trial *choose(LimitJob *job) {
     return chosen;
 }
 
+const Trial *job_choose(LimitJob *job) {
+    job->chosen = job->chosen ? job->chosen : choose(job);
+    return job->chosen;
+}
+
 // The plan that needs the least of what is limited; NULL if there is none but the default.
 static Trial *leanest(LimitJob *job) {
-    if (job->max_peak != NO_LIMIT && need_points(job)->count)
-        return trial_of_reruns(job->arena, job->tasks, &lowest_point(job, NO_LIMIT)->reruns);
+    if (job->max_peak != NO_LIMIT && job_points(job)->count)
+        return trial_of_reruns(job->arena, job->tasks, &job_lowest_point(job, NO_LIMIT)->reruns);
     if (job->max_peak == NO_LIMIT && need_cuts(job)->count)
         return trial_of_cut(job->arena, job->tasks, &VEC_LAST(job->cuts));
     return NULL;
@@ -206,20 +211,15 @@ static Plan plan_copy(Arena *arena, const Problem *problem, Plan plan) {
 }
 
 static Status meet_limits(LimitJob *job, Arena *arena, Plan *plan, Value *figures) {
-    read_limits(job);
-    Trial *chosen = choose(job);
-    bool met = fits(job, chosen);
+    const Trial *chosen = job_choose(job);
+    bool met = job_fits(job, chosen);
     find_largest_sizes(job, chosen);
     dict_put(job->ctx, figures, "limit", job_limit_figures(job, chosen, met));
-    bool accepted = met || option_flag(&job->ctx->options, "closest", false);
     if (!met)
         job_report_miss(job, chosen);
-    if (accepted && chosen != job->default_plan) {
-        *plan = plan_copy(arena, job->tasks->problem, chosen->plan);
-        plan->limited = true;
-    }
-    release(job, chosen);
-    return accepted ? STATUS_OK : STATUS_FINDING;
+    *plan = plan_copy(arena, job->tasks->problem, chosen->plan);
+    plan->limited = chosen != job->default_plan;
+    return met || option_flag(&job->ctx->options, "closest", false) ? STATUS_OK : STATUS_FINDING;
 }
 
 // These options do nothing on their own.
@@ -233,7 +233,19 @@ static void warn_of_idle_options(Context *ctx) {
              "--recomputable has no effect without a limit on memory; --recompute forces a choice");
 }
 
-Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figures) {
+LimitJob *job_new(Arena *arena, const Problem *problem, const Pricing *pricing, const Plan *plan) {
+    Tasks *tasks = NEW(arena, Tasks, 1);
+    *tasks = tasks_build(arena, problem, pricing);
+    Trial *usual = trial_of_plan(arena, tasks, plan);
+    int64_t unforeseen = sat_add(tasks_note_in_place(arena, tasks, usual->marked[0]),
+                                 tasks_note_in_place(arena, tasks, usual->marked[1]));
+    LimitJob job = {arena, problem->joint->ctx, tasks, .default_plan = usual};
+    job.inexact = pricing->memory != MEMORY_EAGER || problem->joint->module->subgraphs.count ||
+                  unforeseen > usual->timeline.peak_bytes / TOLERATED_ERROR;
+    return NEW_COPY(arena, LimitJob, &job, 1);
+}
+
+Status limits_plan(Arena *arena, Problem *problem, Plan *plan, Value *figures) {
     Context *ctx = problem->joint->ctx;
     const Options *options = &ctx->options;
     warn_of_idle_options(ctx);
@@ -247,19 +259,22 @@ Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figu
         return status;
     cost_warn_of_unused(&pricing.costs, problem->joint);
     Arena *scratch = arena_new(arena);
-    Tasks tasks = tasks_build(scratch, problem, &pricing);
-    LimitJob job = {scratch, ctx, &tasks, .default_plan = trial_of_plan(scratch, &tasks, plan)};
-    int64_t unforeseen = sat_add(tasks_note_in_place(scratch, &tasks, job.default_plan->marked[0]),
-                                 tasks_note_in_place(scratch, &tasks, job.default_plan->marked[1]));
-    job.inexact = pricing.memory != MEMORY_EAGER || problem->joint->module->subgraphs.count ||
-                  unforeseen > job.default_plan->timeline.peak_bytes / TOLERATED_ERROR;
-    if (option_flag(options, "frontier", false)) {
-        need_points(&job);
-        dict_put(ctx, &problem->joint->module->figures, "frontier", job_frontier_figures(&job));
+    Module *module = problem->joint->module;
+    LimitJob *job = job_new(scratch, problem, &pricing, plan);
+    read_limits(job);
+    Value frontier = NONE_VALUE;
+    bool with_frontier = option_flag(options, "frontier", false);
+    if (with_frontier) {
+        job_points(job);
+        frontier = job_frontier_figures(job);
     }
+    if (module->may_chunk)
+        job = job_with_chunks(arena, job, with_frontier ? &frontier : NULL);
+    if (with_frontier)
+        dict_put(ctx, &module->figures, "frontier", frontier);
     if (has_limit(options))
-        status = meet_limits(&job, arena, plan, figures);
-    trial_free(job.default_plan);
+        status = meet_limits(job, arena, plan, figures);
+    *problem = *job->tasks->problem;
     arena_free(scratch);
     return status;
 }

@@ -23,5 +23,6 @@
 
 // Under a limit, replaces the default `*plan` with one that meets it, and adds "limit" to `figures`
 // and a line to the summary. Under --frontier it sets the module's "frontier" figures. A limit out
-// of reach is a STATUS_FINDING, except under --closest.
-Status limits_plan(Arena *arena, const Problem *problem, Plan *plan, Value *figures);
+// of reach is a STATUS_FINDING, except under --closest. After the pass `chunk`, *problem may
+// become that of a graph with loops.
+Status limits_plan(Arena *arena, Problem *problem, Plan *plan, Value *figures);

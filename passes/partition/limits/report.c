@@ -9,14 +9,27 @@
 
 enum { LARGEST_NOTED = 5, MOST_MOMENTS = 8, MOMENT_TASKS = 40000, NOTABLE_RISE = 100 };
 
-static void put_work(Context *ctx, Value *dict, const Estimate *e) {
-    dict_put(ctx, dict, "recomputed_flops", INT_VALUE(e->flops));
-    dict_put(ctx, dict, "recomputed_seconds", FLOAT_VALUE(e->seconds));
+static Estimate with_chunking(const LimitJob *job, Estimate e) {
+    e.flops = sat_add(e.flops, job->chunking.flops);
+    e.seconds += job->chunking.seconds;
+    return e;
 }
 
-// In FLOPs or seconds.
-static double objective_of(const LimitJob *job, const Estimate *e) {
+static void put_work(const LimitJob *job, Value *dict, const Estimate *e) {
+    Estimate total = with_chunking(job, *e);
+    dict_put(job->ctx, dict, "recomputed_flops", INT_VALUE(total.flops));
+    dict_put(job->ctx, dict, "recomputed_seconds", FLOAT_VALUE(total.seconds));
+}
+
+double job_objective(const LimitJob *job, const Estimate *e) {
     return job->tasks->pricing->objective == OBJECTIVE_FLOPS ? (double)e->flops : e->seconds;
+}
+
+Estimate job_forward(const LimitJob *job) {
+    Estimate forward = {0};
+    for (TaskId t = 0; t < job->tasks->boundary; t++)
+        estimate_add(&forward, job->tasks, t, job->tasks->of[t].required);
+    return forward;
 }
 
 static Value pricing_figures(const LimitJob *job) {
@@ -27,20 +40,19 @@ static Value pricing_figures(const LimitJob *job) {
     dict_put(ctx, &figures, "objective", string_value(ctx, objective));
     dict_put(ctx, &figures, "device", string_value(ctx, pricing->costs.device.name));
     dict_put(ctx, &figures, "memory_model", string_value(ctx, memory_model_name(pricing->memory)));
-    Estimate forward = {0};
-    for (TaskId t = 0; t < job->tasks->boundary; t++)
-        estimate_add(&forward, job->tasks, t, job->tasks->of[t].required);
+    Estimate forward = job_forward(job);
     dict_put(ctx, &figures, "forward_flops", INT_VALUE(forward.flops));
     dict_put(ctx, &figures, "forward_seconds", FLOAT_VALUE(forward.seconds));
     return figures;
 }
 
-static Value point_figures(Context *ctx, const Estimate *e, bool with_peak) {
+static Value point_figures(const LimitJob *job, const Estimate *e, bool with_peak) {
+    Context *ctx = job->ctx;
     Value point = EMPTY_DICT;
     if (with_peak)
         dict_put(ctx, &point, "peak_bytes", INT_VALUE(e->peak_bytes));
     dict_put(ctx, &point, "saved_bytes", INT_VALUE(e->saved_bytes));
-    put_work(ctx, &point, e);
+    put_work(job, &point, e);
     return point;
 }
 
@@ -55,25 +67,24 @@ static Value frontier_points(const LimitJob *job, bool by_peak) {
         if ((by_peak ? e->peak_bytes : e->saved_bytes) >= least)
             continue;
         least = by_peak ? e->peak_bytes : e->saved_bytes;
-        if (!list.count && objective_of(job, e) >= objective_of(job, usual))
-            value_push(job->ctx, &list, point_figures(job->ctx, usual, by_peak));
-        value_push(job->ctx, &list, point_figures(job->ctx, e, by_peak));
+        if (!list.count && job_objective(job, e) >= job_objective(job, usual))
+            value_push(job->ctx, &list, point_figures(job, usual, by_peak));
+        value_push(job->ctx, &list, point_figures(job, e, by_peak));
     }
     if (!list.count)
-        value_push(job->ctx, &list, point_figures(job->ctx, usual, by_peak));
+        value_push(job->ctx, &list, point_figures(job, usual, by_peak));
     return list;
 }
 
 Value job_frontier_figures(const LimitJob *job) {
     Value figures = pricing_figures(job);
-    dict_put(job->ctx, &figures, "default",
-             point_figures(job->ctx, &job->default_plan->estimate, true));
+    dict_put(job->ctx, &figures, "default", point_figures(job, &job->default_plan->estimate, true));
     dict_put(job->ctx, &figures, "peak", frontier_points(job, true));
     dict_put(job->ctx, &figures, "saved", frontier_points(job, false));
     Value plans = EMPTY_LIST;
-    value_push(job->ctx, &plans, point_figures(job->ctx, &job->default_plan->estimate, true));
+    value_push(job->ctx, &plans, point_figures(job, &job->default_plan->estimate, true));
     for (uint32_t i = 0; i < job->points.count; i++)
-        value_push(job->ctx, &plans, point_figures(job->ctx, &job->points.items[i].estimate, true));
+        value_push(job->ctx, &plans, point_figures(job, &job->points.items[i].estimate, true));
     dict_put(job->ctx, &figures, "plans", plans);
     return figures;
 }
@@ -99,13 +110,13 @@ static double bound_for_peak(const LimitJob *job) {
 
 static double lower_bound(const LimitJob *job, const Trial *chosen) {
     const Tasks *tasks = job->tasks;
-    double reached = objective_of(job, &chosen->estimate);
+    double reached = job_objective(job, &chosen->estimate);
     double bound = 0;
     if (reached > 0 && job->max_saved != NO_LIMIT)
         bound = saved_lower_bound(job->arena, tasks, job->max_saved);
     if (reached > 0 && job->max_peak != NO_LIMIT)
         bound = fmax(bound, bound_for_peak(job));
-    return fmin(bound, reached);
+    return fmin(bound, reached) + job_objective(job, &job->chunking);
 }
 
 static void summarize(const LimitJob *job, const Trial *chosen, double bound) {
@@ -118,15 +129,16 @@ static void summarize(const LimitJob *job, const Trial *chosen, double bound) {
     if (job->max_peak != NO_LIMIT)
         buf_printf(out, " peaks at %s of %s;", format_bytes(t->peak_bytes).text,
                    format_bytes(job->max_peak).text);
-    if (chosen == job->default_plan)
+    Estimate total = with_chunking(job, chosen->estimate);
+    if (chosen == job->default_plan && job->chunking.seconds == 0)
         buf_puts(out, " the default plan fits\n");
     else if (job->tasks->pricing->objective == OBJECTIVE_FLOPS)
-        buf_printf(out, " recomputes %s (lower bound %s)\n",
-                   format_flops((double)chosen->estimate.flops).text, format_flops(bound).text);
+        buf_printf(out, " recomputes %s (lower bound %s)\n", format_flops((double)total.flops).text,
+                   format_flops(bound).text);
     else
         buf_printf(out, " recomputes for %s on %s (lower bound %s)\n",
-                   format_seconds(chosen->estimate.seconds).text,
-                   job->tasks->pricing->costs.device.name, format_seconds(bound).text);
+                   format_seconds(total.seconds).text, job->tasks->pricing->costs.device.name,
+                   format_seconds(bound).text);
     int64_t usual = job->default_plan->timeline.peak_bytes;
     if (job->max_peak == NO_LIMIT && t->peak_bytes - usual > usual / NOTABLE_RISE)
         buf_printf(out, "limit: the peak is above the default plan's %s; --max-peak limits it\n",
@@ -159,7 +171,7 @@ Value job_limit_figures(const LimitJob *job, const Trial *chosen, bool met) {
     dict_put(ctx, &figures, "met", BOOL_VALUE(met));
     dict_put(ctx, &figures, "saved_bytes", INT_VALUE(chosen->timeline.saved_bytes));
     dict_put(ctx, &figures, "peak", timeline_peak_figures(&chosen->timeline));
-    put_work(ctx, &figures, &chosen->estimate);
+    put_work(job, &figures, &chosen->estimate);
     if (job->largest_sizes.count) {
         dict_put(ctx, &figures, "plan_sizes", job->plan_sizes);
         dict_put(ctx, &figures, "largest_sizes", job->largest_sizes);
@@ -267,6 +279,8 @@ void job_report_miss(const LimitJob *job, const Trial *least) {
                            : "");
     }
     note_alive_at_peak(job, t);
+    if (job->unchunked)
+        diag(&job->ctx->diags, SEVERITY_NOTE, place, NULL, "%s", job->unchunked);
     for (uint32_t i = 0; i < job->largest_sizes.count; i++)
         diag(&job->ctx->diags, SEVERITY_NOTE, place, NULL, "that plan would fit up to %s = %s",
              job->largest_sizes.items[2 * i].text,

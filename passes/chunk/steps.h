@@ -1,0 +1,23 @@
+// The chunked forms of a graph that a planner tries, each leaner and slower than the one before.
+#pragma once
+
+#include "passes/chunk/region.h"
+#include "target/cost.h"
+
+typedef struct ChunkSteps {
+    Arena *arena;
+    const CostModel *costs;
+    double byte_seconds; // about what it costs to spare a byte by recomputing
+    Regions regions;
+    int64_t *chunk_rows; // by region; 0 if it is not chunked
+    bool has_shrunk;     // the first step is finer, since real models seldom need a second
+    // What the loops add to a step: matmuls that run again, and weights that each chunk reads.
+    int64_t flops;
+    double seconds;
+} ChunkSteps;
+
+ChunkSteps chunk_steps_begin(Arena *arena, const Graph *g, const CostModel *costs,
+                             double byte_seconds);
+// Makes smaller the chunks of the loop with this body, and of its like. If that is NULL, or they
+// are a trifle beside `peak`, it chunks the widest regions that are left. False if nothing changes.
+bool chunk_steps_next(ChunkSteps *steps, const Graph *body, int64_t peak);

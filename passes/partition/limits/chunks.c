@@ -1,0 +1,156 @@
+// Plans the graph with more and more of it in chunks, and merges the frontiers.
+//
+// Where the leanest plan so far peaks decides what is tried next: inside a loop, smaller chunks;
+// elsewhere, more regions. So the forms do not depend on the limit, which only says when to stop.
+#include "passes/chunk/steps.h"
+#include "passes/partition/limits/job.h"
+#include "passes/partition/rules.h"
+#include "rewrite/walk.h"
+#include "support/arith.h"
+
+#include <stdlib.h>
+
+enum { MOST_FORMS = 7, MOST_FUTILE = 2, LEAST_GAIN = 100 }; // the last is a part of the peak
+
+// NULL if an option names a node that is now inside a loop.
+static LimitJob *job_of_form(Arena *arena, const LimitJob *plain, const ChunkSteps *steps) {
+    Module *module = steps->regions.graph->module;
+    module->main = regions_chunk(plain->arena, &steps->regions, steps->chunk_rows);
+    module_find_subgraphs(module);
+    Problem *problem = NEW(arena, Problem, 1);
+    uint32_t reported = plain->ctx->diags.list.count;
+    Status status = problem_build(arena, module->main, problem);
+    plain->ctx->diags.list.count = reported;
+    module->main = steps->regions.graph;
+    if (status != STATUS_OK)
+        return NULL;
+    Plan plan = plan_default(plain->arena, problem);
+    LimitJob *job = job_new(plain->arena, problem, plain->tasks->pricing, &plan);
+    job->max_saved = plain->max_saved;
+    job->max_peak = plain->max_peak;
+    job->reserved = plain->reserved;
+    job->chunking = (Estimate){.flops = steps->flops, .seconds = steps->seconds};
+    return job;
+}
+
+static double total_cost(LimitJob *job) {
+    return job_objective(job, &job_choose(job)->estimate) + job_objective(job, &job->chunking);
+}
+
+static bool is_better(LimitJob *job, LimitJob *best) {
+    const Trial *ours = job_choose(job), *theirs = job_choose(best);
+    if (job_fits(best, theirs))
+        return job_fits(job, ours) && total_cost(job) < total_cost(best);
+    return ours->timeline.saved_bytes <= max_i64(job->max_saved, theirs->timeline.saved_bytes) &&
+           (job_fits(job, ours) || ours->timeline.peak_bytes < theirs->timeline.peak_bytes);
+}
+
+// The job's lowest peak. *body is that of the loop in which it lies, or NULL.
+static int64_t lowest_peak(LimitJob *job, const Graph **body) {
+    const Point *point = job_lowest_point(job, NO_LIMIT);
+    Trial *lean = point ? trial_of_reruns(job->arena, job->tasks, &point->reruns) : NULL;
+    const Timeline *t = &job->default_plan->timeline;
+    t = lean && lean->timeline.peak_bytes < t->peak_bytes ? &lean->timeline : t;
+    const Graph *half = t->peak_step < t->first->count ? t->first : t->second;
+    NodeId id = (NodeId)(timeline_node(t, t->peak_step) - half->nodes);
+    Chunked loop;
+    *body = chunked_decode(half, id, &loop) ? loop.body : NULL;
+    int64_t peak = t->peak_bytes;
+    trial_free(lean);
+    return peak;
+}
+
+typedef struct ListedPlan {
+    double cost, peak, saved;
+    Value figures;
+} ListedPlan;
+
+static ListedPlan listed_plan(const LimitJob *job, Value figures) {
+    Estimate e = {.flops = value_int(dict_get(&figures, "recomputed_flops"), 0),
+                  .seconds = value_number(dict_get(&figures, "recomputed_seconds"), 0)};
+    return (ListedPlan){job_objective(job, &e), value_number(dict_get(&figures, "peak_bytes"), 0),
+                        value_number(dict_get(&figures, "saved_bytes"), 0), figures};
+}
+
+static int compare_listed(const void *a, const void *b) {
+    const ListedPlan *x = a, *y = b;
+    double difference = x->cost != y->cost   ? x->cost - y->cost
+                        : x->peak != y->peak ? x->peak - y->peak
+                                             : x->saved - y->saved;
+    return (difference > 0) - (difference < 0);
+}
+
+// Adds the job's plans to the frontier's, and drops each that a cheaper one beats.
+static void merge_frontier(LimitJob *job, Value *frontier) {
+    Context *ctx = job->ctx;
+    job_points(job);
+    Value own = job_frontier_figures(job), plans = EMPTY_LIST, by_peak = EMPTY_LIST;
+    const Value *known = dict_get(frontier, "plans"), *added = dict_get(&own, "plans");
+    uint32_t count = known->count + added->count - 1, kept = 0;
+    ListedPlan usual = listed_plan(job, known->items[0]), *all = NEW(job->arena, ListedPlan, count);
+    for (uint32_t i = 0; i < count; i++) {
+        all[i] = listed_plan(job, i < added->count ? added->items[i]
+                                                   : known->items[i - added->count + 1]);
+        if (i < added->count)
+            dict_put(ctx, &all[i].figures, "chunked", BOOL_VALUE(true));
+    }
+    qsort(all, count, sizeof(ListedPlan), compare_listed);
+    value_push(ctx, &plans, usual.figures);
+    double least = usual.peak;
+    for (uint32_t i = 0; i < count; i++) {
+        bool beaten = all[i].peak >= usual.peak && all[i].saved >= usual.saved;
+        for (uint32_t k = 0; k < kept && !beaten; k++)
+            beaten = all[k].peak <= all[i].peak && all[k].saved <= all[i].saved;
+        if (beaten)
+            continue;
+        all[kept++] = all[i];
+        value_push(ctx, &plans, all[i].figures);
+        if (all[i].peak >= least)
+            continue;
+        if (!by_peak.count && all[i].cost >= usual.cost)
+            value_push(ctx, &by_peak, usual.figures);
+        value_push(ctx, &by_peak, all[i].figures);
+        least = all[i].peak;
+    }
+    dict_put(ctx, frontier, "plans", plans);
+    if (by_peak.count)
+        dict_put(ctx, frontier, "peak", by_peak);
+}
+
+LimitJob *job_with_chunks(Arena *arena, LimitJob *plain, Value *frontier) {
+    bool settled = plain->max_peak == NO_LIMIT || job_fits(plain, plain->default_plan);
+    if (settled && !frontier)
+        return plain;
+    int64_t lowest = plain->default_plan->timeline.peak_bytes;
+    ChunkSteps steps =
+        chunk_steps_begin(plain->arena, plain->tasks->problem->joint, &plain->tasks->pricing->costs,
+                          job_forward(plain).seconds / (double)max_i64(1, lowest));
+    const Region *widest = steps.regions.list.items;
+    if (widest && widest->refusal)
+        plain->unchunked = arena_printf(plain->arena, "%s cannot be chunked: %s",
+                                        steps.regions.graph->nodes[widest->matmul].name,
+                                        region_refusal(plain->arena, steps.regions.graph, widest));
+    LimitJob *best = plain;
+    const Graph *body = NULL;
+    for (int form = 0, futile = 0; form < MOST_FORMS && futile < MOST_FUTILE; form++) {
+        if (!chunk_steps_next(&steps, body, lowest))
+            break;
+        Estimate added = {.flops = steps.flops, .seconds = steps.seconds};
+        settled = settled || (job_fits(best, job_choose(best)) &&
+                              job_objective(best, &added) >= total_cost(best));
+        LimitJob *job = settled && !frontier ? NULL : job_of_form(arena, plain, &steps);
+        if (!job)
+            break;
+        job->unchunked = plain->unchunked;
+        best = !settled && is_better(job, best) ? job : best;
+        settled = settled || job_fits(job, job->default_plan);
+        if (frontier)
+            merge_frontier(job, frontier);
+        else if (settled)
+            break;
+        int64_t peak = lowest_peak(job, &body);
+        futile = peak < lowest - lowest / LEAST_GAIN ? 0 : futile + 1;
+        lowest = min_i64(lowest, peak);
+    }
+    return best;
+}
