@@ -13,9 +13,18 @@ from collections.abc import Iterator
 
 from graphopt.library import OptionValue
 from graphopt.torch.hooks import installed
+from graphopt.torch.huggingface import drop_logits
 from graphopt.torch.session import FallbackWarning, GraphoptWarning, Session
 
-__all__ = ["FallbackWarning", "GraphoptWarning", "Session", "disable", "enable", "enabled"]
+__all__ = [
+    "FallbackWarning",
+    "GraphoptWarning",
+    "Session",
+    "disable",
+    "drop_logits",
+    "enable",
+    "enabled",
+]
 
 _lasting = contextlib.ExitStack()
 

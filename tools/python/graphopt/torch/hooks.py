@@ -25,6 +25,7 @@ from graphopt.fx.encode import DONATED
 from graphopt.kernels.overlap import merging_overlaps
 from graphopt.kernels.writes import declaring_writes
 from graphopt.torch import aliasing, offsets, passes
+from graphopt.torch.embedding import with_lean_embedding
 from graphopt.torch.limit.plans import Job
 from graphopt.torch.lowering import lowering_writes
 from graphopt.torch.order import keeping_order
@@ -181,6 +182,8 @@ def installed(session: Session) -> Iterator[None]:
     def aot_module(module: GraphModule, inputs: Any, **kwargs: Any) -> Any:
         if kwargs.get("partition_fn") is not compile_fx.partition_fn:  # another backend
             return original(module, inputs, **kwargs)
+        if session.limit:
+            kwargs["decompositions"] = with_lean_embedding(kwargs["decompositions"])
 
         def build(job: Job | None, compiler: Any = original) -> Any:
             kwargs["partition_fn"] = _noting_joints(kwargs["partition_fn"])

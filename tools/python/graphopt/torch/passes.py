@@ -14,6 +14,7 @@ from graphopt.fx.decode import replace_in_place
 from graphopt.fx.halves import decode_halves
 from graphopt.fx.lowered import mark_clones
 from graphopt.library import OptionValue
+from graphopt.torch.chunks import lower_loops
 from graphopt.torch.limit.accumulate import deliver_early
 from graphopt.torch.limit.plans import Joint
 from graphopt.torch.partitioner import partition_options
@@ -104,7 +105,7 @@ def partition(
     is_body: bool,
 ) -> tuple[GraphModule, GraphModule]:
     """`is_body`: it is that of a higher-order op, and the graph around it comes later."""
-    passes, job = "narrow-writes,partition", session.job
+    passes, job = "narrow-writes,chunk,partition", session.job
 
     def options(encoded: Encoded) -> dict[str, OptionValue]:
         theirs = partition_options(joint, session.has_limit, session.strict)
@@ -122,7 +123,7 @@ def partition(
         "partition",
         joint,
         passes,
-        lambda encoded, answer: decode_halves(joint, encoded, answer, static_inputs),
+        lambda encoded, answer: decode_halves(joint, encoded, lower_loops(answer), static_inputs),
         fallback,
         options,
         num_fwd_outputs=num_fwd_outputs,
