@@ -73,7 +73,8 @@ def describe(outputs: Sequence[Any], files: Mapping[int, str]) -> list[dict[str,
     if not any(graphs):
         return []
 
-    held, counted = [0], set()  # by the first so many nodes
+    held = [0]  # by the first so many nodes
+    counted: set[Any] = set()
     for node, graph in zip(nodes, graphs, strict=True):
         inputs = (edge for edge in _edges(node) if not _is_leaf(edge[0]))
         kept = {edge: _bytes(edge) for edge in inputs} if graph else _activations(node)
