@@ -43,6 +43,7 @@ library_sources += files(
   'partition/limits/sweep.c',
   'partition/limits/tasks.c',
   'partition/limits/trial.c',
+  'partition/offload.c',
   'partition/ordering.c',
   'partition/partition.c',
   'partition/plan.c',

@@ -1,5 +1,6 @@
 #include "passes/partition/account.h"
 
+#include "ir/transfer.h"
 #include "rewrite/lower.h"
 #include "support/arith.h"
 #include "support/hash.h"
@@ -26,7 +27,9 @@ static void find_saved(Arena *arena, Account *a) {
         SavedTensor saved = {.node = &g->nodes[n],
                              .owner = &g->nodes[map.storages[s].owner],
                              .is_input = map.storages[s].kind != STORAGE_FRESH};
-        if (!saved.is_input && !counted[s])
+        if (node_calls(saved.owner, OFFLOAD_WAIT_OP))
+            a->offloaded_bytes = sat_add(a->offloaded_bytes, storage_bytes(&map, s));
+        else if (!saved.is_input && !counted[s])
             saved.bytes = storage_bytes(&map, s);
         counted[s] = true;
         a->saved_inputs += saved.is_input;
@@ -172,6 +175,8 @@ void account_figures(const Account *a, Value *figures) {
     dict_put(ctx, figures, "forward_nodes", INT_VALUE(a->forward->count));
     dict_put(ctx, figures, "backward_nodes", INT_VALUE(a->backward->count));
     dict_put(ctx, figures, "saved_bytes", INT_VALUE(a->saved_bytes));
+    if (a->offloaded_bytes)
+        dict_put(ctx, figures, "offloaded_bytes", INT_VALUE(a->offloaded_bytes));
     dict_put(ctx, figures, "saved_tensors", INT_VALUE(a->saved.count));
     dict_put(ctx, figures, "saved_inputs", INT_VALUE(a->saved_inputs));
     dict_put(ctx, figures, "saved_scalars", INT_VALUE(a->saved_scalars));
@@ -232,6 +237,9 @@ void account_summary(Buf *out, const Account *a) {
         put_counted(out, a->saved_inputs, "input");
     }
     buf_printf(out, "; peak %s\n", format_bytes(a->timeline.peak_bytes).text);
+    if (a->offloaded_bytes)
+        buf_printf(out, "offloaded: %s more, in host memory\n",
+                   format_bytes(a->offloaded_bytes).text);
     put_recomputed(out, a);
     put_largest(out, a);
 }

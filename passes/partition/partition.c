@@ -13,6 +13,7 @@
 #include "passes/invalid/invalid.h"
 #include "passes/partition/account.h"
 #include "passes/partition/limits/limits.h"
+#include "passes/partition/offload.h"
 #include "passes/partition/prepare.h"
 #include "passes/partition/rules.h"
 #include "support/units.h"
@@ -26,6 +27,7 @@ static const OptionSpec options[] = {
      "repeat all-gathers in the backward rather than save their results"},
     {"keep-repeats", OPTION_FLAG, NULL, "do not merge repeated code before partitioning"},
     LIMIT_OPTIONS,
+    OFFLOAD_OPTIONS,
     {0},
 };
 
@@ -96,13 +98,17 @@ static Status run(Module *module, Arena *scratch) {
 
     Plan plan = plan_default(scratch, &problem);
     status = limits_plan(scratch, &problem, &plan, &figures);
+    CostModel costs = {0};
+    if (status == STATUS_OK && offloading_allowed(&ctx->options))
+        status = cost_model_read(ctx, scratch, &costs);
     if (status == STATUS_OK) {
         Graph *forward, *backward;
         plan_build(scratch, &problem, &plan, &forward, &backward);
         module->main = problem.joint;
+        remark_on_plan(scratch, &problem, &plan);
+        offload_halves(&problem, &plan, &costs, &forward, &backward, true);
         module->forward = forward;
         module->backward = backward;
-        remark_on_plan(scratch, &problem, &plan);
     }
     dict_put(ctx, &module->figures, "partition", figures);
     return status;

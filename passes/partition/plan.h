@@ -4,6 +4,13 @@
 #include "passes/partition/problem.h"
 #include "solve/flow.h"
 
+// Which saved tensors wait in host memory, besides those that --offload names.
+typedef enum OffloadMode {
+    OFFLOAD_NONE,
+    OFFLOAD_HIDDEN, // those whose copies the device need not wait for
+    OFFLOAD_ALL,
+} OffloadMode;
+
 typedef struct Plan {
     bool *saved;    // by node
     U32Vec forward; // the nodes that the forward runs, in order, without inputs and output
@@ -11,6 +18,7 @@ typedef struct Plan {
     // an effect in the joint's order. Any other node may appear several times, even if it is
     // saved. An operand means the node's latest run, or its saved value if there has been none.
     U32Vec backward;
+    OffloadMode offload;
     bool limited; // a memory limit chose it instead of the default
 } Plan;
 

@@ -1,6 +1,7 @@
 library_sources += files(
   'diff.c',
   'equiv/algebra.c',
+  'transfers.c',
   'equiv/arguments.c',
   'equiv/explain.c',
   'equiv/call.c',

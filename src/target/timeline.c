@@ -3,6 +3,7 @@
 
 #include "ir/chunked.h"
 #include "ir/module.h"
+#include "ir/transfer.h"
 #include "support/arith.h"
 #include "target/bodies.h"
 #include "target/lifetimes.h"
@@ -124,12 +125,16 @@ static HalfMemory add_half(AllocationList *b, StorageMap map, uint32_t base) {
         if (storage->kind != STORAGE_FRESH || !half.lifetimes[s].exists)
             continue;
         int64_t bytes = storage_bytes(&half.map, s);
-        if (bytes <= 0)
+        const Node *owner = &g->nodes[storage->owner];
+        if (bytes <= 0 || node_calls(owner, OFFLOAD_WAIT_OP))
             continue;
+        // A fetch has its memory from the start of the copy.
+        bool fetched = node_calls(owner, FETCH_WAIT_OP) && owner->n_inputs;
+        NodeId first = fetched ? owner->inputs[0] : half.lifetimes[s].first;
         half.allocation[s] = b->list.count;
         VEC_PUSH(b->arena, b->list,
-                 (Allocation){g, storage->owner, MEMORY_TEMPORARY, bytes,
-                              base + half.lifetimes[s].first, base + half.lifetimes[s].last});
+                 (Allocation){g, storage->owner, MEMORY_TEMPORARY, bytes, base + first,
+                              base + half.lifetimes[s].last});
     }
     const int64_t *scratch = find_scratch(b->scratch, &half.map, b->bodies);
     for (NodeId n = 0; n < g->count; n++)

@@ -48,7 +48,7 @@ static bool is_better(LimitJob *job, LimitJob *best) {
 // The job's lowest peak. *body is that of the loop in which it lies, or NULL.
 static int64_t lowest_peak(LimitJob *job, const Graph **body) {
     const Point *point = job_lowest_point(job, NO_LIMIT);
-    Trial *lean = point ? trial_of_reruns(job->arena, job->tasks, &point->reruns) : NULL;
+    Trial *lean = point ? trial_of_point(job->arena, job->tasks, point) : NULL;
     const Timeline *t = &job->default_plan->timeline;
     t = lean && lean->timeline.peak_bytes < t->peak_bytes ? &lean->timeline : t;
     const Graph *half = t->peak_step < t->first->count ? t->first : t->second;

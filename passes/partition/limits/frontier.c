@@ -67,6 +67,8 @@ static void write_row(Buf *out, const Value *frontier, const Series *s, const Va
                format_seconds(number(point, "recomputed_seconds")).text);
     put_tenths(out, 10, share(frontier, point));
     buf_putc(out, '%');
+    if (integer(point, "offloaded_bytes"))
+        buf_printf(out, "  (offloads %s)", format_bytes(integer(point, "offloaded_bytes")).text);
 }
 
 // The ends, and between them rows that are evenly spread in memory.

@@ -9,6 +9,7 @@
 #include "passes/partition/limits/limits.h"
 
 #include "passes/partition/limits/job.h"
+#include "passes/partition/offload.h"
 #include "support/arith.h"
 #include "support/units.h"
 
@@ -37,8 +38,9 @@ static void measure_points(const LimitJob *job, Points *points) {
     }
     for (uint32_t i = 0; i < points->count; i++) {
         Point *point = &points->items[i];
-        Trial *trial = trial_of_reruns(job->arena, job->tasks, &point->reruns);
-        trial->estimate.cost = point->estimate.cost;
+        Trial *trial = trial_of_point(job->arena, job->tasks, point);
+        if (!offloading_allowed(&job->ctx->options)) // those plans are compared with measured ones
+            trial->estimate.cost = point->estimate.cost;
         point->estimate = trial->estimate;
         trial_free(trial);
     }
@@ -53,8 +55,13 @@ const Points *job_points(LimitJob *job) {
     const Estimate *usual = &job->default_plan->estimate;
     Points found = search_peaks(job->arena, job->tasks, need_cuts(job), usual->peak_bytes);
     points_keep_best(&found, SIMILAR);
-    if (job->inexact)
+    bool offloads = offloading_allowed(&job->ctx->options);
+    if (job->inexact || offloads)
         measure_points(job, &found);
+    if (offloads) {
+        points_add_offloading(job->arena, job->tasks, &found);
+        points_keep_best(&found, 0);
+    }
     for (uint32_t i = 0; i < found.count; i++) {
         const Estimate *e = &found.items[i].estimate;
         if (e->peak_bytes < usual->peak_bytes || e->saved_bytes < usual->saved_bytes)
@@ -124,7 +131,7 @@ static Trial *choose(LimitJob *job) {
         if (point != lowest && (point->estimate.peak_bytes > job->max_peak ||
                                 point->estimate.saved_bytes > job->max_saved))
             continue;
-        Trial *trial = trial_of_reruns(job->arena, job->tasks, &point->reruns);
+        Trial *trial = trial_of_point(job->arena, job->tasks, point);
         bool done = job_fits(job, trial), better = is_better(job, trial, chosen);
         release(job, better ? chosen : trial);
         chosen = better ? trial : chosen;
@@ -142,7 +149,7 @@ const Trial *job_choose(LimitJob *job) {
 // The plan that needs the least of what is limited; NULL if there is none but the default.
 static Trial *leanest(LimitJob *job) {
     if (job->max_peak != NO_LIMIT && job_points(job)->count)
-        return trial_of_reruns(job->arena, job->tasks, &job_lowest_point(job, NO_LIMIT)->reruns);
+        return trial_of_point(job->arena, job->tasks, job_lowest_point(job, NO_LIMIT));
     if (job->max_peak == NO_LIMIT && need_cuts(job)->count)
         return trial_of_cut(job->arena, job->tasks, &VEC_LAST(job->cuts));
     return NULL;
@@ -228,6 +235,15 @@ static void warn_of_idle_options(Context *ctx) {
     if (option_given(options, "reserved") && !option_given(options, "max-peak"))
         diag(&ctx->diags, SEVERITY_WARNING, NOWHERE, "needs-a-limit",
              "--reserved has no effect without --max-peak");
+    if (option_given(options, "max-offload") && !option_given(options, "max-peak") &&
+        !option_given(options, "offload") && !option_given(options, "frontier") &&
+        !option_given(options, "for-inductor"))
+        diag(&ctx->diags, SEVERITY_WARNING, NOWHERE, "needs-a-limit",
+             "--max-offload has no effect without --max-peak or --offload");
+    if (option_given(options, "offload") && !option_given(options, "max-offload") &&
+        !option_given(options, "for-inductor"))
+        diag(&ctx->diags, SEVERITY_WARNING, NOWHERE, "needs-a-limit",
+             "--offload has no effect without --max-offload");
     if (option_given(options, "recomputable") && !limits_given(options))
         diag(&ctx->diags, SEVERITY_WARNING, NOWHERE, "needs-a-limit",
              "--recomputable has no effect without a limit on memory; --recompute forces a choice");

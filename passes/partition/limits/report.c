@@ -2,6 +2,7 @@
 #include "passes/partition/limits/job.h"
 
 #include "passes/partition/limits/sweep.h"
+#include "passes/partition/offload.h"
 #include "support/arith.h"
 #include "support/units.h"
 
@@ -19,6 +20,8 @@ static void put_work(const LimitJob *job, Value *dict, const Estimate *e) {
     Estimate total = with_chunking(job, *e);
     dict_put(job->ctx, dict, "recomputed_flops", INT_VALUE(total.flops));
     dict_put(job->ctx, dict, "recomputed_seconds", FLOAT_VALUE(total.seconds));
+    if (e->offloaded_bytes)
+        dict_put(job->ctx, dict, "offloaded_bytes", INT_VALUE(e->offloaded_bytes));
 }
 
 double job_objective(const LimitJob *job, const Estimate *e) {
@@ -112,6 +115,8 @@ static double lower_bound(const LimitJob *job, const Trial *chosen) {
     const Tasks *tasks = job->tasks;
     double reached = job_objective(job, &chosen->estimate);
     double bound = 0;
+    if (offloading_allowed(&job->ctx->options)) // the bounds know nothing of copies
+        reached = 0;
     if (reached > 0 && job->max_saved != NO_LIMIT)
         bound = saved_lower_bound(job->arena, tasks, job->max_saved);
     if (reached > 0 && job->max_peak != NO_LIMIT)

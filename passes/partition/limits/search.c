@@ -236,6 +236,8 @@ static int cheapest_first(const void *left, const void *right) {
         return a->estimate.peak_bytes < b->estimate.peak_bytes ? -1 : 1;
     if (a->estimate.saved_bytes != b->estimate.saved_bytes)
         return a->estimate.saved_bytes < b->estimate.saved_bytes ? -1 : 1;
+    if (a->offload != b->offload)
+        return a->offload - b->offload;
     if (a->reruns.count != b->reruns.count)
         return a->reruns.count < b->reruns.count ? -1 : 1;
     for (uint32_t i = 0; i < a->reruns.count; i++)

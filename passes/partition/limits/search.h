@@ -9,6 +9,7 @@ typedef struct Point {
     Runs reruns;
     TaskId peak_slot;
     Estimate estimate;
+    uint8_t offload; // an OffloadMode
 } Point;
 
 typedef VEC(Point) Points;

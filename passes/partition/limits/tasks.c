@@ -246,6 +246,7 @@ static void set_costs(Arena *scratch, Tasks *tasks) {
             costs[t] += FLOPS_PER_BYTE * traffic;
         total += costs[t];
     }
+    tasks->cost_per_second = pricing->objective == OBJECTIVE_TIME && total > 0 ? 0x1p48 / total : 0;
     for (TaskId t = 0; t < tasks->boundary; t++)
         tasks->of[t].cost = 1 + (total > 0 ? (int64_t)(costs[t] / total * 0x1p48) : 0);
 }

@@ -54,8 +54,9 @@ typedef struct Tasks {
     TaskBuffer *buffers;
     uint32_t n_buffers;
     const BufferId *inputs;
-    BufferId *buffer_of; // by node: where its value lies, or NO_BUFFER
-    int64_t total_bytes; // of the buffers made before the boundary
+    BufferId *buffer_of;    // by node: where its value lies, or NO_BUFFER
+    double cost_per_second; // under --objective=time
+    int64_t total_bytes;    // of the buffers made before the boundary
 } Tasks;
 
 // What a plan holds and recomputes.
@@ -63,7 +64,8 @@ typedef struct Estimate {
     int64_t peak_bytes, saved_bytes;
     int64_t cost, flops; // as in Task
     double seconds;
-    int64_t ranked_flops; // `flops` if they are the objective, else 0
+    int64_t ranked_flops;    // `flops` if they are the objective, else 0
+    int64_t offloaded_bytes; // their copies count in `cost` and `seconds`
 } Estimate;
 
 // Negative if `a` recomputes less than `b`.

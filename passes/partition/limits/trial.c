@@ -1,8 +1,11 @@
 #include "passes/partition/limits/trial.h"
 
+#include "passes/partition/offload.h"
 #include "passes/pass.h"
 #include "rewrite/lower.h"
 #include "support/arith.h"
+
+#include <math.h>
 
 enum { MOST_SYMBOLS = 8, MOST_GROWTH = 1 << 20 };
 
@@ -40,6 +43,8 @@ static Trial *measure(Arena *arena, const Tasks *tasks, Plan plan) {
     Arena *scratch = arena_new(arena);
     Graph *halves[2];
     plan_build(scratch, tasks->problem, &plan, &halves[0], &halves[1]);
+    Offloaded offloaded = offload_halves(tasks->problem, &plan, &tasks->pricing->costs, &halves[0],
+                                         &halves[1], false);
     MemoryModel model = tasks->pricing->memory;
     for (int i = 0; i < 2; i++) {
         trial->built[i] = halves[i];
@@ -51,6 +56,10 @@ static Trial *measure(Arena *arena, const Tasks *tasks, Plan plan) {
         memory_timeline(arena, graph_lower(trial->marked[0]), graph_lower(trial->marked[1]), model);
     trial->estimate = (Estimate){trial->timeline.peak_bytes, trial->timeline.saved_bytes};
     count_recomputation(trial, tasks);
+    trial->estimate.offloaded_bytes = offloaded.bytes;
+    trial->estimate.seconds += offloaded.seconds;
+    trial->estimate.cost +=
+        (int64_t)fmin(offloaded.seconds * tasks->cost_per_second, 0x1p60) + (offloaded.bytes > 0);
     return trial;
 }
 
@@ -61,6 +70,27 @@ Trial *trial_of_plan(Arena *parent, const Tasks *tasks, const Plan *plan) {
 Trial *trial_of_reruns(Arena *parent, const Tasks *tasks, const Runs *reruns) {
     Arena *arena = arena_new(parent);
     return measure(arena, tasks, plan_of_reruns(arena, tasks, reruns));
+}
+
+Trial *trial_of_point(Arena *parent, const Tasks *tasks, const Point *point) {
+    Arena *arena = arena_new(parent);
+    Plan plan = plan_of_reruns(arena, tasks, &point->reruns);
+    plan.offload = point->offload;
+    return measure(arena, tasks, plan);
+}
+
+void points_add_offloading(Arena *arena, const Tasks *tasks, Points *points) {
+    for (uint32_t i = 0, count = points->count; i < count; i++) {
+        Point point = points->items[i];
+        for (point.offload = OFFLOAD_HIDDEN; point.offload <= OFFLOAD_ALL; point.offload++) {
+            Trial *trial = trial_of_point(arena, tasks, &point);
+            bool more = trial->estimate.offloaded_bytes > point.estimate.offloaded_bytes;
+            point.estimate = trial->estimate;
+            trial_free(trial);
+            if (more)
+                VEC_PUSH(arena, *points, point);
+        }
+    }
 }
 
 Trial *trial_of_cut(Arena *parent, const Tasks *tasks, const SavedCut *cut) {

@@ -3,6 +3,7 @@
 
 #include "check/equiv/algebra.h"
 #include "check/equiv/outcome.h"
+#include "check/transfers.h"
 #include "check/unchunk.h"
 #include "rewrite/lower.h"
 
@@ -361,7 +362,7 @@ static void free_lowered(const Graph *lowered, const Graph *given) {
         graph_free((Graph *)lowered);
 }
 
-Status equiv_check(const Graph *before, const Graph *after, const Graph *after_backward) {
+static Status check_graphs(const Graph *before, const Graph *after, const Graph *after_backward) {
     if (after_backward && before->kind != GRAPH_JOINT)
         return diag_bad_input(&before->ctx->diags, node_place(before, 0), "not-joint",
                               "only a joint graph can be compared with a forward and a backward, "
@@ -525,6 +526,13 @@ static void note_trusted_ops(const Graph *g) {
                   op->name);
     }
     arena_free(scratch);
+}
+
+Status equiv_check(const Graph *before, const Graph *after, const Graph *after_backward) {
+    if (after_backward && (check_transfers(after, &after) != STATUS_OK ||
+                           check_transfers(after_backward, &after_backward) != STATUS_OK))
+        return STATUS_FINDING;
+    return check_graphs(before, after, after_backward);
 }
 
 Status equiv_modules(const Module *before, const Module *after, const Module *backward,

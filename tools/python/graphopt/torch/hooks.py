@@ -123,6 +123,9 @@ def _settings(session: Session) -> contextlib.AbstractContextManager[None]:
         settings["allow_buffer_reuse"] = False
         # Compiled autograd passes a planned backward off as a graph for inference.
         settings["reorder_for_locality"] = False
+    if "max-offload" in session.options:
+        # It cannot see that a copy takes time, and would put each wait right after its start.
+        settings["reorder_for_peak_memory"] = False
     return config.patch(settings)
 
 

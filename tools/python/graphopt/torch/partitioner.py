@@ -9,6 +9,7 @@ from torch._inductor import config as inductor_config
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
+import graphopt.offload  # noqa: F401 (a cached graph may call its ops)
 from graphopt.library import Error, OptionValue
 from graphopt.torch.rates import device_options
 
@@ -49,6 +50,10 @@ def _parameters(node: Node) -> list[Any]:
     return node.target._schema.arguments if isinstance(node.target, torch._ops.OpOverload) else []
 
 
+def _asks_for_offload(node: Node) -> bool:
+    return getattr(node.meta.get("recompute"), "name", "").endswith("CPU_OFFLOAD")
+
+
 def partition_options(joint: GraphModule, has_limit: bool, strict: bool) -> dict[str, OptionValue]:
     """Raises `Error` if PyTorch's partitioner has to take the graph."""
     if functorch_config.enable_activation_offloading:
@@ -72,6 +77,11 @@ def partition_options(joint: GraphModule, has_limit: bool, strict: bool) -> dict
     if not strict and torch.distributed.is_available() and torch.distributed.is_initialized():
         # A rank that fell back alone would order its collectives as PyTorch does.
         options["closest"] = True
+    tagged = [node.name for node in joint.graph.nodes if _asks_for_offload(node)]
+    if tagged:
+        options["offload"] = tagged
+    if inductor_config.triton.cudagraphs:  # they cannot hold the copies' handles
+        options["link-bandwidth"] = 0
     if not functorch_config.cse:
         options["keep-repeats"] = True
     if not has_limit and (budget := _budget(joint)) != 1:

@@ -1,0 +1,195 @@
+"""Saved tensors that wait in host memory: the plan, its check, and the ops that run it."""
+
+import contextlib
+import json
+from unittest import mock
+
+import pytest
+import torch
+from bridge_support import DEVICE, assert_like_eager, randn, running
+from torch._inductor import config
+from torch.utils.checkpoint import (
+    CheckpointPolicy,
+    checkpoint,
+    create_selective_checkpoint_contexts,
+)
+
+import graphopt
+from graphopt import offload
+
+LAYERS, TENSOR = 12, 64 << 20
+
+
+def stack():
+    """x = sin(x @ w), on tensors whose copy takes less time than a product."""
+    tall, square = '"bf16[512, 65536][65536, 1]cuda:0"', '"bf16[65536, 65536][65536, 1]cuda:0"'
+    call = f": {tall} = torch.ops.aten."
+    lines = [f"def forward(self, x0: {tall}, w: {square}, tangents_1: {tall}):"]
+    for i in range(1, LAYERS + 1):
+        lines += [f"h{i}{call}mm.default(x{i - 1}, w)", f"x{i}{call}sin.default(h{i})"]
+    lines.append(f"d{LAYERS}{call}neg.default(tangents_1)")
+    for i in range(LAYERS, 0, -1):
+        lines.append(f"c{i}{call}cos.default(h{i})")
+        lines.append(f"g{i}{call}mul.Tensor(d{i}, c{i})")
+        lines.append(f"d{i - 1}{call}mm.default(g{i}, w)")
+    return "\n    ".join([*lines, f"return (x{LAYERS}, d0, None)\n"])
+
+
+def partition(**options):
+    with graphopt.Module({name.replace("_", "-"): v for name, v in options.items()}) as module:
+        module.read(stack())
+        module.run("partition,reinplace")
+        (text,) = module.emit("json").values()
+        return module.report()["partition"], json.loads(text)
+
+
+@pytest.mark.parametrize("model", ["eager", "inductor"])
+def test_copies_that_hide_take_the_place_of_recomputation(model):
+    limit = {"max_peak": 7 * TENSOR, "memory_model": model}
+    without, _ = partition(**limit)
+    figures, _ = partition(**limit, max_offload="8GiB")
+    assert without["recomputed_flops"] > 0
+    assert "offloaded_bytes" not in without
+    assert figures["recomputed_flops"] == 0
+    assert figures["peak_bytes"] <= 7 * TENSOR
+    assert figures["offloaded_bytes"] + figures["saved_bytes"] >= LAYERS * TENSOR
+
+
+def test_host_memory_is_capped():
+    figures, _ = partition(max_peak=7 * TENSOR, max_offload=3 * TENSOR)
+    assert 0 < figures["offloaded_bytes"] <= 3 * TENSOR
+
+
+def test_a_slow_link_is_not_used_where_recomputing_fits():
+    figures, _ = partition(max_peak=8 * TENSOR, max_offload="8GiB", link_bandwidth="100MB")
+    assert "offloaded_bytes" not in figures
+
+
+def read_before_the_wait(nodes):
+    nodes["c3"]["args"] = ["%h3_host"]
+
+
+def never_waited_for(nodes):
+    nodes["h3_fetched"]["args"][0] = "%h3_host"
+
+
+def freed_early(nodes):
+    nodes["h3_host"]["args"][1] = "%x3"
+
+
+def overwritten_early(nodes):
+    nodes["h4"].update(op="aten.mul_.Tensor", args=["%h3", 1])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (read_before_the_wait, "must be the only use"),
+        (never_waited_for, "is not waited for"),
+        (freed_early, "freed before it is done"),
+        (overwritten_early, "overwritten before it is done"),
+    ],
+)
+def test_the_check_refuses_an_unsafe_copy(graphopt, tmp_path, spoil, message):
+    _, module = partition(offload="h3", max_offload="1GiB")
+    joint, halves = tmp_path / "joint.txt", tmp_path / "halves.json"
+    joint.write_text(stack())
+    halves.write_text(json.dumps(module))
+    graphopt("equiv", joint, halves)
+    nodes = [node for graph in module["graphs"][-2:] for node in graph["nodes"]]
+    spoil({node["name"]: node for node in nodes if node["op"] != "input"})
+    halves.write_text(json.dumps(module))
+    assert message in graphopt("equiv", joint, halves, status=1).stderr
+
+
+def park_products(_context, op, *_args, **_kwargs):
+    parked = op is torch.ops.aten.mm.default
+    return CheckpointPolicy.MUST_CPU_OFFLOAD if parked else CheckpointPolicy.PREFER_RECOMPUTE
+
+
+def contexts():
+    return create_selective_checkpoint_contexts(park_products)
+
+
+def tagged(x, w):
+    def layers(x, w):
+        return ((x @ w).t().sin().t() @ w).sin()
+
+    if not torch.compiler.is_compiling():
+        return layers(x, w)
+    return checkpoint(layers, x, w, use_reentrant=False, context_fn=contexts)
+
+
+needs_tags = pytest.mark.skipif(
+    not hasattr(CheckpointPolicy, "MUST_CPU_OFFLOAD"), reason="this PyTorch has no offload policy"
+)
+
+
+@needs_tags
+def test_tags_are_honoured_through_code_generation():
+    keeping = torch._functorch.config.patch(donated_buffer=False)  # as retain_graph needs
+    with keeping, running(codegen=True, max_offload="1MiB") as run:
+        compiled = run.compile(tagged, dynamic=True)
+        w = randn(8, 8, grad=True)
+        inputs = [randn(rows, 8, grad=True) for rows in (5, 9, 6)]
+        losses = [compiled(x, w).sum() for x in inputs]  # the last never has its backward
+        for x, loss in zip(inputs[:2], losses, strict=False):
+            expected = torch.autograd.grad(tagged(x, w).sum(), (x, w))
+            for _ in range(2):
+                actual = torch.autograd.grad(loss, (x, w), retain_graph=True)
+                torch.testing.assert_close(actual, expected)
+    assert [run.ops(0).count("offload"), run.ops(1).count("fetch")] == [2, 2]
+
+
+@needs_tags
+@pytest.mark.parametrize("options", [{}, {"max_offload": "1MiB"}], ids=["no room", "CUDA graphs"])
+def test_tags_are_saves_where_offloading_is_off(options):
+    with running(**options) as run, config.patch({"triton.cudagraphs": bool(options)}):
+        assert_like_eager(run, tagged, randn(5, 8, grad=True), randn(8, 8, grad=True))
+    assert "offload" not in run.ops()
+
+
+def test_a_failure_to_pin_is_clear():
+    x = randn(4)
+    with (
+        mock.patch.object(torch, "empty_like", side_effect=RuntimeError("out of memory")),
+        pytest.raises(graphopt.Error, match="lower max_offload"),
+    ):
+        torch.ops.graphopt.offload(x)
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a second stream")
+@pytest.mark.parametrize("delayed", [False, True])
+def test_gradients_are_bit_for_bit_on_a_gpu(delayed):
+    def layers(x, weights):
+        for weight in weights:
+            x = (x @ weight).sin()
+        return x.float().square().mean()
+
+    def slow(device):
+        with torch.cuda.stream(stream := real(device)):
+            torch.cuda._sleep(20_000_000)
+        return stream
+
+    def train(**options):
+        torch.manual_seed(0)
+        weights = [(randn(1024, 1024) / 32).requires_grad_() for _ in range(10)]
+        with running(codegen=True, **options) as run:
+            step, seen = run.compile(layers), []
+            for _ in range(20):
+                x = randn(4096, 1024)
+                torch.cuda.reset_peak_memory_stats()
+                before = torch.cuda.memory_allocated()
+                gradients = torch.autograd.grad(step(x, weights), weights)
+                peak = torch.cuda.max_memory_allocated() - before
+                seen.append([gradient.cpu() for gradient in gradients])
+                del gradients
+        return seen, peak, run.ops()
+
+    expected, full_peak, _ = train()
+    real, names = offload.copy_stream, ["mm", *(f"mm_{i}" for i in range(1, 8))]
+    with mock.patch.object(offload, "copy_stream", slow) if delayed else contextlib.nullcontext():
+        actual, peak, ops = train(max_offload="1GiB", offload=names)
+    assert ops.count("offload") == len(names)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+    assert peak < full_peak - 3 * 4096 * 1024 * 4
