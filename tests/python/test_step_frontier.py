@@ -63,6 +63,7 @@ def test_calls_activations_and_gradients_add_up(tmp_path):
 
     assert frontier(tmp_path, "--graph=all").stdout.count("without a limit") == 2
     assert f"{LAYERS} calls of 1 graph" in frontier(tmp_path).stdout
+    assert "--max-saved" not in frontier(tmp_path, "--emit=svg").stdout
 
 
 def test_a_checkpointed_call_saves_nothing(tmp_path):

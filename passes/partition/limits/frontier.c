@@ -228,6 +228,7 @@ void frontier_write_svg(Buf *out, const Value *frontier) {
                WIDTH, HEIGHT, WIDTH, HEIGHT);
     write_axes(&p);
     for (size_t i = 0; i < COUNT_OF(series); i++)
-        write_series(&p, &series[i], WIDTH - 300 + 145 * (int)i);
+        if (dict_get(frontier, series[i].list))
+            write_series(&p, &series[i], WIDTH - 300 + 145 * (int)i);
     buf_puts(out, "</svg>\n");
 }
