@@ -11,6 +11,7 @@ from unittest import mock
 
 _WRAP, _AOT = "torch._higher_order_ops.triton_kernel_wrap", "torch._functorch.aot_autograd"
 _PASSES, _JIT = "torch._inductor.fx_passes", "triton.runtime.jit:JITFunction"
+_COMPILE = "torch._inductor.compile_fx"
 
 # By name: the module or class, and its attribute. PyTorch has renamed those that have several.
 PLACES: dict[str, tuple[str, ...]] = {
@@ -40,6 +41,15 @@ PLACES: dict[str, tuple[str, ...]] = {
     "compile_graph": (_AOT, "aot_stage2_compile"),
     "local_cache": (_AOT, "should_use_local_autograd_cache"),
     "remote_cache": (_AOT, "should_use_remote_autograd_cache"),
+    # Triage sees each compiled call and each graph, stops Inductor after its graph passes, and
+    # answers in CompilerBisector's place which passes and lowerings run.
+    "compile_wrapper": ("torch._dynamo.eval_frame:OptimizeContext", "__call__"),
+    "inductor_backend": ("torch:_TorchCompileInductorWrapper", "__call__"),
+    "other_backend": ("torch:_TorchCompileWrapper", "__call__"),
+    "compile_fx": (_COMPILE, "compile_fx"),
+    "compile_inner": (_COMPILE, "compile_fx_inner"),
+    "post_grad": (_COMPILE, "_recursive_post_grad_passes"),
+    "bisector": ("torch._inductor.compiler_bisector:CompilerBisector", "disable_subsystem"),
     # Kernels are traced and compiled with no GPU.
     "driver": ("triton.runtime.driver:driver", "_active"),
     "has_triton": ("torch.utils._triton", "has_triton"),

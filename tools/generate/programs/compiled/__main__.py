@@ -5,7 +5,6 @@ Exits with 1 if stock PyTorch gets a program right and graphopt does not.
 
 import argparse
 import collections
-import dataclasses
 import json
 import os
 import sys
@@ -30,14 +29,12 @@ def main() -> int:
     parser.add_argument(
         "--stock", choices=["always", "if-wrong"], default="always", help="when stock PyTorch runs"
     )
-    parser.add_argument("--show", type=int, metavar="SEED", help="print one program")
+    parser.add_argument("--show", type=int, metavar="SEED", help="print one program, as a script")
     parser.add_argument("-o", type=Path, default=os.devnull, help="a JSON line for each program")
     args = parser.parse_args()
     os.environ.setdefault("GRAPHOPT_LIBRARY", str(ROOT / "build" / "libgraphopt.so"))
     if args.show is not None:
-        script = generate(args.show)
-        print(f"# {dataclasses.replace(script, source='')}")
-        print(script.source)
+        print(generate(args.show).standalone())
         return 0
 
     workers: SimpleQueue[Worker] = SimpleQueue()

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import calls  # noqa: F401  (defines torch.ops.gen)
+from .. import calls  # defines torch.ops.gen
 from ..program import Input, Rejected, Shape, Writer, addresses, draw_inputs, make_inputs
 
 _SAME_WIDTH = {
@@ -77,6 +77,27 @@ class Script:
         exec(self.source, scope)
         function: Callable[..., list[Tensor]] = scope["program"]
         return function
+
+    def standalone(self) -> str:
+        """A script that compiles and calls the program on the CPU, for graphopt.triage."""
+        tensors, lines = (
+            self.make_inputs("cpu"),
+            ["import torch", "from torch import cond, while_loop"],
+        )
+        if "launch(" in self.source or "torch.ops.gen" in self.source:
+            lines += [f"import {calls.__name__}", "launch = torch.ops.gen.blend_"]
+        lines += ['DEVICE, region = "cpu", torch.compiler.nested_compile_region', self.source]
+        for i, tensor in {i.storage: t for i, t in zip(self.inputs, tensors, strict=True)}.items():
+            values = tensor.as_strided((128,), (1,), 0).tolist()
+            lines.append(f"storage{i} = torch.tensor({values}, dtype={tensor.dtype})")
+        arguments = ", ".join(
+            f"storage{i.storage}.as_strided({i.size}, {i.stride}, {i.offset}).detach()"
+            + ".requires_grad_()" * leaf
+            for i, leaf in zip(self.inputs, self.leaves, strict=True)
+        )
+        lines.append(f"torch.set_grad_enabled({any(self.leaves)})")
+        lines.append(f"torch.compile(program, fullgraph=True, dynamic={self.dynamic})({arguments})")
+        return "\n".join(lines)
 
 
 class ScriptWriter(Writer):

@@ -1,0 +1,145 @@
+"""The two runs of the script, each in a process of its own: in eager, and under watch.
+
+python -m graphopt.triage.worker NOTES SCRIPT [ARGS] repeats the eager one.
+"""
+
+import contextlib
+import logging
+import os
+import pickle
+import runpy
+import subprocess
+import sys
+import tokenize
+import traceback
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from graphopt.triage import calls, ladder, say
+from graphopt.triage.compare import Fault, raised
+from graphopt.triage.diagnose import Diagnosis
+from graphopt.triage.report import Report
+from graphopt.triage.script import seed_everything
+from graphopt.triage.watch import Found, Watcher
+
+
+def _run_script(argv: list[str], report: Callable[[calls.Entry], None], eager: bool) -> None:
+    sys.argv = list(argv)
+    sys.path[0] = os.path.dirname(os.path.realpath(argv[0]))
+    seed_everything()
+    with calls.noting(report, eager):
+        try:
+            scope = runpy.run_path(argv[0], run_name="__main__")
+        except SystemExit as stop:
+            if stop.code:
+                raise RuntimeError(f"the script exits with {stop.code!r}") from None
+            return
+    variables = {name: value for name, value in scope.items() if isinstance(value, torch.nn.Module)}
+    variables |= {n: v for n, v in scope.items() if isinstance(v, torch.Tensor) and v.requires_grad}
+    report(("the script's end", calls.take_notes(variables, numbers=False)))
+
+
+def run_eager(argv: list[str], notes: Path) -> int:
+    entries: list[calls.Entry] = []
+    try:
+        _run_script(argv, entries.append, eager=True)
+    except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != argv[0]:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        return 2
+    notes.write_bytes(pickle.dumps(entries))
+    return 0
+
+
+class _Comparison:
+    """Holds each call of the watched run against the eager run's."""
+
+    def __init__(self, notes: Path, command: list[str], unchecked: set[str]) -> None:
+        self._entries: list[calls.Entry] = pickle.loads(notes.read_bytes())
+        self._notes, self._command, self._unchecked = notes, command, unchecked
+        self._second: list[calls.Entry] | None = None
+        self._count, self._active = 0, True
+
+    def _unsteady(self, want: calls.Entry) -> set[str]:
+        """What differs between two eager runs, as a time or an address does."""
+        if self._second is None:
+            say("running the script in eager again, to see whether it repeats itself")
+            subprocess.run(self._command, capture_output=True, check=False)
+            self._second = pickle.loads(self._notes.read_bytes())
+        if len(self._second) < self._count:
+            return set(want[1])
+        return set(calls.distances(want, self._second[self._count - 1]))
+
+    def __call__(self, got: calls.Entry) -> None:
+        self._count += 1
+        if not self._active or self._count > len(self._entries):
+            return
+        want = self._entries[self._count - 1]
+        distances = calls.distances(want, got) if want[0] == got[0] else None
+        if distances == {}:
+            return
+        unsteady = self._unsteady(want) if distances and max(distances.values()) > 1 else set()
+        steady = {path: d for path, d in (distances or {}).items() if path not in unsteady}
+        tensors_vary = any(isinstance(want[1].get(path), tuple) for path in unsteady)
+        if wrong := [
+            path for path, distance in steady.items() if distance > 1 and not tensors_vary
+        ]:
+            kind = "aliasing" if "share memory" in wrong[0] else "values"
+            raise Found(Fault(kind, calls.describe(want, got, wrong[0])), None, got[0])
+        if steady or tensors_vary or distances is None:  # from here on, the runs drift apart
+            self._active = False
+            self._unchecked.add(
+                f"Dynamo was not checked after {got[0]}, where the runs part by rounding or chance"
+            )
+
+
+def _watch(argv: list[str], notes: Path, report: Report, seconds: float) -> int:
+    with tokenize.open(argv[0]) as file:
+        text = file.read()
+    watcher = Watcher(say)
+    again = [sys.executable, "-m", __spec__.name, str(notes), *argv]
+    comparison = _Comparison(notes, again, watcher.unchecked)
+    with contextlib.suppress(Found):
+        try:
+            with watcher.watching():
+                _run_script(argv, comparison, eager=False)
+        except Exception as error:  # which eager did not raise
+            raise Found(raised(error), None, "the script's run") from None
+        finally:
+            torch.set_grad_enabled(True)
+            warnings.simplefilter("ignore")
+            logging.disable(logging.CRITICAL)
+        if not Found.first:
+            watcher.check_again()
+    report.graphs, report.calls, report.unchecked = (
+        watcher.graphs,
+        watcher.calls,
+        sorted(watcher.unchecked),
+    )
+    if found := Found.first:
+        report.first, report.where = found.fault, found.where
+        report.save()
+        say(f"{found.where}: {found.fault.words}" if found.program else found.fault.words)
+        Diagnosis(report, text, argv, seconds, say).run(found)
+    report.finished = True
+    report.save()
+    return 0
+
+
+def run_watched(
+    argv: list[str], notes: Path, directory: Path, seconds: float, isolate: bool
+) -> int:
+    if isolate:
+        ladder.isolate = True
+        torch.set_num_threads(1)  # OpenMP does not survive a fork
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+        return _watch(argv, notes, Report(directory), seconds)
+
+
+if __name__ == "__main__":
+    sys.exit(run_eager(sys.argv[2:], Path(sys.argv[1])))
