@@ -114,7 +114,7 @@ static _Noreturn void run_command(const Failure *f, const Graph *g, int log) {
     Module *module = module_around(f->module, g);
     OutputFiles files = {.arena = arena};
     if (f->as_script)
-        script_write(files_add(&files, f->file), module->main);
+        script_write(files_add(&files, f->file), module->main, f->kernels);
     else
         json_write_module(files_add(&files, f->file), module, false);
     dup2(log, STDOUT_FILENO);
@@ -285,6 +285,7 @@ Status failure_begin(Failure *f, Cli *cli, const Module *module, bool as_script,
                    option_text(options, "command", NULL),
                    option_text(options, "code", NULL),
                    .as_script = as_script,
+                   .kernels = f->kernels,
                    .timeout =
                        (uint32_t)min_i64(option_int(options, "timeout", FIRST_TIMEOUT), INT32_MAX),
                    .names = graph_names(arena, module->main)};

@@ -31,6 +31,7 @@ typedef struct Failure {
     const char *code;    // of the diagnostic to keep; NULL for the first error
     regex_t *match;      // replaces the comparison of messages; may be NULL
     bool as_script;      // the command gets a Python script, not JSON
+    const char *kernels; // for that script: the dump's own definitions; may be NULL
     uint32_t timeout;
     const char *folder, *file; // where the command finds the graph
     Map names;                 // of the original's nodes
@@ -41,6 +42,7 @@ typedef struct Failure {
 } Failure;
 
 // Reads the options and finds out how the module's graph fails. An error if it does not.
+// `kernels` is the one member that the caller sets.
 Status failure_begin(Failure *failure, Cli *cli, const Module *module, bool as_script,
                      Arena *arena);
 bool failure_persists(Failure *failure, const Graph *g);

@@ -73,7 +73,7 @@ static void shrink(Reduction *r) {
     }
 }
 
-static Status write_result(Cli *cli, Module *module, const Formats *formats) {
+static Status write_result(Cli *cli, Module *module, const Formats *formats, const char *kernels) {
     Formats others = {0};
     for (uint32_t i = 0; i < formats->count; i++)
         if (formats->items[i] != &emit_fx)
@@ -85,7 +85,7 @@ static Status write_result(Cli *cli, Module *module, const Formats *formats) {
         script_write(
             folder ? files_add(&cli->files, arena_printf(cli->ctx->arena, "%s/graph.py", folder))
                    : &cli->out,
-            module->main);
+            module->main, kernels);
     return status;
 }
 
@@ -110,6 +110,26 @@ static void announce(const Reduction *r, Arena *arena) {
         fprintf(stderr, "keeping: %s\n", buf_text(&line));
 }
 
+// Only on request, since it is code from the dump.
+static Status find_kernels(Cli *cli, const Module *module, const Formats *formats,
+                           const char **kernels) {
+    Context *ctx = cli->ctx;
+    *kernels = NULL;
+    if (!option_flag(&ctx->options, "dump-kernels", false))
+        return STATUS_OK;
+    if (!formats_have(formats, emit_fx.name))
+        return diag_bad_input(&ctx->diags, NOWHERE, "no-kernels", "--dump-kernels needs --emit=fx");
+    Bytes dump;
+    Status status = file_read(ctx->arena, &ctx->diags, module->path, &dump);
+    if (status != STATUS_OK)
+        return status;
+    *kernels = script_find_kernels(ctx->arena, dump, graph_output(module->main)->line);
+    return *kernels ? STATUS_OK
+                    : diag_bad_input(&ctx->diags, (Place){module->path}, "no-kernels",
+                                     "it defines no Triton kernel as an fx_graph_runnable.py does; "
+                                     "a captured graph's kernels come along without this option");
+}
+
 static Status run(Cli *cli) {
     Context *ctx = cli->ctx;
     Module *module;
@@ -117,10 +137,14 @@ static Status run(Cli *cli) {
     Status status = cli_formats(cli, "json", &formats);
     if (status == STATUS_OK)
         status = cli_load(cli, cli->operands.items[0], &module);
+    const char *kernels = NULL;
+    if (status == STATUS_OK)
+        status = find_kernels(cli, module, &formats, &kernels);
     if (status != STATUS_OK)
         return status;
     Arena *arena = arena_new(ctx->arena);
-    Reduction r = {.g = module->main,
+    Reduction r = {.failure = {.kernels = kernels},
+                   .g = module->main,
                    .quiet = option_flag(&ctx->options, "quiet", false),
                    .on_terminal = isatty(STDERR_FILENO),
                    .shown = module->main->count};
@@ -133,7 +157,7 @@ static Status run(Cli *cli) {
             fputs("\r\033[K", stderr);
         cli->module = module_around(module, r.g);
         report_result(cli, &r, module->main->count);
-        status = write_result(cli, cli->module, &formats);
+        status = write_result(cli, cli->module, &formats, kernels);
     }
     arena_free(arena);
     return status;
@@ -143,6 +167,8 @@ static const OptionSpec options[] = {
     {"code", OPTION_TEXT, "CODE", "the diagnostic of --passes to keep (default: the first error)"},
     {"command", OPTION_TEXT, "COMMAND",
      "keep what this shell command does; %s is the graph's file"},
+    {"dump-kernels", OPTION_FLAG, NULL,
+     "copy the dump's Triton kernels, unchecked, into the --emit=fx script"},
     {"match", OPTION_TEXT, "REGEX", "what the diagnostic, or the command's output, must hold"},
     {"timeout", OPTION_INT, "SECONDS",
      "end a trial that takes longer (default: ten times the first)"},
