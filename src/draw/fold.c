@@ -114,9 +114,15 @@ static BoxKey key_by_place(const FoldContext *f, const Folding *how, ItemId id,
     return key;
 }
 
+static bool views_input(const SceneItem *items, ItemId id) {
+    while (items[id].saved_view)
+        id = items[id].first_operand;
+    return item_is_source(&items[id]);
+}
+
 // What the partitioner moved to the other half belongs to the layer that it works for there: a
 // node computed early to its operand's, and a recomputed one to its user's. A write-back to an
-// input goes with the value that it writes.
+// input goes with the value that it writes, and a saved view with the node that allocates it.
 static BoxKey *assign_keys(const FoldContext *f, Arena *arena, const Folding *how) {
     const SceneItem *items = f->scene->items.items;
     uint32_t count = f->scene->items.count;
@@ -141,6 +147,14 @@ static BoxKey *assign_keys(const FoldContext *f, Arena *arena, const Folding *ho
             keys[id] = key_of_follower(f, how, keys, id);
         else if (runs_late(&items[id]))
             keys[id] = key_by_place(f, how, id, &keys[items[id].first_user]);
+    }
+    for (ItemId id = 0; how->group && id < count; id++) {
+        ItemId base = items[id].first_operand;
+        if (items[id].saved_view && !f->pinned[id] && !views_input(items, base) &&
+            keys[id].key != keys[base].key) {
+            keys[id] = keys[base];
+            keys[id].absorbed = true;
+        }
     }
     return keys;
 }

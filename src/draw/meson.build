@@ -1,7 +1,7 @@
 # The page is kept as source files, and becomes string literals here.
 page_parts = {
   'HTML': ['page.html'],
-  'STYLE': ['page.css'],
+  'STYLE': ['page.css', 'expand.css', 'compare.css'],
   'SCRIPT': [
     'dom.js',
     'data.js',
@@ -11,6 +11,7 @@ page_parts = {
     'saved.js',
     'frontier.js',
     'diagram.js',
+    'expand.js',
     'passes.js',
     'details.js',
     'search.js',
@@ -31,6 +32,7 @@ configure_file(output: 'page_text.h', configuration: page_text)
 
 draw_sources += files(
   'caption.c',
+  'compare.c',
   'diagram.c',
   'dot.c',
   'draw.c',

@@ -24,3 +24,15 @@ void page_write(Buf *out, Arena *scratch, const Module *module, const Pictures *
     buf_puts(out, PAGE_SCRIPT);
     buf_puts(out, rest);
 }
+
+void page_begin_plain(Buf *out, const char *title) {
+    buf_puts(
+        out,
+        "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">"
+        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
+        "style-src 'unsafe-inline'; img-src data:\"><link rel=\"icon\" href=\"data:,\"><title>");
+    markup_html(out, title);
+    buf_printf(out, " · graphopt</title>\n<style>%s</style>\n<header><h1>", PAGE_STYLE);
+    markup_html(out, title);
+    buf_puts(out, "</h1></header>\n<main class=\"view index\">\n");
+}

@@ -6,3 +6,5 @@
 void page_write(Buf *out, Arena *scratch, const Module *module, const Pictures *pictures);
 // page/data.js describes the object.
 void page_write_data(Buf *out, const Module *module, const Pictures *pictures);
+// Starts a page in the report's style that has no script, up to the content of its <main>.
+void page_begin_plain(Buf *out, const char *title);

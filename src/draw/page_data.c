@@ -311,7 +311,13 @@ static void write_diagram(PageWriter *d, const Pictures *pictures) {
         const Scene *s = diagram->scene;
         for (uint32_t b = 0; b < diagram->boxes.count; b++) {
             const U32Vec *members = &diagram->boxes.items[b].members;
+            uint32_t first_layer = 0; // how many members are not repetitions; those come first
+            while (first_layer < members->count - diagram->boxes.items[b].n_followers &&
+                   diagram->repetition[members->items[first_layer]] ==
+                       diagram->repetition[members->items[0]])
+                first_layer++;
             open_list(d->out);
+            put_int(d->out, first_layer);
             for (uint32_t i = 0; i < members->count; i++)
                 put_int(d->out,
                         name_string(d, s->subgraph, s->items.items[members->items[i]].node->name));

@@ -71,6 +71,18 @@ static void connect(Scene *s, ItemId from, ItemId to, uint32_t slot) {
     VEC_PUSH(s->arena, s->edges, (SceneEdge){from, to, EDGE_DATA});
 }
 
+// Saved bytes count against the node that allocates them, as in the report.
+static void mark_saved_views(Scene *s, SceneItem *item) {
+    while (item->first_operand != NO_ITEM && !item->saved_view) {
+        SceneItem *operand = &s->items.items[item->first_operand];
+        const Op *op = item->node->op->code == OP_GETITEM ? operand->node->op : item->node->op;
+        if (!op_has(op, OP_IS_VIEW))
+            return;
+        item->saved_view = true;
+        item = operand;
+    }
+}
+
 static void add_outputs(Scene *s, const Graph *g, const ItemId *item_of) {
     for (uint32_t i = 0; i < graph_n_outputs(g); i++) {
         NodeId n = graph_output_node(g, i);
@@ -80,6 +92,7 @@ static void add_outputs(Scene *s, const Graph *g, const ItemId *item_of) {
         bool late = i >= g->num_fwd_outputs;
         if (g->kind == GRAPH_FORWARD && late) {
             item->states |= 1U << STATE_SAVED;
+            mark_saved_views(s, item);
         } else if (item->output == NOT_RETURNED) {
             item->gradient = g->kind == GRAPH_BACKWARD || (g->kind == GRAPH_JOINT && late);
             item->output = g->kind == GRAPH_JOINT && late ? i - g->num_fwd_outputs : i;

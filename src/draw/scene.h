@@ -39,6 +39,7 @@ typedef struct SceneItem {
     uint32_t output; // its first position among the outputs that are not saved values
     bool gradient;   // that position counts from the backward's first output
     bool moved;      // it runs in another half than it was written in
+    bool saved_view; // a view through which its operand's storage is saved
     NodeId place;    // in the scene's reference graph, or NO_NODE
     ItemId first_user, last_user;
     ItemId first_operand, last_operand;

@@ -151,6 +151,116 @@ def test_the_keyboard_is_enough(open_page, gpt):
     expect(details).to_be_focused()
 
 
+def test_a_box_expands_in_place(open_page, gpt):
+    page = open_page(gpt[0])
+    diagram = show(page, "Diagram")
+    box = diagram.get_by_role("button", name="blocks.*.mlp.up").first
+    below = diagram.get_by_role("button", name="blocks.*.mlp.down").first
+    picture = diagram.locator(".canvas svg").first
+    height = "svg => svg.viewBox.baseVal.height"
+    closed = picture.evaluate(height)
+    box.click()
+    expect(box).to_have_attribute("aria-expanded", "true")
+    expect(diagram.locator(".members")).to_be_in_viewport()
+    frame = diagram.locator(".members .frame").bounding_box()
+    assert box.bounding_box()["y"] < frame["y"]
+    assert frame["y"] + frame["height"] < below.bounding_box()["y"]
+    diagram.locator(".member.saved").get_by_text("view_7").click()
+    expect(page.locator("#details h2")).to_have_text("view_7")
+    box.click()
+    expect(diagram.locator(".members")).to_have_count(0)
+    assert picture.evaluate(height) == closed
+
+
+def test_a_link_opens_a_node_with_its_reason_first(open_page, gpt):
+    path, report = gpt
+    page, remark = open_page(path), largest(report, "saved")
+    show(page, "Memory")
+    search_and_click(page, remark["node"])
+    assert page.locator("#node-link").evaluate("link => link.href") == page.url
+    assert page.url.endswith(f"#memory/{remark['node']}")
+    page.reload()
+    expect(page.get_by_role("tabpanel", name="Memory")).to_be_visible()
+    details = page.locator("#details")
+    expect(details.locator("h2")).to_have_text(remark["node"])
+    expect(details.locator(".reason, dl").first).to_contain_text(remark["reason"])
+
+
+def test_a_decision_that_every_layer_gets_is_one_row(open_page, gpt):
+    summary = show(open_page(gpt[0]), "Summary")
+    summary.locator("summary", has_text="saved").click()
+    row = summary.locator("tbody tr", has_text="addmm_2").first
+    expect(row).to_contain_text("16.0 MiB")
+    row.get_by_text("and 3 like it").click()
+    expect(row.locator("li button")).to_have_text(["view_17", "view_27", "view_37"])
+
+
+def test_the_memory_plot_zooms(open_page, gpt):
+    page = open_page(gpt[0])
+    memory = show(page, "Memory")
+    plot = memory.get_by_role("slider")
+    whole, area = plot.text_content(), plot.bounding_box()
+
+    def steps_across():
+        steps = []
+        for x in (80, area["width"] - 60):
+            plot.click(position={"x": x, "y": 100})
+            steps.append(int(plot.get_attribute("aria-valuenow")))
+        return steps[1] - steps[0]
+
+    before = steps_across()
+    page.mouse.move(area["x"] + 300, area["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(area["x"] + 400, area["y"] + 100)
+    page.mouse.up()
+    zoomed = steps_across()
+    assert 0 < zoomed < before / 4
+    memory.get_by_role("button", name="Zoom out").click()
+    assert steps_across() == pytest.approx(2 * zoomed, abs=3)
+    memory.get_by_role("button", name="Show the whole step").click()
+    assert plot.text_content() == whole
+
+
+def test_a_run_has_an_index(open_page, graphopt, root, tmp_path):
+    log = root / "testdata/dumps/torch-2.16/gate.log"
+    graphopt("--passes=partition", "--graph=all", "--emit=html", "-o", tmp_path, log)
+    index = open_page(tmp_path / "index.html")
+    expect(index.get_by_role("link")).to_have_count(6)
+    target = index.get_by_role("link", name="joint").get_attribute("href")
+    expect(show(open_page(tmp_path / target), "Saved").locator("tbody tr")).not_to_have_count(0)
+
+
+@pytest.fixture
+def rewritten(tmp_path):
+    """Two programs that differ in one node, each in a file with markup in its name."""
+    paths = [tmp_path / "<img>a.txt", tmp_path / "<img>b.txt"]
+    for path, op in zip(paths, ["add", "sub"], strict=True):
+        path.write_text(
+            'def forward(self, x: "f32[4]"):\n'
+            '    y: "f32[4]" = torch.ops.aten.sin.default(x)\n'
+            f'    z: "f32[4]" = torch.ops.aten.{op}.Tensor(y, x)\n'
+            "    return (z,)\n"
+        )
+    return paths
+
+
+def test_a_diff_stands_side_by_side(open_page, graphopt, rewritten, tmp_path):
+    graphopt("diff", *rewritten, "--emit=html", "-o", tmp_path, status=1)
+    page = open_page(tmp_path / "compare.html")
+    expect(page.locator(".changed code")).to_contain_text(["aten.add", "aten.sub"])
+    expect(page.locator(".canvas svg")).to_have_count(2)
+    assert page.locator("img").count() == 0
+
+
+def test_a_refutation_marks_the_node_that_goes_wrong(open_page, graphopt, rewritten, tmp_path):
+    done = graphopt("equiv", *rewritten, "--emit=html", "-o", tmp_path, status=1)
+    page = open_page(tmp_path / "compare.html")
+    expect(page.locator("h1")).to_have_text("not equivalent")
+    message = re.search(r"error: (.*) \[", done.stderr)[1]
+    expect(page.locator(".diagnostic.error")).to_contain_text(message)
+    expect(page.locator(".blamed", has_text="aten.sub")).to_have_count(1)
+
+
 def test_light_and_dark(open_page, gpt):
     page = open_page(gpt[0], color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(18, 18, 18)")
@@ -165,7 +275,7 @@ def test_an_invalid_output_with_its_kernel(open_page, graphopt, root, tmp_path):
     message = re.search(r"error: (.*) \[", done.stderr)[1]
     expect(page.locator(".diagnostic.error")).to_contain_text(message)
     show(page, "Diagram").get_by_role("button", name=", invalid,").click()
-    expect(page.locator("#details .reason").first).to_have_text(message.split(": ", 1)[1])
+    expect(page.locator("#details .reason").first).to_contain_text(message.split(": ", 1)[1])
     expect(page.locator("#details")).to_contain_text("@triton.jit")
     for view in VIEWS:
         expect(show(page, view)).not_to_be_empty()
@@ -236,8 +346,8 @@ def test_the_manuals_commands_work(graphopt, root, tmp_path):
     (tmp_path / "testdata").symlink_to(root / "testdata")
     for words, status in commands:
         graphopt(*words.split(), status=int(status or 0), cwd=tmp_path)
+        assert any("<svg" in path.read_text() for path in tmp_path.glob("out/*.svg"))
     assert (tmp_path / "out/report.html").exists()
-    assert "<svg" in (tmp_path / "out/graph.svg").read_text()
 
 
 def test_a_branch_is_drawn_and_searched(graphopt, root, open_page, tmp_path):

@@ -65,3 +65,6 @@ Status cli_load(Cli *cli, const char *operand, Module **module);
 // Writes the module in the formats of --emit (`fallback` if not given): into cli->files under -o,
 // or else into cli->out.
 Status cli_emit(Cli *cli, Module *module, const char *fallback);
+// With --emit=html, adds the page of a comparison: compare.html under -o, or in place of cli->out.
+typedef struct ComparedModules ComparedModules;
+Status cli_emit_comparison(Cli *cli, const ComparedModules *compared);

@@ -54,8 +54,9 @@ void help_list_passes(Buf *out, const Pipeline *pipeline) {
 }
 
 static void write_overview(Buf *out) {
-    buf_puts(out, "\nINPUT is a file or -: graphopt's JSON, an FX dump, a log, or a torch.export "
-                  "archive.\nFILE:N names one of several graphs in a file.\n\n"
+    buf_puts(out, "\nINPUT is graphopt's JSON, an FX dump, a log, a torch.export archive, -, or a\n"
+                  "folder from capture, TORCH_TRACE or TORCH_COMPILE_DEBUG.\n"
+                  "INPUT:N names one of its graphs.\n\n"
                   "Commands (graphopt COMMAND --help says more):\n");
     for (const Command *const *command = command_table + 1; *command; command++)
         write_row(out, (*command)->name, (*command)->summary);

@@ -2,7 +2,7 @@
 #include "tools/graphopt/index.h"
 
 #include "draw/markup.h"
-#include "draw/page_text.h"
+#include "draw/page.h"
 #include "support/units.h"
 
 static void write_cell(Buf *out, const char *class_name, const char *text) {
@@ -48,12 +48,8 @@ static void write_row(Buf *out, const Input *run, const GraphResult *result) {
 
 void index_write(Buf *out, const Cli *cli) {
     const char *slash = strrchr(cli->run->path, '/'), *name = slash ? slash + 1 : cli->run->path;
-    buf_puts(out, "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">"
-                  "<link rel=\"icon\" href=\"data:,\"><title>");
-    markup_html(out, name);
-    buf_printf(out, " · graphopt</title>\n<style>%s</style>\n<header><h1>", PAGE_STYLE);
-    markup_html(out, name);
-    buf_puts(out, "</h1></header>\n<main class=\"view index\"><table>\n<thead><tr>"
+    page_begin_plain(out, name);
+    buf_puts(out, "<table>\n<thead><tr>"
                   "<th class=\"number\">Graph<th>Stage<th>Compile<th class=\"number\">Rank"
                   "<th class=\"number\">Nodes<th class=\"number\">Saved<th class=\"number\">Peak"
                   "<th>From<th>Problem</thead>\n");

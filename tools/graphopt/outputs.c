@@ -1,5 +1,6 @@
 #include "tools/graphopt/outputs.h"
 
+#include "draw/compare.h"
 #include "tools/graphopt/io.h"
 
 #include <unistd.h>
@@ -152,4 +153,27 @@ Status outputs_commit(Cli *cli) {
         sweep_all(cli, directory);
     arena_free(lock);
     return status;
+}
+
+Status cli_emit_comparison(Cli *cli, const ComparedModules *compared) {
+    Formats formats;
+    Status status = cli_formats(cli, "", &formats);
+    if (status != STATUS_OK || !formats.count)
+        return status;
+    if (formats.count > 1 || !formats_have(&formats, "html"))
+        return diag_bad_input(&cli->ctx->diags, NOWHERE, "bad-usage",
+                              "a comparison can only be written with --emit=html");
+    const char *directory = cli_directory(cli);
+    Buf *out = &cli->out;
+    if (directory) {
+        out = files_add(&cli->files, arena_printf(cli->ctx->arena, "%s/compare.html", directory));
+        buf_printf(&cli->summary, "wrote: %s\n", VEC_LAST(cli->files.list)->name);
+    }
+    out->size = 0;
+#ifdef GRAPHOPT_DRAW
+    compare_page_write(out, compared);
+#else
+    (void)compared;
+#endif
+    return STATUS_OK;
 }

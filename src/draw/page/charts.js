@@ -9,13 +9,17 @@ function decimalStep(most) {
 
 const binaryStep = (most) => 2 ** Math.max(0, Math.ceil(Math.log2(most / 7)));
 
-// An axis has `most`, the `step` between its ticks, a `format` for them and a `title`.
+// An axis has `most`, perhaps `least`, the `step` between its ticks, a `format` for them and a `title`.
 function makeChart(across, up, attributes) {
   const { width, height, left, right, top, bottom } = CHART;
-  const x = (value) => left + (value / across.most) * (width - left - right);
+  const least = across.least ?? 0;
+  const x = (value) => left + ((value - least) / (across.most - least)) * (width - left - right);
   const y = (value) => height - bottom - (value / up.most) * (height - top - bottom);
-  const ticks = (axis) =>
-    Array.from({ length: Math.floor(axis.most / axis.step + 1e-9) + 1 }, (_, i) => i * axis.step);
+  function ticks({ least: from = 0, most, step }) {
+    const first = Math.ceil(from / step);
+    const length = Math.floor(most / step + 1e-9) + 1 - first;
+    return Array.from({ length }, (_, i) => (first + i) * step);
+  }
   const root = svg(
     "svg",
     { class: "chart", viewBox: `0 0 ${width} ${height}`, ...attributes },
@@ -26,14 +30,14 @@ function makeChart(across, up, attributes) {
     ticks(across).map((value) =>
       svg("text", { x: x(value), y: y(0) + 17, "text-anchor": "middle" }, across.format(value)),
     ),
-    svg("text", { x: x(across.most / 2), y: height - 6, "text-anchor": "middle" }, across.title),
+    svg("text", { x: (left + width) / 2, y: height - 6, "text-anchor": "middle" }, across.title),
     svg("text", { x: 4, y: 12 }, up.title),
   );
   // The value across that lies under the pointer.
   function valueAt(event) {
     const point = new DOMPoint(event.clientX, event.clientY);
     const inside = point.matrixTransform(root.getScreenCTM().inverse());
-    return clamp((inside.x - left) / (width - left - right), 0, 1) * across.most;
+    return least + clamp((inside.x - left) / (width - left - right), 0, 1) * (across.most - least);
   }
   return { root, x, y, valueAt };
 }

@@ -9,7 +9,8 @@
 //   saved     [name, the node that made its storage, bytes]
 //   memory    {model, peakStep, backwardStep, classes, steps: names,
 //              allocations: [name, origin, type, class, bytes, first step, last step]}
-//   pictures  [name, SVG]; `boxes` has the names of the nodes in each box
+//   pictures  [name, SVG]
+//   boxes     [how many of the names are one layer's calls, ...the names of its nodes]
 
 const data = (() => {
   const raw = JSON.parse(byId("data").textContent);
@@ -75,4 +76,17 @@ function briefType(type) {
 function briefSource(source) {
   const [place, ...code] = source.split("\n");
   return [place.replace(/ in \S+$/, "").replace(/^.*\//, ""), ...code].filter(Boolean).join(": ");
+}
+
+// Decisions that differ only in the layer that they are about, as lists, in their first one's order.
+function foldLayers(remarks) {
+  const key = (remark) => {
+    const node = data.latest.get(remark.node);
+    const reason = remark.reason.replace(/_\d+\b/g, "");
+    const module = node?.module.replace(/\d+/g, "*");
+    const placed = node && (node.source || module || !node.inputs.length);
+    const about = placed ? [node.op, node.type, node.source, module] : remark.node;
+    return JSON.stringify([remark.verdict, remark.pass, remark.graph, reason, about]);
+  };
+  return [...groupBy(remarks, key).values()];
 }

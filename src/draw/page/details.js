@@ -1,12 +1,14 @@
 // The side panel: everything about one node, or the members of a folded box.
 
-const selection = { name: null, opener: null };
+const selection = { name: null, linked: null, opener: null }; // `linked` is in the page's address
 
 function closeDetails() {
   const panel = byId("details");
   if (panel.contains(document.activeElement))
     (selection.opener?.isConnected ? selection.opener : byId("search")).focus();
   panel.hidden = true;
+  selection.linked = null;
+  updateAddress();
 }
 
 function openDetails(title, content, quietly) {
@@ -32,23 +34,50 @@ function nodeList(names) {
   return paged(h("ul", { class: "plain" }), [...new Set(names)], makeRow, undefined, 40);
 }
 
-function remarkItem(remark, withNode) {
+// One decision, or the same one of several layers.
+function remarkItem(layers, withNode) {
+  const remark = layers[0];
   const half = remark.graph === "forward" || remark.graph === "backward";
+  const bytes = sum(layers, (one) => one.bytes);
   return h(
     "li",
     { class: "remark" },
-    withNode && [nodeLink(remark.node), " "],
-    badge(remark.verdict),
-    remark.bytes > 0 && ` ${formatBytes(remark.bytes)}`,
-    h("span", { class: "faint" }, ` by ${remark.pass}`, half && `, in the ${remark.graph}`),
-    h("div", { class: "reason" }, linkNames(remark.reason)),
-    remark.other && !remark.reason.includes(remark.other) && ["See ", nodeLink(remark.other)],
+    h("div", { class: "reason" }, badge(remark.verdict), " ", linkNames(remark.reason)),
+    h(
+      "div",
+      { class: "faint" },
+      bytes > 0 && `${formatBytes(bytes)}, `,
+      `by ${remark.pass}`,
+      half && `, in the ${remark.graph}`,
+      remark.other && !remark.reason.includes(remark.other) && [". See ", nodeLink(remark.other)],
+    ),
+    withNode && layerLinks(layers),
   );
 }
 
 function remarkList(remarks, withNode) {
-  const makeRow = (remark) => remarkItem(remark, withNode);
-  return paged(h("ul", { class: "plain" }), remarks, makeRow, undefined, 10);
+  const bytes = (layers) => sum(layers, (remark) => remark.bytes);
+  const rows = withNode
+    ? foldLayers(remarks).sort((a, b) => bytes(b) - bytes(a))
+    : remarks.map((remark) => [remark]).reverse(); // the last word first
+  const makeRow = (layers) => remarkItem(layers, withNode);
+  return paged(h("ul", { class: "plain" }), rows, makeRow, undefined, 10);
+}
+
+// Why a node is where it is. One whose storage is saved through a view has that view's reason.
+function reasonsFor(name, halves) {
+  const views = data.raw.saved
+    .filter(([own, maker]) => data.text(maker) === name && own !== maker)
+    .flatMap(([own]) => data.remarksOf(data.text(own)))
+    .filter((remark) => remark.verdict === "saved");
+  const remarks = data.remarksOf(name);
+  if (views.length || remarks.length)
+    return [views.length > 0 && remarkList(views, true), remarkList(remarks, false)];
+  const fates = {
+    forward: "Only the forward needs it: it is neither saved nor recomputed.",
+    backward: "Only the backward computes it.",
+  };
+  return h("p", { class: "reason" }, fates[halves.map((g) => g.kind)] ?? "No pass changed it.");
 }
 
 // The graphs of the result that have it; else the last that did.
@@ -73,7 +102,6 @@ function neighbours(name, graph, named) {
 function describeNode(node) {
   const { gone, graphs } = homesOf(node.name);
   const halves = graphs.filter((graph) => graph.kind === "forward" || graph.kind === "backward");
-  const remarks = data.remarksOf(node.name);
   const related = data.remarks.filter((r) => r.other === node.name && r.node !== node.name);
   const fact = (title, value) => value && [h("dt", {}, title), h("dd", {}, value)];
   const [place, ...code] = node.source.split("\n");
@@ -82,7 +110,7 @@ function describeNode(node) {
   const kernel = launch?.code;
   const body = data.subgraphs.findLast((graph) => kernel?.startsWith(`class ${graph.name}(`));
   return [
-    remarks.length ? remarkList(remarks, false) : h("p", {}, "No pass remarked on it."),
+    reasonsFor(node.name, halves),
     h(
       "dl",
       {},
@@ -112,17 +140,23 @@ function describeNode(node) {
 
 // With `quietly`, the keyboard stays where it is.
 function selectNode(name, { quietly = false } = {}) {
-  selection.name = name;
+  selection.name = selection.linked = name;
+  const link = h("a", { id: "node-link", title: "A link to this node" }, "link");
   openDetails(name, describeNode(data.latest.get(name)), quietly);
+  byId("details").querySelector("h2").after(link);
+  updateAddress();
   markSelection();
 }
 
-function selectGroup([title, ...rows], names) {
-  const remarks = [...new Set(names)].flatMap(data.remarksOf).sort((a, b) => b.bytes - a.bytes);
+function selectGroup(caption, names) {
+  const [title, ...rows] = caption;
+  const remarks = [...new Set(names)].flatMap(data.remarksOf);
   selection.name = names[0];
+  selection.linked = null;
+  updateAddress();
   openDetails(title, [
-    rows.map((row) => h("div", { class: "faint" }, row)),
     remarks.length > 0 && [h("h3", {}, "Decisions, largest first"), remarkList(remarks, true)],
+    rows.map((row) => h("div", { class: "faint" }, row)),
     h("h3", {}, counted(names.length, "node")),
     nodeList(names),
   ]);

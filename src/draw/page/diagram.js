@@ -5,20 +5,20 @@ const diagramPanes = [];
 
 function loadPicture(source) {
   const parsed = new DOMParser().parseFromString(source, "image/svg+xml");
-  const root = document.importNode(parsed.documentElement, true);
+  const root = document.importNode(parsed.querySelector("svg"), true);
   for (const title of root.querySelectorAll("title")) title.remove();
   for (const element of root.querySelectorAll("g.node")) {
-    const names = data.raw.boxes[element.id.match(/^b(\d+)$/)?.[1]]?.map(data.text);
-    if (!names) continue;
+    const box = data.raw.boxes[element.id.match(/^b(\d+)$/)?.[1]];
+    if (!box) continue;
+    const names = box.slice(1).map(data.text);
     const rows = [...element.querySelectorAll("text")].map((text) => text.textContent);
-    const open = () => (names.length === 1 ? selectNode(names[0]) : selectGroup(rows, names));
-    const onkeydown = (event) => {
-      if (event.key !== "Enter" && event.key !== " ") return;
-      event.preventDefault();
-      open();
-    };
-    const label = rows.join(", ");
-    fill(element, { tabindex: 0, role: "button", "aria-label": label, onclick: open, onkeydown }, []);
+    const expands = box[0] > 1;
+    if (expands) element.setAttribute("aria-expanded", "false");
+    asButton(element, rows.join(", "), () => {
+      if (names.length === 1) selectNode(names[0]);
+      else selectGroup(rows, names);
+      if (expands) toggleBox(element, names.slice(0, box[0]));
+    });
     diagramBoxes.push({ element, names });
   }
   // The ids of two pictures would clash.
@@ -43,8 +43,9 @@ const LEAST_LEGIBLE = 0.8;
 
 function showPanes(wanted) {
   for (const pane of diagramPanes) pane.element.hidden = !wanted.includes(pane);
+  const pressed = wanted[1] ? "both" : wanted[0].name;
   for (const choice of document.querySelectorAll(".choice"))
-    choice.setAttribute("aria-pressed", choice.value === (wanted[1] ? "both" : wanted[0].name));
+    choice.setAttribute("aria-pressed", String(choice.getAttribute("value") === pressed));
   zoomDiagram((_, fit) => clamp(fit, LEAST_LEGIBLE, 1.25));
 }
 
@@ -93,7 +94,7 @@ function diagramView() {
         button("+", () => zoomDiagram((now) => now * 1.25), { "aria-label": "Zoom in" }),
         button("fit", () => zoomDiagram((_, fit) => fit), { "aria-label": "Fit the width" }),
       ),
-      h("span", { class: "faint" }, folding && `${folding}. `, "Click a box for its reasons."),
+      h("span", { class: "faint" }, folding && `${folding}. `, "Click a box for its nodes and reasons."),
     ),
     panes,
   ];

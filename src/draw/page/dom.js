@@ -1,5 +1,6 @@
 // Building elements. Text from the input only ever becomes text nodes and attribute values.
 
+/** @type {(id: string) => any} */
 const byId = (id) => document.getElementById(id);
 
 function fill(element, attributes, children) {
@@ -26,6 +27,16 @@ function replace(element, ...children) {
 
 function button(label, onclick, attributes = {}) {
   return h("button", { type: "button", onclick, ...attributes }, label);
+}
+
+// For SVG, which has no buttons of its own.
+function asButton(element, label, onclick) {
+  const onkeydown = (event) => {
+    if (event.key !== "Enter" && event.key !== " ") return;
+    event.preventDefault();
+    onclick();
+  };
+  return fill(element, { tabindex: 0, role: "button", "aria-label": label, onclick, onkeydown }, []);
 }
 
 const formatCount = (count) => count.toLocaleString("en-US");

@@ -28,7 +28,21 @@ function showView(view) {
 function goToView(view) {
   showView(view);
   view.tab.focus();
-  history.replaceState(null, "", `#${view.id}`);
+  updateAddress();
+}
+
+// #VIEW, or #VIEW/NODE while a node's panel is open.
+function updateAddress() {
+  const node = selection.linked ? `/${encodeURIComponent(selection.linked)}` : "";
+  history.replaceState(null, "", `#${currentView.id}${node}`);
+  byId("node-link")?.setAttribute("href", location.hash);
+}
+
+function followAddress() {
+  const [id, node] = location.hash.slice(1).split("/");
+  showView(views.find((view) => view.id === id) ?? views[0]);
+  const name = node && [...data.latest.keys()].find((own) => encodeURIComponent(own) === node);
+  if (name) selectNode(name, { quietly: true });
 }
 
 function setUpViews() {
@@ -47,9 +61,8 @@ function setUpViews() {
   onArrows(byId("tabs"), 1, (delta) =>
     goToView(views[clamp(views.indexOf(currentView) + delta, 0, views.length - 1)]),
   );
-  const follow = () => showView(views.find((view) => `#${view.id}` === location.hash) ?? views[0]);
-  addEventListener("hashchange", follow);
-  follow();
+  addEventListener("hashchange", followAddress);
+  followAddress();
 }
 
 function setUpTheme() {
@@ -65,14 +78,15 @@ function setUpTheme() {
 
 addEventListener("keydown", (event) => {
   if (event.key === "Escape" && byId("matches").hidden) closeDetails();
-  if (event.target.matches("#search, select") || event.ctrlKey || event.metaKey || event.altKey)
-    return;
+  const typing = document.activeElement.matches("#search, select");
+  if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
+  const view = views[Number(event.key) - 1];
   if (event.key === "/") {
     event.preventDefault();
     byId("search").focus();
     byId("search").select();
-  } else if (views[event.key - 1]) {
-    goToView(views[event.key - 1]);
+  } else if (view) {
+    goToView(view);
   }
 });
 

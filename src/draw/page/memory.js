@@ -17,12 +17,11 @@ const memory = (() => {
 })();
 
 // One step for each column of the plot: the highest in it, so that no peak is lost.
-function sampleSteps() {
-  const count = memory.total.length;
-  const stride = Math.ceil(count / CHART.width);
+function sampleSteps(from, to) {
+  const stride = Math.ceil((to - from) / CHART.width);
   const samples = [];
-  for (let start = 0; start < count; start += stride) {
-    const end = Math.min(count, start + stride);
+  for (let start = from; start < to; start += stride) {
+    const end = Math.min(to, start + stride);
     let step = start;
     for (let i = start; i < end; i++) if (memory.total[i] > memory.total[step]) step = i;
     samples.push({ start, end, step });
@@ -44,7 +43,7 @@ function drawLayers({ root, x, y }, samples) {
       heights[i] += memory.layers[kind][step];
       return `V${y(heights[i]).toFixed(1)}H${x(end).toFixed(1)}`;
     });
-    const d = `M${x(0)} ${y(0)}${outline.join("")}V${y(0)}Z`;
+    const d = `M${x(samples[0].start)} ${y(0)}${outline.join("")}V${y(0)}Z`;
     return svg("path", { class: `layer ${memory.classes[kind]}`, d });
   });
   root.append(...paths.reverse());
@@ -79,18 +78,19 @@ function memoryNote(peak) {
       formatBytes(planned) !== formatBytes(peak) &&
       `The summary's ${formatBytes(planned)} is the peak as partition left it, before later ` +
         "passes and in-place writes. ",
-    "Click the plot, or use the arrow keys on it, to see another step.",
+    "Click the plot, or use the arrow keys on it, to see another step. Drag across it to zoom.",
   );
 }
 
-function memoryView() {
+// The plot of the steps from `from` up to `to`, as high as the most that is alive among them.
+function memoryChart(from, to) {
   const { steps, peakStep, backwardStep } = data.raw.memory;
-  const peak = memory.total[peakStep];
-  if (!peak) return h("p", {}, "The graph allocates nothing, or its sizes are not known.");
-  const step = Math.max(1, decimalStep(steps.length));
+  const samples = sampleSteps(from, to);
+  const highest = Math.max(...samples.map(({ step }) => memory.total[step]));
+  const step = Math.max(1, decimalStep(to - from));
   const chart = makeChart(
-    { most: steps.length, step, format: formatCount, title: "nodes, in the order they run" },
-    bytesAxis(peak * 1.05, "memory alive"),
+    { least: from, most: to, step, format: formatCount, title: "nodes, in the order they run" },
+    bytesAxis(highest * 1.05, "memory alive"),
     { tabindex: 0, role: "slider", "aria-label": "Step", "aria-valuemax": steps.length - 1 },
   );
   const { root, x, y } = chart;
@@ -98,34 +98,76 @@ function memoryView() {
     svg("line", { class: className, x1: x(at), x2: x(at), y1: CHART.top - 4, y2: y(0) });
   const label = (at, height, anchor, text) =>
     svg("text", { class: "strong", x: at, y: height, "text-anchor": anchor }, text);
-  drawLayers(chart, sampleSteps());
-  if (backwardStep)
+  drawLayers(chart, samples);
+  if (backwardStep > from && backwardStep < to)
     root.append(
       rule("divide", backwardStep),
       label(x(backwardStep) - 6, 14, "end", "← forward"),
       label(x(backwardStep) + 6, 14, "start", "backward →"),
     );
-  const late = peakStep > steps.length * 0.8;
-  root.append(
-    svg("circle", { class: "spot", cx: x(peakStep + 0.5), cy: y(peak), r: 4 }),
-    label(
-      x(peakStep + 0.5) + (late ? -8 : 8),
-      y(peak) - 5,
-      late ? "end" : "start",
-      `peak ${formatBytes(peak)}`,
-    ),
-  );
+  if (peakStep >= from && peakStep < to) {
+    const [at, peak] = [x(peakStep + 0.5), memory.total[peakStep]];
+    const late = at > CHART.width * 0.8;
+    root.append(
+      svg("circle", { class: "spot", cx: at, cy: y(peak), r: 4 }),
+      label(at + (late ? -8 : 8), y(peak) - 5, late ? "end" : "start", `peak ${formatBytes(peak)}`),
+    );
+  }
+  return { ...chart, rule, cursor: root.appendChild(svg("g")) };
+}
 
-  const cursor = root.appendChild(svg("g"));
-  const alive = h("div");
-  let current;
+// Calls `onClick(step)` for a click, and `onRange(from, to)` for a drag.
+function onPointer({ root, x, y, valueAt }, onClick, onRange) {
+  const band = root.appendChild(svg("rect", { class: "band", y: CHART.top }));
+  let start = null;
+  const rangeTo = (event) => [start, valueAt(event)].sort((a, b) => a - b);
+  root.addEventListener("pointerdown", (event) => {
+    start = valueAt(event);
+    root.setPointerCapture(event.pointerId);
+  });
+  root.addEventListener("pointermove", (event) => {
+    if (start === null) return;
+    const [from, to] = rangeTo(event);
+    fill(band, { x: x(from), width: x(to) - x(from), height: y(0) - CHART.top }, []);
+  });
+  root.addEventListener("pointerup", (event) => {
+    if (start === null) return;
+    const [from, to] = rangeTo(event);
+    start = null;
+    band.removeAttribute("width");
+    if (x(to) - x(from) > 6) onRange(from, to);
+    else onClick(from);
+  });
+}
+
+function memoryView() {
+  const { steps, peakStep } = data.raw.memory;
+  const peak = memory.total[peakStep];
+  if (!peak) return h("p", {}, "The graph allocates nothing, or its sizes are not known.");
+  const [plot, alive] = [h("div"), h("div")];
+  let chart, from, to;
+  let current = peakStep;
+  function zoom(start, end) {
+    const span = clamp(Math.ceil(end) - Math.floor(start), Math.min(4, steps.length), steps.length);
+    from = clamp(Math.floor(start), 0, steps.length - span);
+    to = from + span;
+    const hadFocus = plot.contains(document.activeElement);
+    chart = memoryChart(from, to);
+    onPointer(chart, (step) => show(Math.min(step, to - 1)), zoom);
+    onArrows(chart.root, Math.ceil(span / 50), (delta) => show(current + delta));
+    replace(plot, chart.root);
+    if (hadFocus) chart.root.focus();
+    show(clamp(current, from, to - 1));
+  }
+  // Keeps the current step in the middle.
+  const zoomTo = (span) => zoom(current - Math.floor(span / 2), current + Math.ceil(span / 2));
   function show(wanted) {
     current = clamp(Math.floor(wanted), 0, steps.length - 1);
+    if (current < from || current >= to) return zoomTo(to - from);
     const name = data.text(steps[current]);
     const amount = formatBytes(memory.total[current]);
-    root.setAttribute("aria-valuenow", current);
-    root.setAttribute("aria-valuetext", `${name}: ${amount}`);
-    replace(cursor, rule("cursor", current + 0.5));
+    fill(chart.root, { "aria-valuenow": current, "aria-valuetext": `${name}: ${amount}` }, []);
+    replace(chart.cursor, chart.rule("cursor", current + 0.5));
     const keys = stackingOrder().map((kind) => {
       const bytes = formatBytes(memory.layers[kind][current]);
       return legendItem(memory.classes[kind], `${memory.classes[kind]} `, h("b", {}, bytes));
@@ -140,10 +182,15 @@ function memoryView() {
   }
   function toPeak() {
     show(peakStep);
-    root.focus();
+    chart.root.focus();
   }
-  root.addEventListener("click", (event) => show(chart.valueAt(event)));
-  onArrows(root, Math.ceil(steps.length / 50), (delta) => show(current + delta));
-  show(peakStep);
-  return [h("h2", {}, "Memory over the step"), memoryNote(peak), root, alive];
+  zoom(0, steps.length);
+  const zooms = h(
+    "span",
+    { class: "choices" },
+    button("−", () => zoomTo((to - from) * 2), { "aria-label": "Zoom out" }),
+    button("+", () => zoomTo((to - from) / 2), { "aria-label": "Zoom in" }),
+    button("all", () => zoom(0, steps.length), { "aria-label": "Show the whole step" }),
+  );
+  return [h("h2", {}, "Memory over the step"), memoryNote(peak), zooms, plot, alive];
 }

@@ -47,7 +47,7 @@ function setUpSearch() {
   function activate(index) {
     active = clamp(index, 0, Math.min(found.length, MOST_MATCHES) - 1);
     list.querySelectorAll("[role=option]").forEach((option, i) => {
-      option.setAttribute("aria-selected", i === active);
+      option.setAttribute("aria-selected", String(i === active));
       if (i === active) option.scrollIntoView({ block: "nearest" });
     });
     input.setAttribute("aria-activedescendant", `match-${active}`);

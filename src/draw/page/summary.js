@@ -64,15 +64,27 @@ function figureCards() {
   );
 }
 
+// The first node of a folded decision, and a way to the others.
+function layerLinks(layers) {
+  const others = () => nodeList(layers.slice(1).map((remark) => remark.node));
+  const label = `and ${formatCount(layers.length - 1)} like it`;
+  return [nodeLink(layers[0].node), layers.length > 1 && disclosure(label, others)];
+}
+
 function remarkTable(remarks) {
-  const largest = remarks.reduce((most, remark) => Math.max(most, remark.bytes), 0);
+  const rows = foldLayers(remarks).map((layers) => ({
+    ...layers[0],
+    layers,
+    bytes: sum(layers, (remark) => remark.bytes),
+  }));
+  const largest = rows.reduce((most, row) => Math.max(most, row.bytes), 0);
   const columns = [
-    { title: "Node", key: (remark) => remark.node, cell: (remark) => nodeLink(remark.node) },
+    { title: "Node", key: (row) => row.node, cell: (row) => layerLinks(row.layers) },
     bytesColumn("Bytes", largest),
-    textColumn("Pass", (remark) => remark.pass),
-    textColumn("Why", (remark) => remark.reason, "wide"),
+    textColumn("Pass", (row) => row.pass),
+    textColumn("Why", (row) => row.reason, "wide"),
   ];
-  return sortableTable(columns, remarks, 1, 25);
+  return sortableTable(columns, rows, 1, 25);
 }
 
 // Its content is made when it is first opened.

@@ -1,6 +1,7 @@
 // `graphopt diff`: shows how two graphs differ, in the names of the first.
 #include "write/diff.h"
 
+#include "draw/compare.h"
 #include "support/arith.h"
 #include "support/units.h"
 #include "tools/graphopt/io.h"
@@ -38,7 +39,11 @@ static Status run(Cli *cli) {
     GraphDiff total = diff_write(&cli->out, (const Module *const *)modules, cli->operands.items,
                                  (uint32_t)min_i64(context, INT32_MAX));
     report_totals(cli, &total);
-    return cli->out.size > start ? STATUS_FINDING : STATUS_OK;
+    bool differ = cli->out.size > start;
+    ComparedModules both = {modules[0], modules[1], NULL,
+                            differ ? "The graphs differ" : "The graphs are the same"};
+    Status status = cli_emit_comparison(cli, &both);
+    return status == STATUS_OK && differ ? STATUS_FINDING : status;
 }
 
 static const OptionSpec options[] = {

@@ -1,6 +1,7 @@
 // `graphopt equiv`: does a rewrite, or a pair of halves, behave as the original does?
 #include "check/equiv/equiv.h"
 
+#include "draw/compare.h"
 #include "tools/graphopt/equiv/stages.h"
 #include "tools/graphopt/io.h"
 #include "triton/stated.h"
@@ -102,8 +103,10 @@ static Status run(Cli *cli) {
     if (status == STATUS_BAD_INPUT)
         return status;
     dict_put(cli->ctx, &cli->module->figures, "equiv", describe(cli->ctx, verdict));
-    buf_printf(&cli->out, "%s\n", verdict_words(cli->ctx->arena, verdict));
-    return status;
+    const char *words = verdict_words(cli->ctx->arena, verdict);
+    buf_printf(&cli->out, "%s\n", words);
+    Status written = cli_emit_comparison(cli, &(ComparedModules){before, after, backward, words});
+    return written == STATUS_OK ? status : written;
 }
 
 const Command command_equiv = {
