@@ -16,7 +16,7 @@ typedef VEC(Point) Points;
 
 // Schedules that trade recomputation for a peak below `ceiling`, and others that trade it for
 // fewer saved bytes too, in no order. `cuts` give the search its starts.
-Points search_peaks(Arena *arena, const Tasks *tasks, const SavedCuts *cuts, int64_t ceiling);
+Points search_peaks(Arena *arena, const Tasks *given, const SavedCuts *cuts, int64_t ceiling);
 
 // Sorts them, the cheapest first, and drops each that a cheaper one matches in both saved bytes and
 // peak, or misses by at most the fraction `tolerance`. What is lowest in either always stays.
