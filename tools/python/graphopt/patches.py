@@ -25,6 +25,7 @@ PLACES: dict[str, tuple[str, ...]] = {
     # Fusion keeps the order of a plan that was chosen for its peak.
     "fuse_nodes": ("torch._inductor.scheduler:Scheduler", "fuse_nodes"),
     "raises_peak": ("torch._inductor.scheduler:Scheduler", "can_fusion_increase_peak_memory"),
+    "prefers_mm": (f"{_PASSES}.post_grad", "should_prefer_unfused_addmm"),
     # A limit learns where a step ends, and whether its gradients go into `.grad`.
     "backward": ("torch.autograd", "_engine_run_backward"),
     # The ops that the program ran in place are noted, and two passes leave those notes alone.
