@@ -1,9 +1,10 @@
-"""The planner gets the device's rates."""
+"""The planner gets the device's rates, and Inductor keeps to the order that it chose."""
 
 import types
 
 import pytest
 from bridge_support import randn, running
+from torch._inductor import config
 
 import graphopt
 from graphopt.torch.rates import gpu_rates
@@ -61,3 +62,26 @@ def test_a_limit_takes_the_rates_of_the_device():
         run.compile(lambda x: (x @ x).sin())(x := randn(8, 8, grad=True))
     device = run.session.reports[-1]["partition"]["limit"]["device"]
     assert device == ("custom" if x.is_cuda else "cpu")
+
+
+@pytest.mark.parametrize(
+    ("options", "calls"),
+    [({}, ["mm", "mm", "addmm"]), ({"max_peak": "1GiB"}, ["mm", "mm", "mm"])],
+)
+def test_a_product_does_not_wait_for_a_later_sum_under_a_peak_limit(options, calls):
+    """As the gradient of tied embeddings would, with that of the logits held all the while."""
+
+    class Scheduled(BaseException):
+        """Ends the compile before any C++."""
+
+    def stop(nodes):
+        raise Scheduled([n.node.python_kernel_name.split(".")[-1] for n in nodes if n.is_extern()])
+
+    def program(g, w):
+        first = g.sin() @ w
+        return first + ((g @ w).cos() @ w).tanh()
+
+    settings = config.patch(_post_fusion_custom_pass=stop, reorder_for_locality=False)
+    with settings, running(codegen=True, **options) as run, pytest.raises(Scheduled) as end:
+        run.compile(program)(randn(32, 32), randn(32, 32))
+    assert end.value.args[0] == calls

@@ -6,11 +6,16 @@ A kernel that fuses with a later one waits for that one's inputs, and so do its 
     fused:  x = conv(...); a, b = f(g), f(g, x); conv_backward(a); conv_backward(b)
 
 Now `a`, `b` and `x` are alive together. So a fusion is refused if it would swap two library calls.
+
+Likewise `mm(a, b) + c` becomes one addmm in the place of the sum. With tied embeddings that would
+hold the logits' gradient through the whole backward, so it too may pass no library call.
 """
 
 import contextlib
 from collections.abc import Iterator
 from typing import Any
+
+from torch.utils.flop_counter import flop_registry
 
 from graphopt import patches
 
@@ -38,6 +43,15 @@ class _Windows:
         return after <= min(self._before.get(name, self._end) for name in names)
 
 
+def _passes_a_library_call(match: Any) -> bool:
+    node, last = min(match.nodes), max(match.nodes)
+    while node is not last:
+        node = node.next
+        if node is not last and getattr(node.target, "overloadpacket", None) in flop_registry:
+            return True
+    return False
+
+
 @contextlib.contextmanager
 def keeping_order() -> Iterator[None]:
     fuse_nodes, theirs = patches.original("fuse_nodes"), patches.original("raises_peak")
@@ -51,5 +65,10 @@ def keeping_order() -> Iterator[None]:
         with patches.patched(raises_peak=raises_peak):
             return fuse_nodes(scheduler, nodes)
 
-    with patches.patched(fuse_nodes=fuse_in_order):
+    unfused = patches.original("prefers_mm")
+
+    def prefers_mm(match: Any) -> bool:
+        return _passes_a_library_call(match) or unfused(match)
+
+    with patches.patched(fuse_nodes=fuse_in_order, prefers_mm=prefers_mm):
         yield
