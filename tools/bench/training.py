@@ -36,12 +36,13 @@ Result = dict[str, Any]
 MIB = 1 << 20
 WARM_UP, TIMED = 6, 9  # steps
 CAP = 4096 * MIB  # on the memory of the task "capped"
-# By task: "stock", "checkpointing" under stock, "graphopt" with no limit, or a limit in MiB.
+# By task: "stock", "checkpointing" under stock, "graphopt" with no limit, a limit in MiB, or
+# "as low" as checkpointing's peak.
 RUNS: dict[str, list[str | int]] = {
-    "llama": ["stock", "graphopt", 4600, 8000, 12000],
-    "lora": [3000, 6000, 10000],
-    "micro-batches": [5600, 8000, 12000],
-    "blocks": ["checkpointing", 28000],
+    "llama": ["stock", "graphopt", 7700, 11000, 15000],
+    "lora": [6400, 9000, 13000],
+    "micro-batches": [9000, 12000, 16000],
+    "blocks": ["checkpointing", "as low"],
     "whisper": ["checkpointing", 1907, 3500, 5500],
     "convnext": ["stock", "graphopt", 1900, 3000, 4500],
     "trainer": [2600, 3400, 4200],
@@ -92,6 +93,7 @@ class Run:
             self.session = graphopt.torch.enable(max_peak=None if limit == "graphopt" else limit)
 
     def _backend(self, graph: torch.fx.GraphModule, inputs: Any) -> Any:
+        self._leave()
         compiled: Any = compile_fx(graph, inputs)
         torch.cuda.empty_cache()
 
@@ -225,7 +227,13 @@ def work(task: str, setting: str | int, options: argparse.Namespace, shared: Any
     torch.set_num_threads(1)
     torch._functorch.config.force_non_lazy_backward_lowering = True  # before it takes room
     share_tuning(options.o / "tuning")
-    run = Run(task, setting, options.device, room)
+    peer = options.o / f"{task}-checkpointing.json"
+    while setting == "as low" and not (peer.exists() and peer.read_text()):
+        time.sleep(1)
+    limit = (
+        max(json.loads(peer.read_text())["peaks"], default=99) if setting == "as low" else setting
+    )
+    run = Run(task, limit, options.device, room)
     save = (options.o / f"{task}-{setting}.json").write_text
     try:
         try:
@@ -241,8 +249,10 @@ def work(task: str, setting: str | int, options: argparse.Namespace, shared: Any
     except torch.OutOfMemoryError:
         run.result["error"] = "out of memory"
     except Exception:
-        run.result["error"] = traceback.format_exc()[-2000:]
+        traceback.print_exc()
+        run.result["error"] = "failed"
     save(json.dumps(run.result))
+    print(json.dumps(run.result), flush=True)
 
 
 def main() -> None:

@@ -78,7 +78,10 @@ class Joint:
         if plans[0].peak <= limit * NEGLIGIBLE:
             return plans[0]
         ceiling = max(1.01 * min(plan.peak for plan in plans), 0.75 * limit)
-        return min(plans, key=lambda p: (p.peak > ceiling, p.saved + p.peak, p.seconds))
+        low = [plan for plan in plans if plan.peak <= ceiling]
+        # The last few bytes take long chains of recomputation, whose peaks are harder to predict.
+        enough = 1.03 * min(plan.saved + plan.peak for plan in low)
+        return min((p for p in low if p.saved + p.peak <= enough), key=lambda p: p.seconds)
 
     def text(self) -> str:
         return json.dumps(dataclasses.asdict(self), default=str)
