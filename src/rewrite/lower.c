@@ -95,9 +95,11 @@ static bool is_marked(const Node *node) {
 // The wrapper of a higher-order op describes its arguments by a Python object, which no text can
 // hold. And Inductor can fail to unwrap a call whose sizes are dynamic.
 static bool must_unwrap(const Graph *g, const Node *node) {
-    return node->op->code == OP_AUTO_FUNCTIONALIZED_V2 &&
-           (op_has(node_called_op(node), OP_HIGHER_ORDER) ||
-            (for_inductor(g) && symbols_all(g->ctx).count));
+    OpCode code = node->op->code;
+    if (code == OP_AUTO_FUNCTIONALIZED_V2 && op_has(node_called_op(node), OP_HIGHER_ORDER))
+        return true;
+    return (code == OP_AUTO_FUNCTIONALIZED_V2 || code == OP_TRITON_FUNCTIONAL) && for_inductor(g) &&
+           symbols_all(g->ctx).count;
 }
 
 static bool lower_site(Lowering *l, NodeId id) {

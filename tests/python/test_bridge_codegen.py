@@ -47,7 +47,13 @@ def write_into_concatenation(x, y):
 
 def window_of_scatter(x, y):
     updated = torch.select_scatter(x[2:], y[0], 0, 1)
-    return updated.as_strided([3], [1], 10) + 1
+    negate_(updated[0])
+    return updated + 1
+
+
+def whole_buffer_overwritten(x, y):
+    stored = x.index_put((rows(1),), y[:1])
+    return torch.slice_scatter(stored, y, 0, 0, 9), y.t()
 
 
 def custom_write_through_narrower_view(x, y):
@@ -64,6 +70,7 @@ PROGRAMS = [
     foreach_write_after_read,
     write_into_concatenation,
     window_of_scatter,
+    whole_buffer_overwritten,
     custom_write_through_narrower_view,
 ]
 

@@ -15,8 +15,12 @@ from queue import SimpleQueue
 
 from .. import ROOT
 from .source import generate
-from .verdict import RIGHT
+from .verdict import BY_FALLBACK, RIGHT
 from .worker import Worker
+
+
+def is_right(answer: str) -> bool:
+    return answer in (RIGHT, BY_FALLBACK)
 
 
 def main() -> int:
@@ -47,9 +51,9 @@ def main() -> int:
             return {}
         worker = workers.get()
         found = {"graphopt": worker.ask(seed, "graphopt")}
-        if args.stock == "always" or found["graphopt"] != RIGHT:
+        if args.stock == "always" or not is_right(found["graphopt"]):
             found["stock"] = worker.ask(seed, "stock")
-        if RIGHT not in found.values():  # is it wrong before any of Inductor's passes?
+        if not any(map(is_right, found.values())):  # is it wrong before any of Inductor's passes?
             found["aot_eager"] = worker.ask(seed, "aot_eager")
         workers.put(worker)
         return found
@@ -62,7 +66,8 @@ def main() -> int:
                 continue
             print(json.dumps({"seed": seed, **found}), file=log, flush=True)
             counts.update(f"{name}: {answer.split(':')[0]}" for name, answer in found.items())
-            if found["graphopt"] != RIGHT and found["stock"] == RIGHT:
+            counts["graphopt: of the right, by fallback"] += found["graphopt"] == BY_FALLBACK
+            if not is_right(found["graphopt"]) and found["stock"] == RIGHT:
                 counts["only graphopt is wrong"] += 1
                 print(f"seed {seed}: {found['graphopt']}", flush=True)
     for name, count in sorted(counts.items()):

@@ -13,6 +13,7 @@ import graphopt.torch
 from .source import Script, observe
 
 RIGHT = "right"
+BY_FALLBACK = "right: a pass of PyTorch's took over"
 
 
 def _close(want: list[Tensor], got: list[Tensor]) -> bool:
@@ -33,10 +34,10 @@ def verdict(script: Script, compiler: str, device: str) -> str:
     want = observe(script, script.function(device, compiled=False), device)
     torch.compiler.reset()
     with (
-        warnings.catch_warnings(action="ignore"),
+        warnings.catch_warnings(record=True, action="always") as said,
         inductor_config.patch(fx_graph_cache=False, compile_threads=1),
         functorch_config.patch(enable_autograd_cache=False),
-        graphopt.torch.enabled(strict=True) if compiler == "graphopt" else contextlib.nullcontext(),
+        graphopt.torch.enabled() if compiler == "graphopt" else contextlib.nullcontext(),
     ):
         compiled = torch.compile(
             script.function(device, compiled=True),
@@ -51,4 +52,6 @@ def verdict(script: Script, compiler: str, device: str) -> str:
             return f"raises: {type(error).__name__}: {' '.join(str(error).split())[:400]}"
     if wrong:
         return wrong[0]
-    return RIGHT if _sharing(want["values"]) == _sharing(got["values"]) else "aliasing"
+    if _sharing(want["values"]) != _sharing(got["values"]):
+        return "aliasing"
+    return BY_FALLBACK if any(w.category is graphopt.torch.FallbackWarning for w in said) else RIGHT

@@ -27,6 +27,7 @@ from graphopt.kernels.writes import declaring_writes
 from graphopt.torch import aliasing, offsets, passes
 from graphopt.torch.embedding import with_lean_embedding
 from graphopt.torch.limit.plans import Job
+from graphopt.torch.limit.products import pin_products
 from graphopt.torch.lowering import lowering_writes
 from graphopt.torch.order import keeping_order
 from graphopt.torch.session import Session
@@ -86,6 +87,7 @@ class _GraphPass(_Hook, CustomGraphPass):
 
 class _BeforeJointPasses(_GraphPass):
     def run(self, graph: Graph) -> None:
+        offsets.remember_offsets(graph)
         passes.prepare(self.session, graph)
         aliasing.remember(graph)
 
@@ -99,6 +101,8 @@ class _BeforePostGradPasses(_GraphPass, _INFERENCE_AWARE):
     def run(self, graph: Graph) -> None:
         offsets.restore_offsets(graph)
         passes.remove_clones(self.session, graph)
+        if self.session.limit:
+            pin_products(graph)
 
 
 _HOOKS: dict[str, type[_Hook]] = {

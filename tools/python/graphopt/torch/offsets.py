@@ -19,11 +19,12 @@ from torch._inductor.graph import GraphLowering
 from torch._inductor.virtualized import V
 from torch._prims_common import clone_preserve_strides
 from torch.fx import Graph, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from graphopt.fx.storage import owner_of, viewed
 
 aten = torch.ops.aten
+_AT_BASE = "graphopt_at_base"  # in a scatter's meta: as traced, it had its base's offset
 _SCATTERS = {
     getattr(aten, f"{view}_scatter").default
     for view in ("slice", "select", "diagonal", "as_strided")
@@ -34,10 +35,15 @@ def _expression(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.sympify(size)
 
 
-def _has_lost_offset(scatter: Node) -> bool:
+def _is_at_base(scatter: Node) -> bool:
     ours, base = scatter.meta["val"], scatter.args[0].meta["val"]
-    is_right = statically_known_true(ours.storage_offset() == base.storage_offset())
-    return not is_right and statically_known_true(sym_eq(ours.stride(), base.stride()))
+    return bool(statically_known_true(ours.storage_offset() == base.storage_offset()))
+
+
+def remember_offsets(graph: Graph) -> None:
+    for node in graph.nodes:
+        if node.target in _SCATTERS and _is_at_base(node):
+            node.meta[_AT_BASE] = True
 
 
 def _keeps_offset(node: Node) -> bool:
@@ -48,11 +54,11 @@ def _keeps_offset(node: Node) -> bool:
 
 def restore_offsets(graph: Graph) -> None:
     """Inductor works out each half's fake tensors again, in a way that puts a scatter's result at
-    offset 0. The offsets that the graph names still count as eager PyTorch does."""
+    offset 0. The offsets that the graph names still count as they did when it was traced."""
     moved: set[Node] = set()
     operands: tuple[Any, Any]
     for node in graph.nodes:
-        if node.target in _SCATTERS and _has_lost_offset(node):
+        if _AT_BASE in node.meta and node.target in _SCATTERS and not _is_at_base(node):
             op, operands = clone_preserve_strides, (node.args[:1], {})
         elif moved and _keeps_offset(node) and not moved.isdisjoint(node.all_input_nodes):
             op, operands = node.target, (node.args, node.kwargs)
@@ -126,7 +132,18 @@ def _as_strided_scatter(
     return copy
 
 
+def _copy(target: Any, source: Any, non_blocking: bool = False) -> Any:
+    """Asked to overwrite a whole buffer, Inductor would swap it for another, under its views."""
+    written = V.graph.current_node.args[0]
+    if isinstance(target.data, ir.StorageBox) and owner_of(written).op == "call_function":
+        value = written.meta["val"]
+        lowering.copy_(_window(target, value.dtype, value.shape, target.get_stride(), 0), source)
+        return target
+    return lowering.copy_(target, source, non_blocking)
+
+
 LOWERINGS: dict[Any, Any] = {
+    aten.copy_.default: _copy,
     aten.as_strided.default: _as_strided,
     aten.as_strided_scatter.default: _as_strided_scatter,
 }
