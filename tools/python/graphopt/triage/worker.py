@@ -91,7 +91,8 @@ class _Comparison:
         ]:
             kind = "aliasing" if "share memory" in wrong[0] else "values"
             raise Found(Fault(kind, calls.describe(want, got, wrong[0])), None, got[0])
-        if steady or tensors_vary or distances is None:  # from here on, the runs drift apart
+        rounded = any(isinstance(want[1].get(path), tuple) for path in steady)
+        if rounded or tensors_vary or distances is None:  # from here on, the runs drift apart
             self._active = False
             self._unchecked.add(
                 f"Dynamo was not checked after {got[0]}, where the runs part by rounding or chance"
