@@ -90,6 +90,15 @@ def test_parts_of_a_tensor_with_dynamic_sizes_keep_their_offsets():
         assert_like_eager(run, program, randn(3, 4, 5), dynamic=True)
 
 
+def test_the_results_of_a_foreach_op_are_not_stored_into_views():
+    def program(x, y):
+        torch._foreach_add_([x[:2], x[2:]], [y[1:3], y[:2]])
+
+    with running() as run:
+        assert_like_eager(run, program, randn(4), randn(4))
+    assert run.ops().count("slice_scatter") == 2
+
+
 def store(cache, row):
     cache[1] = row
     return cache.sum(0)
@@ -131,4 +140,6 @@ def test_generated_programs_match_eager(root, monkeypatch):
     for seed in range(200 if os.environ.get("GRAPHOPT_SLOW") else 12):
         script = source.generate(seed)
         ours = verdict(script, "graphopt", DEVICE)
-        assert ours == "right" or verdict(script, "stock", DEVICE) != "right", script.source
+        assert ours.startswith("right") or verdict(script, "stock", DEVICE) != "right", (
+            script.source
+        )

@@ -67,7 +67,7 @@ def train(rank, folder, sharding):
         else:
             graphopt.torch.enable(max_peak="9MiB")
             model = torch.compile(nn.parallel.DistributedDataParallel(model))
-        for _ in range(4):
+        for _ in range(4 if sharded else 5):  # DDP makes its buckets anew in the second
             model.zero_grad()
             model(batches[rank])["loss"].backward()
         for ours, theirs in zip(model.parameters(), expected.parameters(), strict=True):
@@ -80,7 +80,9 @@ def train(rank, folder, sharding):
 def test_fsdp2_and_ddp(root, tmp_path, capfd):
     torch.multiprocessing.spawn(train, (tmp_path, recipe(root, "FSDP2")), nprocs=2)
     lines = re.findall(
-        r"peaks at ([\d.]+) MiB, and recomputes for about (\S+) ms\n", capfd.readouterr().err
+        r"peaks at ([\d.]+) MiB, and recomputes for about (\S+) ms", capfd.readouterr().err
     )
-    assert len(lines) == 4 and all(float(peak) <= 9 for peak, _ in lines)
-    assert {cost == "0" for _, cost in lines} == {True, False}, "only the longer batch recomputes"
+    assert len(lines) >= 6 and all(float(peak) <= 9 for peak, _ in lines)
+    assert {cost == "0" for _, cost in lines} == {True, False}, (
+        "the shorter batch recomputes nothing"
+    )

@@ -23,7 +23,6 @@ from pathlib import Path
 from typing import Any
 
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # so that the workers can be forked
 
 import torch
 import transformers
@@ -216,7 +215,7 @@ def work(result: Row, device: str, shared: Any, directory: Path) -> None:
 
 
 def run_all(options: argparse.Namespace) -> list[Row]:
-    context = multiprocessing.get_context("fork")
+    context = multiprocessing.get_context("spawn")
     manager = context.Manager()
     shared = (manager.dict(), manager.list(), context.Semaphore(0), context.Lock(), context.Event())
     rows = [

@@ -181,6 +181,13 @@ static bool reads_own_target(const Buffers *b, NodeId id, NodeId dest) {
     return false;
 }
 
+// On a GPU, Inductor would fuse the store into the foreach kernel, whose parts run in any order.
+static bool stores_foreach_result(const Graph *g, NodeId id) {
+    NodeId source = node_copy_source(&g->nodes[id]);
+    return source != NO_NODE && g->nodes[source].op->code == OP_GETITEM &&
+           text_starts(g->nodes[g->nodes[source].inputs[0]].op->brief, "_foreach_");
+}
+
 static bool inductor_gains(const Profit *w, NodeId id, uint32_t index, NodeId dest) {
     const Buffers *b = w->b;
     const WriteSite *site = b->sites.of[id];
@@ -191,7 +198,7 @@ static bool inductor_gains(const Profit *w, NodeId id, uint32_t index, NodeId de
     if (op->inductor & INDUCTOR_SCATTER)
         return scatter_gains(w, id, dest) && !reads_own_target(b, id, dest);
     if (site->kind == SITE_SCATTER)
-        return scatter_gains(w, id, dest);
+        return scatter_gains(w, id, dest) && !stores_foreach_result(b->g, id);
     if (site->kind == SITE_COPY)
         return false;
     if (site->kind != SITE_TWIN || (op->inductor & INDUCTOR_COPIES))

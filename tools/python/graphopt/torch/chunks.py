@@ -33,6 +33,7 @@ _BODY_SETTINGS = {
     "disabled_passes": "",
     "allow_buffer_reuse": False,
     "triton.cudagraphs": False,
+    "fx_graph_cache": False,  # on a GPU, PyTorch 2.11 fails to make a key for the body
 }
 
 

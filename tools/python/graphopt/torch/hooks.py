@@ -27,7 +27,6 @@ from graphopt.kernels.writes import declaring_writes
 from graphopt.torch import aliasing, offsets, passes
 from graphopt.torch.embedding import with_lean_embedding
 from graphopt.torch.limit.plans import Job
-from graphopt.torch.limit.products import pin_products
 from graphopt.torch.lowering import lowering_writes
 from graphopt.torch.order import keeping_order
 from graphopt.torch.session import Session
@@ -101,8 +100,6 @@ class _BeforePostGradPasses(_GraphPass, _INFERENCE_AWARE):
     def run(self, graph: Graph) -> None:
         offsets.restore_offsets(graph)
         passes.remove_clones(self.session, graph)
-        if self.session.limit:
-            pin_products(graph)
 
 
 _HOOKS: dict[str, type[_Hook]] = {

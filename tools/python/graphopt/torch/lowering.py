@@ -42,6 +42,11 @@ class _Storages:
         self.written = {owner_of(tensor) for found in self.writes.values() for tensor in found}
         windows = graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
         self.pinned = self.written | {owner_of(window) for window in windows}
+        # A scatter keeps the gaps of its base, and a subgraph insists on its operands' strides.
+        for call in graph.nodes:
+            if isinstance(call.target, torch._ops.HigherOrderOperator):
+                owners = map(owner_of, call.all_input_nodes)
+                self.pinned |= {owner for owner in owners if owner.target in offsets.SCATTERS}
         # By owner. A view as a dtype of another width is a buffer of its own to Inductor.
         self._buffers: dict[Node, OrderedSet[str]] = collections.defaultdict(OrderedSet)
 

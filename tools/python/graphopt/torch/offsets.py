@@ -25,7 +25,7 @@ from graphopt.fx.storage import owner_of, viewed
 
 aten = torch.ops.aten
 _AT_BASE = "graphopt_at_base"  # in a scatter's meta: as traced, it had its base's offset
-_SCATTERS = {
+SCATTERS = {
     getattr(aten, f"{view}_scatter").default
     for view in ("slice", "select", "diagonal", "as_strided")
 }
@@ -42,7 +42,7 @@ def _is_at_base(scatter: Node) -> bool:
 
 def remember_offsets(graph: Graph) -> None:
     for node in graph.nodes:
-        if node.target in _SCATTERS and _is_at_base(node):
+        if node.target in SCATTERS and _is_at_base(node):
             node.meta[_AT_BASE] = True
 
 
@@ -58,7 +58,7 @@ def restore_offsets(graph: Graph) -> None:
     moved: set[Node] = set()
     operands: tuple[Any, Any]
     for node in graph.nodes:
-        if _AT_BASE in node.meta and node.target in _SCATTERS and not _is_at_base(node):
+        if _AT_BASE in node.meta and node.target in SCATTERS and not _is_at_base(node):
             op, operands = clone_preserve_strides, (node.args[:1], {})
         elif moved and _keeps_offset(node) and not moved.isdisjoint(node.all_input_nodes):
             op, operands = node.target, (node.args, node.kwargs)
@@ -134,10 +134,10 @@ def _as_strided_scatter(
 
 def _copy(target: Any, source: Any, non_blocking: bool = False) -> Any:
     """Asked to overwrite a whole buffer, Inductor would swap it for another, under its views."""
-    written = V.graph.current_node.args[0]
-    if isinstance(target.data, ir.StorageBox) and owner_of(written).op == "call_function":
-        value = written.meta["val"]
-        lowering.copy_(_window(target, value.dtype, value.shape, target.get_stride(), 0), source)
+    is_whole = isinstance(target.data, ir.StorageBox) and not target.data.is_input_buffer()
+    if is_whole and ir.is_storage_and_layout(target):
+        whole = _window(target, target.get_dtype(), target.get_size(), target.get_stride(), 0)
+        lowering.copy_(whole, source)
         return target
     return lowering.copy_(target, source, non_blocking)
 

@@ -39,7 +39,7 @@ class Limit:
         self._device = torch.device("cpu")
         self._graphs: dict[tuple[str, bool], Graph] = collections.defaultdict(Graph)
         self._steps, self._parameters = Steps(), Parameters()
-        self._first_base: int | None = None  # the bytes in use before the first step
+        self._first_base = 0  # the bytes in use before the first compile
         self._richest = 0  # the last step's predicted peak, had it recomputed nothing
         self._accumulates = self._has_warned = False
         # Of the step that is running:
@@ -54,7 +54,7 @@ class Limit:
         if not isinstance(module, GraphModule):  # compiled autograd's, in a wrapper
             return self._followed(build(None))
         self._parameters.add(inputs)
-        if self._first_base is None:
+        if not self._richest:  # no step has ended yet
             self._look_at_device(inputs)
         graphs.inline_regions(module)
         name, symbols, accumulates = (
@@ -98,7 +98,9 @@ class Limit:
 
     def _look_at_device(self, inputs: Sequence[Any]) -> None:
         devices = [value.device for value in inputs if isinstance(value, torch.Tensor)]
-        self._device = next((d for d in devices if d.type not in ("cpu", "meta")), self._device)
+        device = next((d for d in devices if d.type not in ("cpu", "meta")), self._device)
+        if device != self._device or not self._graphs:
+            self._device, self._first_base = device, allocator.Meter(device).now
         if self._is_auto:
             self._take_free_memory(0, 0)
 
@@ -142,8 +144,6 @@ class Limit:
             measures = self._steps.wants_measuring(call) and not self.has_compiled
             self._timeline = Timeline(allocator.Meter(self._device) if measures else None)
             self._calls, self._earlier_gradients = {}, self._parameters.gradient_bytes()
-            if self._first_base is None:
-                self._first_base = allocator.Meter(self._device).now - self._earlier_gradients
         if graph not in self._calls or volume(call.sizes) > volume(self._calls[graph].sizes):
             self._calls[graph] = call
         return self._timeline
@@ -219,7 +219,7 @@ class Limit:
         earlier, gradients = self._earlier_gradients, self._parameters.gradient_bytes()
         # Eager code may have run before the first call. What it held is free by now.
         base = min(timeline.start - earlier, meter.now - gradients)
-        since_first = max(0, base - (self._first_base or 0))
+        since_first = max(0, base - self._first_base)
         if self._device.type != "cpu":
             base -= min(since_first, WORKSPACES)
         if self._is_auto:
