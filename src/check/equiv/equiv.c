@@ -560,7 +560,7 @@ const char *verdict_words(Arena *arena, EquivVerdict verdict) {
         return verdict.status == STATUS_FINDING ? "not equivalent" : "undecided";
     Buf text = {.arena = arena};
     buf_puts(&text, "equivalent");
-    for (unsigned bit = 0, left = verdict.up_to; left; left &= ~(1U << bit++))
+    for (unsigned bit = 0, left = verdict.up_to; up_to_words[bit]; left &= ~(1U << bit++))
         if (left >> bit & 1)
             buf_printf(&text, "%s%s",
                        left == verdict.up_to ? " up to "
