@@ -15,6 +15,7 @@ from torch.fx import GraphModule
 
 from graphopt import files, patches
 from graphopt.library import OptionValue
+from graphopt.torch import chunks
 from graphopt.torch.limit import accumulate, allocator, graphs, words
 from graphopt.torch.limit.gradients import Parameters
 from graphopt.torch.limit.graphs import Call, Graph
@@ -45,7 +46,7 @@ class Limit:
         # Of the step that is running:
         self._timeline: Timeline | None = None
         self._calls: dict[Graph, Call] = {}
-        self._earlier_gradients = 0
+        self._earlier_gradients = self._earlier_bodies = 0
 
     def compile(
         self, module: GraphModule, inputs: Sequence[Any], build: Callable[[Job | None], Any]
@@ -144,6 +145,7 @@ class Limit:
             measures = self._steps.wants_measuring(call) and not self.has_compiled
             self._timeline = Timeline(allocator.Meter(self._device) if measures else None)
             self._calls, self._earlier_gradients = {}, self._parameters.gradient_bytes()
+            self._earlier_bodies = chunks.compiles()
         if graph not in self._calls or volume(call.sizes) > volume(self._calls[graph].sizes):
             self._calls[graph] = call
         return self._timeline
@@ -189,7 +191,8 @@ class Limit:
 
     def _finish(self, timeline: Timeline) -> None:
         kind = (frozenset(timeline.calls.items()), self._earlier_gradients > 0)
-        is_clean, self.has_compiled = not self.has_compiled, False
+        is_clean = not self.has_compiled and chunks.compiles() == self._earlier_bodies
+        self.has_compiled = False
         if not is_clean:  # compiling and tuning allocate too, so it cannot be measured
             self._parameters.add_shards()
             self._predict(timeline)
