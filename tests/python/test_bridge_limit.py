@@ -102,7 +102,7 @@ def test_blocks_and_eager_code_share_the_limit(capfd):
 def test_a_longer_batch_gets_a_leaner_plan_within_the_recompile_limit():
     model, limit = blocks(), 24 * UNIT
     with (
-        graphopt.torch.enabled(max_peak=limit),
+        graphopt.torch.enabled(max_peak=limit, chunk_rows=0),  # the profiler's records would count
         torch._dynamo.config.patch(recompile_limit=2, fail_on_recompile_limit_hit=True),
     ):
         compiled = torch.compile(lambda x: model(x).square().mean())

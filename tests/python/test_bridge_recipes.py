@@ -19,14 +19,20 @@ def recipe(root, heading):
     return re.search(rf"## {heading}.*?```python\n(.*?)```", text, re.S)[1]
 
 
+class Block(nn.Module):  # `compile()` does nothing on a module of PyTorch's own
+    def __init__(self):
+        super().__init__()
+        self.wide, self.narrow = nn.Linear(32, 256), nn.Linear(256, 32)
+
+    def forward(self, x):
+        return self.narrow(self.wide(x).relu())
+
+
 class Stack(nn.Module):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
-        layers = (
-            nn.Sequential(nn.Linear(32, 256), nn.ReLU(), nn.Linear(256, 32)) for _ in range(4)
-        )
-        self.blocks = nn.ModuleList(layers)
+        self.blocks = nn.ModuleList(Block() for _ in range(4))
 
     def forward(self, x, labels=None):
         for block in self.blocks:

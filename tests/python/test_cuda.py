@@ -227,9 +227,8 @@ def test_a_whole_model_compiles_and_fits_its_bound(graphopt, root, tmp_path):
     model = root / "testdata" / "models" / "gpt.json"
     graphopt("--passes=reinplace,partition", "--emit=cuda", model, "-o", tmp_path)
     check_syntax(tmp_path / "graph.c")
-    stubs.call(
-        sys.executable, stubs.HERE / "workspace.py", "--graphopt", os.environ["GRAPHOPT"], model
-    )
+    bench = root / "tools/bench/workspace.py"
+    stubs.call(sys.executable, bench, "--graphopt", os.environ["GRAPHOPT"], model)
 
 
 def test_the_move_kernel_assembles(root, tmp_path):

@@ -3,14 +3,10 @@
 import json
 import os
 import random
-import runpy
 import struct
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[2]
-losses = runpy.run_path(str(ROOT / "tools/bench/round_trip.py"))["losses"]
+from round_trip import losses
 
 DTYPES = ["f32", "bf16", "f16", "f64", "i64", "i32", "i8", "u8", "b8", "c64", "f8e4m3fn"]
 SIZES = ["0", "1", "2", "7", "64", "s0", "s77", "2*s0", "s0*s77", "(s77//2)", "Max(s0, s77)"]
@@ -70,14 +66,14 @@ def graph(seed, nodes=150):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_graphs_lose_nothing(seed):
-    assert losses(os.environ["GRAPHOPT"], graph(seed))[1] == []
+    assert losses(os.environ["GRAPHOPT"], graph(seed)) == []
 
 
 @pytest.mark.parametrize("name", ["dynamic", "effects", "gate", "vision"])
 @pytest.mark.parametrize("version", ["2.11", "2.16"])
 def test_real_dumps_lose_nothing(root, version, name):
     text = (root / f"testdata/dumps/torch-{version}/{name}.joint.txt").read_text()
-    assert losses(os.environ["GRAPHOPT"], text)[1] == []
+    assert losses(os.environ["GRAPHOPT"], text) == []
 
 
 @pytest.mark.parametrize("seed", range(4))
