@@ -94,11 +94,6 @@ commands = static_library(
 )
 commands_dep = declare_dependency(link_whole: commands, dependencies: [core_dep] + graphviz_deps)
 
-if get_option('fuzz')
-  subdir('tests/fuzz')
-  subdir_done()
-endif
-
 package_dir = wheel ? import('python').find_installation(pure: false).get_install_dir() / 'graphopt' : ''
 
 libgraphopt = shared_library(
@@ -117,6 +112,11 @@ graphopt = executable(
   install: true,
   install_dir: wheel ? package_dir / 'bin' : get_option('bindir'),
 )
+
+if get_option('fuzz')
+  subdir('tests/fuzz')
+  subdir_done()
+endif
 
 if wheel
   caches = run_command('find', 'tools/python/graphopt', '-name', '__pycache__', '-printf', '%P ', check: true)

@@ -38,6 +38,15 @@ def graphs_of_cases():
     return [case[case.find(b"\n", case.rfind(b"\n# RUN")) + 1 :] for case in files("**/*.case")]
 
 
+def rewritten(form):
+    """Graphs with the ops that only graphopt makes: chunked loops, and copies to the host."""
+    offload = ["--passes=partition", "--max-offload=1GiB", "--offload=addmm"]
+    runs = [[*offload, DATA / "models/mlp.json"]]
+    runs += [["--passes=chunk", "--chunk-rows=100", p] for p in sorted(DATA.glob("cases/chunk/*"))]
+    command = [BUILD / "graphopt", f"--emit={form}", "--quiet"]
+    return [subprocess.run(command + run, capture_output=True, check=True).stdout for run in runs]
+
+
 def ttir():
     kernels = [k for text in files("kernels/*.json") for k in json.loads(text).get("kernels", [])]
     return [c["ttir"].encode() for k in kernels for c in k["configs"] if c.get("ttir")]
@@ -63,14 +72,20 @@ def exports():
 
 
 SEEDS = {
-    "json": lambda: [s for s in files("**/*.json") + graphs_of_cases() if s[:1] == b"{"],
-    "text": lambda: graphs_of_cases() + files("dumps/*/*.txt", "halves/*"),
+    "json": lambda: (
+        [s for s in files("**/*.json") + graphs_of_cases() if s[:1] == b"{"] + rewritten("json")
+    ),
+    "text": lambda: graphs_of_cases() + files("dumps/*/*.txt", "halves/*") + rewritten("fx"),
     "logs": logs,
     "export": exports,
     "sizes": lambda: [size.encode() for size in SIZES],
     "ttir": lambda: ttir() + files("**/*.ttir"),
     "cases": lambda: files("**/*.case"),
-    "pipeline": lambda: graphs_of_cases() + files("models/mlp.json", "format/*.json"),
+    "pipeline": lambda: (
+        graphs_of_cases()
+        + files("models/mlp.json", "format/*.json", "dumps/branches.txt")
+        + rewritten("json")
+    ),
 }
 
 

@@ -112,6 +112,9 @@ static const char *fuzz_pipeline(Context *ctx, Bytes bytes) {
         "repair-invalid,partition,reinplace{overwrite-saved=always},cse,remove-clones",
         "partition{memory-budget=0 frontier},reinplace{for-inductor}",
         "partition{max-peak=4KiB memory-model=inductor}",
+        "chunk{chunk-rows=3},remove-clones,reinplace,partition",
+        "chunk,reinplace,partition{max-peak=4KiB closest frontier}",
+        "reinplace,partition{max-peak=4KiB closest max-offload=1GiB link-bandwidth=10TB}",
     };
     for (size_t i = 0; i < COUNT_OF(pipelines); i++) {
         Input input;
