@@ -1,4 +1,4 @@
-// The limits on input. docs/usage.md states them for users.
+// The limits on input. docs/reading.md states them for users.
 #pragma once
 
 #include <stddef.h>
