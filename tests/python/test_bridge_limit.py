@@ -175,3 +175,18 @@ def test_auto_takes_free_memory_less_what_is_reserved():
         assert session.step["recomputed_seconds"] == 0
         limits.append(session.step["max_peak"])
     assert limits[0] > limits[1] > 0
+
+
+@pytest.mark.parametrize("options", [{}, {"padding_idx": 3, "scale_grad_by_freq": True}])
+def test_an_embeddings_gradient_takes_one_table(options):
+    torch.manual_seed(0)
+    table = nn.Embedding(16 * ROWS, 16, device=DEVICE, dtype=torch.bfloat16, **options)
+    indices = torch.randint(12, (5, 8), device=DEVICE, dtype=torch.int32)
+    weights = torch.randn(5, 8, 16, device=DEVICE, dtype=torch.bfloat16)
+    twin = copy.deepcopy(table).double()
+    with graphopt.torch.enabled(max_peak=2 * table.weight.nbytes):
+        compiled = torch.compile(lambda: (table(indices) * weights).sum())
+        peaks = train(table, lambda: compiled().backward(), 2)
+    (twin(indices) * weights).sum().backward()
+    torch.testing.assert_close(table.weight.grad, twin.weight.grad.bfloat16())
+    assert peaks[-1] < 1.6 * table.weight.nbytes  # a float32 sum of all rows would take 3

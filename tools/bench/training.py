@@ -1,5 +1,6 @@
-"""Peak memory and step time under `max_peak` on a GPU, beside stock torch.compile.
+"""Peak memory and step time under `max_peak` on a GPU, beside stock torch.compile and Liger.
 
+    pip install liger-kernel
     python tools/bench/training.py -o out [--only llama,whisper]
     python tools/bench/training.py -o out --device cpu --only llama    # tiny, to try the script
 
@@ -16,15 +17,15 @@ import os
 import statistics
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
-import models
+import tasks
 import torch
-import transformers
 from harness import header, row
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.fx_passes import pad_mm
@@ -34,18 +35,20 @@ import graphopt.torch
 
 Result = dict[str, Any]
 MIB = 1 << 20
-WARM_UP, TIMED = 6, 9  # steps
+TIMED = 5  # steps
 CAP = 4096 * MIB  # on the memory of the task "capped"
-# By task: "stock", "checkpointing" under stock, "graphopt" with no limit, a limit in MiB, or
-# "as low" as checkpointing's peak.
-RUNS: dict[str, list[str | int]] = {
-    "llama": ["stock", "graphopt", 7700, 11000, 15000],
-    "lora": [6400, 9000, 13000],
-    "micro-batches": [9000, 12000, 16000],
-    "blocks": ["checkpointing", "as low"],
-    "whisper": ["checkpointing", 1907, 3500, 5500],
-    "convnext": ["stock", "graphopt", 1900, 3000, 4500],
-    "trainer": [2600, 3400, 4200],
+# By task: "stock", "checkpointing" under stock, "liger" in eager with checkpointing, "graphopt"
+# with no limit, or a limit: in MiB, or as a multiple of the peak of the task's first run.
+RUNS: dict[str, list[str]] = {
+    "llama": ["liger", "0.9x", "1x", "2x", "stock", "graphopt"],
+    "lora": ["liger", "0.9x", "1x", "2x"],
+    "qwen": ["liger", "0.9x", "1x", "2x"],
+    "dpo": ["liger", "1x"],
+    "micro-batches": ["liger", "1x", "1.5x", "2x"],
+    "blocks": ["checkpointing", "1x"],
+    "whisper": ["checkpointing", "1907", "3500", "5500"],
+    "convnext": ["stock", "graphopt", "1900", "3000", "4500"],
+    "trainer": ["1200", "2000", "3200"],
     "capped": ["stock", "auto"],
 }
 
@@ -84,16 +87,27 @@ def share_tuning(directory: Path) -> None:
 class Run:
     """One task under one setting. `room` bounds how many large steps run at once."""
 
-    def __init__(self, task: str, setting: str | int, device: str, room: Any) -> None:
-        self.task, self.setting, self.device, self.room = task, setting, device, room
+    def __init__(self, task: str, setting: str, options: argparse.Namespace, room: Any) -> None:
+        self.task, self.setting, self.device, self.room = task, setting, options.device, room
         self.result: Result = {"task": task, "setting": setting, "peaks": []}
-        self.session, self._has_room = None, False
-        if setting not in ("stock", "checkpointing"):
-            limit = f"{setting}MiB" if isinstance(setting, int) else setting
-            self.session = graphopt.torch.enable(max_peak=None if limit == "graphopt" else limit)
+        self._peer = options.o / f"{task}-{RUNS[task][0]}.json"
+        self._has_room = False
+
+    def _enable(self) -> None:
+        if self.setting.endswith("x"):
+            while not (self._peer.exists() and self._peer.read_text()):
+                time.sleep(0.2)
+            peak = (json.loads(self._peer.read_text())["peaks"] or [99])[-1]
+            self.result["limit"] = int(float(self.setting[:-1]) * peak)
+        elif self.setting.isdigit():
+            self.result["limit"] = int(self.setting)
+        if "limit" in self.result:
+            graphopt.torch.enable(max_peak=self.result["limit"] * MIB)
+        elif self.setting in ("auto", "graphopt"):
+            graphopt.torch.enable(max_peak="auto" if self.setting == "auto" else None)
 
     def _backend(self, graph: torch.fx.GraphModule, inputs: Any) -> Any:
-        self._leave()
+        self.leave()
         compiled: Any = compile_fx(graph, inputs)
         torch.cuda.empty_cache()
 
@@ -103,40 +117,14 @@ class Run:
 
         return call
 
-    def _build(self) -> Callable[[], Any]:
-        """Sets `model`, and returns the loss of one batch."""
-        device, is_tiny = self.device, self.device == "cpu"
-        if self.task == "convnext":
-            self.model = model = models.convnext(device)
-            images = torch.randn(2 if is_tiny else 128, 3, 224, 224, device=device).bfloat16()
-            labels = torch.randint(1000, images.shape[:1], device=device)
-            return torch.compile(lambda: torch.nn.functional.cross_entropy(model(images), labels))
-        if self.task == "whisper":
-            self.model = model = models.whisper(device)
-            audio = torch.randn(2 if is_tiny else 32, 80, 3000, device=device).bfloat16()
-            batch = {
-                "input_features": audio,
-                "labels": torch.randint(50000, (len(audio), 128), device=device),
-            }
-        else:
-            size = "small" if self.task == "capped" else "llama"
-            self.model = model = models.language_model(size, device, lora=self.task == "lora")
-            shape = (4, 96) if is_tiny else (16, 1024) if size == "small" else (8, 2048)
-            tokens = torch.randint(model.config.vocab_size, shape, device=device)
-            batch = {"input_ids": tokens, "labels": tokens}
-        if self.setting == "checkpointing":
-            model.gradient_checkpointing_enable({"use_reentrant": False})
-        if self.task == "blocks":
-            for block in model.model.layers:
-                block.compile()
-            head = torch.compile(
-                lambda x: model.loss_function(model.lm_head(x), tokens, model.vocab_size)
-            )
-            return lambda: head(model.model(tokens).last_hidden_state)
-        is_large = self.task not in ("whisper", "capped")
-        return torch.compile(
-            lambda: model(**batch).loss, backend=self._backend if is_large else "inductor"
-        )
+    def _build(self) -> None:
+        self.model, self._loss = tasks.build(self.task, self.setting == "liger", self.device)
+        if self.setting in ("checkpointing", "liger"):
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        if self.task != "blocks" and self.setting != "liger":
+            is_large = self.task not in ("whisper", "capped", "convnext")
+            backend: Any = self._backend if is_large else "inductor"
+            self._loss = torch.compile(self._loss, backend=backend)
 
     def _note_peak(self, model: Any, optimizer: Any = None) -> None:
         if self.device == "cpu":
@@ -149,97 +137,67 @@ class Run:
         torch.cuda.reset_peak_memory_stats()
 
     def step(self) -> None:
+        self.model.zero_grad()
         for _ in range(2 if self.task == "micro-batches" else 1):
             (loss := self._loss()).backward()
         self._last_loss = loss.detach()
 
     def warm_up(self) -> None:
+        """Until two steps in a row have compiled nothing: a limit compiles again."""
         if self.task == "trainer":
-            return self._train()
+            self._enable()
+            self.result["loss"] = tasks.train(self.device, self._note_peak)
+            return
         if self.task == "capped" and self.device != "cpu":
             torch.cuda.set_per_process_memory_fraction(CAP / torch.cuda.mem_get_info()[1])
-        self._loss = self._build()
+        self._build()
+        self._enable()
         optimizer = torch.optim.AdamW(self.model.parameters()) if self.task == "capped" else None
-        for _ in range(20 if optimizer else WARM_UP):
-            self.model.zero_grad()
+        graphs: list[int] = []
+        while len(graphs) < (20 if optimizer else 3) or graphs[-1] != graphs[-3]:
             self.step()
             self._note_peak(self.model, optimizer)
             if optimizer:
                 optimizer.step()
-            self._leave()
+            self.leave()
+            graphs.append(torch._dynamo.utils.counters["stats"]["unique_graphs"])
         norms = [p.grad.float().norm() for p in self.model.parameters() if p.grad is not None]
         self.result.update(loss=float(self._last_loss), gradient=float(torch.stack(norms).norm()))
         self.model.zero_grad()
-        return torch.cuda.empty_cache()
 
-    def _leave(self) -> None:
+    def leave(self) -> None:
         torch.cuda.empty_cache()
         if self._has_room:
             self._has_room = False
             self.room.release()
 
-    def _train(self) -> None:
-        """Hugging Face's Trainer, on lengths that vary fourfold."""
-        model, unit = (
-            models.language_model("small", self.device),
-            8 if self.device == "cpu" else 128,
-        )
-        lengths = iter([4, 2, 6, 3, 8, 5, 2, 7, 8, 4] * 4)
-
-        def collate(rows: list[int]) -> dict[str, torch.Tensor]:
-            tokens = torch.randint(model.config.vocab_size, (len(rows), unit * next(lengths)))
-            return {"input_ids": tokens, "labels": tokens.clone()}
-
-        def note_peak(*_: Any, optimizer: Any, **__: Any) -> None:
-            self._note_peak(model, optimizer)
-
-        callback = transformers.TrainerCallback()
-        vars(callback)["on_pre_optimizer_step"] = note_peak
-        arguments = transformers.TrainingArguments(
-            max_steps=24,
-            per_device_train_batch_size=16,
-            torch_compile=True,
-            save_strategy="no",
-            disable_tqdm=True,
-        )
-        dataset: Any = list(range(16 * 24))
-        trainer = transformers.Trainer(model, arguments, collate, dataset, callbacks=[callback])
-        self.result["loss"] = trainer.train().training_loss
-
     def time(self) -> None:
-        times = []
-        for _ in range(TIMED):
-            self.model.zero_grad()
+        """The first step fills the allocator's cache, and is not counted."""
+        times: list[float] = []
+        while len(times) <= TIMED or sum(times) < 0.7:
             start = time.perf_counter()
             self.step()
-            float(
-                self._last_loss
-                + next(p for p in self.model.parameters() if p.grad is not None).grad.sum()
-            )
+            if self.device != "cpu":
+                torch.cuda.synchronize()
             times.append(time.perf_counter() - start)
         self.model.zero_grad()
-        self._leave()
-        self.result["milliseconds"] = round(1000 * statistics.median(times), 1)
+        self.leave()
+        self.result["milliseconds"] = round(1000 * statistics.median(times[1:]), 1)
 
 
-def work(task: str, setting: str | int, options: argparse.Namespace, shared: Any) -> None:
+def work(task: str, setting: str, options: argparse.Namespace, shared: Any) -> None:
     room, ready, timing, turn = shared
     torch.set_num_threads(1)
     torch._functorch.config.force_non_lazy_backward_lowering = True  # before it takes room
+    warnings.simplefilter("error", graphopt.torch.FallbackWarning)
     share_tuning(options.o / "tuning")
-    peer = options.o / f"{task}-checkpointing.json"
-    while setting == "as low" and not (peer.exists() and peer.read_text()):
-        time.sleep(1)
-    limit = (
-        max(json.loads(peer.read_text())["peaks"], default=99) if setting == "as low" else setting
-    )
-    run = Run(task, limit, options.device, room)
+    run = Run(task, setting, options, room)
     save = (options.o / f"{task}-{setting}.json").write_text
     try:
         try:
             run.warm_up()
         finally:
-            run._leave()
+            run.leave()
             save(json.dumps(run.result))
             ready.release()
         if task not in ("trainer", "capped"):
@@ -255,10 +213,16 @@ def work(task: str, setting: str | int, options: argparse.Namespace, shared: Any
     print(json.dumps(run.result), flush=True)
 
 
+def time_all(timing: Any, workers: list[Any]) -> None:
+    timing.set()
+    for worker in workers:
+        worker.join()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-o", type=Path, required=True, help="a folder for the results")
-    parser.add_argument("--only", default=",".join(RUNS), help="tasks, or runs such as llama-8000")
+    parser.add_argument("--only", default=",".join(RUNS), help="tasks, or runs such as llama-2x")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--seconds", type=float, default=3600, help="to wait for the compiles")
     options = parser.parse_args()
@@ -267,7 +231,7 @@ def main() -> None:
     runs = [(t, s) for t in RUNS for s in RUNS[t] if {t, f"{t}-{s}"} & wanted]
 
     context = multiprocessing.get_context("spawn")
-    shared = (context.Semaphore(3), context.Semaphore(0), context.Event(), context.Lock())
+    shared = (context.Semaphore(7), context.Semaphore(0), context.Event(), context.Lock())
     workers = [context.Process(target=work, args=(*run, options, shared)) for run in runs]
     for worker in workers:
         worker.start()
@@ -277,16 +241,16 @@ def main() -> None:
     for (task, setting), worker in zip(runs, workers, strict=True):
         if not (options.o / f"{task}-{setting}.json").exists():
             worker.kill()
-    shared[2].set()
-    for worker in workers:
-        worker.join()
+    time_all(shared[2], workers)
 
-    header("Task", "Setting", "Peak, MiB", "Last step's", "Step, ms", "Loss", "Gradient norm")
-    for path in (options.o / f"{task}-{setting}.json" for task, setting in runs):
-        r = json.loads(path.read_text()) if path.exists() else {"error": "late", "task": path.stem}
+    columns = ("Limit, MiB", "Peak", "Last step's", "Step, ms", "Loss", "Gradient norm")
+    header("Task", "Setting", *columns)
+    for task, setting in runs:
+        path = options.o / f"{task}-{setting}.json"
+        r = json.loads(path.read_text()) if path.exists() else {"error": "late"}
         peaks = r.get("peaks") or [""]
         figures = (r.get(key, "") for key in ("milliseconds", "loss", "gradient"))
-        row(r["task"], r.get("setting", ""), r.get("error") or max(peaks), peaks[-1], *figures)
+        row(task, setting, r.get("limit", ""), r.get("error") or max(peaks), peaks[-1], *figures)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,10 @@ class Limit:
             self._steps.forget(graph)
         # What is free differs from run to run, and must not keep the caches from hitting.
         limit = 1 << self.bytes.bit_length() - 1 if self._is_auto else self.bytes
-        job = Job(Request(graph.plan, graph.sizes, 0 if graph.plan else limit, accumulates))
+        is_inner = graphs.takes_activations(inputs)
+        job = Job(
+            Request(graph.plan, graph.sizes, 0 if graph.plan else limit, accumulates, is_inner)
+        )
         compiled = build(job)
         note = graphs.note_path(self._session.uuid(), name, job.request)
         if job.joint:

@@ -3,8 +3,10 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from types import CodeType
+from typing import Any
 
 import torch
 from torch._inductor.runtime.cache_dir_utils import cache_dir
@@ -49,7 +51,7 @@ class Graph:
         """Whether its code has that plan already or, unless `exactly`, had it at other sizes."""
         if self.plan or not self.request:
             return plan == self.plan
-        is_lean = plan == self.joint.leanest(self.sizes, self.request.limit)
+        is_lean = plan == self.joint.leanest(self.sizes, self.request)
         return is_lean and (self.request.sizes == self.sizes or not exactly)
 
     def adopt(self, plan: Plan, growth: float) -> None:
@@ -75,14 +77,14 @@ class Call:
     def plan(self) -> Plan:
         """What the plan is predicted to take at this call's sizes."""
         if not (plan := self.request.plan):
-            return self.graph.joint.leanest(self.sizes, self.request.limit)
+            return self.graph.joint.leanest(self.sizes, self.request)
         return Plan(int(plan.saved / self.scale()), int(plan.peak / self.scale()), plan.seconds)
 
     def scale(self) -> float:
         """How much more it would take at the graph's largest sizes."""
         if self.request.plan:
             return max(1, volume(self.request.sizes) / volume(self.sizes))
-        largest = self.graph.joint.leanest(self.graph.sizes, self.request.limit)
+        largest = self.graph.joint.leanest(self.graph.sizes, self.request)
         return max(1, largest.peak / max(1, self.plan().peak))
 
 
@@ -94,6 +96,11 @@ def identify(module: GraphModule) -> str:
     modes = [torch.is_autocast_enabled(device) for device in ("cpu", "cuda")]
     facts = ([graph.code for graph in graphs], tensors, torch.is_grad_enabled(), modes)
     return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def takes_activations(inputs: Sequence[Any]) -> bool:
+    tensors = (value for value in inputs if isinstance(value, torch.Tensor))
+    return any(t.requires_grad and not isinstance(t, torch.nn.Parameter) for t in tensors)
 
 
 def inline_regions(module: GraphModule) -> None:

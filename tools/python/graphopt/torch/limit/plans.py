@@ -14,6 +14,7 @@ Sizes = tuple[tuple[str, int], ...]  # the value of each symbol
 
 # A graph that takes less than this share of the limit is not worth a second compile.
 NEGLIGIBLE = 1 / 128
+BLOCKS = 8  # how many calls of an inner graph the leanest plan reckons with
 
 
 class Plan(NamedTuple):
@@ -30,6 +31,7 @@ class Request:
     sizes: Sizes
     limit: int
     accumulates: bool
+    is_inner: bool  # it takes activations, so a step may call it for each of many blocks
 
 
 @dataclasses.dataclass
@@ -72,16 +74,17 @@ class Joint:
             ]
         return self._plans[sizes]
 
-    def leanest(self, sizes: Sizes, limit: int) -> Plan:
+    def leanest(self, sizes: Sizes, request: Request) -> Plan:
         """The safest plan while the rest of the step is unknown: little saved, at a low peak."""
-        plans = self.plans(sizes)
+        plans, limit = self.plans(sizes), request.limit
         if plans[0].peak <= limit * NEGLIGIBLE:
             return plans[0]
         ceiling = max(1.01 * min(plan.peak for plan in plans), 0.75 * limit)
         low = [plan for plan in plans if plan.peak <= ceiling]
+        calls = BLOCKS if request.is_inner else 1
         # The last few bytes take long chains of recomputation, whose peaks are harder to predict.
-        enough = 1.03 * min(plan.saved + plan.peak for plan in low)
-        return min((p for p in low if p.saved + p.peak <= enough), key=lambda p: p.seconds)
+        enough = 1.03 * min(calls * plan.saved + plan.peak for plan in low)
+        return min((p for p in low if calls * p.saved + p.peak <= enough), key=lambda p: p.seconds)
 
     def text(self) -> str:
         return json.dumps(dataclasses.asdict(self), default=str)
@@ -97,7 +100,7 @@ class Job:
     def options_for(self, joint: Joint) -> dict[str, OptionValue]:
         """Those with which the partitioner gives the plan that was asked for."""
         sizes, self.joint = self.request.sizes, joint
-        plan = self.request.plan or joint.leanest(sizes, self.request.limit)
+        plan = self.request.plan or joint.leanest(sizes, self.request)
         limits = {"max-saved": plan.saved, "max-peak": plan.peak, "closest": True}
         return joint.options | {"hint": joint.hints(sizes)} | (limits if plan.seconds else {})
 
