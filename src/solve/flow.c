@@ -45,7 +45,9 @@ struct FlowSolver {
     uint32_t *active, *level; // by label: the vertices with excess, and all of them
     uint32_t highest_active, highest;
     uint32_t *queue;
-    uint64_t work; // since the labels were last exact
+    uint64_t work;  // since the labels were last exact
+    bool labelled;  // there has been a cut, from whose labels the next one goes on
+    bool saturated; // since that cut, an edge or a vertex's way to the sink has filled up
 };
 
 // Marks what `start` reaches over infinite arcs, or what reaches it. Returns each vertex's
@@ -164,26 +166,35 @@ FlowSolver *flow_solver_new(Arena *arena, const FlowNetwork *net) {
     return s;
 }
 
-void flow_solver_supply(FlowSolver *s, uint32_t vertex, int64_t capacity) {
-    if (!s->cut.finite)
-        return;
-    if (!s->supply)
-        s->supply = NEW(s->arena, int64_t, s->net->n_vertices);
-    s->supply[vertex] = sat_add(s->supply[vertex], capacity);
-    uint32_t v = s->inner[vertex];
-    if (v >= s->count || s->vertices[v].label == DEAD)
-        return;
-    int64_t amount = min_i64(capacity >> s->shift, MOST_SUPPLY - s->supplied);
-    s->supplied += amount;
-    s->vertices[v].excess += amount;
-}
-
 static void activate(FlowSolver *s, uint32_t v) {
     uint32_t label = s->vertices[v].label;
     s->vertices[v].next_active = s->active[label];
     s->active[label] = v;
     if (label > s->highest_active)
         s->highest_active = label;
+}
+
+static void add_excess(FlowSolver *s, uint32_t v, int64_t amount) {
+    int64_t before = s->vertices[v].excess, after = s->vertices[v].excess += amount;
+    s->saturated |= before < 0 && after >= 0;
+    if (s->labelled && before <= 0 && after > 0)
+        activate(s, v);
+}
+
+void flow_solver_supply(FlowSolver *s, uint32_t vertex, int64_t capacity) {
+    if (!s->cut.finite)
+        return;
+    if (!s->supply)
+        s->supply = NEW(s->arena, int64_t, s->net->n_vertices);
+    s->supply[vertex] = sat_add(s->supply[vertex], capacity);
+    if (s->labelled && s->sink_side[vertex])
+        s->cut.value = min_i64(sat_add(s->cut.value, capacity), FLOW_INFINITE - 1);
+    uint32_t v = s->inner[vertex];
+    if (v >= s->count || s->vertices[v].label == DEAD)
+        return;
+    int64_t amount = min_i64(capacity >> s->shift, MOST_SUPPLY - s->supplied);
+    s->supplied += amount;
+    add_excess(s, v, amount);
 }
 
 static void join_level(FlowSolver *s, uint32_t v, uint32_t label) {
@@ -211,10 +222,11 @@ static void leave_level(FlowSolver *s, uint32_t v) {
 
 // Makes every label the exact distance to the sink.
 static void relabel_all(FlowSolver *s) {
-    size_t labels = (size_t)s->count + 2;
+    size_t labels = (size_t)(s->labelled ? s->highest : s->count) + 2; // the rest are empty
     memset(s->active, 0xff, labels * sizeof *s->active);
     memset(s->level, 0xff, labels * sizeof *s->level);
     s->highest = s->highest_active = 0;
+    s->labelled = true;
     s->work = 0;
     uint32_t size = 0;
     for (uint32_t v = 0; v < s->count; v++) {
@@ -276,9 +288,8 @@ static void discharge(FlowSolver *s, uint32_t v) {
             int64_t amount = min_i64(vertex->excess, edge->residual);
             edge->residual -= amount;
             s->edges[edge->twin].residual += amount;
-            if (head->excess <= 0 && head->excess + amount > 0)
-                activate(s, edge->head);
-            head->excess += amount;
+            s->saturated |= edge->residual == 0;
+            add_excess(s, edge->head, amount);
             vertex->excess -= amount;
             if (vertex->excess == 0) {
                 vertex->current = e;
@@ -289,11 +300,14 @@ static void discharge(FlowSolver *s, uint32_t v) {
     }
 }
 
-static void push_all(FlowSolver *s) {
+// Returns whether the sink's side may have changed. The labels then tell it exactly.
+static bool push_all(FlowSolver *s) {
     uint64_t relabel_cost = 4 * (uint64_t)s->count + s->first[s->count];
-    relabel_all(s);
-    if (s->highest_active == 0)
-        return;
+    bool first = !s->labelled;
+    if (first) {
+        relabel_all(s);
+        s->saturated = false;
+    }
     while (s->highest_active > 0) {
         uint32_t v = s->active[s->highest_active];
         if (v == NONE) {
@@ -305,13 +319,16 @@ static void push_all(FlowSolver *s) {
         if (s->work > 3 * relabel_cost)
             relabel_all(s);
     }
-    relabel_all(s);
+    bool changed = first || s->saturated;
+    if (s->saturated)
+        relabel_all(s);
+    s->saturated = false;
+    return changed;
 }
 
 FlowCut flow_solver_cut(FlowSolver *s) {
-    if (!s->cut.finite)
+    if (!s->cut.finite || !push_all(s))
         return s->cut;
-    push_all(s);
     const FlowNetwork *net = s->net;
     int64_t value = 0;
     for (uint32_t v = 0; v < net->n_vertices; v++) {

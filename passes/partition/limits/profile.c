@@ -5,18 +5,6 @@
 
 #define NO_PEAK (INT64_MIN / 2)
 
-// A function of the key, so that the tree's shape does not depend on its history.
-static uint64_t priority(const ProfileEntry *step) {
-    return hash_mix(hash_mix(1, step->key), 0);
-}
-
-// Sums are brought up to date only when they are asked for. The ancestors of a stale step are
-// stale.
-static void mark_stale(ProfileEntry *steps, EntryId id) {
-    for (; id && !steps[id].stale; id = steps[id].parent)
-        steps[id].stale = true;
-}
-
 static int64_t level_during(const ProfileEntry *steps, const ProfileEntry *step) {
     return steps[step->child[0]].sum + step->allocated;
 }
@@ -60,7 +48,7 @@ static void rotate_up(Profile *p, EntryId id) {
 }
 
 void profile_clear(Profile *p) {
-    p->steps.count = p->unused.count = p->root = 0;
+    p->steps.count = p->unused.count = p->root = p->last = 0;
     VEC_PUSH(p->arena, p->steps, (ProfileEntry){.highest = NO_PEAK});
 }
 
@@ -70,16 +58,23 @@ EntryId profile_insert(Profile *p, uint64_t key, int64_t allocated, bool measure
         VEC_PUSH(p->arena, p->steps, (ProfileEntry){0});
     ProfileEntry *steps = p->steps.items;
     EntryId parent = 0, *link = &p->root;
+    if (!p->root || (p->last && key > steps[p->last].key)) { // a schedule is loaded in order
+        parent = p->last;
+        link = parent ? &steps[parent].child[1] : link;
+        profile_mark_stale(steps, parent);
+        p->last = id;
+    }
     while (*link) {
         parent = *link;
         steps[parent].stale = true;
         link = &steps[parent].child[key > steps[parent].key];
     }
     *link = id;
-    steps[id] =
-        (ProfileEntry){key, allocated, .parent = parent, .measured = measured, .stale = true};
-    uint64_t own = priority(&steps[id]);
-    while (steps[id].parent && own > priority(&steps[steps[id].parent]))
+    uint32_t priority = (uint32_t)(hash_mix(hash_mix(1, key), 0) >> 32);
+    steps[id] = (ProfileEntry){
+        key,          allocated, .parent = parent, .priority = priority, .measured = measured,
+        .stale = true};
+    while (steps[id].parent && priority > steps[steps[id].parent].priority)
         rotate_up(p, id);
     return id;
 }
@@ -87,24 +82,15 @@ EntryId profile_insert(Profile *p, uint64_t key, int64_t allocated, bool measure
 void profile_remove(Profile *p, EntryId id) {
     ProfileEntry *steps = p->steps.items;
     const EntryId *child = steps[id].child;
-    mark_stale(steps, id);
+    profile_mark_stale(steps, id);
+    p->last = p->last == id ? 0 : p->last;
     while (child[0] && child[1])
-        rotate_up(p, child[priority(&steps[child[1]]) > priority(&steps[child[0]])]);
+        rotate_up(p, child[steps[child[1]].priority > steps[child[0]].priority]);
     EntryId successor = child[0] ? child[0] : child[1];
     *link_to(p, id) = successor;
     if (successor)
         steps[successor].parent = steps[id].parent;
     VEC_PUSH(p->arena, p->unused, id);
-}
-
-void profile_add_freed(Profile *p, EntryId id, int64_t bytes) {
-    p->steps.items[id].freed += bytes;
-    mark_stale(p->steps.items, id);
-}
-
-void profile_add_allocated(Profile *p, EntryId id, int64_t bytes) {
-    p->steps.items[id].allocated += bytes;
-    mark_stale(p->steps.items, id);
 }
 
 int64_t profile_peak(Profile *p) {

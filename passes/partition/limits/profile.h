@@ -14,6 +14,7 @@ typedef struct ProfileEntry {
     int64_t allocated, freed; // before it runs, and after
     int64_t sum, highest;     // of its subtree
     EntryId parent, child[2];
+    uint32_t priority; // a function of the key, so that the shape does not depend on history
     bool measured, stale;
 } ProfileEntry;
 
@@ -22,14 +23,30 @@ typedef struct Profile {
     VEC(ProfileEntry) steps;
     U32Vec unused;
     EntryId root;
+    EntryId last; // the step with the highest key, or 0 if that is not known
 } Profile;
 
 // Keys are distinct. The bytes alive during a step that is not `measured` do not count as a peak.
 EntryId profile_insert(Profile *profile, uint64_t key, int64_t allocated, bool measured);
 void profile_remove(Profile *profile, EntryId id);
-void profile_add_freed(Profile *profile, EntryId id, int64_t bytes);
-void profile_add_allocated(Profile *profile, EntryId id, int64_t bytes);
 void profile_clear(Profile *profile);
+
+// Sums are brought up to date only when they are asked for. The ancestors of a stale step are
+// stale.
+static inline void profile_mark_stale(ProfileEntry *steps, EntryId id) {
+    for (; id && !steps[id].stale; id = steps[id].parent)
+        steps[id].stale = true;
+}
+
+static inline void profile_add_freed(Profile *profile, EntryId id, int64_t bytes) {
+    profile->steps.items[id].freed += bytes;
+    profile_mark_stale(profile->steps.items, id);
+}
+
+static inline void profile_add_allocated(Profile *profile, EntryId id, int64_t bytes) {
+    profile->steps.items[id].allocated += bytes;
+    profile_mark_stale(profile->steps.items, id);
+}
 
 // These need at least one measured step.
 int64_t profile_peak(Profile *profile);

@@ -1,7 +1,5 @@
 #include "passes/partition/limits/schedule.h"
 
-#include <stdlib.h>
-
 Schedule *schedule_new(Arena *arena, const Tasks *tasks) {
     Schedule *s = NEW(arena, Schedule, 1);
     *s = (Schedule){.arena = arena, .tasks = tasks, .profile = {.arena = arena}};
@@ -18,15 +16,13 @@ Schedule *schedule_new(Arena *arena, const Tasks *tasks) {
 
 // Whether the use is of the copy that the forward returns.
 static bool is_returned_copy(const Schedule *s, BufferId b, uint32_t index) {
-    if (!s->tasks->buffers[b].returned)
-        return false;
     const BufferUse *uses = s->uses[b].items;
     while (index > 0 && !uses[index].makes)
         index--;
     return uses[index].makes && !run_is_rerun(uses[index].run);
 }
 
-static void set_frees(Schedule *s, BufferId b, BufferUse *use, bool frees) {
+static inline void set_frees(Schedule *s, BufferId b, BufferUse *use, bool frees) {
     if (use->frees == frees)
         return;
     use->frees = frees;
@@ -39,20 +35,28 @@ static void set_frees(Schedule *s, BufferId b, BufferUse *use, bool frees) {
 }
 
 // Decides again which uses free the buffer, after a change at `index`.
-static void settle(Schedule *s, BufferId b, uint32_t index) {
+static inline void settle(Schedule *s, BufferId b, uint32_t index) {
     BufferUses *uses = &s->uses[b];
-    bool returned = s->tasks->buffers[b].returned;
-    for (uint32_t i = index ? index - 1 : 0; i < uses->count && (i <= index || returned); i++)
-        set_frees(s, b, &uses->items[i], !use_reads(uses, i + 1) && !is_returned_copy(s, b, i));
+    if (s->tasks->buffers[b].returned) {
+        for (uint32_t i = index ? index - 1 : 0; i < uses->count; i++)
+            set_frees(s, b, &uses->items[i], !use_reads(uses, i + 1) && !is_returned_copy(s, b, i));
+        return;
+    }
+    if (index > 0)
+        set_frees(s, b, &uses->items[index - 1], !use_reads(uses, index));
+    if (index < uses->count)
+        set_frees(s, b, &uses->items[index], !use_reads(uses, index + 1));
 }
 
-static void add_use(Schedule *s, BufferId b, BufferUse use) {
+static inline void add_use(Schedule *s, BufferId b, BufferUse use) {
     BufferUses *uses = &s->uses[b];
-    uint32_t index = use_search(uses, use.run);
+    bool is_last = !uses->count || VEC_LAST(*uses).run < use.run;
+    uint32_t index = is_last ? uses->count : use_search(uses, use.run), later = uses->count - index;
     VEC_PUSH(s->arena, *uses, use);
-    uint32_t later = uses->count - 1 - index;
-    memmove(&uses->items[index + 1], &uses->items[index], later * sizeof(BufferUse));
-    uses->items[index] = use;
+    if (later) {
+        memmove(&uses->items[index + 1], &uses->items[index], later * sizeof(BufferUse));
+        uses->items[index] = use;
+    }
     settle(s, b, index);
     s->work += 8 + later / 8;
 }
@@ -61,7 +65,8 @@ static EntryId remove_use(Schedule *s, BufferId b, Run run) {
     BufferUses *uses = &s->uses[b];
     uint32_t index = use_search(uses, run), later = --uses->count - index;
     EntryId step = uses->items[index].step;
-    memmove(&uses->items[index], &uses->items[index + 1], later * sizeof(BufferUse));
+    if (later)
+        memmove(&uses->items[index], &uses->items[index + 1], later * sizeof(BufferUse));
     settle(s, b, index);
     s->work += 8 + later / 8;
     return step;
@@ -196,40 +201,45 @@ void schedule_load(Schedule *s, const Runs *reruns) {
             insert_run(s, run_of(t, t));
 }
 
-static int earliest_first(const void *left, const void *right) {
-    Run a = *(const Run *)left, b = *(const Run *)right;
-    return (a > b) - (a < b);
-}
-
-static Runs sorted(Runs runs) {
-    if (runs.count)
-        qsort(runs.items, runs.count, sizeof(Run), earliest_first);
-    return runs;
-}
-
-static void collect_reruns(Arena *arena, const ProfileEntry *steps, EntryId id, Runs *runs) {
-    for (; id; id = steps[id].child[1]) {
-        collect_reruns(arena, steps, steps[id].child[0], runs);
-        if (run_is_rerun(steps[id].key))
-            VEC_PUSH(arena, *runs, steps[id].key);
-    }
+// Runs that are in the order of their tasks, in the order of time. A counting sort.
+static Runs by_slot(Arena *arena, Arena *scratch, const Tasks *tasks, Runs runs) {
+    uint32_t slots = tasks->count - tasks->boundary;
+    uint32_t *start = NEW(scratch, uint32_t, (size_t)slots + 1);
+    for (uint32_t i = 0; i < runs.count; i++)
+        start[run_slot(runs.items[i]) - tasks->boundary + 1]++;
+    for (uint32_t slot = 0; slot < slots; slot++)
+        start[slot + 1] += start[slot];
+    Runs sorted = {NEW_RAW(arena, Run, runs.count), runs.count, runs.count};
+    for (uint32_t i = 0; i < runs.count; i++)
+        sorted.items[start[run_slot(runs.items[i]) - tasks->boundary]++] = runs.items[i];
+    return sorted;
 }
 
 Runs schedule_reruns(Arena *arena, const Schedule *s) {
-    Runs runs = {0};
-    collect_reruns(arena, s->profile.steps.items, s->profile.root, &runs);
+    Arena *scratch = arena_new(arena);
+    Runs runs = {NEW_RAW(scratch, Run, s->profile.steps.count)};
+    for (TaskId t = 0; t < s->tasks->boundary; t++) {
+        if (!s->reruns[t])
+            continue;
+        const BufferUses *uses = &s->uses[s->tasks->of[t].first_output];
+        for (const BufferUse *use = uses->items; use < uses->items + uses->count; use++)
+            if (use->makes && run_is_rerun(use->run))
+                runs.items[runs.count++] = use->run;
+    }
+    runs = by_slot(arena, scratch, s->tasks, runs);
+    arena_free(scratch);
     return runs;
 }
 
 Runs reruns_on_demand(Arena *arena, const Tasks *tasks, const bool *recomputed) {
-    Runs runs = {0};
     Arena *scratch = arena_new(arena);
+    Run *end = NEW_RAW(scratch, Run, tasks->boundary) + tasks->boundary, *first = end;
     TaskId *slot = node_table(scratch, tasks->count); // of each task's first reader
     for (TaskId t = tasks->count; t-- > 0;) {
         if (t >= tasks->boundary)
             slot[t] = t;
         else if (recomputed[t] && slot[t] != NO_TASK)
-            VEC_PUSH(arena, runs, run_of(slot[t], t));
+            *--first = run_of(slot[t], t);
         else
             continue;
         for (uint32_t i = 0; i < tasks->of[t].n_inputs; i++) {
@@ -238,6 +248,7 @@ Runs reruns_on_demand(Arena *arena, const Tasks *tasks, const bool *recomputed) 
                 slot[producer] = slot[t];
         }
     }
+    Runs runs = by_slot(arena, scratch, tasks, (Runs){first, (uint32_t)(end - first)});
     arena_free(scratch);
-    return sorted(runs);
+    return runs;
 }

@@ -7,6 +7,8 @@
 // A sweep tries this many prices, or fewer on a large graph.
 enum { MOST_PRICES = 160, FEWEST_PRICES = 12, VERTEX_VISITS = 4000000 };
 
+#define ROUNDING 1e-4 // how far whole-number capacities may move a lower bound
+
 SweepInput sweep_input(Arena *arena, const Tasks *tasks, bool break_ties) {
     SweepInput input = {tasks, NEW_RAW(arena, int64_t, tasks_early_buffers(tasks)),
                         NEW(arena, double, tasks->boundary), tasks->boundary};
@@ -109,12 +111,16 @@ bool sweep_next(Sweep *s) {
     return s->cut.finite;
 }
 
+// The bound is concave in the inverse of the price, so once it falls it will not rise again.
 // Frees `scratch`.
 static double best_bound(Arena *scratch, SweepInput input, int64_t bytes) {
     double bound = 0;
     for (Sweep *sweep = sweep_new(scratch, input); sweep_next(sweep);) {
         double least = (double)sweep->cut.value / sweep->scale;
-        bound = fmax(bound, (least - (double)bytes) / sweep->price);
+        double at_price = (least - (double)bytes) / sweep->price;
+        if (bound > 0 && at_price < bound * (1 - ROUNDING))
+            break;
+        bound = fmax(bound, at_price);
     }
     arena_free(scratch);
     return bound;
