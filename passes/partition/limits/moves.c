@@ -7,6 +7,8 @@
 
 enum {
     LONGEST_CHAIN = 48, // the tasks that one move may run again
+    REMEMBERED = 3,     // how many reruns of a task have their obstacles kept
+    MOST_DROPPED = 6,   // with one of them, or it is not kept
     MOST_INPUTS = 32,   // the buffers that it may need besides those that are alive anyway
     // A buffer is not worth a move if the limit is this many times its size, and this many times
     // the sum of all that are no larger.
@@ -28,6 +30,17 @@ typedef struct RerunChain {
     int64_t gain, cost; // the bytes that it frees at the peak, and what its tasks cost
 } RerunChain;
 
+// Why a rerun could not be taken back. Most tries fail in the same way at every limit. As long as
+// no move has touched the buffers involved, another try would raise memory just as much.
+typedef struct Obstacle {
+    uint32_t load, move; // when it was tried
+    Run run;
+    Run step;     // where memory went over the limit
+    int64_t rise; // by how much the try raised it there
+    uint32_t work, n_dropped;
+    TaskId dropped[MOST_DROPPED];
+} Obstacle;
+
 struct LocalSearch {
     Arena *arena;
     const Tasks *tasks;
@@ -38,6 +51,9 @@ struct LocalSearch {
     VEC(Ranked) candidates;
     uint32_t *seen; // by buffer: the number of the last chain that dealt with it
     uint32_t chain_number;
+    Obstacle *obstacles; // REMEMBERED for each task
+    uint32_t *touched;   // by task: the last move that changed the uses of its outputs
+    uint32_t moves;
     // The inputs of the chain being planned that are not alive at the peak already: those that
     // could be kept until the chain runs, and those that cannot, which it must make as well.
     U32Vec kept, missing;
@@ -52,9 +68,13 @@ static int lowest_key_first(const void *left, const void *right) {
 
 LocalSearch *local_search_new(Arena *arena, const Tasks *tasks) {
     LocalSearch *m = NEW(arena, LocalSearch, 1);
-    *m = (LocalSearch){arena, tasks, NEW_RAW(arena, Ranked, tasks->n_buffers),
+    *m = (LocalSearch){arena,
+                       tasks,
+                       NEW_RAW(arena, Ranked, tasks->n_buffers),
                        NEW_RAW(arena, Ranked, tasks->boundary),
-                       .seen = NEW(arena, uint32_t, tasks->n_buffers)};
+                       .seen = NEW(arena, uint32_t, tasks->n_buffers),
+                       .touched = NEW(arena, uint32_t, tasks->count),
+                       .obstacles = NEW(arena, Obstacle, (size_t)tasks->boundary * REMEMBERED)};
     for (TaskId t = 0; t < tasks->boundary; t++) {
         const Task *task = &tasks->of[t];
         if (!task->most_reruns || !task->n_outputs)
@@ -226,6 +246,18 @@ static void find_candidates(LocalSearch *m, Schedule *s, Run peak, int64_t limit
     s->work += 8 * (uint64_t)m->candidates.count;
 }
 
+// The schedule's latest change stays.
+static void keep_move(LocalSearch *m, const Schedule *s) {
+    m->moves++;
+    for (uint32_t k = 0; k < s->journal.count; k++) {
+        TaskId t = run_task(s->journal.items[k].run);
+        const Task *task = &m->tasks->of[t];
+        m->touched[t] = m->moves;
+        for (uint32_t i = 0; i < task->n_inputs; i++)
+            m->touched[m->tasks->buffers[task_inputs(m->tasks, task)[i]].producer] = m->moves;
+    }
+}
+
 // Makes moves until the step at the peak is within the limit. Returns whether it made any.
 static bool lower_once(LocalSearch *m, Schedule *s, int64_t limit) {
     Run peak = profile_peak_key(&s->profile);
@@ -246,6 +278,7 @@ static bool lower_once(LocalSearch *m, Schedule *s, int64_t limit) {
             schedule_undo(s);
             continue;
         }
+        keep_move(m, s);
         level = lowered;
         first_price = fmin(first_price, candidate->key);
     }
@@ -259,39 +292,80 @@ bool lower_peak(LocalSearch *m, Schedule *s, int64_t limit, uint64_t deadline) {
     return true;
 }
 
-// Whether every reader of the run could use an earlier copy instead.
-static bool is_removable(const Schedule *s, Run run) {
+// Whether every reader of the run could use an earlier copy instead. `first` is the run's place
+// among the uses of its first output.
+static bool is_removable(const Schedule *s, Run run, uint32_t first) {
     const Task *task = &s->tasks->of[run_task(run)];
     for (BufferId b = task->first_output; b < task->first_output + task->n_outputs; b++) {
-        uint32_t index = use_search(&s->uses[b], run);
+        uint32_t index = b == task->first_output ? first : use_search(&s->uses[b], run);
         if (use_reads(&s->uses[b], index + 1) && !can_keep(s, b, index))
             return false;
     }
     return true;
 }
 
-// Removes one of the task's reruns that comes before `before`, if that fits. Returns the run that
-// it tried, or 0 if there is none.
-static Run drop_latest(Schedule *s, TaskId t, Run before, int64_t limit) {
-    const BufferUses *uses = &s->uses[s->tasks->of[t].first_output];
-    uint32_t index = use_search(uses, before);
-    while (index > 0 && !uses->items[index - 1].makes)
-        index--;
-    if (index == 0 || !run_is_rerun(uses->items[index - 1].run))
-        return 0;
-    Run run = uses->items[index - 1].run;
-    if (is_removable(s, run)) {
-        schedule_remove(s, run);
-        if (profile_peak(&s->profile) > limit)
-            schedule_undo(s);
+static bool still_holds(const LocalSearch *m, const Schedule *s, const Obstacle *known, Run run) {
+    if (known->load != s->load || known->run != run)
+        return false;
+    TaskId at = run_task(known->step);
+    if ((run_is_rerun(known->step) || !m->tasks->of[at].required) && m->touched[at] > known->move)
+        return false;
+    for (uint32_t k = 0; k < known->n_dropped; k++) {
+        const Task *task = &m->tasks->of[known->dropped[k]];
+        if (m->touched[known->dropped[k]] > known->move)
+            return false;
+        for (uint32_t i = 0; i < task->n_inputs; i++)
+            if (m->touched[m->tasks->buffers[task_inputs(m->tasks, task)[i]].producer] >
+                known->move)
+                return false;
     }
-    return run;
+    return true;
+}
+
+// Removes the rerun if that fits.
+static void try_removal(LocalSearch *m, Schedule *s, Run run, int64_t limit, Obstacle *known) {
+    if (still_holds(m, s, known, run) &&
+        profile_at(&s->profile, known->step) + known->rise > limit) {
+        s->work += known->work;
+        return;
+    }
+    uint64_t before = s->work;
+    schedule_remove(s, run);
+    int64_t peak = profile_peak(&s->profile);
+    if (peak <= limit) {
+        keep_move(m, s);
+        return;
+    }
+    if (s->journal.count > MOST_DROPPED) {
+        schedule_undo(s);
+        return;
+    }
+    *known = (Obstacle){s->load, m->moves, run, profile_peak_key(&s->profile)};
+    for (; known->n_dropped < s->journal.count; known->n_dropped++)
+        known->dropped[known->n_dropped] = run_task(s->journal.items[known->n_dropped].run);
+    schedule_undo(s);
+    known->rise = peak - profile_at(&s->profile, known->step);
+    known->work = (uint32_t)(s->work - before);
+}
+
+// Tries each of the task's reruns, from the last.
+static void drop_reruns_of(LocalSearch *m, Schedule *s, TaskId t, int64_t limit) {
+    const BufferUses *uses = &s->uses[s->tasks->of[t].first_output];
+    for (uint32_t index = uses->count, tried = 0; s->reruns[t]; tried++) {
+        while (index > 0 && !uses->items[index - 1].makes)
+            index--;
+        if (index == 0 || !run_is_rerun(uses->items[--index].run))
+            return;
+        Run run = uses->items[index].run;
+        if (!is_removable(s, run, index))
+            continue;
+        try_removal(m, s, run, limit, &m->obstacles[(size_t)t * REMEMBERED + tried % REMEMBERED]);
+        index = use_search(uses, run);
+    }
 }
 
 void drop_reruns(LocalSearch *m, Schedule *s, int64_t limit, uint64_t deadline) {
-    for (uint32_t i = 0; i < m->n_tasks && s->work <= deadline; i++) {
-        TaskId t = m->by_price[i].id;
-        for (Run before = UINT64_MAX; before && s->reruns[t];)
-            before = drop_latest(s, t, before, limit);
-    }
+    for (uint32_t i = 0; i < m->n_tasks && s->work <= deadline; i++)
+        if (s->reruns[m->by_price[i].id])
+            drop_reruns_of(m, s, m->by_price[i].id, limit);
 }

@@ -52,6 +52,7 @@ typedef struct Schedule {
     int64_t cost;     // of all runs but those that are required
     VEC(JournalEntry) journal;
     Runs pending;
+    uint32_t load; // tells this start from all others of the search
     uint64_t work; // grows with every operation: a clock that is the same on every machine
 } Schedule;
 

@@ -39,6 +39,7 @@ typedef struct PeakSearch {
     LocalSearch *local;
     Schedule *best, *rival;
     uint64_t budget;
+    uint32_t loads;
     Points points;
 } PeakSearch;
 
@@ -77,6 +78,7 @@ static void load(PeakSearch *search, Schedule *s, const bool *recomputed) {
     Arena *scratch = arena_new(search->scratch);
     Runs reruns = reruns_on_demand(scratch, search->tasks, recomputed);
     schedule_load(s, &reruns);
+    s->load = ++search->loads;
     arena_free(scratch);
 }
 
