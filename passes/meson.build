@@ -34,6 +34,7 @@ library_sources += files(
   'partition/limits/frontier.c',
   'partition/limits/limits.c',
   'partition/limits/moves.c',
+  'partition/limits/offloading.c',
   'partition/limits/profile.c',
   'partition/limits/reorder.c',
   'partition/limits/report.c',

@@ -80,8 +80,11 @@ static bool add_node(RegionFinder *f, RegionNode added) {
     if (is_fixed(f, added.id))
         return refuse(f, added.id,
                       "must run once and in its place, or reads memory that is written");
-    if (added.wide && node->policy == POLICY_MUST_SAVE)
-        return refuse(f, added.id, "has the checkpoint policy MUST_SAVE");
+    if (added.wide && policy_must_save(node->policy))
+        return refuse(f, added.id,
+                      node->policy == POLICY_MUST_SAVE
+                          ? "has the checkpoint policy MUST_SAVE"
+                          : "has the checkpoint policy MUST_CPU_OFFLOAD");
     if (node->detail->extra != f->g->nodes[r->matmul].detail->extra)
         return refuse(f, added.id, "runs in another stream or memory pool");
     map_put(f->arena, &r->index, added.id, r->nodes.count);

@@ -28,7 +28,7 @@ static void apply_policy(Problem *p, NodeId id) {
     Choice *c = &p->of[id];
     if (c->side == SIDE_BACKWARD || c->form == FORM_SCALAR || c->form == FORM_OBJECT)
         return;
-    if (node->policy == POLICY_MUST_SAVE && c->side == SIDE_FORWARD && c->base == id &&
+    if (policy_must_save(node->policy) && c->side == SIDE_FORWARD && c->base == id &&
         c->form != FORM_NOTHING && node->op->code != OP_GETITEM)
         ban_node(p, id, BAN_POLICY, NO_NODE);
     if (policy_recomputes(node)) {

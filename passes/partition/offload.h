@@ -14,14 +14,22 @@
      "the bytes that go to or from the host in a second (default: 48GB)"}
 // clang-format on
 
+// Whether a limit may offload what nobody asked for.
 bool offloading_allowed(const Options *options);
+double link_bandwidth(const Options *options); // bytes a second
+// What other kernels lose to copying these bytes out and back, even if the copies hide.
+double offload_seconds(const Options *options, int64_t bytes);
+
+// Whether a limit may offload the joint's node, if it is saved.
+bool worth_offloading(const Problem *problem, NodeId id);
 
 typedef struct Offloaded {
-    int64_t bytes;  // of the tensors
-    double seconds; // that the device is slowed down, or waits for copies
+    int64_t bytes;       // of the tensors
+    int64_t input_bytes; // of those that are inputs of the graph
+    double seconds;      // that the device is slowed down, or waits for copies
 } Offloaded;
 
-// Puts into the halves, which it frees and replaces, the copies that `plan->offload` and --offload
-// ask for. With `remarks` it says which.
+// Puts into the halves, which it frees and replaces, the copies that `plan->offload`, --offload and
+// checkpoint policies ask for. With `remarks` it says which.
 Offloaded offload_halves(const Problem *problem, const Plan *plan, const CostModel *costs,
                          Graph **forward, Graph **backward, bool remarks);

@@ -99,7 +99,7 @@ static Status run(Module *module, Arena *scratch) {
     Plan plan = plan_default(scratch, &problem);
     status = limits_plan(scratch, &problem, &plan, &figures);
     CostModel costs = {0};
-    if (status == STATUS_OK && offloading_allowed(&ctx->options))
+    if (status == STATUS_OK)
         status = cost_model_read(ctx, scratch, &costs);
     if (status == STATUS_OK) {
         Graph *forward, *backward;

@@ -4,11 +4,12 @@
 #include "passes/partition/problem.h"
 #include "solve/flow.h"
 
-// Which saved tensors wait in host memory, besides those that --offload names.
+// Which saved tensors wait in host memory, besides those that the user names.
 typedef enum OffloadMode {
     OFFLOAD_NONE,
-    OFFLOAD_HIDDEN, // those whose copies the device need not wait for
-    OFFLOAD_ALL,
+    OFFLOAD_HIDDEN, // those whose copies the link has time for
+    OFFLOAD_TIGHT,  // the same, but the device waits rather than let a running copy raise the peak
+    OFFLOAD_ALL,    // likewise, and whether the link has time or not
 } OffloadMode;
 
 typedef struct Plan {
@@ -19,7 +20,8 @@ typedef struct Plan {
     // saved. An operand means the node's latest run, or its saved value if there has been none.
     U32Vec backward;
     OffloadMode offload;
-    bool limited; // a memory limit chose it instead of the default
+    int64_t most_offloaded; // in bytes; 0 for as much as --max-offload allows
+    bool limited;           // a memory limit chose it instead of the default
 } Plan;
 
 // The values that the default plan saves: the cheapest cut for step time that respects every ban

@@ -144,7 +144,7 @@ static const char *for_the_backward(const KeepAnalysis *k, NodeId id, NodeId sou
     if (!b->sides)
         return NULL;
     *other = id;
-    if (b->g->nodes[id].policy == POLICY_MUST_SAVE)
+    if (policy_must_save(b->g->nodes[id].policy))
         return "the checkpoint policy saves %s, not %s";
     if (side_of(b->sides, id) == SIDE_BACKWARD || uses->late == NO_NODE)
         return NULL;

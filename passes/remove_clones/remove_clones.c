@@ -84,7 +84,7 @@ static bool remove_view(const Remover *r, NodeId id) {
     const Buffers *b = &r->b;
     const Node *node = &b->g->nodes[id];
     if (r->is_output[id] || b->map.of[id] == NO_STORAGE || b->of[b->map.of[id]].opaque ||
-        changes_a_stride_that_matters(b, id) || (b->sides && node->policy == POLICY_MUST_SAVE) ||
+        changes_a_stride_that_matters(b, id) || (b->sides && policy_must_save(node->policy)) ||
         !rewrite_allowed(b->g, id, "remove view"))
         return false;
     remark(b->g, id, VERDICT_REMOVED, 0, node->inputs[0], "it is a view that changes nothing");

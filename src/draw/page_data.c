@@ -251,6 +251,28 @@ static uint32_t plot_step(const Timeline *t, uint32_t step) {
     return (step > half + t->second->n_inputs ? step - t->second->n_inputs : half) - inputs;
 }
 
+static void write_allocations(PageWriter *d, const char *key, const Timeline *t,
+                              const Allocation *list, uint32_t count) {
+    open_member(d, key);
+    for (uint32_t i = 0; i < count; i++) {
+        const Allocation *a = &list[i];
+        const Node *node = &a->graph->nodes[a->node];
+        int64_t fields[] = {
+            string(d, node->name),
+            string(d, node->detail->origin),
+            type_string(d, node->type),
+            a->kind,
+            a->bytes,
+            plot_step(t, a->first_step),
+            plot_step(t, a->last_step < t->n_steps ? a->last_step : t->n_steps - 1)};
+        open_list(d->out);
+        for (size_t k = 0; k < COUNT_OF(fields); k++)
+            put_int(d->out, fields[k]);
+        buf_putc(d->out, ']');
+    }
+    buf_putc(d->out, ']');
+}
+
 static void write_memory(PageWriter *d) {
     const Graph *graphs[2] = {0};
     module_graphs(d->module, graphs);
@@ -273,23 +295,11 @@ static void write_memory(PageWriter *d) {
         if (timeline_node(&t, step)->op->code != OP_INPUT)
             put_int(d->out, string(d, timeline_node(&t, step)->name));
     buf_putc(d->out, ']');
-    open_member(d, "allocations");
-    for (uint32_t i = 0; i < t.n_allocations; i++) {
-        const Allocation *a = &t.allocations[i];
-        const Node *node = &a->graph->nodes[a->node];
-        int64_t fields[] = {string(d, node->name),
-                            string(d, node->detail->origin),
-                            type_string(d, node->type),
-                            a->kind,
-                            a->bytes,
-                            plot_step(&t, a->first_step),
-                            plot_step(&t, a->last_step < t.n_steps ? a->last_step : t.n_steps - 1)};
-        open_list(d->out);
-        for (size_t k = 0; k < COUNT_OF(fields); k++)
-            put_int(d->out, fields[k]);
-        buf_putc(d->out, ']');
-    }
-    buf_puts(d->out, "]}");
+    write_allocations(d, "allocations", &t, t.allocations, t.n_allocations);
+    uint32_t count;
+    const Allocation *on_host = timeline_on_host(d->arena, &t, &count);
+    write_allocations(d, "host", &t, on_host, count);
+    buf_putc(d->out, '}');
 }
 
 static void write_diagram(PageWriter *d, const Pictures *pictures) {

@@ -60,7 +60,13 @@ typedef enum Policy {
     POLICY_PREFER_SAVE,
     POLICY_MUST_RECOMPUTE,
     POLICY_PREFER_RECOMPUTE,
+    POLICY_MUST_CPU_OFFLOAD,
+    POLICY_PREFER_CPU_OFFLOAD,
 } Policy;
+
+static inline bool policy_must_save(Policy policy) {
+    return policy == POLICY_MUST_SAVE || policy == POLICY_MUST_CPU_OFFLOAD;
+}
 
 typedef enum NodeFlag {
     NODE_STATIC = 1 << 0,        // an input that is a parameter or buffer

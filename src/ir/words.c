@@ -6,8 +6,14 @@ const char *const role_words[] = {"primal",        "tangent",        "saved", "f
                                   "backward_seed", "backward_state", NULL};
 const char *const tag_words[] = {
     "", "is_forward", "is_backward", "must_be_in_forward", "must_be_in_backward", NULL};
-const char *const policy_words[] = {
-    "", "must_save", "prefer_save", "must_recompute", "prefer_recompute", NULL};
+const char *const policy_words[] = {"",
+                                    "must_save",
+                                    "prefer_save",
+                                    "must_recompute",
+                                    "prefer_recompute",
+                                    "must_cpu_offload",
+                                    "prefer_cpu_offload",
+                                    NULL};
 const char *const node_flag_words[] = {"static",        "token",       "donated",
                                        "backward_hook", "unchecked",   "was_in_place",
                                        "inferred",      "overwritten", NULL};

@@ -74,5 +74,7 @@ const Node *timeline_node(const Timeline *timeline, uint32_t step);
 int64_t *timeline_of_class(Arena *arena, const Timeline *timeline, MemoryClass kind);
 // The allocations that are alive at the peak, largest first.
 const Allocation *timeline_alive_at_peak(Arena *arena, const Timeline *timeline, uint32_t *count);
+// The tensors that wait in host memory, which no other figure of the timeline counts.
+const Allocation *timeline_on_host(Arena *arena, const Timeline *timeline, uint32_t *count);
 // For the report: bytes, node, graph, the bytes of each class, and the largest allocations.
 Value timeline_peak_figures(const Timeline *timeline);

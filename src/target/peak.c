@@ -1,6 +1,8 @@
 // Describing a timeline's peak.
 #include "target/memory.h"
 
+#include "ir/transfer.h"
+
 #include <stdlib.h>
 
 enum { LARGEST_REPORTED = 10 };
@@ -8,6 +10,28 @@ enum { LARGEST_REPORTED = 10 };
 const Node *timeline_node(const Timeline *t, uint32_t step) {
     return step < t->first->count ? &t->first->nodes[step]
                                   : &t->second->nodes[step - t->first->count];
+}
+
+const Allocation *timeline_on_host(Arena *arena, const Timeline *t, uint32_t *count) {
+    VEC(Allocation) list = {0};
+    Map by_name = {0};
+    for (uint32_t step = 0; step < t->n_steps; step++) {
+        const Node *node = timeline_node(t, step);
+        if (step < t->first->count && node_calls(node, OFFLOAD_WAIT_OP) && node->n_inputs) {
+            int64_t bytes = type_bytes_hint(t->first->ctx, node->type);
+            map_put(arena, &by_name, MAP_KEY(node->name), list.count);
+            VEC_PUSH(arena, list,
+                     (Allocation){t->first, step, MEMORY_SAVED, bytes < 0 ? 0 : bytes,
+                                  node->inputs[0], t->n_steps - 1});
+        } else if (step >= t->first->count && node_calls(node, FETCH_WAIT_OP) &&
+                   node->n_inputs > 1) {
+            uint32_t index = map_get(&by_name, MAP_KEY(t->second->nodes[node->inputs[1]].name));
+            if (index < list.count)
+                list.items[index].last_step = step;
+        }
+    }
+    *count = list.count;
+    return list.items;
 }
 
 static int largest_first(const void *left, const void *right) {

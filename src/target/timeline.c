@@ -126,7 +126,9 @@ static HalfMemory add_half(AllocationList *b, StorageMap map, uint32_t base) {
             continue;
         int64_t bytes = storage_bytes(&half.map, s);
         const Node *owner = &g->nodes[storage->owner];
-        if (bytes <= 0 || node_calls(owner, OFFLOAD_WAIT_OP))
+        bool on_host = node_calls(owner, OFFLOAD_OP) || node_calls(owner, OFFLOAD_WAIT_OP) ||
+                       node_calls(owner, FETCH_OP);
+        if (bytes <= 0 || on_host)
             continue;
         // A fetch has its memory from the start of the copy.
         bool fetched = node_calls(owner, FETCH_WAIT_OP) && owner->n_inputs;

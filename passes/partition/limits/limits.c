@@ -9,6 +9,7 @@
 #include "passes/partition/limits/limits.h"
 
 #include "passes/partition/limits/job.h"
+#include "passes/partition/limits/offloading.h"
 #include "passes/partition/offload.h"
 #include "support/arith.h"
 #include "support/units.h"
@@ -58,10 +59,8 @@ const Points *job_points(LimitJob *job) {
     bool offloads = offloading_allowed(&job->ctx->options);
     if (job->inexact || offloads)
         measure_points(job, &found);
-    if (offloads) {
-        points_add_offloading(job->arena, job->tasks, &found);
-        points_keep_best(&found, 0);
-    }
+    if (offloads)
+        points_add_offloading(job->arena, job->tasks, need_cuts(job), &found);
     for (uint32_t i = 0; i < found.count; i++) {
         const Estimate *e = &found.items[i].estimate;
         if (e->peak_bytes < usual->peak_bytes || e->saved_bytes < usual->saved_bytes)

@@ -22,6 +22,8 @@ static void put_work(const LimitJob *job, Value *dict, const Estimate *e) {
     dict_put(job->ctx, dict, "recomputed_seconds", FLOAT_VALUE(total.seconds));
     if (e->offloaded_bytes)
         dict_put(job->ctx, dict, "offloaded_bytes", INT_VALUE(e->offloaded_bytes));
+    if (e->offloaded_input_bytes)
+        dict_put(job->ctx, dict, "offloaded_input_bytes", INT_VALUE(e->offloaded_input_bytes));
 }
 
 double job_objective(const LimitJob *job, const Estimate *e) {

@@ -10,6 +10,7 @@ typedef struct Point {
     TaskId peak_slot;
     Estimate estimate;
     uint8_t offload; // an OffloadMode
+    int64_t most_offloaded;
 } Point;
 
 typedef VEC(Point) Points;

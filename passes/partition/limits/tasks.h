@@ -64,8 +64,9 @@ typedef struct Estimate {
     int64_t peak_bytes, saved_bytes;
     int64_t cost, flops; // as in Task
     double seconds;
-    int64_t ranked_flops;    // `flops` if they are the objective, else 0
-    int64_t offloaded_bytes; // their copies count in `cost` and `seconds`
+    int64_t ranked_flops;          // `flops` if they are the objective, else 0
+    int64_t offloaded_bytes;       // their copies count in `cost` and `seconds`
+    int64_t offloaded_input_bytes; // the part that no other figure counts
 } Estimate;
 
 // Negative if `a` recomputes less than `b`.

@@ -57,6 +57,7 @@ static Trial *measure(Arena *arena, const Tasks *tasks, Plan plan) {
     trial->estimate = (Estimate){trial->timeline.peak_bytes, trial->timeline.saved_bytes};
     count_recomputation(trial, tasks);
     trial->estimate.offloaded_bytes = offloaded.bytes;
+    trial->estimate.offloaded_input_bytes = offloaded.input_bytes;
     trial->estimate.seconds += offloaded.seconds;
     trial->estimate.cost +=
         (int64_t)fmin(offloaded.seconds * tasks->cost_per_second, 0x1p60) + (offloaded.bytes > 0);
@@ -76,21 +77,8 @@ Trial *trial_of_point(Arena *parent, const Tasks *tasks, const Point *point) {
     Arena *arena = arena_new(parent);
     Plan plan = plan_of_reruns(arena, tasks, &point->reruns);
     plan.offload = point->offload;
+    plan.most_offloaded = point->most_offloaded;
     return measure(arena, tasks, plan);
-}
-
-void points_add_offloading(Arena *arena, const Tasks *tasks, Points *points) {
-    for (uint32_t i = 0, count = points->count; i < count; i++) {
-        Point point = points->items[i];
-        for (point.offload = OFFLOAD_HIDDEN; point.offload <= OFFLOAD_ALL; point.offload++) {
-            Trial *trial = trial_of_point(arena, tasks, &point);
-            bool more = trial->estimate.offloaded_bytes > point.estimate.offloaded_bytes;
-            point.estimate = trial->estimate;
-            trial_free(trial);
-            if (more)
-                VEC_PUSH(arena, *points, point);
-        }
-    }
 }
 
 Trial *trial_of_cut(Arena *parent, const Tasks *tasks, const SavedCut *cut) {
@@ -126,9 +114,15 @@ static bool fits_at(const Probe *probe, Symbol *symbol, int64_t value) {
     Arena *scratch = arena_new(probe->trial->arena);
     const Timeline *own = &probe->trial->timeline;
     Timeline t = memory_timeline(scratch, own->first, own->second, probe->model);
+    uint32_t count;
+    const Allocation *on_host = timeline_on_host(scratch, &t, &count);
+    int64_t offloaded = 0;
+    for (uint32_t i = 0; i < count; i++)
+        offloaded = sat_add(offloaded, on_host[i].bytes);
     arena_free(scratch);
     *symbol = traced;
-    return t.saved_bytes <= probe->max_saved && t.peak_bytes <= probe->max_peak;
+    return t.saved_bytes <= probe->max_saved && t.peak_bytes <= probe->max_peak &&
+           offloaded <= option_int(&own->first->ctx->options, "max-offload", INT64_MAX);
 }
 
 // 0 if no value fits, and -1 if all do.

@@ -19,8 +19,6 @@ Trial *trial_of_plan(Arena *parent, const Tasks *tasks, const Plan *plan);
 Trial *trial_of_reruns(Arena *parent, const Tasks *tasks, const Runs *reruns);
 Trial *trial_of_point(Arena *parent, const Tasks *tasks, const Point *point);
 Trial *trial_of_cut(Arena *parent, const Tasks *tasks, const SavedCut *cut);
-// Adds, measured, the forms of these plans that offload.
-void points_add_offloading(Arena *arena, const Tasks *tasks, Points *points);
 void trial_free(Trial *trial); // accepts NULL
 
 // By symbol, the largest value at which the halves meet both limits while the other symbols keep

@@ -8,7 +8,8 @@
 //   remarks   [node, verdict, reason, other, graph, pass, bytes]
 //   saved     [name, the node that made its storage, bytes]
 //   memory    {model, peakStep, backwardStep, classes, steps: names,
-//              allocations: [name, origin, type, class, bytes, first step, last step]}
+//              allocations: [name, origin, type, class, bytes, first step, last step],
+//              host: the same for the tensors in host memory}
 //   pictures  [name, SVG]
 //   boxes     [how many of the names are one layer's calls, ...the names of its nodes]
 

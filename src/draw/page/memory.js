@@ -1,19 +1,25 @@
 // Memory over the step, and what is alive at any point of it.
 
 const memory = (() => {
-  const { steps, allocations, classes } = data.raw.memory;
+  const { steps, allocations, classes, host } = data.raw.memory;
   const layers = classes.map(() => new Float64Array(steps.length + 1));
   const total = new Float64Array(steps.length);
   for (const [, , , kind, bytes, first, last] of allocations) {
     layers[kind][first] += bytes;
     layers[kind][last + 1] -= bytes;
   }
+  const onHost = new Float64Array(steps.length + 1);
+  for (const [, , , , bytes, first, last] of host) {
+    onHost[first] += bytes;
+    onHost[last + 1] -= bytes;
+  }
+  for (let step = 0; step < steps.length; step++) onHost[step + 1] += onHost[step];
   for (const layer of layers)
     for (let step = 0; step < steps.length; step++) {
       layer[step + 1] += layer[step];
       total[step] += layer[step];
     }
-  return { layers, total, classes: classes.map(data.text) };
+  return { layers, total, onHost, classes: classes.map(data.text) };
 })();
 
 // One step for each column of the plot: the highest in it, so that no peak is lost.
@@ -82,14 +88,32 @@ function memoryNote(peak) {
   );
 }
 
+function stepAxis(from, to) {
+  const step = Math.max(1, decimalStep(to - from));
+  return { least: from, most: to, step, format: formatCount, title: "nodes, in the order they run" };
+}
+
+// It has a plot of its own, since it may be many times the device's peak.
+function hostChart(from, to) {
+  const samples = sampleSteps(from, to);
+  const highest = Math.max(1, ...samples.map(({ step }) => memory.onHost[step]));
+  const up = bytesAxis(highest * 1.05, "offloaded to host memory");
+  const { root, x, y } = makeChart(stepAxis(from, to), up, { role: "img", "aria-label": up.title });
+  const outline = samples.map(
+    ({ end, step }) => `V${y(memory.onHost[step]).toFixed(1)}H${x(end).toFixed(1)}`,
+  );
+  const d = `M${x(from)} ${y(0)}${outline.join("")}V${y(0)}Z`;
+  root.append(svg("path", { class: "layer moved", d }));
+  return root;
+}
+
 // The plot of the steps from `from` up to `to`, as high as the most that is alive among them.
 function memoryChart(from, to) {
   const { steps, peakStep, backwardStep } = data.raw.memory;
   const samples = sampleSteps(from, to);
   const highest = Math.max(...samples.map(({ step }) => memory.total[step]));
-  const step = Math.max(1, decimalStep(to - from));
   const chart = makeChart(
-    { least: from, most: to, step, format: formatCount, title: "nodes, in the order they run" },
+    stepAxis(from, to),
     bytesAxis(highest * 1.05, "memory alive"),
     { tabindex: 0, role: "slider", "aria-label": "Step", "aria-valuemax": steps.length - 1 },
   );
@@ -145,6 +169,7 @@ function memoryView() {
   const peak = memory.total[peakStep];
   if (!peak) return h("p", {}, "The graph allocates nothing, or its sizes are not known.");
   const [plot, alive] = [h("div"), h("div")];
+  const offloads = data.raw.memory.host.length > 0;
   let chart, from, to;
   let current = peakStep;
   function zoom(start, end) {
@@ -155,7 +180,7 @@ function memoryView() {
     chart = memoryChart(from, to);
     onPointer(chart, (step) => show(Math.min(step, to - 1)), zoom);
     onArrows(chart.root, Math.ceil(span / 50), (delta) => show(current + delta));
-    replace(plot, chart.root);
+    replace(plot, chart.root, offloads && hostChart(from, to));
     if (hadFocus) chart.root.focus();
     show(clamp(current, from, to - 1));
   }
@@ -172,6 +197,8 @@ function memoryView() {
       const bytes = formatBytes(memory.layers[kind][current]);
       return legendItem(memory.classes[kind], `${memory.classes[kind]} `, h("b", {}, bytes));
     });
+    if (offloads)
+      keys.push(legendItem("moved", "on the host ", h("b", {}, formatBytes(memory.onHost[current]))));
     const where = current === peakStep ? "the peak" : `step ${formatCount(current)}`;
     replace(
       alive,

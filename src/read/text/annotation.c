@@ -173,13 +173,15 @@ static Provenance parse_provenance(Context *ctx, Line comment) {
         [POLICY_PREFER_SAVE] = " PREFER_SAVE",
         [POLICY_MUST_RECOMPUTE] = " MUST_RECOMPUTE",
         [POLICY_PREFER_RECOMPUTE] = " PREFER_RECOMPUTE",
+        [POLICY_MUST_CPU_OFFLOAD] = " MUST_CPU_OFFLOAD",
+        [POLICY_PREFER_CPU_OFFLOAD] = " PREFER_CPU_OFFLOAD",
     };
     Line place = line_after(comment, " File: ");
     Line tags = {comment.text, place.text ? place.text : comment.end};
     if (!place.text && !line_find(comment, "No stacktrace found"))
         return (Provenance){.region = -1};
     Provenance found = {.region = line_number_after(tags, "ac_graph_id:") + 1};
-    for (Policy policy = POLICY_MUST_SAVE; policy <= POLICY_PREFER_RECOMPUTE; policy++)
+    for (Policy policy = POLICY_MUST_SAVE; policy < COUNT_OF(policies); policy++)
         if (line_find(tags, policies[policy]))
             found.policy = policy;
     if (place.text)

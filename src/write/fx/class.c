@@ -24,8 +24,13 @@ static bool same_comment(const Node *a, const Node *b) {
 }
 
 static void write_comment(Buf *out, const Node *node) {
-    static const char *const policies[] = {"", "MUST_SAVE", "PREFER_SAVE", "MUST_RECOMPUTE",
-                                           "PREFER_RECOMPUTE"};
+    static const char *const policies[] = {"",
+                                           "MUST_SAVE",
+                                           "PREFER_SAVE",
+                                           "MUST_RECOMPUTE",
+                                           "PREFER_RECOMPUTE",
+                                           "MUST_CPU_OFFLOAD",
+                                           "PREFER_CPU_OFFLOAD"};
     buf_putc(out, '#');
     if (node->detail->region > 0)
         buf_printf(out, " ac_graph_id: %lld", (long long)node->detail->region - 1);

@@ -1,0 +1,200 @@
+// Lets the search for a peak choose between keeping, recomputing and offloading. A buffer that may
+// be offloaded is split in two, with a task between them that stands for the copy:
+//
+//     h = mm(x, w)        =>        h_host = mm(x, w)        takes no memory, and may be saved
+//                                   h = fetch(h_host)        running this again is offloading h
+//
+// The buffers that are split are those that a minimum cut saves, as far as the host has room and
+// the link has time: they spare the most recomputation for their bytes. The search's schedules then
+// lose the extra tasks, and offload.h places the real copies.
+#include "passes/partition/limits/offloading.h"
+
+#include "passes/partition/limits/trial.h"
+#include "passes/partition/offload.h"
+#include "support/arith.h"
+
+#include <math.h>
+
+// The cuts that are tried, each saving half as much as the one before; how many nodes may be built
+// to measure the plans of one search; and in how many steps the cheapest plan offloads more.
+enum { CUTS_TRIED = 3, MEASURED_NODES = 36000, FEWEST_MEASURED = 6, AMOUNTS = 8 };
+
+typedef struct SplitTasks {
+    Tasks tasks;
+    TaskId *original; // by task; NO_TASK for a fetch
+} SplitTasks;
+
+// By buffer: whether it is among the first `room` bytes that the cut saves and could offload.
+static bool *choose_split(Arena *arena, const Tasks *tasks, const SavedCut *cut, int64_t room) {
+    const bool *recomputed = cut_recomputes(arena, tasks, cut);
+    bool *split = NEW(arena, bool, tasks->n_buffers), *able = NEW(arena, bool, tasks->n_buffers);
+    for (NodeId n = 0; n < tasks->problem->joint->count; n++)
+        if (tasks->buffer_of[n] != NO_BUFFER && worth_offloading(tasks->problem, n))
+            able[tasks->buffer_of[n]] = true;
+    for (TaskId t = 0; t < tasks->count; t++)
+        for (uint32_t i = 0; i < tasks->of[t].n_inputs && (t > tasks->boundary || recomputed[t]);
+             i++)
+            split[task_inputs(tasks, &tasks->of[t])[i]] = true;
+    for (BufferId b = 0; b < tasks->n_buffers; b++) {
+        const TaskBuffer *buffer = &tasks->buffers[b];
+        split[b] = split[b] && able[b] && buffer->producer < tasks->boundary && buffer->savable &&
+                   !recomputed[buffer->producer] && buffer->bytes <= room;
+        room -= split[b] ? buffer->bytes : 0;
+    }
+    return split;
+}
+
+static SplitTasks split_tasks(Arena *arena, const Tasks *given, const bool *split) {
+    const Options *options = &given->problem->joint->ctx->options;
+    VEC(Task) list = {0};
+    VEC(TaskBuffer) buffers = {0};
+    U32Vec inputs = {0}, original = {0};
+    BufferId *buffer_to = NEW(arena, BufferId, given->n_buffers);
+    TaskId *task_to = NEW(arena, TaskId, given->count);
+    VEC_PUSH(arena, inputs, NO_BUFFER);
+    for (TaskId t = 0; t < given->count; t++) {
+        Task task = given->of[t];
+        BufferId first = task.first_output, end = first + task.n_outputs;
+        task.first_input = inputs.count;
+        task.first_output = buffers.count;
+        for (uint32_t i = 0; i < task.n_inputs; i++)
+            VEC_PUSH(arena, inputs, buffer_to[task_inputs(given, &given->of[t])[i]]);
+        for (BufferId b = first; b < end; b++) {
+            TaskBuffer buffer = given->buffers[b];
+            task.scratch += split[b] ? buffer.bytes : 0;
+            buffer.producer = list.count;
+            buffer_to[b] = buffers.count;
+            VEC_PUSH(arena, buffers, split[b] ? (TaskBuffer){list.count, NO_TASK, true} : buffer);
+        }
+        task_to[t] = list.count;
+        VEC_PUSH(arena, list, task);
+        VEC_PUSH(arena, original, t);
+        for (BufferId b = first; b < end; b++) {
+            if (!split[b])
+                continue;
+            TaskBuffer buffer = given->buffers[b];
+            double seconds = offload_seconds(options, buffer.bytes);
+            Task fetch = {.node = NO_NODE,
+                          .first_input = inputs.count,
+                          .n_inputs = 1,
+                          .first_output = buffers.count,
+                          .n_outputs = 1,
+                          .most_reruns = 1,
+                          .required = task.required,
+                          .fused = true,
+                          .seconds = seconds,
+                          .cost = 1 + (int64_t)fmin(seconds * given->cost_per_second, 0x1p48)};
+            VEC_PUSH(arena, inputs, buffer_to[b]);
+            buffer.producer = list.count;
+            buffer_to[b] = buffers.count;
+            VEC_PUSH(arena, buffers, buffer);
+            VEC_PUSH(arena, list, fetch);
+            VEC_PUSH(arena, original, NO_TASK);
+        }
+    }
+    for (TaskBuffer *buffer = buffers.items; buffer < buffers.items + buffers.count; buffer++)
+        buffer->reused_by = buffer->reused_by == NO_TASK ? NO_TASK : task_to[buffer->reused_by];
+    Tasks tasks = *given;
+    tasks.of = list.items;
+    tasks.count = list.count;
+    tasks.boundary = task_to[given->boundary];
+    tasks.buffers = buffers.items;
+    tasks.n_buffers = buffers.count;
+    tasks.inputs = inputs.items;
+    tasks.buffer_of = NULL;
+    return (SplitTasks){tasks, original.items};
+}
+
+// Leaves as many as can be measured. With offloading, what a plan saves says little.
+static void thin_out(const Tasks *tasks, Points *points) {
+    int64_t most = max_i64(FEWEST_MEASURED, MEASURED_NODES / tasks->problem->joint->count);
+    for (uint32_t i = 0; i < points->count; i++)
+        points->items[i].estimate.saved_bytes = 0;
+    for (double tolerance = 0.02; points->count > most && tolerance < 16; tolerance *= 1.25)
+        points_keep_best(points, tolerance);
+}
+
+// Adds the plan if it offloads more than `least` bytes. Returns how many it offloads.
+static int64_t add_measured(Arena *arena, const Tasks *tasks, Point point, int64_t least,
+                            Points *points) {
+    Trial *trial = trial_of_point(arena, tasks, &point);
+    point.estimate = trial->estimate;
+    trial_free(trial);
+    if (point.estimate.offloaded_bytes > least)
+        VEC_PUSH(arena, *points, point);
+    return point.estimate.offloaded_bytes;
+}
+
+// Adds the ways in which these schedules can offload. The first is the cheapest, the last the
+// lowest.
+static void add_forms(Arena *arena, const Tasks *tasks, Points schedules, Points *points) {
+    thin_out(tasks, &schedules);
+    for (uint32_t i = 0; i < schedules.count; i++) {
+        Point point = schedules.items[i];
+        point.offload = OFFLOAD_HIDDEN;
+        int64_t hidden = add_measured(arena, tasks, point, 0, points);
+        for (int64_t part = 1; i == 0 && hidden && part < AMOUNTS; part++) {
+            point.most_offloaded = hidden / AMOUNTS * part;
+            add_measured(arena, tasks, point, 0, points);
+        }
+        point.most_offloaded = 0;
+        point.offload = OFFLOAD_TIGHT;
+        if (hidden)
+            add_measured(arena, tasks, point, 0, points);
+        point.offload = OFFLOAD_ALL;
+        add_measured(arena, tasks, point, hidden, points);
+    }
+}
+
+// The schedules that are best when the `split` buffers may be offloaded, as reruns of `tasks`.
+static Points search_split(Arena *arena, const Tasks *tasks, const bool *split) {
+    Arena *scratch = arena_new(arena);
+    SplitTasks s = split_tasks(scratch, tasks, split);
+    SavedCuts cuts = cuts_find(scratch, &s.tasks);
+    Points found = search_peaks(scratch, &s.tasks, &cuts, INT64_MAX), schedules = {0};
+    thin_out(tasks, &found);
+    for (const Point *point = found.items; point < found.items + found.count; point++) {
+        Point own = {.peak_slot = tasks->boundary, .estimate = point->estimate};
+        for (uint32_t i = 0; i < point->reruns.count; i++) {
+            Run run = point->reruns.items[i];
+            if (s.original[run_task(run)] != NO_TASK)
+                VEC_PUSH(arena, own.reruns,
+                         run_of(s.original[run_slot(run)], s.original[run_task(run)]));
+        }
+        VEC_PUSH(arena, schedules, own);
+    }
+    arena_free(scratch);
+    return schedules;
+}
+
+void points_add_offloading(Arena *arena, const Tasks *tasks, const SavedCuts *cuts,
+                           Points *points) {
+    if (!cuts->count)
+        return;
+    const Options *options = &tasks->problem->joint->ctx->options;
+    Points recomputing = {0};
+    Point cheapest = {reruns_on_demand(arena, tasks, cut_recomputes(arena, tasks, cuts->items)),
+                      tasks->boundary,
+                      {INT64_MAX / 2}};
+    VEC_PUSH(arena, recomputing, cheapest);
+    for (uint32_t i = 0; i < points->count; i++)
+        VEC_PUSH(arena, recomputing, points->items[i]);
+    add_forms(arena, tasks, recomputing, points);
+    double forward = 0;
+    for (TaskId t = 0; t < tasks->boundary; t++)
+        forward += tasks->of[t].required ? tasks->of[t].seconds : 0;
+    int64_t room = option_int(options, "max-offload", 0);
+    // A cut that saves more than the host has room for leaves the rest on the device.
+    double most = fmin(forward * link_bandwidth(options), 2 * (double)room);
+    int64_t bytes = (int64_t)fmin(most, (double)cuts->items[0].estimate.saved_bytes);
+    const SavedCut *previous = NULL;
+    for (int i = 0; i < CUTS_TRIED; i++, bytes /= 2) {
+        const SavedCut *cut = cuts_within(cuts, bytes);
+        if (cut != previous) {
+            const bool *split = choose_split(arena, tasks, cut, room);
+            add_forms(arena, tasks, search_split(arena, tasks, split), points);
+        }
+        previous = cut;
+    }
+    points_keep_best(points, 0);
+}
