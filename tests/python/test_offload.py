@@ -15,7 +15,7 @@ from torch.utils.checkpoint import (
 )
 
 import graphopt
-from graphopt import offload
+from graphopt import pinned
 
 LAYERS, TENSOR = 12, 64 << 20
 
@@ -35,9 +35,9 @@ def stack():
     return "\n    ".join([*lines, f"return (x{LAYERS}, d0, None)\n"])
 
 
-def partition(**options):
+def partition(text=None, **options):
     with graphopt.Module({name.replace("_", "-"): v for name, v in options.items()}) as module:
-        module.read(stack())
+        module.read(text or stack())
         module.run("partition,reinplace")
         (text,) = module.emit("json").values()
         return module.report()["partition"], json.loads(text)
@@ -63,6 +63,30 @@ def test_host_memory_is_capped():
 def test_a_slow_link_is_not_used_where_recomputing_fits():
     figures, _ = partition(max_peak=8 * TENSOR, max_offload="8GiB", link_bandwidth="100MB")
     assert "offloaded_bytes" not in figures
+
+
+def test_a_limit_pins_little_more_than_it_needs():
+    figures, _ = partition(max_peak=12 * TENSOR, max_offload="8GiB")
+    assert figures["recomputed_flops"] == 0
+    assert 0 < figures["offloaded_bytes"] <= 5 * TENSOR
+
+
+def test_the_device_waits_for_copies_rather_than_miss_a_limit():
+    slow = {"max_offload": "8GiB", "link_bandwidth": "1GB", "closest": True}
+    lowest, _ = partition(max_peak=1, **slow)
+    without, _ = partition(max_peak=1, closest=True)
+    assert lowest["peak_bytes"] < without["peak_bytes"]
+    assert lowest["limit"]["recomputed_seconds"] > lowest["offloaded_bytes"] / 1e9
+
+
+def test_policies_in_a_file_are_honoured_within_the_cap():
+    text = stack().replace("h3:", "# recompute: MUST_CPU_OFFLOAD File: m.py:1 in f\n    h3:", 1)
+    text = text.replace("x3:", "# File: m.py:2 in f\n    x3:", 1)
+    with graphopt.Module({}) as module:
+        module.read(text)
+        (saved,) = module.emit("json").values()
+    assert partition(saved, max_offload="1GiB")[0]["offloaded_bytes"] == TENSOR
+    assert "offloaded_bytes" not in partition(saved)[0]
 
 
 def read_before_the_wait(nodes):
@@ -120,15 +144,9 @@ def tagged(x, w):
     return checkpoint(layers, x, w, use_reentrant=False, context_fn=contexts)
 
 
-needs_tags = pytest.mark.skipif(
-    not hasattr(CheckpointPolicy, "MUST_CPU_OFFLOAD"), reason="this PyTorch has no offload policy"
-)
-
-
-@needs_tags
 def test_tags_are_honoured_through_code_generation():
     keeping = torch._functorch.config.patch(donated_buffer=False)  # as retain_graph needs
-    with keeping, running(codegen=True, max_offload="1MiB") as run:
+    with keeping, running(codegen=True) as run:
         compiled = run.compile(tagged, dynamic=True)
         w = randn(8, 8, grad=True)
         inputs = [randn(rows, 8, grad=True) for rows in (5, 9, 6)]
@@ -141,35 +159,72 @@ def test_tags_are_honoured_through_code_generation():
     assert [run.ops(0).count("offload"), run.ops(1).count("fetch")] == [2, 2]
 
 
-@needs_tags
-@pytest.mark.parametrize("options", [{}, {"max_offload": "1MiB"}], ids=["no room", "CUDA graphs"])
+@pytest.mark.parametrize("options", [{"max_offload": 0}, {}], ids=["no room", "CUDA graphs"])
 def test_tags_are_saves_where_offloading_is_off(options):
-    with running(**options) as run, config.patch({"triton.cudagraphs": bool(options)}):
+    with running(**options) as run, config.patch({"triton.cudagraphs": not options}):
         assert_like_eager(run, tagged, randn(5, 8, grad=True), randn(8, 8, grad=True))
     assert "offload" not in run.ops()
 
 
-def test_a_failure_to_pin_is_clear():
-    x = randn(4)
-    with (
-        mock.patch.object(torch, "empty_like", side_effect=RuntimeError("out of memory")),
-        pytest.raises(graphopt.Error, match="lower max_offload"),
-    ):
-        torch.ops.graphopt.offload(x)
+def test_inputs_are_offloaded_when_asked():
+    def block(x, w):
+        return (x.flatten(0, 1) @ w).sin()
+
+    with running(codegen=True, offload="primals_1") as run:
+        assert_like_eager(run, block, randn(2, 5, 8, grad=True), randn(8, 8, grad=True))
+    assert run.session.reports[0]["partition"]["offloaded_bytes"] == 2 * 5 * 8 * 4
 
 
-@pytest.mark.skipif(DEVICE != "cuda", reason="needs a second stream")
+on_a_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a second stream")
+
+
+def delayed_copies():
+    real = pinned.copy_stream
+
+    def slow(device):
+        with torch.cuda.stream(stream := real(device)):
+            torch.cuda._sleep(20_000_000)
+        return stream
+
+    return mock.patch.object(pinned, "copy_stream", slow)
+
+
+@on_a_gpu
+def test_a_hook_on_saved_tensors_sees_a_finished_copy():
+    x, w = randn(4096, 512, grad=True), randn(512, 512, grad=True)
+    expected = torch.autograd.grad(tagged(x, w).sum(), w)
+    with running() as run, delayed_copies():
+        compiled = run.compile(tagged)
+        compiled(2 * x.detach().requires_grad_(), w)
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+            loss = compiled(x, w).sum()
+        torch.testing.assert_close(torch.autograd.grad(loss, w), expected, rtol=1e-2, atol=10)
+
+
+@on_a_gpu
+def test_copies_are_replayed_by_a_cuda_graph_that_the_user_captured():
+    def there_and_back(x):
+        ops = torch.ops.graphopt
+        host = ops.offload_wait(ops.offload(x), x)
+        return ops.fetch_wait(ops.fetch(host, x.device), host, x.device)
+
+    x, graph = randn(1000, 300).t(), torch.cuda.CUDAGraph()
+    there_and_back(x)
+    with torch.cuda.graph(graph):
+        back = there_and_back(x)
+    pinned.pool.trim()
+    x.normal_()
+    graph.replay()
+    assert torch.equal(back, x)
+
+
+@on_a_gpu
 @pytest.mark.parametrize("delayed", [False, True])
 def test_gradients_are_bit_for_bit_on_a_gpu(delayed):
     def layers(x, weights):
         for weight in weights:
             x = (x @ weight).sin()
         return x.float().square().mean()
-
-    def slow(device):
-        with torch.cuda.stream(stream := real(device)):
-            torch.cuda._sleep(20_000_000)
-        return stream
 
     def train(**options):
         torch.manual_seed(0)
@@ -187,8 +242,8 @@ def test_gradients_are_bit_for_bit_on_a_gpu(delayed):
         return seen, peak, run.ops()
 
     expected, full_peak, _ = train()
-    real, names = offload.copy_stream, ["mm", *(f"mm_{i}" for i in range(1, 8))]
-    with mock.patch.object(offload, "copy_stream", slow) if delayed else contextlib.nullcontext():
+    names = ["mm", *(f"mm_{i}" for i in range(1, 8))]
+    with delayed_copies() if delayed else contextlib.nullcontext():
         actual, peak, ops = train(max_offload="1GiB", offload=names)
     assert ops.count("offload") == len(names)
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)

@@ -5,23 +5,17 @@
 
 The first of a pair starts a copy on a second stream, and returns a handle that holds it. The second
 makes the current stream wait, and returns the copy. Nothing is kept elsewhere, so a graph may run
-any number of times before its backward, or without one. PyTorch's allocator pins memory once and
-reuses it. PyTorch's own offload ops are not in 2.11, and free what a second backward would need.
+any number of times before its backward, or without one. PyTorch's own offload ops are not in 2.11,
+and free what a second backward would need.
 """
 
-import functools
 from typing import Any
 
 import torch
 
-from graphopt.library import Error
+from graphopt import pinned
 
 _COPY = "graphopt_copy"  # on a handle's storage, which outlasts any one Python object of the tensor
-
-
-@functools.cache
-def copy_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
 
 
 class _Copy:
@@ -32,7 +26,7 @@ class _Copy:
         if self.device.type != "cuda":
             target.copy_(source)
             return
-        stream = copy_stream(self.device)
+        stream = pinned.copy_stream(self.device)
         stream.wait_stream(torch.cuda.current_stream(self.device))
         with torch.cuda.stream(stream):
             target.copy_(source, non_blocking=True)
@@ -41,6 +35,9 @@ class _Copy:
     def wait(self) -> torch.Tensor:
         if self.done is not None:
             torch.cuda.current_stream(self.device).wait_event(self.done)
+            # A hook on saved tensors may read the copy on the host.
+            if self.target.is_cpu and torch._C._autograd._top_saved_tensors_default_hooks(True):
+                self.done.synchronize()
             self.done = None
         return self.target
 
@@ -61,12 +58,9 @@ def _start(source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
 
 
 def _offload(source: torch.Tensor) -> torch.Tensor:
-    try:
-        host = torch.empty_like(source, device="cpu", pin_memory=source.is_cuda)
-    except RuntimeError as error:
-        message = f"cannot pin {source.nbytes:,} more bytes of host memory: lower max_offload"
-        raise Error(message) from error
-    return _start(source, host)
+    if source.is_cuda:
+        return _start(source, pinned.pool.empty_like(source))
+    return _start(source, torch.empty_like(source, device="cpu"))
 
 
 def _fetch(source: torch.Tensor, device: torch.device) -> torch.Tensor:
