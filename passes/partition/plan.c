@@ -81,7 +81,7 @@ static void save_views(PlanDraft *w) {
         if (c->base == n || !w->runs_backward[n] || c->side != SIDE_FORWARD ||
             c->demand != DEMAND_NONE || !c->bytes)
             continue;
-        can_pass[n] = c->form == FORM_VIEW ? !has_stale_strides(w, n)
+        can_pass[n] = c->form == FORM_VIEW ? !saving_may_transpose(p, n) && !has_stale_strides(w, n)
                                            : views_can_replace(w, n, can_pass, &views);
     }
     for (NodeId n = w->g->n_inputs; n < w->g->count; n++) {

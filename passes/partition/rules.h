@@ -10,6 +10,10 @@ Status problem_build(Arena *arena, const Graph *joint, Problem *problem);
 // Whether Inductor can compute `producer` inside the kernel of its user `consumer`.
 bool nodes_fuse(const Problem *problem, NodeId producer, NodeId consumer);
 
+// Whether Inductor might copy this view if it were saved. In a graph with convolutions it lays each
+// saved tensor of four dimensions out as channels-last, which its base need not be.
+bool saving_may_transpose(const Problem *problem, NodeId view);
+
 // The steps of problem_build after the bans for safety, in the order they run.
 
 // Bans the forward nodes that would slow the backward down.

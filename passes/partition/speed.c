@@ -46,6 +46,15 @@ bool nodes_fuse(const Problem *p, NodeId producer, NodeId consumer) {
     return fuses_as_op(p, producer) && fuses_as_op(p, consumer);
 }
 
+bool saving_may_transpose(const Problem *p, NodeId view) {
+    const Node *nodes = p->joint->nodes;
+    NodeId base = p->of[view].base;
+    return p->of[view].form == FORM_VIEW && nodes[view].type->rank == 4 &&
+           choice_can_save(&p->of[base]) &&
+           (nodes[base].type->rank != 4 || !fuses_as_op(p, base)) &&
+           memory_model_read(&p->joint->ctx->options) == MEMORY_INDUCTOR;
+}
+
 static bool is_forward(const Problem *p, NodeId id) {
     return p->of[id].side == SIDE_FORWARD;
 }

@@ -2,6 +2,8 @@
 // each run needs, as late as it can.
 #include "passes/partition/limits/trial.h"
 
+#include "passes/partition/rules.h"
+
 typedef struct PlanEmitter {
     Arena *arena;
     const Problem *problem;
@@ -25,7 +27,7 @@ static bool is_at_hand(const PlanEmitter *e, NodeId n) {
     // A view of an earlier copy would keep that copy alive.
     if (e->place[n])
         return choice->side == SIDE_BACKWARD || e->place[n] >= e->place[choice->base];
-    return choice_can_save(choice) &&
+    return choice_can_save(choice) && !saving_may_transpose(e->problem, n) &&
            (choice->form != FORM_SCALAR || choice->ban != BAN_NONE || measures_forward_value(e, n));
 }
 
