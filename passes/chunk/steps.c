@@ -7,19 +7,20 @@
 enum { SHRINKING = 4, FEWEST_CHUNK_ROWS = 2, TRIFLE = 20 };
 
 #define LAUNCH_SECONDS 100e-6 // of one chunk's kernels, from Python
+#define EXPOSED 0.5           // of the sums' traffic, which a matmul makes only at its end
 
-// Each chunk reads the weights again, and reads and writes their gradients in float32. That and the
-// launches hide behind the matmuls, as long as the chunks are large.
+// Each chunk reads the weights again, and reads and writes their gradients in float32. Most of that
+// and the launches hide behind the matmuls, as long as the chunks are large.
 static double overhead(const ChunkSteps *s, const Region *region, int64_t chunk_rows) {
     const Graph *g = s->regions.graph;
-    double bytes = 0, launches = 0, matmuls = 0;
+    double bytes = 0, sums = 0, launches = 0, matmuls = 0;
     for (const RegionLoop *loop = region->loops; loop < region->loops + 2; loop++) {
         launches += loop->results.count ? LAUNCH_SECONDS : 0;
         for (uint32_t i = 0; i < loop->body.count; i++) {
             const Node *node = &g->nodes[loop->body.items[i]];
             const Placement *p = &region_node(region, loop->body.items[i])->placement;
             if (p->join)
-                bytes += 8 * (double)dim_hint(g->ctx, type_numel(g->ctx, node->type));
+                sums += 8 * (double)dim_hint(g->ctx, type_numel(g->ctx, node->type));
             if (!op_is_matmul(node->op))
                 continue;
             matmuls += cost_seconds(s->costs, g, loop->body.items[i]);
@@ -29,7 +30,9 @@ static double overhead(const ChunkSteps *s, const Region *region, int64_t chunk_
         }
     }
     double chunks = ceil((double)dim_hint(g->ctx, region->rows) / (double)chunk_rows);
-    return hypot(matmuls, chunks * (launches + bytes / s->costs->device.bandwidth)) - matmuls;
+    double per_byte = chunks / s->costs->device.bandwidth;
+    double hidden = chunks * launches + (bytes + (1 - EXPOSED) * sums) * per_byte;
+    return hypot(matmuls, hidden) - matmuls + EXPOSED * sums * per_byte;
 }
 
 // The power of two from which halving the chunks would cost more time than their memory is worth.
@@ -86,6 +89,7 @@ bool chunk_steps_next(ChunkSteps *s, const Graph *body, int64_t peak) {
     uint32_t alike = 0;
     for (uint32_t i = 0; i < s->regions.list.count; i++)
         alike += is_about(&regions[i], bytes);
+    s->before = shrinks ? NEW_COPY(s->arena, int64_t, s->chunk_rows, s->regions.list.count) : NULL;
     bool changed = false;
     s->flops = 0;
     s->seconds = 0;
@@ -101,4 +105,10 @@ bool chunk_steps_next(ChunkSteps *s, const Graph *body, int64_t peak) {
     }
     s->has_shrunk |= shrinks;
     return changed;
+}
+
+bool chunk_steps_unshrink(ChunkSteps *s) {
+    if (s->before)
+        s->chunk_rows = s->before;
+    return s->before != NULL;
 }

@@ -10,6 +10,7 @@ typedef struct ChunkSteps {
     double byte_seconds; // about what it costs to spare a byte by recomputing
     Regions regions;
     int64_t *chunk_rows; // by region; 0 if it is not chunked
+    int64_t *before;     // the same before the last step, if that made chunks smaller; else NULL
     bool has_shrunk;     // the first step is finer, since real models seldom need a second
     // What the loops add to a step: matmuls that run again, and weights that each chunk reads.
     int64_t flops;
@@ -21,3 +22,5 @@ ChunkSteps chunk_steps_begin(Arena *arena, const Graph *g, const CostModel *cost
 // Makes smaller the chunks of the loop with this body, and of its like. If that is NULL, or they
 // are a trifle beside `peak`, it chunks the widest regions that are left. False if nothing changes.
 bool chunk_steps_next(ChunkSteps *steps, const Graph *body, int64_t peak);
+// Takes back the last step if it made chunks smaller, and says whether it did.
+bool chunk_steps_unshrink(ChunkSteps *steps);

@@ -92,6 +92,21 @@ static int64_t peak_inside(BodyPeaks *bodies, const Graph *g, const Node *node) 
     return peak;
 }
 
+// On a GPU, attention's backward sums the query's gradient in float32. With grouped queries it also
+// makes the keys' and values' gradients for each head of the query, and adds them up afterwards.
+static int64_t attention_workspace(const Graph *g, const Node *node) {
+    if (node->n_inputs < 3)
+        return 0;
+    const Type *query = g->nodes[node->inputs[1]].type, *key = g->nodes[node->inputs[2]].type;
+    if (!type_is_tensor(query) || !type_is_tensor(key) || query->rank != 4 || key->rank != 4 ||
+        !query->device || !text_starts(query->device, "cuda"))
+        return 0;
+    int64_t groups =
+        dim_hint(g->ctx, query->sizes[1]) / max_i64(1, dim_hint(g->ctx, key->sizes[1]));
+    return sat_add(sat_mul(4, dim_hint(g->ctx, type_numel(g->ctx, query))),
+                   groups > 1 ? sat_mul(sat_mul(2, groups), type_bytes_hint(g->ctx, key)) : 0);
+}
+
 static int64_t *find_scratch(Arena *arena, const StorageMap *map, BodyPeaks *bodies) {
     const Graph *g = map->graph;
     int64_t *bytes = NEW(arena, int64_t, g->count);
@@ -107,6 +122,10 @@ static int64_t *find_scratch(Arena *arena, const StorageMap *map, BodyPeaks *bod
             !node_is_loop(g, n))
             bytes[n] = max_i64(0, bytes[n] - max_i64(0, storage_bytes(map, s)));
     }
+    for (NodeId n = g->n_inputs; bodies->model == MEMORY_INDUCTOR && n < g->count; n++)
+        if (g->nodes[n].op->cost == COST_ATTENTION_BACKWARD &&
+            text_starts(g->nodes[n].op->name, "aten._scaled_dot_product"))
+            bytes[n] = attention_workspace(g, &g->nodes[n]);
     return bytes;
 }
 

@@ -72,7 +72,7 @@ def build(task: str, liger: bool, device: str) -> tuple[Any, Loss]:
 def train(device: str, after_backward: Callable[[Any, Any], None]) -> float:
     """Hugging Face's Trainer, on lengths that vary fourfold. Returns the mean loss."""
     model = graphopt.torch.drop_logits(models.language_model("small", device))
-    unit, lengths = 8 if device == "cpu" else 128, iter([4, 2, 6, 3, 8, 5, 2, 7, 8, 4] * 4)
+    unit, lengths = 8 if device == "cpu" else 128, iter([4, 8, 2, 8, 6, 3, 8, 5, 2, 7] * 3)
 
     def collate(rows: list[int]) -> dict[str, torch.Tensor]:
         tokens = torch.randint(model.config.vocab_size, (len(rows), unit * next(lengths)))

@@ -46,7 +46,7 @@ RUNS: dict[str, list[str]] = {
     "dpo": ["liger", "1x"],
     "micro-batches": ["liger", "1x", "1.5x", "2x"],
     "blocks": ["checkpointing", "1x"],
-    "whisper": ["checkpointing", "1907", "3500", "5500"],
+    "whisper": ["checkpointing", "1x", "3500", "5500"],
     "convnext": ["stock", "graphopt", "1900", "3000", "4500"],
     "trainer": ["1200", "2000", "3200"],
     "capped": ["stock", "auto"],
@@ -97,7 +97,7 @@ class Run:
         if self.setting.endswith("x"):
             while not (self._peer.exists() and self._peer.read_text()):
                 time.sleep(0.2)
-            peak = (json.loads(self._peer.read_text())["peaks"] or [99])[-1]
+            peak = max(json.loads(self._peer.read_text())["peaks"], default=99)
             self.result["limit"] = int(float(self.setting[:-1]) * peak)
         elif self.setting.isdigit():
             self.result["limit"] = int(self.setting)

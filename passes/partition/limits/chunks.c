@@ -1,7 +1,9 @@
 // Plans the graph with more and more of it in chunks, and merges the frontiers.
 //
 // Where the leanest plan so far peaks decides what is tried next: inside a loop, smaller chunks;
-// elsewhere, more regions. So the forms do not depend on the limit, which only says when to stop.
+// elsewhere, more regions. If smaller chunks gain nothing, more regions take their place. The first
+// loops are always tried in two sizes, since they may be the peak under a milder limit. So the
+// forms do not depend on the limit, which only says when to stop.
 #include "passes/chunk/steps.h"
 #include "passes/partition/limits/job.h"
 #include "passes/partition/rules.h"
@@ -151,6 +153,10 @@ LimitJob *job_with_chunks(Arena *arena, LimitJob *plain, Value *frontier) {
         int64_t peak = lowest_peak(job, &body);
         futile = peak < lowest - lowest / LEAST_GAIN ? 0 : futile + 1;
         lowest = min_i64(lowest, peak);
+        if (form == 0)
+            body = steps.regions.graph; // it has the nodes of every loop
+        else if (futile && (form == 1 || chunk_steps_unshrink(&steps)))
+            body = NULL;
     }
     return best;
 }

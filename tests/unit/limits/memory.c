@@ -46,6 +46,21 @@ Test(memory, an_inlined_value_keeps_its_operands_alive_instead) {
     cr_assert_str_eq(timeline_node(&t, t.peak_step)->name, "m");
 }
 
+#define QUERY "\"bf16[1, 4, 16, 8][512, 128, 8, 1]cuda:0\""
+#define KEY "\"bf16[1, 2, 16, 8][256, 128, 8, 1]cuda:0\""
+
+Test(memory, attentions_backward_has_a_workspace_on_a_gpu) {
+    const char *text = "def forward(self, g: " QUERY ", q: " QUERY ", k: " KEY "):\n"
+                       "    all = torch.ops.aten._scaled_dot_product_flash_attention_backward"
+                       ".default(g, q, k, k, q, q, None, None, 16, 16, 0.0, True, q, q)\n"
+                       "    dq: " QUERY " = all[0]\n"
+                       "    dk: " KEY " = all[1]\n"
+                       "    dv: " KEY " = all[2]\n"
+                       "    return (dq, dk, dv)\n";
+    cr_assert_eq(timeline_of(text, MEMORY_EAGER).peak_bytes, 2 * KIB);
+    cr_assert_eq(timeline_of(text, MEMORY_INDUCTOR).peak_bytes, 6 * KIB);
+}
+
 Test(memory, a_slice_pins_all_of_its_base) {
     Timeline t = timeline_of("def forward(self, x: " SQUARE "):\n"
                              "    h: " SQUARE ATEN "sin.default(x)\n"

@@ -23,6 +23,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from graphopt.fx.chunked import run_body, run_chunks
 from graphopt.fx.types import Types
 from graphopt.fx.values import Json, Values
+from graphopt.torch.limit import compiles
 
 _BODY_SETTINGS = {
     "post_grad_custom_pre_pass": None,
@@ -93,8 +94,6 @@ def lower_loops(answer: Json) -> Json:
 
 class _Program:
     """One loop, with its body compiled for each layout of the operands that it has met."""
-
-    compiles = 0  # of all bodies
 
     def __init__(self, text: str) -> None:
         self._parts = json.loads(text)
@@ -196,16 +195,11 @@ class _Program:
         if run is None:
             known.append(self._compile(splits, joins, inputs))
             run = known[-1][1]
-            _Program.compiles += 1
+            compiles.count += 1
         return run(inputs)
 
 
 _program = functools.cache(_Program)
-
-
-def compiles() -> int:
-    """How many bodies have been compiled. That happens while a step runs."""
-    return _Program.compiles
 
 
 def _run(text: str, tensors: list[torch.Tensor], sizes: list[int]) -> list[torch.Tensor]:

@@ -24,8 +24,8 @@ from graphopt.fx import recording_writes
 from graphopt.fx.encode import DONATED
 from graphopt.kernels.overlap import merging_overlaps
 from graphopt.kernels.writes import declaring_writes
-from graphopt.torch import aliasing, offsets, passes
-from graphopt.torch.embedding import with_lean_embedding
+from graphopt.torch import aliasing, lookups, offsets, passes
+from graphopt.torch.limit import compiles
 from graphopt.torch.limit.plans import Job
 from graphopt.torch.lowering import lowering_writes
 from graphopt.torch.order import keeping_order
@@ -94,6 +94,8 @@ class _BeforeJointPasses(_GraphPass):
 class _AfterJointPasses(_GraphPass):
     def run(self, graph: Graph) -> None:
         aliasing.restore(graph)
+        if self.session.limit:
+            lookups.fuse_gather_gradients(graph)
 
 
 class _BeforePostGradPasses(_GraphPass, _INFERENCE_AWARE):
@@ -170,8 +172,7 @@ def _noting_donations(session: Session, job: Job | None, compiler: Any) -> Calla
         donated = set(get_donated_idxs() or ())
         for position, node in enumerate(backward.graph.find_nodes(op="placeholder")):
             node.meta[DONATED] = position in donated
-        if session.limit:
-            session.limit.has_compiled = True
+        compiles.count += 1
         with _compiling(session, job):
             return compiler(backward, inputs)
 
@@ -187,7 +188,7 @@ def installed(session: Session) -> Iterator[None]:
         if kwargs.get("partition_fn") is not compile_fx.partition_fn:  # another backend
             return original(module, inputs, **kwargs)
         if session.limit:
-            kwargs["decompositions"] = with_lean_embedding(kwargs["decompositions"])
+            kwargs["decompositions"] = lookups.with_lean_embedding(kwargs["decompositions"])
 
         def build(job: Job | None, compiler: Any = original) -> Any:
             kwargs["partition_fn"] = _noting_joints(kwargs["partition_fn"])

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch._dynamo.eval_frame import skip_code
 
-_GENERATED = "torch._inductor.runtime.compile_tasks."  # how the names of Inductor's modules begin
+# How the names of the modules begin whose lines each run one op: Inductor's, and the chunks' loop.
+_FOLLOWED = ("torch._inductor.runtime.compile_tasks.", "graphopt.fx.chunked")
 
 
 class _MallocInfo(ctypes.Structure):
@@ -80,7 +81,7 @@ class Meter:
         return most
 
     def follow(self) -> None:
-        """Samples after each line of Inductor's generated Python on this thread, until `leave`."""
+        """Samples after each line of compiled code's Python on this thread, until `leave`."""
         self._tracers.append(sys.gettrace())
         sys.settrace(self._enter)
 
@@ -99,7 +100,7 @@ class Meter:
     def _enter(self, frame: FrameType, _event: str, _argument: object) -> Any:
         if not self._tracers:  # a backward raised before it could leave
             sys.settrace(None)
-        return self._line if frame.f_globals.get("__name__", "").startswith(_GENERATED) else None
+        return self._line if frame.f_globals.get("__name__", "").startswith(_FOLLOWED) else None
 
     def _line(self, _frame: FrameType, _event: str, _argument: object) -> Any:
         self.sample()

@@ -15,9 +15,8 @@ from torch.fx import GraphModule
 
 from graphopt import files, patches
 from graphopt.library import OptionValue
-from graphopt.torch import chunks
-from graphopt.torch.limit import accumulate, allocator, graphs, words
-from graphopt.torch.limit.gradients import Parameters
+from graphopt.torch.limit import accumulate, allocator, compiles, graphs, words
+from graphopt.torch.limit.gradients import Batch, Parameters
 from graphopt.torch.limit.graphs import Call, Graph
 from graphopt.torch.limit.plans import NEGLIGIBLE, Job, Request, parse_size
 from graphopt.torch.limit.sizes import Symbols, guard_on, volume
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 
 WASTE = 0.15  # the share of free memory that "auto" leaves to the allocator's fragments
 WORKSPACES = 80 << 20  # the most that libraries allocate in the first step, and then keep
+BATCH = 0.05  # of the limit, at most: larger inputs are taken for frozen weights
 
 
 class Limit:
@@ -36,7 +36,7 @@ class Limit:
         self._session = session
         self._is_auto, self._reserved = size == "auto", parse_size(reserved)
         self.bytes = 0 if self._is_auto else parse_size(size) - self._reserved
-        self.has_compiled = False  # since the last step ended
+        self._compiles = compiles.count  # when the last step ended
         self._device = torch.device("cpu")
         self._graphs: dict[tuple[str, bool], Graph] = collections.defaultdict(Graph)
         self._steps, self._parameters = Steps(), Parameters()
@@ -46,12 +46,12 @@ class Limit:
         # Of the step that is running:
         self._timeline: Timeline | None = None
         self._calls: dict[Graph, Call] = {}
-        self._earlier_gradients = self._earlier_bodies = 0
+        self._batch, self._earlier_gradients = Batch(), 0
 
     def compile(
         self, module: GraphModule, inputs: Sequence[Any], build: Callable[[Job | None], Any]
     ) -> Any:
-        self.has_compiled = True
+        compiles.count += 1
         if not isinstance(module, GraphModule):  # compiled autograd's, in a wrapper
             return self._followed(build(None))
         self._parameters.add(inputs)
@@ -145,10 +145,12 @@ class Limit:
                 graph.sizes = call.sizes
                 self._steps.forget(graph)
         if not self._timeline or self._timeline.abandoned:
-            measures = self._steps.wants_measuring(call) and not self.has_compiled
+            measures = self._steps.wants_measuring(call) and compiles.count == self._compiles
             self._timeline = Timeline(allocator.Meter(self._device) if measures else None)
             self._calls, self._earlier_gradients = {}, self._parameters.gradient_bytes()
-            self._earlier_bodies = chunks.compiles()
+            self._batch = Batch()
+        if self._timeline.meter:
+            self._batch.add(args)
         if graph not in self._calls or volume(call.sizes) > volume(self._calls[graph].sizes):
             self._calls[graph] = call
         return self._timeline
@@ -194,8 +196,7 @@ class Limit:
 
     def _finish(self, timeline: Timeline) -> None:
         kind = (frozenset(timeline.calls.items()), self._earlier_gradients > 0)
-        is_clean = not self.has_compiled and chunks.compiles() == self._earlier_bodies
-        self.has_compiled = False
+        is_clean, self._compiles = compiles.count == self._compiles, compiles.count
         if not is_clean:  # compiling and tuning allocate too, so it cannot be measured
             self._parameters.add_shards()
             self._predict(timeline)
@@ -228,6 +229,7 @@ class Limit:
         since_first = max(0, base - self._first_base)
         if self._device.type != "cpu":
             base -= min(since_first, WORKSPACES)
+            base -= min(self._batch.bytes(self._device), int(BATCH * self.bytes))
         if self._is_auto:
             self._take_free_memory(meter.now - base, since_first)
         moments = [

@@ -1,9 +1,10 @@
-"""The parameters that steps have trained, and the gradients that they hold."""
+"""What outlives a step: the parameters, the gradients that they hold, and the batch."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch._dynamo.utils import get_static_address_type
 from torch._subclasses.fake_tensor import is_fake
 from torch.distributed._composable_state import _module_state_mapping
 from torch.utils.weak import WeakIdKeyDictionary
@@ -12,6 +13,22 @@ from torch.utils.weak import WeakIdKeyDictionary
 def _bytes(tensor: torch.Tensor) -> int:
     local = getattr(tensor, "_local_tensor", tensor)  # this rank's part of a DTensor
     return int(local.nbytes) if local.layout is torch.strided else 0
+
+
+class Batch:
+    """The data that a step's graphs take. It was allocated before the step, and outlives it."""
+
+    def __init__(self) -> None:
+        self._known: Any = WeakIdKeyDictionary()
+
+    def add(self, values: Iterable[Any]) -> None:
+        for value in values:
+            is_data = type(value) is torch.Tensor and not value.requires_grad
+            if is_data and not get_static_address_type(value):  # as a module's buffers have
+                self._known[value] = None
+
+    def bytes(self, device: torch.device) -> int:
+        return sum(_bytes(tensor) for tensor in self._known if tensor.device == device)
 
 
 class Parameters:

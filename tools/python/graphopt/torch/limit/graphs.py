@@ -13,7 +13,7 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir
 from torch.fx import GraphModule
 
 from graphopt.torch.limit.plans import Joint, Plan, Request, Sizes
-from graphopt.torch.limit.sizes import Symbols, volume
+from graphopt.torch.limit.sizes import Symbols, nested, volume
 
 # How much a tensor may grow before the leanest plan is chosen anew.
 LEAN_GROWTH = 4
@@ -90,11 +90,10 @@ class Call:
 
 def identify(module: GraphModule) -> str:
     """The same for the same code on the same types, whatever the values of its dynamic sizes."""
-    graphs = [inner for inner in module.modules() if isinstance(inner, GraphModule)]
     values = [n.meta.get("example_value") for n in module.graph.find_nodes(op="placeholder")]
     tensors = [(v.shape, v.dtype, v.device, v.requires_grad) for v in values if torch.is_tensor(v)]
     modes = [torch.is_autocast_enabled(device) for device in ("cpu", "cuda")]
-    facts = ([graph.code for graph in graphs], tensors, torch.is_grad_enabled(), modes)
+    facts = ([graph.code for graph in nested(module)], tensors, torch.is_grad_enabled(), modes)
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
@@ -105,8 +104,8 @@ def takes_activations(inputs: Sequence[Any]) -> bool:
 
 def inline_regions(module: GraphModule) -> None:
     """Makes each `nested_compile_region` a plain call, so that one plan covers all its calls."""
-    for inner in module.modules():
-        graph = inner.graph if isinstance(inner, GraphModule) else torch.fx.Graph()
+    for inner in nested(module):
+        graph = inner.graph
         calls = graph.find_nodes(op="call_function", target=torch.ops.higher_order.invoke_subgraph)
         for call in calls:
             attr = call.args[0]

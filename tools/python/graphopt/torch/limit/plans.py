@@ -79,7 +79,7 @@ class Joint:
         plans, limit = self.plans(sizes), request.limit
         if plans[0].peak <= limit * NEGLIGIBLE:
             return plans[0]
-        ceiling = max(1.01 * min(plan.peak for plan in plans), 0.75 * limit)
+        ceiling = max(1.01 * min(plan.peak for plan in plans), limit / 2)
         low = [plan for plan in plans if plan.peak <= ceiling]
         calls = BLOCKS if request.is_inner else 1
         # The last few bytes take long chains of recomputation, whose peaks are harder to predict.
@@ -110,7 +110,8 @@ class Moment(NamedTuple):
 
     bytes: int
     pending: collections.Counter[Any]  # calls that hold what they saved, besides the running one
-    running: Any  # the graph whose backward runs, or None
+    running: Any  # the graph whose forward or backward runs, or None
+    is_forward: bool = False
 
     def planned(self, plans: Mapping[Any, Plan]) -> int:
         """The bytes that depend on the plans."""

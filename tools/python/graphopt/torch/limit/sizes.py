@@ -19,9 +19,14 @@ def volume(sizes: Sizes) -> int:
     return math.prod(max(1, value) for _, value in sizes)
 
 
+def nested(module: GraphModule) -> list[GraphModule]:
+    """The module, and the bodies of its higher-order ops."""
+    return [inner for inner in module.modules() if isinstance(inner, GraphModule)]
+
+
 def _examples(module: GraphModule) -> list[Any]:
-    graphs = [inner.graph for inner in module.modules() if isinstance(inner, GraphModule)]
-    return tree_leaves([node.meta.get("example_value") for graph in graphs for node in graph.nodes])
+    nodes = (node for inner in nested(module) for node in inner.graph.nodes)
+    return tree_leaves([node.meta.get("example_value") for node in nodes])
 
 
 class Symbols:

@@ -61,7 +61,9 @@ class Steps:
 
         def fixed(moment: Moment) -> Moment:
             planned = moment.planned(ran)
-            rest = max(moment.bytes - planned, -slack * planned)
+            rest = moment.bytes - planned
+            if not moment.is_forward:  # a forward may well stay far below its plan's peak
+                rest = max(rest, int(-slack * planned))
             return moment._replace(bytes=int(rest * scale) + extra)
 
         self._moments[kind] = list(map(fixed, moments))

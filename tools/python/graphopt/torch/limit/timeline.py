@@ -68,10 +68,12 @@ class Timeline:
         """No backward can come any more."""
         return not self.depth and not any(call() for call in reversed(self._alive))
 
-    def _cut(self) -> None:
+    def _cut(self, forward: Any = None) -> None:
+        """`forward` is the graph whose forward has just run."""
         if self.meter:
-            others = self._pending - collections.Counter([self._running])
-            self.moments.append(Moment(self.meter.take(), others, self._running))
+            running = forward or self._running
+            others = self._pending - collections.Counter([running])
+            self.moments.append(Moment(self.meter.take(), others, running, forward is not None))
 
     def forward(self, graph: Any, compiled: Any, args: Sequence[Any]) -> Any:
         self._cut()
@@ -85,7 +87,7 @@ class Timeline:
             with self.following():
                 outputs = compiled(*args)
         finally:
-            self._cut()
+            self._cut(None if dropped or self.depth else graph)
         if node := _node_of(tree_leaves(outputs), first):
             node.metadata[_CALL] = call = _Call(graph)
             self._alive.append(weakref.ref(call))

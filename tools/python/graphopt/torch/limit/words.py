@@ -29,7 +29,7 @@ def holders(moment: Moment, plans: Mapping[Any, Plan], earlier_gradients: int) -
     saved = moment.planned(plans) - own
     rest = moment.bytes - own - saved - earlier_gradients
     parts = {
-        f"in one graph's backward ({inside(moment.running.joint.held)})" if own else "": own,
+        f"in one running graph ({inside(moment.running.joint.held)})" if own else "": own,
         f"saved by {moment.pending.total()} calls of compiled graphs": saved,
         "in gradients of an earlier micro-batch": earlier_gradients,
         "in other graphs' gradients and inputs, eager code and workspaces": rest,
