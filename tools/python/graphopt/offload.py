@@ -72,6 +72,11 @@ def _wait(handle: torch.Tensor, *_: Any) -> torch.Tensor:
     return copy.wait()
 
 
+def has_copies(graph: torch.fx.Graph) -> bool:
+    starts = torch.ops.graphopt.offload.default, torch.ops.graphopt.fetch.default
+    return any(graph.find_nodes(op="call_function", target=start) for start in starts)
+
+
 def _fake_start(*_: Any) -> torch.Tensor:
     return _handle()
 

@@ -24,6 +24,7 @@ from graphopt.fx import recording_writes
 from graphopt.fx.encode import DONATED
 from graphopt.kernels.overlap import merging_overlaps
 from graphopt.kernels.writes import declaring_writes
+from graphopt.offload import has_copies
 from graphopt.torch import aliasing, lookups, offsets, passes
 from graphopt.torch.limit import compiles
 from graphopt.torch.limit.plans import Job
@@ -126,9 +127,6 @@ def _settings(session: Session) -> contextlib.AbstractContextManager[None]:
         settings["allow_buffer_reuse"] = False
         # Compiled autograd passes a planned backward off as a graph for inference.
         settings["reorder_for_locality"] = False
-    if "max-offload" in session.options:
-        # It cannot see that a copy takes time, and would put each wait right after its start.
-        settings["reorder_for_peak_memory"] = False
     return config.patch(settings)
 
 
@@ -140,9 +138,13 @@ def _compiling(session: Session, job: Job | None) -> Iterator[None]:
     def ours(updater: Any, graph: Graph, **kwargs: Any) -> None:
         theirs = functools.partial(reinplace.reinplace_inplaceable_ops, updater, graph, **kwargs)
         passes.reinplace(session, graph, theirs)
+        # This pass cannot see that a copy takes time, and would wait for each right away.
+        if has_copies(graph):
+            late.enter_context(config.patch(reorder_for_peak_memory=False))
 
     with (
         compile_lock,
+        contextlib.ExitStack() as late,
         _settings(session),
         patches.patched(reinplace=ours),
         lowering_writes(),

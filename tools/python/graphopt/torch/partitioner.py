@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 import graphopt.offload  # noqa: F401 (a cached graph may call its ops)
+from graphopt import pinned
 from graphopt.library import Error, OptionValue
 from graphopt.torch.rates import device_options
 
@@ -52,6 +53,31 @@ def _parameters(node: Node) -> list[Any]:
 
 def _asks_for_offload(node: Node) -> bool:
     return getattr(node.meta.get("recompute"), "name", "").endswith("CPU_OFFLOAD")
+
+
+def _values(joint: GraphModule) -> list[Any]:
+    return [node.meta.get("val") for node in joint.graph.find_nodes(op="placeholder")]
+
+
+def host_room(joint: GraphModule) -> int:
+    """What a limit may offload."""
+    is_cuda = any(getattr(value, "is_cuda", False) for value in _values(joint))
+    return pinned.pool.cap if is_cuda and not inductor_config.triton.cudagraphs else 0
+
+
+def activation_inputs(joint: GraphModule, static_inputs: list[int]) -> list[str]:
+    """Those with a gradient that are no parameters. Often only the backward keeps them alive."""
+    outputs = joint.graph.output_node()
+    trained = {
+        getattr(description, "grad_of", None)
+        for description, value in zip(outputs.meta.get("desc") or (), outputs.args[0], strict=False)
+        if value is not None
+    } - {None}
+    return [
+        node.name
+        for position, node in enumerate(joint.graph.find_nodes(op="placeholder"))
+        if position not in static_inputs and node.meta.get("desc") in trained
+    ]
 
 
 def partition_options(joint: GraphModule, has_limit: bool, strict: bool) -> dict[str, OptionValue]:

@@ -17,7 +17,7 @@ from graphopt.library import OptionValue
 from graphopt.torch.chunks import lower_loops
 from graphopt.torch.limit.accumulate import deliver_early
 from graphopt.torch.limit.plans import Joint
-from graphopt.torch.partitioner import partition_options
+from graphopt.torch.partitioner import activation_inputs, host_room, partition_options
 from graphopt.torch.session import Session
 
 JOINT = "graphopt_joint"  # in a joint graph's meta: the details that `encode` needs
@@ -114,7 +114,14 @@ def partition(
             return given | ({"memory-budget": 0} if job else {})
         symbols = list(encoded.types.symbols)
         is_estimate = any("binds" in node for node in encoded.main["nodes"])
-        return job.options_for(Joint(encoded.compact(), passes, given, symbols, is_estimate))
+        return job.options_for(
+            Joint(
+                *(encoded.compact(), passes, given, symbols, is_estimate),
+                room=host_room(joint),
+                prefers_host=session.max_offload is not None,
+                activations=activation_inputs(joint, static_inputs),
+            )
+        )
 
     if job and job.request.accumulates and not is_body:
         deliver_early(joint, num_fwd_outputs, static_inputs)

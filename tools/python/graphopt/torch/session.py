@@ -16,13 +16,13 @@ from typing import Any, TypeVar
 import torch
 from torch.fx import GraphModule
 
-from graphopt import files
+from graphopt import files, pinned
 from graphopt.fx import Encoded, encode
 from graphopt.fx.decode import parse_answer
 from graphopt.fx.values import Json
 from graphopt.library import Error, Module, OptionValue, Status, library_path
 from graphopt.torch.limit.control import Limit
-from graphopt.torch.limit.plans import Job
+from graphopt.torch.limit.plans import Job, parse_size
 
 TESTED = ("2.11", "2.16")
 LIMITS = ("max-saved", "memory-budget")
@@ -93,6 +93,10 @@ class Session:
         if "max-peak" in self.options:
             self.limit = Limit(self, self.options.pop("max-peak"), self.options.pop("reserved", 0))
         Module(self.options).close()  # a bad option fails here, not in the middle of a compile
+        size = self.options.get("max-offload")
+        pinned.pool.max_offload = self.max_offload = None if size is None else parse_size(size)
+        if self.limit and self.max_offload:  # the limit shares it among the graphs
+            del self.options["max-offload"]
         self.strict = strict
         self.report_dir = None if report_dir is None else Path(report_dir).absolute()
         self.reports: list[dict[str, Any]] = []

@@ -13,9 +13,9 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._inductor import config as inductor_config
 from torch.fx import GraphModule
 
-from graphopt import files, patches
+from graphopt import files, patches, pinned
 from graphopt.library import OptionValue
-from graphopt.torch.limit import accumulate, allocator, compiles, graphs, words
+from graphopt.torch.limit import accumulate, allocator, compiles, graphs, host, words
 from graphopt.torch.limit.gradients import Batch, Parameters
 from graphopt.torch.limit.graphs import Call, Graph
 from graphopt.torch.limit.plans import NEGLIGIBLE, Job, Request, parse_size
@@ -84,11 +84,9 @@ class Limit:
             graph.frames.add(InstructionTranslator.current_tx().f_code)
             symbols.guard(graph.sizes, graph.growth)
             guard_on(lambda: self.accumulates() == accumulates, "graphopt: gradients accumulate")
-        if (
-            not graph.plan
-            and (lowest := min(plan.peak for plan in graph.plans())) > 1.05 * self.bytes
-        ):
-            self._miss(lowest, "predicted", words.inside(joint.held))
+        lean = None if graph.plan else joint.leanest(graph.sizes, job.request)
+        if lean and lean.peak > 1.06 * self.bytes:
+            self._miss(lean.peak, "predicted", words.inside(joint.held))
         is_measurable = not (joint.is_estimate or inductor_config.triton.cudagraphs)
 
         @functools.wraps(compiled)
@@ -216,7 +214,8 @@ class Limit:
         figures = [{"saved_bytes": plan.saved, "peak_bytes": plan.peak} for plan in calls]
         saved = sum(plan.saved for plan in calls)
         self._session.note_step({"saved_bytes": saved, "peak_bytes": peak, "graphs": figures})
-        if peak > 1.1 * self.bytes and not any(graph.plan for graph in plans):
+        # Where offloading may yet help, the measured step decides.
+        if peak > 1.1 * self.bytes and not any(graph.plan or graph.joint.room for graph in plans):
             self._miss(
                 peak, "predicted", f"{words.size(saved)} saved by {len(calls)} compiled calls"
             )
@@ -248,10 +247,13 @@ class Limit:
             "max_peak": self.bytes,
             "measured_peak_bytes": measured,
             "recomputed_seconds": seconds,
+            "offloaded_bytes": (offloaded := host.held(ran, moments)),
         }
         self._session.note_step((self._session.step or {}) | figures)
         if outcome:
-            print(words.summary(self.bytes, measured, seconds, outcome), file=sys.stderr)
+            print(words.summary(self.bytes, measured, seconds, offloaded, outcome), file=sys.stderr)
+        if outcome and outcome.offloaded < offloaded / 2:
+            pinned.pool.trim()
         if outcome and min(measured, outcome.peak) > self.bytes:
             self._miss(
                 measured, "measured", words.holders(worst._replace(bytes=measured), ran, earlier)

@@ -44,8 +44,8 @@ class Graph:
         self.plan, self.growth = None, LEAN_GROWTH
         return True
 
-    def plans(self) -> list[Plan]:
-        return self.joint.plans(self.sizes)
+    def plans(self, room: int = 0) -> list[Plan]:
+        return self.joint.plans(self.sizes, room)
 
     def keeps(self, plan: Plan, exactly: bool) -> bool:
         """Whether its code has that plan already or, unless `exactly`, had it at other sizes."""
@@ -78,7 +78,8 @@ class Call:
         """What the plan is predicted to take at this call's sizes."""
         if not (plan := self.request.plan):
             return self.graph.joint.leanest(self.sizes, self.request)
-        return Plan(int(plan.saved / self.scale()), int(plan.peak / self.scale()), plan.seconds)
+        saved, peak, host = (int(n / self.scale()) for n in (plan.saved, plan.peak, plan.offloaded))
+        return Plan(saved, peak, plan.seconds, host)
 
     def scale(self) -> float:
         """How much more it would take at the graph's largest sizes."""

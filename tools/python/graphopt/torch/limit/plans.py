@@ -14,13 +14,17 @@ Sizes = tuple[tuple[str, int], ...]  # the value of each symbol
 
 # A graph that takes less than this share of the limit is not worth a second compile.
 NEGLIGIBLE = 1 / 128
+_HOST = "offloaded_bytes"
 BLOCKS = 8  # how many calls of an inner graph the leanest plan reckons with
 
 
 class Plan(NamedTuple):
     saved: int
     peak: int
-    seconds: float  # of recomputation, beyond the default plan's
+    seconds: float  # of recomputation and waiting for copies, beyond the default plan's
+    offloaded: int = 0
+    inputs: int = 0  # of those bytes, the graph's inputs: `saved` and `peak` are less by them
+    room: int = 0  # the `max_offload` under which it was found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +47,14 @@ class Joint:
     options: dict[str, OptionValue]
     symbols: list[str]
     is_estimate: bool  # some sizes depend on the data
+    room: int = 0  # the host memory that a step may pin
+    prefers_host: bool = False  # the user gave `max_offload`, to be used where it is faster
+    activations: list[str] = dataclasses.field(default_factory=list)  # inputs that may be offloaded
     held: dict[str, Any] = dataclasses.field(default_factory=dict)  # at the chosen plan's peak
 
     def __post_init__(self) -> None:
-        self._plans: dict[Sizes, list[Plan]] = {}
+        self._plans: dict[tuple[Sizes, int, bool], list[Plan]] = {}
+        self._free: dict[Sizes, float] = {}  # what the first plan recomputes
 
     def hints(self, sizes: Sizes) -> list[str]:
         """The user's own come last, and so win."""
@@ -54,36 +62,60 @@ class Joint:
         ours = [f"{symbol}={value}" for symbol, value in sizes if symbol in self.symbols]
         return ours + (list(theirs) if isinstance(theirs, list | tuple) else [str(theirs)])
 
-    def plans(self, sizes: Sizes) -> list[Plan]:
-        """First the plan that applies without `max_peak`, and then those that need less."""
-        if sizes not in self._plans:
-            options: dict[str, Any] = {"hint": self.hints(sizes), "frontier": True, "check": False}
-            with Module(self.options | options) as module:
-                module.read(self.graph)
-                module.run(self.passes)
-                report = module.report()
-            chosen, frontier = report["partition"], report["frontier"]
-            first = Plan(chosen["saved_bytes"], chosen["peak_bytes"], 0)
-            free = chosen.get("limit", frontier["default"])["recomputed_seconds"]
-            most = chosen.get("limit", {}).get("max_saved") or float("inf")
-            self._plans[sizes] = [first] + [
-                Plan(p["saved_bytes"], p["peak_bytes"], max(1e-9, p["recomputed_seconds"] - free))
-                for p in frontier["plans"]
-                if p["saved_bytes"] <= most
-                and (p["saved_bytes"] < first.saved or p["peak_bytes"] < first.peak)
+    def plans(self, sizes: Sizes, room: int = 0) -> list[Plan]:
+        """First the plan that applies without `max_peak`, and then those that need less. Each call
+        may offload `room` bytes."""
+        plans = self._frontier(sizes, 0, False)
+        for inputs in {False, bool(self.activations)} if room else ():
+            plans = plans + [
+                p for p in self._frontier(sizes, room, inputs) if 0 < p.offloaded <= room
             ]
-        return self._plans[sizes]
+        return plans
+
+    def host_options(self, room: int, inputs: bool) -> dict[str, OptionValue]:
+        given: dict[str, OptionValue] = {"offload": self.activations} if inputs else {}
+        return given | ({"max-offload": room} if room else {})
+
+    def _frontier(self, sizes: Sizes, room: int, inputs: bool) -> list[Plan]:
+        if (key := (sizes, room, inputs)) in self._plans:
+            return self._plans[key]
+        options: dict[str, Any] = {"hint": self.hints(sizes), "frontier": True, "check": False}
+        with Module(self.options | options | self.host_options(room, inputs)) as module:
+            module.read(self.graph)
+            module.run(self.passes)
+            report = module.report()
+        chosen, frontier = report["partition"], report["frontier"]
+        found = []
+        if not (room or inputs):
+            self._free[sizes] = chosen.get("limit", frontier["default"])["recomputed_seconds"]
+            found = [Plan(chosen["saved_bytes"], chosen["peak_bytes"], 0, chosen.get(_HOST, 0))]
+        first = (found or self.plans(sizes))[0]
+        most = chosen.get("limit", {}).get("max_saved") or float("inf")
+        for p in frontier["plans"]:
+            given = p.get("offloaded_input_bytes", 0) if inputs else 0
+            saved, peak = p["saved_bytes"] - given, p["peak_bytes"] - given
+            seconds = max(1e-9, p["recomputed_seconds"] - self._free[sizes])
+            is_needed = (saved < first.saved or peak < first.peak) and bool(given) == inputs
+            if is_needed and p["saved_bytes"] <= most:
+                found.append(Plan(saved, peak, seconds, p.get(_HOST, 0), given, room))
+        self._plans[key] = found
+        return found
 
     def leanest(self, sizes: Sizes, request: Request) -> Plan:
         """The safest plan while the rest of the step is unknown: little saved, at a low peak."""
         plans, limit = self.plans(sizes), request.limit
         if plans[0].peak <= limit * NEGLIGIBLE:
             return plans[0]
+        if min(plan.peak for plan in plans) > limit:
+            plans = self.plans(sizes, self.room)
+        elif self.prefers_host and self.room and self.activations:
+            plans = plans + self._frontier(sizes, 0, True)
         ceiling = max(1.01 * min(plan.peak for plan in plans), limit / 2)
         low = [plan for plan in plans if plan.peak <= ceiling]
         calls = BLOCKS if request.is_inner else 1
         # The last few bytes take long chains of recomputation, whose peaks are harder to predict.
-        enough = 1.03 * min(calls * plan.saved + plan.peak for plan in low)
+        least = min(calls * plan.saved + plan.peak for plan in low)
+        enough = least + 0.03 * abs(least)
         return min((p for p in low if calls * p.saved + p.peak <= enough), key=lambda p: p.seconds)
 
     def text(self) -> str:
@@ -101,7 +133,9 @@ class Job:
         """Those with which the partitioner gives the plan that was asked for."""
         sizes, self.joint = self.request.sizes, joint
         plan = self.request.plan or joint.leanest(sizes, self.request)
-        limits = {"max-saved": plan.saved, "max-peak": plan.peak, "closest": True}
+        saved, peak = plan.saved + plan.inputs, plan.peak + plan.inputs
+        limits: dict[str, OptionValue] = {"max-saved": saved, "max-peak": peak, "closest": True}
+        limits |= joint.host_options(plan.room, plan.inputs > 0)
         return joint.options | {"hint": joint.hints(sizes)} | (limits if plan.seconds else {})
 
 

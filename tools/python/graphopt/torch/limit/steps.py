@@ -4,8 +4,9 @@ import collections
 import dataclasses
 from collections.abc import Mapping
 
+from graphopt.torch.limit import host
 from graphopt.torch.limit.graphs import Call, Graph
-from graphopt.torch.limit.plans import Moment, Plan, share
+from graphopt.torch.limit.plans import Moment, Plan
 
 AIM = 0.975  # the share of the limit that a plan may take before it has been measured
 CONTENT = 0.92  # a measured plan that takes this share stays
@@ -20,6 +21,7 @@ Kind = tuple[frozenset[tuple[Graph, int]], bool]
 class Outcome:
     peak: int  # predicted, for the plans that now apply
     changed: bool
+    offloaded: int  # the most that they hold in host memory
 
 
 class Steps:
@@ -95,7 +97,7 @@ class Steps:
         # Each time that the sizes outgrow a plan, the next leaves more room, so that this ends.
         room = 1 + 0.015 * (2.6 ** max(graph.outgrown for graph in counts) - 1)
         aim = int(limit * AIM / room)
-        chosen, peak = share(aim, {graph: graph.plans() for graph in counts}, counts, moments)
+        chosen, peak = host.choose(aim, int(limit / room), counts, moments)
         is_lean = any(graph.plan is None for graph in counts)
         if measured > limit:
             self._gains[kind] = MOST_GAINS
@@ -104,7 +106,7 @@ class Steps:
             current = max(moment.bytes + moment.planned(now) for moment in moments)
             is_content = current >= CONTENT * limit / room or self._gains[kind] >= MOST_GAINS
             if current <= limit and (is_content or _cost(chosen, counts) >= _cost(now, counts)):
-                return Outcome(current, False)
+                return Outcome(current, False, host.held(now, moments))
             self._gains[kind] += 1
         changed = [graph for graph in counts if not graph.keeps(chosen[graph], measured > limit)]
         for graph in counts if changed else ():
@@ -112,7 +114,7 @@ class Steps:
                 graph.adopt(chosen[graph], max(1, limit * AIM / max(1, peak)))
         if changed:
             self._measured.difference_update(kinds)
-        return Outcome(peak, bool(changed))
+        return Outcome(peak, bool(changed), host.held(chosen, moments))
 
 
 def _cost(plans: Mapping[Graph, Plan], counts: Mapping[Graph, int]) -> float:

@@ -45,9 +45,13 @@ def out_of_reach(limit: int, peak: int, how: str, what: str) -> str:
     )
 
 
-def summary(limit: int, measured: int, seconds: float, outcome: Any) -> str:
+def summary(limit: int, measured: int, seconds: float, offloaded: int, outcome: Any) -> str:
     line = (
         f"graphopt: max_peak {size(limit)}: the step peaks at {size(measured)}, and recomputes for "
         f"about {seconds * 1e3:.3g} ms"
     )
-    return f"{line}; compiling again for {size(outcome.peak)}" if outcome.changed else line
+    line += f"; it offloads {size(offloaded)} to host memory" if offloaded else ""
+    if outcome.changed:
+        line += f"; compiling again for {size(outcome.peak)}"
+        line += f", with {size(outcome.offloaded)} offloaded" if outcome.offloaded else ""
+    return line
