@@ -10,6 +10,7 @@ _SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers")
 _HEADS = ("num_attention_heads", "num_key_value_heads")
 _LANGUAGE_MODELS = {
     "llama": (128256, 2048, 8192, 16, 32, 8),  # Llama-3.2-1B
+    "llama-8b": (128256, 4096, 14336, 32, 32, 8),
     "qwen": (151936, 896, 4864, 24, 14, 2),  # Qwen2-0.5B
     "small": (32000, 1024, 2816, 8, 16, 4),
     "tiny": (2003, 16, 64, 1, 2, 1),
