@@ -65,6 +65,7 @@ struct Module {
     Map kernels_by_key;
     bool may_chunk;  // the pass `chunk` has left it to `partition` which regions to chunk
     bool reinplaced; // marks are wanted: they are decided after the last pass
+    bool fused;      // the graphs that would run are Inductor's launches, which nothing has checked
     Str extra;
 
     VEC(Remark) remarks;

@@ -262,6 +262,10 @@ static Status run_steps(Run *run) {
 
 Status pipeline_run(Pipeline *pipeline, Module *module) {
     Context *ctx = module->ctx;
+    if (module->fused && pipeline->steps.count)
+        return diag_bad_input(
+            &ctx->diags, (Place){module->path}, "fused",
+            "this graph is fused; run the passes before `python -m graphopt.aot --fuse`");
     if (!module->stages.count) {
         module->pass = "input";
         VEC_PUSH(ctx->arena, module->stages, current(module));

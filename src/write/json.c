@@ -368,6 +368,8 @@ static void write_header(Buf *out, const Module *module, bool lowered) {
         buf_puts(out, ",\n\"rank\":");
         buf_int(out, module->rank);
     }
+    if (module->fused)
+        buf_puts(out, ",\n\"fused\":true");
     if (module->reinplaced && !lowered)
         buf_puts(out, ",\n\"reinplaced\":true");
     if (module->extra)

@@ -1,6 +1,7 @@
 # The fixed parts of generated C and Python are kept as source files, and become string literals.
 runtime_parts = {
-  'cuda': ['types.h', 'core.c', 'sizes.c', 'callbacks.c', 'kernels.c', 'moves.c', 'constants.c', 'move.ptx'],
+  'cuda': ['types.h', 'core.c', 'sizes.c', 'callbacks.c', 'kernels.c', 'moves.c', 'constants.c', 'move.ptx',
+           'libraries.c', 'cublas.c', 'cudnn.c'],
   'fx': ['chunked.py', 'constants.py', 'kernels.py', 'missing.py', 'seeds.py'],
 }
 runtime_text = configuration_data()
@@ -28,6 +29,7 @@ library_sources += files(
   'cuda/interface.c',
   'cuda/kernels.c',
   'cuda/launchers.c',
+  'cuda/libraries.c',
   'cuda/source.c',
   'cuda/steps.c',
   'cuda/tensors.c',

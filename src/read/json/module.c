@@ -116,6 +116,8 @@ static void read_member(JsonReader *r, Str key, Buf *extra) {
         module->compile_id = json_text(r, named_value(r, key, &holder));
     else if (text_is(key, "rank"))
         module->rank = json_integer(r, named_value(r, key, &holder), 0, INT32_MAX, -1);
+    else if (text_is(key, "fused"))
+        module->fused = json_flag(r, named_value(r, key, &holder));
     else if (text_is(key, "reinplaced"))
         module->reinplaced = json_flag(r, named_value(r, key, &holder));
     else

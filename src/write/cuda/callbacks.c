@@ -212,6 +212,20 @@ static void fill_items(Filler *f, uint32_t first, uint32_t count, NodeId tuple, 
     }
 }
 
+// The start of the call, up to the op's name.
+static const char *callee_text(StubFunction *b, const StubStep *step) {
+    const StubProgram *p = b->p;
+    if (step->kind == STEP_CALLBACK) {
+        const Callback *callback = &p->callbacks.items[step->index];
+        return TEXT(b, "go_call(ctx, ctx->callbacks.%s, %s", callback->member,
+                    c_string(p->arena, callback->op));
+    }
+    return TEXT(b, "go_call_library(ctx, %s_%s_call, %s, %s, \"%s\"", p->prefix,
+                stub_libraries[step->index].name, buffer_text(b, step->scratch),
+                dim_text(b, p->buffers.items[step->scratch].bytes),
+                b->half->graph->nodes[step->node].op->name);
+}
+
 void print_callback(StubFunction *b, const StubStep *step) {
     const StubGraph *half = b->half;
     Arena *arena = b->p->arena;
@@ -228,11 +242,8 @@ void print_callback(StubFunction *b, const StubStep *step) {
         fill_result(&f, args.count, NULL, step->node);
     else
         fill_items(&f, args.count, n_results, step->node, skipped);
-    const Callback *callback = &b->p->callbacks.items[step->index];
-    buf_printf(&b->out,
-               "    {\n%s        GO_TRY(go_call(ctx, ctx->callbacks.%s, %s, %s, args, %u, %u, "
-               "stream));\n    }\n",
-               buf_text(&f.lines), callback->member, c_string(arena, callback->op),
-               c_string(arena, node->name), args.count, n_results);
+    const char *callee = callee_text(b, step);
+    buf_printf(&b->out, "    {\n%s        GO_TRY(%s, %s, args, %u, %u, stream));\n    }\n",
+               buf_text(&f.lines), callee, c_string(arena, node->name), args.count, n_results);
     b->n_args = f.used >= b->n_args ? f.used + 1 : b->n_args;
 }

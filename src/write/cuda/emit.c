@@ -57,6 +57,10 @@ static void note_assumptions(const StubProgram *p) {
         diag(&p->ctx->diags, SEVERITY_WARNING, place, "cuda-assumed-strides",
              "%s tensors have no strides in the input; the stubs make them contiguous",
              format_count(p->assumed).text);
+    for (uint32_t i = 0; p->module->fused && i < p->callbacks.count; i++)
+        diag(&p->ctx->diags, SEVERITY_WARNING, place, "cuda-callback",
+             "%s has no form in C; set `callbacks.%s`", p->callbacks.items[i].op,
+             p->callbacks.items[i].member);
     if (p->uncompiled)
         diag(&p->ctx->diags, SEVERITY_NOTE, place, "cuda-uncompiled-kernel",
              "%s Triton launches are callbacks; to embed their kernels, first run "
@@ -78,6 +82,11 @@ static Status write_stubs(StubProgram *p, OutputFiles *files) {
     if (p->errors)
         return STATUS_FINDING;
     print_header(p, files_add(files, arena_printf(files->arena, "%s.h", p->prefix)));
+    for (uint32_t i = 0; i < N_LIBRARIES; i++) {
+        const char *name = arena_printf(files->arena, "%s_%s.c", p->prefix, stub_libraries[i].name);
+        if (p->uses_library[i])
+            print_library(p, files_add(files, name), i);
+    }
     report_workspace(p);
     note_assumptions(p);
     return STATUS_OK;
@@ -89,7 +98,9 @@ static Status emit(Module *module, OutputFiles *files) {
                      .ctx = ctx,
                      .arena = arena_new(ctx->arena),
                      .prefix = option_text(&ctx->options, "cuda-name", "graph"),
-                     .retain_saved = option_flag(&ctx->options, "cuda-retain-saved", false)};
+                     .retain_saved = option_flag(&ctx->options, "cuda-retain-saved", false),
+                     .workspace_outputs =
+                         option_flag(&ctx->options, "cuda-workspace-outputs", false)};
     p.callback_names = p.launcher_names = (CNames){ctx, p.arena, p.prefix};
     Status status = write_stubs(&p, files);
     arena_free(p.arena);
@@ -102,6 +113,8 @@ static const OptionSpec options[] = {
      "which compiled architecture to embed (default: the first)"},
     {"cuda-retain-saved", OPTION_FLAG, NULL,
      "keep saved values, so that the backward can run again"},
+    {"cuda-workspace-outputs", OPTION_FLAG, NULL,
+     "put outputs in the workspace too, so that gradients reuse its memory"},
     {0},
 };
 

@@ -128,6 +128,10 @@ static void print_context(StubProgram *p, Buf *out) {
                "    graphopt_callback fallback; /* for any callback that is NULL */\n"
                "    void *user;\n",
                p->prefix, p->prefix);
+    for (uint32_t i = 0; i < N_LIBRARIES; i++)
+        if (p->uses_library[i])
+            buf_printf(out, "    int %s_tf32; /* %s */\n", stub_libraries[i].name,
+                       stub_libraries[i].tf32);
     for (uint32_t i = 0; i < p->launchers.count; i++) {
         const Launcher *l = &p->launchers.items[i];
         if (l->name && l->configs->count > 1)
@@ -141,6 +145,9 @@ static void print_context(StubProgram *p, Buf *out) {
     if (images)
         buf_printf(out, "    cudaLibrary_t libraries[%u];\n    cudaKernel_t kernels[%u];\n", images,
                    images);
+    for (uint32_t i = 0; i < N_LIBRARIES; i++)
+        if (p->uses_library[i])
+            buf_printf(out, "    void *%s;\n", stub_libraries[i].name);
     if (p->constants.count)
         buf_printf(out, "    void *constants[%u];\n", p->constants.count);
     close_struct(out, opened, name);
@@ -238,5 +245,8 @@ void print_header(StubProgram *p, Buf *out) {
     print_context(p, out);
     print_functions(p, out);
     print_launchers(p, out);
+    for (uint32_t i = 0; i < N_LIBRARIES; i++)
+        if (p->uses_library[i])
+            print_library_declarations(p, out, i);
     buf_puts(out, "#ifdef __cplusplus\n}\n#endif\n\n#endif\n");
 }

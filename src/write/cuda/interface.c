@@ -116,7 +116,8 @@ static const char *output_name(StubProgram *p, StubGraph *half, uint32_t positio
 }
 
 // An output that spans its whole buffer is computed in the caller's memory. Another is a view of
-// that, or of an input; what is left would lie in the workspace, and is copied out.
+// that, or of an input; what is left would lie in the workspace, and is copied out, unless outputs
+// are to stay there.
 void bind_outputs(StubProgram *p, StubGraph *half) {
     const Graph *g = half->graph;
     bool saves = p->n_halves == 2 && half == p->halves;
@@ -131,7 +132,8 @@ void bind_outputs(StubProgram *p, StubGraph *half) {
         if (t->buffer != NO_INDEX) {
             DeviceBuffer *buffer = &p->buffers.items[t->buffer];
             bool whole = tensor_offset(p, t) == 0 && tensor_bytes(p, t) == buffer->bytes;
-            field.kind = buffer->owner == OWNER_WORKSPACE && whole ? FIELD_OUTPUT : FIELD_VIEW;
+            bool callers = buffer->owner == OWNER_WORKSPACE && whole && !p->workspace_outputs;
+            field.kind = callers ? FIELD_OUTPUT : FIELD_VIEW;
             if (field.kind == FIELD_OUTPUT) {
                 buffer->owner = OWNER_FIELD;
                 buffer->index = half->fields.count;
@@ -145,6 +147,10 @@ void bind_outputs(StubProgram *p, StubGraph *half) {
         if (field->kind != FIELD_VIEW || p->buffers.items[buffer].owner == OWNER_FIELD ||
             p->buffers.items[buffer].owner == OWNER_CONSTANT)
             continue;
+        if (p->workspace_outputs) {
+            p->buffers.items[buffer].is_output = true;
+            continue;
+        }
         field->kind = FIELD_OUTPUT;
         field->copied = p->moves = true;
         use_buffer(p, buffer, half->start + g->count - 1);

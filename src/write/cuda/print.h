@@ -49,8 +49,12 @@ StubFunction body_begin(Printer *printer, const StubGraph *half);
 void print_half(Printer *printer, Buf *out, const StubGraph *half);
 const char *node_comment(StubProgram *p, const Graph *g, NodeId id);
 
-// callbacks.c
+// callbacks.c. It prints a library call too.
 void print_callback(StubFunction *b, const StubStep *step);
+
+// libraries.c
+void print_library_declarations(const StubProgram *p, Buf *out, uint32_t library);
+void print_library(const StubProgram *p, Buf *out, uint32_t library);
 
 // launchers.c
 void print_launcher_signature(const StubProgram *p, Buf *out, const Launcher *l);

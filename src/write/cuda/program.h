@@ -11,7 +11,7 @@
 
 #define NO_INDEX UINT32_MAX
 
-enum { WORKSPACE_ALIGNMENT = 256, KERNEL_ALIGNMENT = 16 };
+enum { WORKSPACE_ALIGNMENT = 256, KERNEL_ALIGNMENT = 16, N_LIBRARIES = 2 };
 
 typedef enum BufferOwner { OWNER_WORKSPACE, OWNER_FIELD, OWNER_SAVED, OWNER_CONSTANT } BufferOwner;
 
@@ -24,6 +24,7 @@ typedef struct DeviceBuffer {
     uint32_t saved_from;  // for OWNER_SAVED: the forward's buffer
     uint32_t first, last; // the times at which steps use it; first is NO_INDEX if none does
     bool written;
+    bool is_output;  // the caller reads it in the workspace, after the last step
     bool own_layout; // the graph does not give its strides, so those of its views are ours too
     bool aligned;    // a kernel relies on KERNEL_ALIGNMENT
 } DeviceBuffer;
@@ -39,6 +40,7 @@ typedef enum StubStepKind {
     STEP_COPY,
     STEP_FILL,
     STEP_LAUNCH,
+    STEP_LIBRARY,
     STEP_CALLBACK,
     STEP_ASSERT
 } StubStepKind;
@@ -48,8 +50,8 @@ typedef struct StubStep {
     NodeId node;
     DeviceTensor to, from; // of a copy or fill; they have one shape
     const Value *value;    // what it fills with, or asserts
-    uint32_t index;        // of its launcher or callback
-    uint32_t scratch;      // a launch's buffer, or NO_INDEX
+    uint32_t index;        // of its launcher, library or callback
+    uint32_t scratch;      // a launch's or library's buffer, or NO_INDEX
 } StubStep;
 
 // A member of an inputs, outputs or saved struct.
@@ -102,6 +104,10 @@ typedef struct Callback {
     bool used[2]; // by half
 } Callback;
 
+typedef struct StubLibrary {
+    const char *name, *link, *tf32; // the last describes its member of the context
+} StubLibrary;
+
 typedef struct StubConstant {
     Str target;
     const char *bytes;
@@ -119,7 +125,7 @@ typedef struct StubProgram {
     Context *ctx;
     Arena *arena;
     const char *prefix;
-    bool retain_saved;
+    bool retain_saved, workspace_outputs;
     uint32_t errors;
     const Node *last_refused;
 
@@ -134,6 +140,7 @@ typedef struct StubProgram {
     VEC(Callback) callbacks;
     Map callback_of_op;
     CNames callback_names, launcher_names;
+    bool uses_library[N_LIBRARIES];
 
     VEC(Launcher) launchers;
     uint32_t *first_launcher; // by kernel, and one more
@@ -172,6 +179,10 @@ void find_launchers(StubProgram *p);
 bool plan_launch(StubProgram *p, StubGraph *half, StubStep *step);
 const Value *launch_argument(const Node *node, const KernelArg *arg, uint32_t config);
 const Value *launch_grid(const Node *node, uint32_t config);
+
+// libraries.c
+extern const StubLibrary stub_libraries[N_LIBRARIES];
+bool plan_library_call(StubProgram *p, const StubGraph *half, StubStep *step);
 
 // interface.c
 void find_sizes(StubProgram *p);

@@ -106,6 +106,10 @@ static void print_loading(const StubProgram *p, Buf *out) {
                   "    GO_TRY(go_cuda(ctx, cudaGetDevice(&ctx->device), \"cudaGetDevice\"));\n");
     if (images)
         buf_printf(out, "    GO_TRY(go_load_kernels(ctx, %u));\n", images);
+    for (uint32_t i = 0; i < N_LIBRARIES; i++)
+        if (p->uses_library[i])
+            buf_printf(out, "    GO_TRY(go_library_result(ctx, \"%s\", %s_%s_open(ctx)));\n",
+                       stub_libraries[i].name, p->prefix, stub_libraries[i].name);
     for (const Launcher *l = p->launchers.items; l && l < p->launchers.items + p->launchers.count;
          l++)
         if (l->name)
@@ -125,6 +129,9 @@ static void print_loading(const StubProgram *p, Buf *out) {
                    "            cudaLibraryUnload(ctx->libraries[i]);\n"
                    "        ctx->libraries[i] = NULL;\n    }\n",
                    images);
+    for (uint32_t i = 0; i < N_LIBRARIES; i++)
+        if (p->uses_library[i])
+            buf_printf(out, "    %s_%s_close(ctx);\n", p->prefix, stub_libraries[i].name);
     if (p->constants.count)
         buf_printf(out,
                    "    for (int i = 0; i < %u; i++) {\n        if (ctx->constants[i])\n"
@@ -149,10 +156,12 @@ static void print_helpers(const Printer *printer, Buf *out) {
                p->prefix, p->prefix, p->prefix, printer->rank, WORKSPACE_ALIGNMENT);
     if (p->moves)
         buf_printf(out, "#define GO_MOVE_KERNEL %u\n", p->n_images);
+    bool libraries = memchr(p->uses_library, true, sizeof p->uses_library);
     const char *const parts[] = {
         RUNTIME_CORE_C,
         RUNTIME_SIZES_C,
-        p->callbacks.count ? RUNTIME_CALLBACKS_C : NULL,
+        p->callbacks.count || libraries ? RUNTIME_CALLBACKS_C : NULL,
+        libraries ? RUNTIME_LIBRARIES_C : NULL,
         p->n_images || p->moves ? RUNTIME_KERNELS_C : NULL,
         p->moves ? RUNTIME_MOVES_C : NULL,
         p->constants.count ? RUNTIME_CONSTANTS_C : NULL,

@@ -1,5 +1,5 @@
 // What each node becomes: nothing (a view, an allocation, arithmetic on sizes), a copy, a fill, a
-// launch, a check on the host, or a callback.
+// launch, a library call, a check on the host, or a callback.
 #include "ir/effects.h"
 #include "support/limits.h"
 #include "write/cuda/program.h"
@@ -15,8 +15,12 @@ void use_buffer(StubProgram *p, uint32_t index, uint32_t time) {
     buffer->last = time;
 }
 
-static void mark_written(StubProgram *p, uint32_t index) {
+static void mark_written(StubProgram *p, const StubGraph *half, NodeId writer, uint32_t index) {
     DeviceBuffer *buffer = &p->buffers.items[index];
+    if (buffer->owner == OWNER_SAVED && p->retain_saved && p->module->fused)
+        unsupported(p, half->graph, writer,
+                    "it overwrites a saved value, so the backward cannot run again; leave out "
+                    "--cuda-retain-saved");
     if (buffer->owner == OWNER_SAVED)
         p->buffers.items[buffer->saved_from].written = true;
     buffer->written = true;
@@ -173,7 +177,7 @@ static void record(StubProgram *p, StubGraph *half, const StubStep *step) {
             return;
         use_buffer(p, step->kind == STEP_COPY ? step->from.buffer : NO_INDEX, time);
         use_buffer(p, step->to.buffer, time);
-        mark_written(p, step->to.buffer);
+        mark_written(p, half, step->node, step->to.buffer);
         p->moves = true;
     } else {
         for (uint32_t i = 0; i < node->n_inputs; i++)
@@ -183,7 +187,8 @@ static void record(StubProgram *p, StubGraph *half, const StubStep *step) {
         Writes writes = node_writes(p->arena, g, step->node);
         for (uint32_t i = 0; i < writes.count; i++)
             if (half->tensors[node->inputs[writes.items[i].slot]].buffer != NO_INDEX)
-                mark_written(p, half->tensors[node->inputs[writes.items[i].slot]].buffer);
+                mark_written(p, half, step->node,
+                             half->tensors[node->inputs[writes.items[i].slot]].buffer);
     }
     VEC_PUSH(p->arena, half->steps, *step);
 }
@@ -203,7 +208,7 @@ void find_steps(StubProgram *p, StubGraph *half) {
             step.kind = STEP_ASSERT;
             step.value = node_param(node, 0);
         } else if (!plan_launch(p, half, &step) && !plan_copy(p, half, &step) &&
-                   !plan_fill(half, &step)) {
+                   !plan_fill(half, &step) && !plan_library_call(p, half, &step)) {
             plan_callback(p, half, &step);
         }
         record(p, half, &step);

@@ -23,6 +23,7 @@ void report_workspace(StubProgram *p) {
     dict_put(ctx, &figures, "launches", INT_VALUE(steps[STEP_LAUNCH]));
     dict_put(ctx, &figures, "copies", INT_VALUE(steps[STEP_COPY]));
     dict_put(ctx, &figures, "fills", INT_VALUE(steps[STEP_FILL]));
+    dict_put(ctx, &figures, "library_calls", INT_VALUE(steps[STEP_LIBRARY]));
     dict_put(ctx, &figures, "callbacks", INT_VALUE(steps[STEP_CALLBACK]));
     dict_put(ctx, &figures, "callback_ops", ops);
     dict_put(ctx, &p->module->figures, "cuda", figures);
@@ -33,6 +34,11 @@ void report_workspace(StubProgram *p) {
                format_bytes(p->placement.lower_bound).text, format_count(steps[STEP_LAUNCH]).text,
                format_count(steps[STEP_COPY]).text, format_count(steps[STEP_FILL]).text,
                format_count(steps[STEP_CALLBACK]).text);
+    if (p->module->fused)
+        buf_printf(
+            &p->module->summary,
+            "cuda: library calls %s; the fused graphs are not checked against the original\n",
+            format_count(steps[STEP_LIBRARY]).text);
 }
 
 void plan_workspace(StubProgram *p) {
@@ -40,6 +46,9 @@ void plan_workspace(StubProgram *p) {
     for (uint32_t i = 0; p->retain_saved && i < p->saved.count; i++)
         use_buffer(p, p->halves[0].tensors[p->saved.items[i].node].buffer,
                    last->start + last->graph->count);
+    for (uint32_t i = 0; i < p->buffers.count; i++)
+        if (p->buffers.items[i].is_output)
+            use_buffer(p, i, last->start + last->graph->count);
     for (uint32_t i = 0; i < p->buffers.count; i++) {
         DeviceBuffer *buffer = &p->buffers.items[i];
         if (buffer->owner != OWNER_WORKSPACE || buffer->first == NO_INDEX)

@@ -12,11 +12,13 @@ from pathlib import Path
 
 import stubs
 import torch
+import triton.language
 
 from graphopt.kernels import decode_constant, interpreted, load_kernel
 
 SCALARS = {"i32": c.c_int32, "i64": c.c_int64, "fp32": c.c_float, "u1": c.c_bool, "i1": c.c_bool}
-ELEMENTS = {"*fp32": torch.float32, "*fp16": torch.float16}
+ELEMENTS = {"*fp32": torch.float32, "*fp16": torch.float16, "*i64": torch.int64}
+ELEMENTS |= {"*i1": torch.bool, "*i8": torch.int8, "*i32": torch.int32}
 DTYPES = {(0, 64): torch.int64, (0, 32): torch.int32, (2, 32): torch.float32, (6, 8): torch.bool}
 
 
@@ -74,7 +76,7 @@ def stand_in():
     atexit.register(shutil.rmtree, folder)
     path, source = Path(folder) / "stand_in.o", Path(__file__).with_name("stand_in.c")
     include = f"-isystem{stubs.toolkit()}/include"
-    stubs.call("cc", "-std=c11", *stubs.WARNINGS, include, "-fPIC", "-c", source, "-o", path)
+    stubs.call("cc", "-std=c11", *stubs.WARNINGS, include, "-O2", "-fPIC", "-c", source, "-o", path)
     return path
 
 
@@ -129,6 +131,7 @@ class Simulator:
     def launch(self, image, grid, params):
         _, entry, form, index = next(known for known in self.images if self.holds(image, known[0]))
         kernel = load_kernel(entry)
+        kernel.fn.__globals__["libdevice"] = triton.language.math  # which the interpreter has
         encoded = entry["constants"] | entry["configs"][index]["kwargs"]
         values = {name: decode_constant(value, kernel) for name, value in encoded.items()}
         values |= form["constexprs"]

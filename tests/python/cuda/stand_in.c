@@ -1,5 +1,6 @@
 // A stand-in for the CUDA runtime and cuBLAS, on host memory. It records each call that does work,
 // refuses what the real runtime would, and passes launches to a hook.
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
 
@@ -260,6 +261,126 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t streamId) {
 }
 
 cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+// cuBLASLt, likewise. Its opaque structs hold these.
+typedef struct Layout {
+    int64_t rows, columns, ld, step;
+    int32_t batch;
+} Layout;
+
+typedef struct Product {
+    const float *bias;
+    int32_t transposed[2], epilogue;
+} Product;
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *lightHandle) {
+    *lightHandle = malloc(1);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) {
+    free(lightHandle);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+const char *cublasLtGetStatusString(cublasStatus_t status) {
+    return "the stand-in refused";
+}
+
+cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t matLayout, size_t size,
+                                                 cudaDataType type, uint64_t rows, uint64_t cols,
+                                                 int64_t ld) {
+    *(Layout *)matLayout = (Layout){(int64_t)rows, (int64_t)cols, ld, 0, 1};
+    return type == CUDA_R_32F && ld >= (int64_t)rows ? CUBLAS_STATUS_SUCCESS
+                                                     : CUBLAS_STATUS_INVALID_VALUE;
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t matLayout,
+                                                cublasLtMatrixLayoutAttribute_t attr,
+                                                const void *buf, size_t sizeInBytes) {
+    Layout *layout = (Layout *)matLayout;
+    if (attr == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT)
+        layout->batch = *(const int32_t *)buf;
+    if (attr == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET)
+        layout->step = *(const int64_t *)buf;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t matmulDesc, size_t size,
+                                               cublasComputeType_t computeType,
+                                               cudaDataType_t scaleType) {
+    *(Product *)matmulDesc = (Product){0};
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
+                                              cublasLtMatmulDescAttributes_t attr, const void *buf,
+                                              size_t sizeInBytes) {
+    Product *product = (Product *)matmulDesc;
+    if (attr == CUBLASLT_MATMUL_DESC_TRANSA || attr == CUBLASLT_MATMUL_DESC_TRANSB)
+        product->transposed[attr == CUBLASLT_MATMUL_DESC_TRANSB] = *(const int32_t *)buf;
+    if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE)
+        product->epilogue = *(const int32_t *)buf;
+    if (attr == CUBLASLT_MATMUL_DESC_BIAS_POINTER)
+        product->bias = *(const float *const *)buf;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t pref, size_t size) {
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t pref,
+                                                    cublasLtMatmulPreferenceAttributes_t attr,
+                                                    const void *buf, size_t sizeInBytes) {
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t operationDesc, cublasLtMatrixLayout_t Adesc,
+    cublasLtMatrixLayout_t Bdesc, cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
+    cublasLtMatmulPreference_t preference, int requestedAlgoCount,
+    cublasLtMatmulHeuristicResult_t heuristicResultsArray[], int *returnAlgoCount) {
+    *returnAlgoCount = 1;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static int64_t position(const Layout *layout, int transposed, int64_t matrix, int64_t row,
+                        int64_t column) {
+    return matrix * layout->step +
+           (transposed ? column + row * layout->ld : row + column * layout->ld);
+}
+
+// It spoils the ends of its scratch memory, where no tensor may lie.
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
+                              const void *alpha, const void *A, cublasLtMatrixLayout_t Adesc,
+                              const void *B, cublasLtMatrixLayout_t Bdesc, const void *beta,
+                              const void *C, cublasLtMatrixLayout_t Cdesc, void *D,
+                              cublasLtMatrixLayout_t Ddesc, const cublasLtMatmulAlgo_t *algo,
+                              void *workspace, size_t workspaceSizeInBytes, cudaStream_t stream) {
+    const Product *p = (Product *)computeDesc;
+    const Layout *a = (Layout *)Adesc, *b = (Layout *)Bdesc, *d = (Layout *)Ddesc;
+    int64_t k = p->transposed[0] ? a->rows : a->columns;
+    float scale = *(const float *)alpha, kept = *(const float *)beta;
+    record("matmul %d,%d,%d stream=%d\n", (int)d->rows, (int)d->columns, (int)k, stream != NULL);
+    if (!lightHandle || stand_in_room(workspace) < workspaceSizeInBytes || a->batch != d->batch ||
+        a->rows * a->columns != d->rows * k || b->rows * b->columns != k * d->columns)
+        return CUBLAS_STATUS_INVALID_VALUE;
+    memset(workspace, 0xff, 256);
+    memset((char *)workspace + workspaceSizeInBytes - 256, 0xff, 256);
+    for (int64_t i = 0; i < d->batch * d->rows * d->columns; i++) {
+        int64_t row = i % d->rows, column = i / d->rows % d->columns,
+                matrix = i / d->rows / d->columns;
+        double sum = 0;
+        for (int64_t l = 0; l < k; l++)
+            sum += (double)((const float *)A)[position(a, p->transposed[0], matrix, row, l)] *
+                   ((const float *)B)[position(b, p->transposed[1], matrix, l, column)];
+        int64_t at = position(d, 0, matrix, row, column);
+        ((float *)D)[at] = scale * (float)sum + (kept != 0 ? kept * ((const float *)C)[at] : 0) +
+                           (p->epilogue == CUBLASLT_EPILOGUE_BIAS ? p->bias[row] : 0);
+    }
     return CUBLAS_STATUS_SUCCESS;
 }
 // NOLINTEND(misc-unused-parameters)

@@ -10,7 +10,6 @@ that fails, or a target for the host's time is missed.
 import argparse
 import contextlib
 import json
-import shutil
 import statistics
 import sys
 import tempfile
@@ -47,13 +46,6 @@ def noting(failures: list[str], what: str) -> Iterator[None]:
         failures.append(f"{what}:\n{traceback.format_exc()}")
 
 
-def sanitize(*command: object) -> None:
-    tool = shutil.which("compute-sanitizer") or f"{stubs.toolkit()}/bin/compute-sanitizer"
-    said = stubs.call(tool, "--error-exitcode=1", "--leak-check=full", *command)
-    if "ERROR SUMMARY: 0 errors" not in said:
-        raise AssertionError(said)
-
-
 def check_program(name: str, graphopt: str, folder: Path) -> tuple[str, list[str]]:
     """Returns a summary and the failures."""
     program = functions.PROGRAMS[name]
@@ -77,7 +69,7 @@ def check_program(name: str, graphopt: str, folder: Path) -> tuple[str, list[str
                 stubs.call(driver, *case.arguments(config))
                 worst = max(worst, case.check(program.tolerance))
                 if batch in program.batches[:2]:
-                    sanitize(driver, *case.arguments(config))
+                    stubs.sanitize(driver, *case.arguments(config))
     if name == "gated_mlp":
         with noting(failures, "the example"):
             check_example(folder)

@@ -5,6 +5,10 @@
 // It reads FOLDER/in-HALF-POSITION, and writes each output to out-... and each input's final state
 // to after-..., as a line of strides and then the bytes. The work is then captured as a CUDA
 // graph, whose replay must give the same bytes.
+//
+// In place of CONFIG, `atomics` writes the replay's results to replay-... instead of comparing
+// them, `once` runs one step and writes nothing, and `time` prints the median milliseconds of a
+// step, launched directly and as a CUDA graph.
 #include "graph.h"
 #ifdef WITH_MM
 #include "cublas_mm.h"
@@ -13,6 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define REQUIRE(ok, what)                                                                          \
     do {                                                                                           \
@@ -32,7 +37,7 @@ static graphopt_field fields[graph_field_count];
 static void *first_results[graph_field_count], *workspace;
 static size_t workspace_bytes;
 static cudaStream_t stream;
-static const char *folder;
+static const char *folder, *mode;
 
 #ifdef PARTITIONED
 static graph_forward_inputs in;
@@ -70,10 +75,10 @@ static void *pointer(const graphopt_field *field) {
     return value;
 }
 
-static FILE *open_field(const graphopt_field *field, const char *kind, const char *mode) {
+static FILE *open_field(const graphopt_field *field, const char *kind, const char *access) {
     char path[4096];
     snprintf(path, sizeof path, "%s/%s-%d-%d", folder, kind, field->backward, field->position);
-    return fopen(path, mode);
+    return fopen(path, access);
 }
 
 static int allocate(void) {
@@ -117,13 +122,16 @@ static int collect(void) {
         void *host = malloc(f->bytes + 1);
         REQUIRE(host, "out of memory");
         CUDA(cudaMemcpy(host, pointer(f), f->bytes, cudaMemcpyDeviceToHost));
-        if (first_results[i]) {
+        int again = first_results[i] != NULL;
+        if (again && strcmp(mode, "atomics") != 0) {
             REQUIRE(memcmp(host, first_results[i], f->bytes) == 0, "the replay differs");
             free(host);
             continue;
         }
+        free(first_results[i]);
         first_results[i] = host;
-        FILE *file = open_field(f, f->role == GRAPHOPT_FIELD_INPUT ? "after" : "out", "wb");
+        const char *kind = f->role == GRAPHOPT_FIELD_INPUT ? "after" : again ? "replay" : "out";
+        FILE *file = open_field(f, kind, "wb");
         REQUIRE(file, f->name);
         for (int d = 0; d < f->ndim; d++)
             fprintf(file, "%lld ", (long long)f->strides[d]);
@@ -134,6 +142,29 @@ static int collect(void) {
 }
 
 #ifndef NO_REPLAY
+static int by_value(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+// Each round is a few steps, and then a wait for the device.
+static int print_time(cudaGraphExec_t executable) {
+    enum { ROUNDS = 9, STEPS = 5 };
+    double times[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        struct timespec start, end;
+        timespec_get(&start, TIME_UTC);
+        for (int step = 0; step < STEPS; step++)
+            TRY(executable ? (int)cudaGraphLaunch(executable, stream) : run());
+        CUDA(cudaStreamSynchronize(stream));
+        timespec_get(&end, TIME_UTC);
+        times[round] = 1e3 * (double)(end.tv_sec - start.tv_sec) +
+                       1e-6 * (double)(end.tv_nsec - start.tv_nsec);
+    }
+    qsort(times, ROUNDS, sizeof *times, by_value);
+    printf("%f\n", times[ROUNDS / 2] / STEPS);
+    return 0;
+}
+
 static int replay(void) {
     cudaGraph_t graph;
     cudaGraphExec_t executable;
@@ -141,7 +172,9 @@ static int replay(void) {
     TRY(run());
     CUDA(cudaStreamEndCapture(stream, &graph));
     CUDA(cudaGraphInstantiate(&executable, graph, 0));
-    for (int round = 0; round < 2; round++) {
+    if (strcmp(mode, "time") == 0)
+        TRY(print_time(NULL) || print_time(executable));
+    for (int round = 0; round < 2 && strcmp(mode, "time") != 0; round++) {
         TRY(reset());
         CUDA(cudaGraphLaunch(executable, stream));
         TRY(collect());
@@ -155,6 +188,7 @@ static int replay(void) {
 int main(int argc, char **argv) {
     REQUIRE(argc >= 3 && (size_t)argc - 3 == sizeof sizes / sizeof(int64_t), "wrong arguments");
     folder = argv[1];
+    mode = argv[2];
     int64_t given[sizeof sizes / sizeof(int64_t) + 1] = {0};
     for (int i = 3; i < argc; i++)
         given[i - 3] = strtoll(argv[i], NULL, 10);
@@ -169,9 +203,18 @@ int main(int argc, char **argv) {
     ctx.callbacks.aten_mm = cublas_mm;
 #endif
     CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    TRY(allocate() || reset() || run() || collect());
+    TRY(allocate() || reset() || run());
+    int once = strcmp(mode, "once") == 0;
+    if (once || strcmp(mode, "time") == 0)
+        CUDA(cudaStreamSynchronize(stream));
+    else
+        TRY(collect());
+    if (once) {
+        puts("stepped");
+        fflush(stdout);
+    }
 #ifndef NO_REPLAY
-    TRY(replay());
+    TRY(!once && replay());
 #endif
 
     for (int i = 0; i < graph_field_count; i++) {

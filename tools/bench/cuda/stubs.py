@@ -1,5 +1,7 @@
 """From a PyTorch function to stubs, and from tensors to the files that driver.c reads."""
 
+import gzip
+import importlib.util
 import json
 import os
 import re
@@ -30,11 +32,40 @@ def toolkit() -> Path | None:
     return next((r for r in found if (r / "include" / "cuda_runtime_api.h").exists()), None)
 
 
+def from_pip(pattern: str) -> list[Path]:
+    """Files of NVIDIA's packages, which come with PyTorch."""
+    packages = importlib.util.find_spec("nvidia")
+    roots = (packages and packages.submodule_search_locations) or ()
+    return [path for root in roots for path in Path(root).glob(f"*/{pattern}")]
+
+
+def pip_headers() -> list[str]:
+    return [f"-idirafter{path}" for path in from_pip("include")]
+
+
 def call(*command: object) -> str:
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"{' '.join(map(str, command))}\n{done.stdout}{done.stderr}")
     return done.stdout
+
+
+def sanitize(*command: object) -> None:
+    tool = shutil.which("compute-sanitizer") or f"{toolkit()}/bin/compute-sanitizer"
+    said = call(tool, "--error-exitcode=1", "--leak-check=full", *command)
+    if "ERROR SUMMARY: 0 errors" not in said:
+        raise AssertionError(said)
+
+
+def read_module(path: Path) -> Json:
+    return dict(json.loads(gzip.decompress(path.read_bytes())))
+
+
+def read_tensor(path: Path, like: torch.Tensor) -> torch.Tensor:
+    """From a file that driver.c wrote."""
+    line, _, data = path.read_bytes().partition(b"\n")
+    flat = torch.frombuffer(bytearray(data), dtype=like.dtype)
+    return flat.as_strided(like.shape, list(map(int, line.split())))
 
 
 def placed(inputs: Tensors, device: str) -> Tensors:
@@ -86,7 +117,16 @@ def build(folder: Path, name: str, sources: Sequence[Path], flags: Sequence[str]
     common = compile_flags(folder)
     if "-DWITH_MM" in common:
         sources = [*sources, EXAMPLES / "cublas_mm.c"]
-    call("cc", *common, folder / "graph.c", *sources, "-o", folder / name, *flags, "-lm")
+    call(
+        "cc",
+        *common,
+        *sorted(folder.glob("graph*.c")),
+        *sources,
+        "-o",
+        folder / name,
+        *flags,
+        "-lm",
+    )
     return folder / name
 
 
@@ -134,10 +174,8 @@ class Case:
         worst = 0.0
         for name, expected in self.expected.items():
             want = expected.detach().cpu()
-            line, _, data = (self.folder / name).read_bytes().partition(b"\n")
+            got = read_tensor(self.folder / name, want)
             (self.folder / name).unlink()
-            got = torch.frombuffer(bytearray(data), dtype=want.dtype)
-            got = got.as_strided(want.shape, list(map(int, line.split())))
             torch.testing.assert_close(
                 got, want, rtol=tolerance, atol=tolerance, msg=lambda text, at=name: f"{at}: {text}"
             )

@@ -51,6 +51,8 @@ PLACES: dict[str, tuple[str, ...]] = {
     "compile_inner": (_COMPILE, "compile_fx_inner"),
     "post_grad": (_COMPILE, "_recursive_post_grad_passes"),
     "bisector": ("torch._inductor.compiler_bisector:CompilerBisector", "disable_subsystem"),
+    # A fused backward may overwrite saved tensors, which Inductor would learn from AOTAutograd.
+    "donated_inputs": ("torch._inductor.graph", "get_donated_idxs"),
     # Kernels are traced and compiled with no GPU.
     "driver": ("triton.runtime.driver:driver", "_active"),
     "has_triton": ("torch.utils._triton", "has_triton"),

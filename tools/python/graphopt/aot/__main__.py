@@ -1,9 +1,11 @@
 """python -m graphopt.aot: compiles the kernels in a graph's JSON file."""
 
 import argparse
+import gzip
 import json
 import sys
 import warnings
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +39,9 @@ def module_text(module: Json) -> str:
 
 def _read(path: str) -> Json:
     try:
-        module = json.loads(sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes())
-    except (ValueError, RecursionError) as error:
+        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        module = json.loads(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data)
+    except (ValueError, RecursionError, EOFError, zlib.error) as error:
         raise CompileError(f"not JSON ({error}); a text dump holds no kernels") from error
     if not isinstance(module, dict) or module.get("format") != "graphopt":
         raise CompileError("not a graphopt file")
@@ -54,13 +57,17 @@ def _positive(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m graphopt.aot",
-        description="Compiles a graph's Triton kernels for `graphopt --emit=cuda`, with no GPU. "
+        description="Compiles a graph's Triton kernels for `graphopt --emit=cuda`. "
         "This runs the kernels' source, so give it only files that you trust.",
     )
     add = parser.add_argument
     add("input", help="a JSON file from graphopt or its capture, or -")
     add("-o", "--output", metavar="FILE", help="where to write it, or - (default: the input)")
-    add("--arch", action="append", required=True, help="sm_80, sm_90, ...; may be repeated")
+    how = parser.add_mutually_exclusive_group(required=True).add_argument
+    how("--arch", action="append", help="sm_80, sm_90, ...; may be repeated")
+    how(
+        "--fuse", action="store_true", help="have Inductor generate kernels, for this machine's GPU"
+    )
     add("-j", "--jobs", type=_positive, metavar="N", help="processes (default: one per CPU)")
     add("--cache", type=Path, metavar="DIR", help="default: ~/.cache/graphopt/aot")
     add("--generic", action="store_true", help="assume nothing of alignments and values")
@@ -83,14 +90,25 @@ def main(argv: list[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: say("warning", message)
             module = _read(args.input)
             options = {"jobs": args.jobs, "cache": args.cache, "generic": args.generic}
-            compile_kernels(module, args.arch, progress=progress, **options)
+            if args.fuse:
+                from .fuse import fuse
+
+                module = fuse(module, progress=progress, **options)
+            elif module.get("fused"):
+                raise CompileError(
+                    "its kernels were generated for one GPU; run --fuse on the other"
+                )
+            else:
+                compile_kernels(module, args.arch, progress=progress, **options)
         if not module.get("kernels") and not args.quiet:
             say("note", "the graph has no Triton kernels")
         output = args.output or args.input
         if output == "-":
             sys.stdout.write(module_text(module))
         else:
-            write_atomically(Path(output), module_text(module))
+            data = module_text(module).encode()
+            packed = gzip.compress(data, mtime=0) if output.endswith(".gz") else data
+            write_atomically(Path(output), packed)
     except (CompileError, OSError) as error:
         say("error", error)
         return 2

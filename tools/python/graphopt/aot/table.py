@@ -26,10 +26,10 @@ def default_cache() -> Path:
     return Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "graphopt" / "aot"
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".graphopt") as folder:
         draft = Path(folder) / path.name
-        draft.write_text(text, encoding="utf-8")
+        draft.write_bytes(data)
         draft.replace(path)
 
 
@@ -99,7 +99,7 @@ def _results(jobs: dict[str, Json], workers: int, cache: Path, progress: Progres
             continue
         try:
             cache.mkdir(parents=True, exist_ok=True)
-            write_atomically(cache / f"{key}.json", json.dumps(result))
+            write_atomically(cache / f"{key}.json", json.dumps(result).encode())
         except OSError as error:
             warnings.warn(f"cannot write to the cache {cache}: {error.strerror}", stacklevel=2)
         finish(key, result, "compiled")

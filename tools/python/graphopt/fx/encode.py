@@ -41,7 +41,7 @@ def storage_of(value: object) -> int | None:
     return None
 
 
-def _elements(tensor: torch.Tensor) -> dict[str, str]:
+def constant_elements(tensor: torch.Tensor) -> dict[str, str]:
     """The members of an attr that say what a constant holds."""
     if is_fake(tensor) or tensor.is_meta or tensor.layout is not torch.strided:
         return {}
@@ -155,7 +155,7 @@ class Encoded:
             return entry
         entry["type"] = self.types.index(node.meta.get("val", value))
         if self._with_data and isinstance(value, torch.Tensor):
-            entry |= _elements(value)
+            entry |= constant_elements(value)
         return entry
 
     def _subgraph(self, module: GraphModule, target: str) -> str:
