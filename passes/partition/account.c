@@ -27,6 +27,7 @@ static void find_saved(Arena *arena, Account *a) {
         SavedTensor saved = {.node = &g->nodes[n],
                              .owner = &g->nodes[map.storages[s].owner],
                              .is_input = map.storages[s].kind != STORAGE_FRESH};
+        a->offloaded_tensors += node_calls(saved.owner, OFFLOAD_WAIT_OP);
         if (node_calls(saved.owner, OFFLOAD_WAIT_OP))
             a->offloaded_bytes = sat_add(a->offloaded_bytes, storage_bytes(&map, s));
         else if (!saved.is_input && !counted[s])
@@ -231,15 +232,17 @@ static void put_largest(Buf *out, const Account *a) {
 
 void account_summary(Buf *out, const Account *a) {
     buf_printf(out, "saved: %s in ", format_bytes(a->saved_bytes).text);
-    put_counted(out, a->saved.count - a->saved_inputs, "tensor");
+    put_counted(out, a->saved.count - a->saved_inputs - a->offloaded_tensors, "tensor");
     if (a->saved_inputs) {
         buf_puts(out, ", besides ");
         put_counted(out, a->saved_inputs, "input");
     }
     buf_printf(out, "; peak %s\n", format_bytes(a->timeline.peak_bytes).text);
-    if (a->offloaded_bytes)
-        buf_printf(out, "offloaded: %s more, in host memory\n",
-                   format_bytes(a->offloaded_bytes).text);
+    if (a->offloaded_tensors) {
+        buf_printf(out, "offloaded: %s in ", format_bytes(a->offloaded_bytes).text);
+        put_counted(out, a->offloaded_tensors, "tensor");
+        buf_puts(out, ", to host memory\n");
+    }
     put_recomputed(out, a);
     put_largest(out, a);
 }

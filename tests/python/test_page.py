@@ -195,6 +195,15 @@ def test_a_decision_that_every_layer_gets_is_one_row(open_page, gpt):
     expect(row.locator("li button")).to_have_text(["view_17", "view_27", "view_37"])
 
 
+def test_host_memory_is_plotted(open_page, graphopt, root, tmp_path):
+    options = "--max-offload=1GiB", "--offload=addmm", "--emit=html", "-o", tmp_path
+    graphopt(MAIN_JOB, *options, root / "testdata/models/mlp.json")
+    memory = show(open_page(tmp_path / "report.html"), "Memory")
+    outline = memory.get_by_role("img", name="offloaded to host memory").locator("path")
+    assert len(set(re.findall(r"V([\d.]+)H", outline.get_attribute("d")))) == 2
+    expect(memory).to_contain_text("on the host")
+
+
 def test_the_memory_plot_zooms(open_page, gpt):
     page = open_page(gpt[0])
     memory = show(page, "Memory")

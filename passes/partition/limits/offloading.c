@@ -110,8 +110,8 @@ static void thin_out(const Tasks *tasks, Points *points) {
     int64_t most = max_i64(FEWEST_MEASURED, MEASURED_NODES / tasks->problem->joint->count);
     for (uint32_t i = 0; i < points->count; i++)
         points->items[i].estimate.saved_bytes = 0;
-    for (double tolerance = 0.02; points->count > most && tolerance < 16; tolerance *= 1.25)
-        points_keep_best(points, tolerance);
+    for (int i = 0; points->count > most && i < 30; i++)
+        points_keep_best(points, 0.02 * pow(1.25, i));
 }
 
 // Adds the plan if it offloads more than `least` bytes. Returns how many it offloads.

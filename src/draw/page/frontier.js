@@ -26,6 +26,7 @@ function describePoint(point) {
     point.recomputed_flops > 0 && ` (${formatFlops(point.recomputed_flops)})`,
     `, ${point.share.toFixed(1)}% of the forward`,
     point.series.list === "peak" && `, and saves ${formatBytes(point.saved_bytes)}`,
+    point.offloaded_bytes > 0 && `, with ${formatBytes(point.offloaded_bytes)} offloaded`,
     ".",
   ];
 }

@@ -66,13 +66,13 @@ def _capturing() -> bool:
 
 
 def _register(block: torch.Tensor, device: torch.device) -> None:
-    runtime: Any = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+    runtime: Any = torch.cuda.cudart()
     with torch.cuda.device(device):
         torch.cuda.check_error(runtime.cudaHostRegister(block.data_ptr(), block.nbytes, 0))
 
 
 def _unregister(block: torch.Tensor, device: torch.device) -> None:
-    runtime: Any = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+    runtime: Any = torch.cuda.cudart()
     copy_stream(device).synchronize()
     torch.cuda.check_error(runtime.cudaHostUnregister(block.data_ptr()))
 
