@@ -32,8 +32,8 @@ typedef struct Account {
     uint32_t saved_inputs, saved_scalars;
     int64_t saved_bytes, offloaded_bytes; // on the device, and in host memory
     uint32_t offloaded_tensors;
-    Shares by_module, by_source;          // largest first, as are the two below
-    Shares by_kind; // tensors of one op, type and source line: a layer's and its twins
+    Shares by_module, by_source; // largest first, as are the two below
+    Shares by_kind;              // tensors of one op, type and source line: a layer's and its twins
     VEC(OpCount) recomputed_ops;
     uint32_t recomputed_nodes;
     int64_t recomputed_flops, forward_flops;

@@ -89,6 +89,15 @@ def test_policies_in_a_file_are_honoured_within_the_cap():
     assert "offloaded_bytes" not in partition(saved)[0]
 
 
+def test_the_frontier_of_a_step_keeps_to_the_cap(graphopt, tmp_path):
+    (tmp_path / "joint.txt").write_text(stack())
+    module = json.loads(graphopt("--emit=json", tmp_path / "joint.txt").stdout)
+    module["step"] = [{"graph": "000-joint.json", "bytes": 0}] * 3
+    (tmp_path / "000-joint.json").write_text(json.dumps(module))
+    shown = graphopt("frontier", f"--max-offload={7 * TENSOR}", "--emit=json", tmp_path).stdout
+    assert max(point.get("offloaded_bytes", 0) for point in json.loads(shown)["peak"]) == 6 * TENSOR
+
+
 def read_before_the_wait(nodes):
     nodes["c3"]["args"] = ["%h3_host"]
 

@@ -122,6 +122,17 @@ static Status count_calls(TrainingStep *s) {
     return STATUS_OK;
 }
 
+// The cap holds for the step, so each call that saves gets an equal part.
+static void share_host_memory(const TrainingStep *s) {
+    Context *ctx = s->cli->ctx;
+    int64_t calls = 0;
+    for (uint32_t g = 0; g < s->graphs.count; g++)
+        calls += max_i64(1, s->graphs.items[g].saving_calls);
+    long long part = option_int(&ctx->options, "max-offload", 0) / max_i64(1, calls);
+    option_set(&ctx->options, &ctx->diags, pipeline_find_option("max-offload"),
+               arena_printf(ctx->arena, "%lld", part));
+}
+
 static double figure(const Value *dict, const char *key) {
     return value_number(dict_get(dict, key), 0);
 }
@@ -212,19 +223,22 @@ static Value flops_value(double flops) {
 static Value chosen_point(const TrainingStep *s, int64_t *cost) {
     Context *ctx = s->cli->ctx;
     Value point = EMPTY_DICT, plans = EMPTY_LIST;
-    double saved = 0, flops = 0, seconds = 0;
+    double saved = 0, offloaded = 0, flops = 0, seconds = 0;
     *cost = 0;
     for (size_t g = 0; g < s->graphs.count; g++) {
         const StepGraph *graph = &s->graphs.items[g];
         const Value *plan = &graph->plans.items[s->sharing.chosen[g] - s->sharing.first_plan[g]];
         value_push(ctx, &plans, *plan);
         saved += figure(plan, "saved_bytes") * (double)graph->saving_calls;
+        offloaded += figure(plan, "offloaded_bytes") * (double)max_i64(1, graph->saving_calls);
         flops += figure(plan, "recomputed_flops") * (double)graph->calls;
         seconds += figure(plan, "recomputed_seconds") * (double)graph->calls;
         *cost = sat_add(*cost, cost_of(graph, plan));
     }
     dict_put(ctx, &point, "peak_bytes", INT_VALUE(peak_of_chosen(s)));
     dict_put(ctx, &point, "saved_bytes", INT_VALUE((int64_t)saved));
+    if (offloaded > 0)
+        dict_put(ctx, &point, "offloaded_bytes", INT_VALUE((int64_t)fmin(offloaded, 0x1p62)));
     dict_put(ctx, &point, "recomputed_flops", flops_value(flops));
     dict_put(ctx, &point, "recomputed_seconds", FLOAT_VALUE(seconds));
     dict_put(ctx, &point, "plans", plans);
@@ -290,6 +304,8 @@ Status step_frontier(Cli *cli, const char *folder, Value *frontier) {
     if (!option_given(&ctx->options, "memory-model"))
         option_set(&ctx->options, &ctx->diags, pipeline_find_option("memory-model"), "inductor");
     status = count_calls(&s);
+    if (status == STATUS_OK && option_given(&ctx->options, "max-offload"))
+        share_host_memory(&s);
     for (uint32_t g = 0; g < s.graphs.count && status == STATUS_OK; g++)
         status = find_plans(&s, &s.graphs.items[g]);
     if (status != STATUS_OK)
