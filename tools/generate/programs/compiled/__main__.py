@@ -38,7 +38,7 @@ def main() -> int:
     args = parser.parse_args()
     os.environ.setdefault("GRAPHOPT_LIBRARY", str(ROOT / "build" / "libgraphopt.so"))
     if args.show is not None:
-        print(generate(args.show).standalone())
+        print(generate(args.show).standalone(args.device))
         return 0
 
     workers: SimpleQueue[Worker] = SimpleQueue()

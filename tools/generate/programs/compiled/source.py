@@ -6,12 +6,14 @@ A program computes in integers, or for gradients in float64 that holds small int
 """
 
 import contextlib
+import inspect
 import itertools
 import random
 import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -46,6 +48,18 @@ def _compiled_forms() -> dict[str, Any]:
     return {"cond": torch.cond, "while_loop": torch.while_loop, "region": region}
 
 
+def _custom_ops(source: str) -> list[str]:
+    """Statements that define the ops of `calls` that the source uses."""
+    lines = []
+    for schema in calls.SCHEMAS:
+        name, _, signature = schema.removeprefix("gen::").partition("(")
+        if f"gen.{name}(" in source:
+            lines.append(f'torch.library.define("gen::{name}", "({signature}")')
+            lines.append(f'torch.library.impl("gen::{name}", "default", _{name.rstrip("_")})')
+    bodies = calls._digest, calls._scale, calls._blend, calls._stir, calls._shift
+    return lines and ["from torch import Tensor", *map(inspect.getsource, bodies), *lines]
+
+
 @dataclass(frozen=True)
 class Script:
     seed: int
@@ -78,18 +92,21 @@ class Script:
         function: Callable[..., list[Tensor]] = scope["program"]
         return function
 
-    def standalone(self) -> str:
-        """A script that compiles and calls the program on the CPU, for graphopt.triage."""
-        tensors, lines = (
-            self.make_inputs("cpu"),
-            ["import torch", "from torch import cond, while_loop"],
-        )
-        if "launch(" in self.source or "torch.ops.gen" in self.source:
-            lines += [f"import {calls.__name__}", "launch = torch.ops.gen.blend_"]
-        lines += ['DEVICE, region = "cpu", torch.compiler.nested_compile_region', self.source]
+    def standalone(self, device: str = "cpu") -> str:
+        """A script that compiles and calls the program, for graphopt.triage."""
+        lines = ["import torch", "from torch import cond, while_loop"]
+        on_gpu = "launch(" in self.source and device != "cpu"
+        source = self.source if on_gpu else self.source.replace("launch(", "torch.ops.gen.blend_(")
+        if on_gpu:
+            lines.append(Path(__file__).with_name("kernel.py").read_text())
+        lines += _custom_ops(source)
+        lines += [f"DEVICE, region = {device!r}, torch.compiler.nested_compile_region", source]
+        tensors = self.make_inputs("cpu")
         for i, tensor in {i.storage: t for i, t in zip(self.inputs, tensors, strict=True)}.items():
             values = tensor.as_strided((128,), (1,), 0).tolist()
-            lines.append(f"storage{i} = torch.tensor({values}, dtype={tensor.dtype})")
+            lines.append(
+                f"storage{i} = torch.tensor({values}, dtype={tensor.dtype}, device=DEVICE)"
+            )
         arguments = ", ".join(
             f"storage{i.storage}.as_strided({i.size}, {i.stride}, {i.offset}).detach()"
             + ".requires_grad_()" * leaf
@@ -120,7 +137,8 @@ class ScriptWriter(Writer):
     def view(self, name: str | None = None) -> str:
         view = super().view(name)
         if self.value(view).dtype == torch.int32 and self.scope["x0"].is_floating_point():
-            self.pool.remove(view)  # arithmetic on half of a float leaves no small integer
+            # Arithmetic on half of a float leaves no small integer.
+            self.pool = [name for name in self.pool if name != view]
             raise Rejected
         return view
 
@@ -280,7 +298,8 @@ def observe(script: Script, function: Any, device: str) -> dict[str, list[Tensor
     gradients = []
     if roots := [output for output in outputs if output.requires_grad]:
         weights = [torch.arange(1, r.numel() + 1).view(r.shape).to(r) for r in roots]
-        leaves = [tensor for tensor in inputs if tensor.requires_grad]
+        # Not an input that a write gave a history: compiled outputs do not pass through it.
+        leaves = list(itertools.compress(inputs, script.leaves))
         gradients = list(torch.autograd.grad(roots, leaves, weights, materialize_grads=True))
     return {"values": [*outputs, *inputs], "gradients": gradients}
 
