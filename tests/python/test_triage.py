@@ -76,7 +76,7 @@ def test_a_part_of_a_graph_takes_the_recorded_values_and_is_written_as_a_test(tm
     assert not data and torch.equal(scope["run"](scope["f"]), want)
 
 
-def test_a_script_shows_a_fault_that_is_in_no_graph():
+def test_a_script_shows_a_fault_that_is_in_no_graph(tmp_path):
     text = """
 import torch
 @torch.compile
@@ -85,7 +85,7 @@ def f(x):
 print("first", 3, torch.ones(1))
 print(f"then {f(torch.ones(1)).item():.1f}")
 """
-    scripts = Script.read(text, ["script.py"]).noting_one_value()
+    scripts = Script.read(text, ["script.py"], tmp_path).noting_one_value()
     faults = [ladder.check(next(scripts), ladder.RUNGS[0], None) for _ in range(2)]
     assert faults[0] is None and faults[1].kind == "values"
 

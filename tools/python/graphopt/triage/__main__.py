@@ -1,6 +1,6 @@
 """Finds where torch.compile goes wrong on an unmodified script, and writes a small reproducer.
 
-The script runs at least twice. The status is 1 if its compiled form differs from eager or fails to
+The script runs a few times. The status is 1 if its compiled form differs from eager or fails to
 compile, 0 if not, and 2 if it cannot run. DIR gets triage.json, repro.py and report.md.
 """
 
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from graphopt import files
-from graphopt.triage import say, worker
+from graphopt.triage import journal, say, worker
 
 OUTPUTS = "triage.json", "repro.py", "report.md", "inputs.pt"
 
@@ -73,6 +73,19 @@ def _run(function: Callable[..., int], *arguments: Any) -> int:
     return child.exitcode or 0
 
 
+def _run_past_crashes(job: worker.Job, search: Callable[..., Any]) -> int:
+    job.journal.write_bytes(b"")
+    size = None
+    while (status := _run(worker.run, job, search)) == journal.RESTART or (
+        -status in journal.CRASHES
+    ):
+        journal.note_crash(job.journal, status)
+        if size == (size := job.journal.stat().st_size):  # it crashes outside any check
+            break
+        say("compiled code crashed the process; going on in a new one")
+    return status
+
+
 def _result(directory: Path) -> dict[str, Any]:
     with contextlib.suppress(FileNotFoundError):
         return dict(json.loads((directory / "triage.json").read_text()))
@@ -111,19 +124,19 @@ def _triage(options: argparse.Namespace) -> int:
             path.unlink()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with tempfile.NamedTemporaryFile(suffix=".pickle") as notes:
-            run = options.command, Path(notes.name)
-            watch = worker.run_watched, *run, directory.absolute(), options.seconds
+        with tempfile.TemporaryDirectory(prefix="graphopt-triage-") as scratch:
+            job = worker.Job(options.command, directory.absolute(), options.seconds, Path(scratch))
             say("running the script in eager")
-            if _run(worker.run_eager, *run):
+            if _run(worker.run_eager, job.argv, job.notes):
                 say("error: the script fails without torch.compile too")
                 return 2
-            say("running it compiled")
-            if _run(*watch, False) < 0 and not _result(directory).get("stage"):
-                say("the process crashed; running again with each check in a process of its own")
-                _run(*watch, True)
+            say("running it compiled, with each call checked")
+            _run_past_crashes(job, worker.watch)
+            if (result := _result(directory)) and result["graphs"] and not result["kind"]:
+                say("running it compiled, as it is")
+                _run_past_crashes(job, worker.run_unwatched)
     except KeyboardInterrupt:
-        if not _result(directory):
+        if not _result(directory).get("kind"):
             say("stopped before any fault was found")
             return 130
     if result := _result(directory):

@@ -68,7 +68,15 @@ def take_notes(roots: dict[str, Any], numbers: bool = True) -> Notes:
 def _parts(value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, torch.nn.Module):
         value = getattr(value, "_orig_mod", value)
-        return [(f".{name}", t) for name, t in (*value.named_parameters(), *value.named_buffers())]
+        own = [  # a library's module may keep other things when it is compiled
+            (f"{path}.{name}".lstrip("."), item)
+            for path, module in value.named_modules()
+            if type(module).__module__ == "__main__"
+            for name, item in vars(module).items()
+            if not name.startswith("_")
+        ]
+        parts = *value.named_parameters(), *value.named_buffers(), *own
+        return [(f".{name}", item) for name, item in parts]
     if isinstance(value, dict):
         return [(f"[{key!r}]", item) for key, item in value.items() if isinstance(key, str | int)]
     if isinstance(value, list | tuple):
@@ -83,16 +91,26 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
 
 
 def _state(function: Any) -> dict[str, Any]:
-    """What the function may change besides its arguments."""
+    """What the function, or one of the script's that it names, may change besides its arguments."""
+    state: dict[str, Any] = {}
+    pending = [function]
     if isinstance(function, types.MethodType):
-        return {"self": function.__self__}
-    if not isinstance(function, types.FunctionType):
-        return {}
-    code, state = function.__code__, {}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):
-            state[name] = cell.cell_contents
-    return state | {n: function.__globals__[n] for n in code.co_names if n in function.__globals__}
+        state["self"] = owner = function.__self__
+        pending = [function.__func__]
+        if isinstance(owner, torch.nn.Module):
+            pending = [type(m).forward for m in owner.modules() if m.__module__ == "__main__"]
+    for inner in pending:
+        if not isinstance(inner, types.FunctionType):
+            continue
+        code, scope = inner.__code__, inner.__globals__
+        named = {name: scope[name] for name in code.co_names if name in scope}
+        for name, cell in zip(code.co_freevars, inner.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):
+                named[name] = cell.cell_contents
+        new = {name: value for name, value in named.items() if name not in state}
+        pending += [v for v in new.values() if getattr(v, "__globals__", None) is scope]
+        state |= new
+    return state
 
 
 def _is_pytorchs_own(function: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,8 +41,13 @@ def _gist(message: str) -> list[str]:
 def raised(error: BaseException) -> Fault:
     while inner := getattr(error, "inner_exception", None):
         error = inner
-    first_line = str(error).strip().partition("\n")[0][:300]
-    return Fault("raises", f"{type(error).__name__}: {first_line}")
+    lines = str(error).strip().splitlines() or [""]
+    words = lines[0]
+    if len(lines) > 1 and "Explanation: " in lines[1]:  # Dynamo's first line only names the kind
+        words = f"{words}: {lines[1].partition('Explanation: ')[2]}"
+    if not words and error.__traceback__:  # as for a bare assert
+        words = f"in {traceback.extract_tb(error.__traceback__)[-1].name}"
+    return Fault("raises", f"{type(error).__name__}: {words[:300]}")
 
 
 @dataclass
@@ -90,6 +96,8 @@ def observe(function: Function, recorded: list[Any], modes: Modes, backward: boo
                     seen.values[kind, i] = torch.tensor(value, dtype=None if exact else torch.float)
         if backward:
             _backward(seen, outputs + arguments, leaves)
+        if devices:
+            torch.cuda.synchronize()  # a kernel's bad access is raised only now
     return seen
 
 
@@ -138,7 +146,7 @@ class Oracle:
         return observe(function, self._recorded, self._modes, backward and self.backward)
 
     def _disturbed_values(self, place: Place) -> list[Tensor]:
-        for seed in range(len(self._disturbed), DISTURBED_RUNS):
+        for seed in range(len(self._disturbed), DISTURBED_RUNS + 1):
             try:
                 with rounding.Disturbed(seed):
                     self._disturbed.append(self._run(self._function))

@@ -8,16 +8,18 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import graphopt.torch
-from graphopt.triage import ladder
+from graphopt.triage import journal, ladder, say
 from graphopt.triage.compare import Fault
+from graphopt.triage.confine import confine
 from graphopt.triage.ladder import RUNGS, Rung
 from graphopt.triage.program import Program, op_name
 from graphopt.triage.report import Report
 from graphopt.triage.reproducer import write_program
-from graphopt.triage.script import Script, custom_op_definitions, shrink_script
+from graphopt.triage.script import Script, shrink_script
 from graphopt.triage.shrink import shrink_program
 from graphopt.triage.watch import Found
 
@@ -44,7 +46,7 @@ class Diagnosis:
     text: str  # of the script
     argv: list[str]
     seconds: float
-    say: Callable[[str], None]
+    scratch: Path  # where edited copies of it may write
     case: Any = None  # a Program or a Script
     rung: Rung = RUNGS[0]
     fault: Fault = dataclasses.field(init=False)
@@ -61,17 +63,39 @@ class Diagnosis:
         for case in cases:
             if case.is_runnable() and (found := ladder.find_rung(case, like, rungs)):
                 self.case, (self.rung, self.fault) = case, found
-                self.say(f"the stage is {self.rung.stage}")
+                say(f"the stage is {self.rung.stage}")
                 self._record()
                 return True
         return False
 
+    def _clock(self) -> Callable[[], None]:
+        """A function that raises _OutOfTime once a step has had its time."""
+        deadline = journal.remembered(time.time() + self.seconds)
+
+        def look() -> None:
+            if journal.remembered(time.time()) > deadline:
+                raise _OutOfTime
+
+        return look
+
     def _locate_in_script(self, like: Fault, rungs: list[Rung]) -> bool:
+        def shows(script: Script) -> bool:
+            look_at_clock()
+            return script.is_runnable() and ladder.check(script, rungs[-1], like) is not None
+
+        self.scratch.mkdir(exist_ok=True)
+        script, look_at_clock = Script.read(self.text, self.argv, self.scratch), self._clock()
+        if not confine(self.scratch) and not script.is_self_contained():
+            self.report.unchecked.append(
+                "the script was not reduced: edited copies could change files, and this system "
+                "has no Landlock (Linux 6.2) to stop them"
+            )
+            return False
         like = like if like.kind == "raises" else Fault("values", "")
-        scripts = Script.read(self.text, self.argv).noting_one_value()
         with contextlib.suppress(Exception):
-            shown = (s for s in scripts if s.is_runnable() and ladder.check(s, rungs[-1], like))
-            return self._locate(shown, like, rungs)
+            script = script.without_failures()
+            scripts = [script] if like.kind == "raises" else script.noting_one_value()
+            return self._locate(filter(shows, scripts), like, rungs)
         return False
 
     def _record(self) -> None:
@@ -79,11 +103,8 @@ class Diagnosis:
         report.stage, report.fault = self.rung.stage, self.fault
         if isinstance(self.case, Script):
             report.reproducer, report.data = self.case.write(self.fault, backend), {}
-            report.ops = report.ops if report.lines else self.case.ops()
         else:
-            written = write_program(
-                self.case, self.fault, backend, custom_op_definitions(self.text)
-            )
+            written = write_program(self.case, self.fault, backend, self.text)
             report.reproducer, report.data = written or (None, {})
             report.ops, report.lines = (
                 [op_name(n) for n in self.case.steps()],
@@ -94,16 +115,15 @@ class Diagnosis:
     def _size(self) -> str:
         if isinstance(self.case, Script):
             return f"{len(self.case.statements())} statements"
-        return f"{len(self.case.steps())} ops"
+        return f"{len(self.case.all_steps())} ops"
 
     def _shrink(self) -> None:
-        deadline, trials = time.monotonic() + self.seconds, 0
+        look_at_clock, trials = self._clock(), 0
         earlier = [r for r in RUNGS[: RUNGS.index(self.rung)] if r.stage != self.rung.stage][-1:]
 
         def attempt(make: Callable[[], Any]) -> bool:
             nonlocal trials
-            if time.monotonic() > deadline:
-                raise _OutOfTime
+            look_at_clock()
             try:
                 case = make()
                 if not case.is_runnable() or (
@@ -120,18 +140,18 @@ class Diagnosis:
             before, self.case, self.fault = self._size(), case, fault
             self._record()
             if self._size() != before:
-                self.say(f"{self._size()} after {trials} trials")
+                say(f"{self._size()} after {trials} trials")
             return True
 
         switched = isinstance(self.case, Program) and self.case.oracle.want.switched
-        self.say(f"shrinking {self._size()}")
+        say(f"shrinking {self._size()}")
         try:
             if isinstance(self.case, Script):
                 shrink_script(lambda: self.case, attempt)
             else:
-                shrink_program(lambda: self.case, attempt, self.fault.kind)
+                shrink_program(lambda: self.case, attempt, lambda: self.fault)
         except _OutOfTime:
-            self.say(f"stopped shrinking after {self.seconds:g} s; --seconds gives it longer")
+            say(f"stopped shrinking after {self.seconds:g} s; --seconds gives it longer")
 
     def _is_cured(self) -> bool | None:
         try:
@@ -158,21 +178,23 @@ class Diagnosis:
 
     def run(self, found: Found) -> None:
         report, like = self.report, found.fault
-        self.say("looking for the stage")
-        rungs = RUNGS if found.program or found.where.startswith("call") else RUNGS[:1]
+        say("looking for the stage")
+        rungs = RUNGS[:1] if found.graphs_are_eager else RUNGS
         in_graph = found.program and self._locate(self._replays(found.program), like, rungs)
         if not in_graph and not self._locate_in_script(like, rungs):
             report.stage = rungs[0].stage if len(rungs) == 1 else None
-            self.say("the fault does not show again outside the script's own run")
+            say("the fault does not show again outside the script's own run")
             return
         self._shrink()
-        self.say("looking for the pass")
+        if isinstance(self.case, Script):
+            report.ops = self.case.ops()
+        say("looking for the pass")
         report.step = ladder.find_step(self.case, self.rung, self.fault)
         report.save()
-        self.say("trying graphopt's passes")
+        say("trying graphopt's passes")
         report.cured = self._is_cured()
         if not report.reproducer and self._locate_in_script(like, [self.rung]):
             self._shrink()  # the graph holds something that only the script can spell
         if report.reproducer:
-            self.say("running repro.py")
+            say("running repro.py")
             report.reproduces = self._reproduces()

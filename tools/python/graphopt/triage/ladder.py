@@ -1,8 +1,6 @@
 """The compiler's stages as backends, each doing more than the last, and the search for a pass."""
 
 import contextlib
-import multiprocessing
-import signal
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -13,7 +11,8 @@ from torch._inductor import compile_fx
 from torch._inductor import config as inductor_config
 
 from graphopt import patches
-from graphopt.triage.compare import Fault
+from graphopt.triage import journal
+from graphopt.triage.compare import Fault, raised
 
 
 class Rung(NamedTuple):
@@ -39,8 +38,6 @@ _SUBSYSTEMS = {
     "codegen": ("lowerings",),
 }
 
-isolate = False  # whether each check gets a process of its own, since compiled code has crashed
-
 
 class Case(Protocol):
     """Something that shows a fault: a graph with its inputs, or a script."""
@@ -52,25 +49,11 @@ def first_fault(faults: Callable[[], Iterator[Fault]], like: Fault | None = None
     def find() -> Fault | None:
         return next((fault for fault in faults() if like is None or like.is_like(fault)), None)
 
-    if not isolate:
-        return find()
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-
-    def work() -> None:
-        with contextlib.suppress(Exception):
-            sender.send(find())
-
-    child = context.Process(target=work)
-    child.start()
-    child.join()
-    if (child.exitcode or 0) < 0:
-        crash = Fault(
-            "raises", f"the process dies of {signal.Signals(-(child.exitcode or 0)).name}"
-        )
-        return crash if like is None or like.is_like(crash) else None
-    found: Fault | None = receiver.recv() if receiver.poll() else None
-    return found
+    try:
+        return journal.check(find)
+    except journal.Crash as crash:
+        fault = raised(crash)
+        return fault if like is None or like.is_like(fault) else None
 
 
 @contextlib.contextmanager
@@ -143,30 +126,36 @@ def find_rung(case: Case, like: Fault, rungs: list[Rung]) -> tuple[Rung, Fault] 
 
 def find_step(case: Case, rung: Rung, like: Fault) -> str | None:
     """The pass, decomposition or lowering with which the fault appears, if it does with one."""
-    steps: list[str] = []
     stage = rung.stage
 
-    def fails_after(count: float) -> bool:
+    def run(count: float) -> tuple[bool, list[str]]:
         def is_disabled(_backend: str, subsystem: str, describe: Any = None) -> bool:
             if subsystem not in _SUBSYSTEMS[stage]:
                 return False
             steps.append(_describe_step(subsystem, describe() if describe else ""))
             return len(steps) > count
 
-        steps.clear()
+        steps: list[str] = []
         with patches.patched(bisector=is_disabled):
-            return check(case, rung, like) is not None
+            return check(case, rung, like) is not None, steps
 
-    if stage not in _SUBSYSTEMS or isolate or fails_after(0) or not fails_after(float("inf")):
-        return None
-    good, bad, culprit = 0, len(steps), steps[-1] if steps else None
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        if fails_after(middle):
-            bad, culprit = middle, steps[min(middle, len(steps)) - 1]
-        else:
-            good = middle
-    return culprit
+    def with_first(count: float) -> tuple[bool, list[str]]:
+        """Whether it fails if only that many steps are taken, and all that were proposed."""
+        return journal.check(lambda: run(count))
+
+    with contextlib.suppress(journal.Crash):
+        if stage not in _SUBSYSTEMS or with_first(0)[0]:
+            return None
+        fails, steps = with_first(float("inf"))
+        good, bad, culprit = 0, len(steps) * fails, steps[-1] if steps and fails else None
+        while bad - good > 1:
+            fails, steps = with_first(middle := (good + bad) // 2)
+            if fails:
+                bad, culprit = middle, steps[min(middle, len(steps)) - 1]
+            else:
+                good = middle
+        return culprit
+    return None
 
 
 def _describe_step(subsystem: str, name: str) -> str:

@@ -112,6 +112,22 @@ class Program:
 
         return dataclasses.replace(self, module=copy_of(self.module), **changes)
 
+    def all_steps(self) -> list[Node]:
+        """With those of its subgraphs."""
+        modules = (module for module in self.module.modules() if isinstance(module, GraphModule))
+        return [n for module in modules for n in module.graph.nodes if n.op.startswith("call_")]
+
+    def bypassed(self, position: int) -> "Program":
+        """Without that one of `all_steps`, whose users take its first operand."""
+        program = self.copied()
+        node = program.all_steps()[position]
+        if node.users:
+            node.replace_all_uses_with(node.all_input_nodes[0])
+        module = node.graph.owning_module
+        node.graph.erase_node(node)
+        module.recompile()
+        return program.part(program.steps(), program.outputs())
+
     def copied(self) -> "Program":
         return self._rebuilt(lambda _node: None)
 
@@ -266,5 +282,6 @@ class Program:
         if outputs is None:
             order = [node for node in self.steps() if node in kept and returnable[node]]
             outputs = [node for node in order if not kept.issuperset(node.users)]
-        graph.output(tuple(map_arg([n for n in outputs if n in kept], new.__getitem__)))
+        returned = [n for n in outputs if n in kept or (n in new and n.op == "placeholder")]
+        graph.output(tuple(map_arg(returned, new.__getitem__)))
         return dataclasses.replace(self, module=GraphModule(self.module, graph), inputs=inputs)

@@ -1,7 +1,9 @@
 """The files of a triage. Each step writes them again, so a stopped run leaves its best."""
 
 import io
+import itertools
 import json
+import os
 import platform
 import re
 from dataclasses import dataclass, field
@@ -12,7 +14,9 @@ import torch
 from torch import Tensor
 
 from graphopt import files
+from graphopt.triage import journal, say
 from graphopt.triage.compare import Fault
+from graphopt.triage.confine import unconfined
 from graphopt.triage.reproducer import DATA_FILE
 
 _STAGES = {
@@ -51,6 +55,7 @@ class Report:
     reproduces: bool | None = None
     cured: bool | None = None
     finished: bool = False
+    _written: set[str] = field(default_factory=set)
 
     def _json(self) -> dict[str, Any]:
         return {
@@ -97,15 +102,30 @@ class Report:
         text.append(f"PyTorch {torch.__version__}, Python {platform.python_version()}, {device}.")
         return "\n\n".join(text) + "\n"
 
-    def save(self) -> None:
+    def _write(self, name: str, content: str | bytes) -> None:
+        path = self.directory / name
+        if os.path.lexists(path) and name not in self._written and not files.is_ours(path):
+            backups = (path.with_name(f"{name}.~{n}~") for n in itertools.count(1))
+            backup = next(backup for backup in backups if not os.path.lexists(backup))
+            say(f"warning: {path} is not as triage wrote it, and is kept as {backup.name}")
+            path.rename(backup)
+        self._written.add(name)
+        files.write_whole(path, content)
+
+    def _save(self) -> None:
         if self.data:
             buffer = io.BytesIO()
             torch.save(self.data, buffer)
-            files.write_whole(self.directory / DATA_FILE, buffer.getvalue())
-        elif files.is_ours(self.directory / DATA_FILE):
-            (self.directory / DATA_FILE).unlink()
+            self._write(DATA_FILE, buffer.getvalue())
         if self.reproducer:
-            files.write_whole(self.directory / "repro.py", self.reproducer)
+            self._write("repro.py", self.reproducer)
+        for name, needed in (DATA_FILE, self.data), ("repro.py", self.reproducer):
+            if not needed and files.is_ours(self.directory / name):
+                (self.directory / name).unlink()
         if fault := self.fault or self.first:
-            files.write_whole(self.directory / "report.md", self._markdown(fault))
+            self._write("report.md", self._markdown(fault))
         files.write_whole(self.directory / "triage.json", json.dumps(self._json(), indent=2) + "\n")
+
+    def save(self) -> None:
+        if not journal.is_replaying():
+            unconfined(self._save)

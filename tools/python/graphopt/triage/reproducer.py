@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from graphopt.triage.compare import Fault, Place
+from graphopt.triage.definitions import custom_op_definitions
 from graphopt.triage.inputs import Recorded
 from graphopt.triage.program import Program
-from graphopt.triage.shrink import MOST_LITERALS
 
 DATA_FILE = "inputs.pt"
+MOST_LITERALS, MOST_LINES = 64, 40
 _FROM_MATH = {"inf": math.inf, "nan": math.nan}
 
 
@@ -149,12 +150,18 @@ def _assertion(fault: Fault) -> list[str]:
     return [f"torch.testing.assert_close(run(compiled), run(f){more})"]
 
 
+def laid_out(parts: list[str]) -> str:
+    """With fewer blank lines if it would not fit a screen."""
+    text = "\n\n\n".join(filter(None, parts)) + "\n"
+    return text if text.count("\n") <= MOST_LINES else text.replace("\n\n\n", "\n\n")
+
+
 def write_program(
-    program: Program, fault: Fault, backend: str, definitions: str
+    program: Program, fault: Fault, backend: str, script: str
 ) -> tuple[str, dict[str, Tensor]] | None:
     """The test, and the tensors that it loads from DATA_FILE. None if it cannot be written.
 
-    `definitions` registers the script's custom ops.
+    `script` is the user's, which may define custom ops.
     """
     text, used = program.source
     imports = _imports(used)
@@ -185,13 +192,12 @@ def write_program(
     run = [*seed, *inputs, *_call(program, names, draws), *_result(program, fault, names, leaves)]
     keywords = "".join(f", {key}={value!r}" for key, value in arguments.items())
     test = [f"compiled = torch.compile(f{keywords})", *_assertion(fault)]
-    custom = re.search(r"torch\.ops\.(?!aten\.|prims\.|higher_order\.)", text)
     parts = [
         "\n".join([*imports, "import torch", *(["", *setup] if setup else [])]),
-        definitions if custom else "",
+        custom_op_definitions(text, script),
         text,
         "def run(f):\n" + textwrap.indent("\n".join(run), "    "),
         "def test_compiled_matches_eager():\n" + textwrap.indent("\n".join(test), "    "),
         'if __name__ == "__main__":\n    test_compiled_matches_eager()',
     ]
-    return "\n\n\n".join(filter(None, parts)) + "\n", data
+    return laid_out(parts), data

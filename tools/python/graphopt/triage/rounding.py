@@ -38,10 +38,14 @@ def relative_tolerance(dtype: torch.dtype) -> float:
 
 
 class Disturbed(TorchDispatchMode):
+    """Seed 0 disturbs nothing. Under any mode eager takes other formulas for some ops, as a
+    compiler does, so the spread is measured from that run."""
+
     supports_higher_order_operators = True
 
     def __init__(self, seed: int) -> None:
         super().__init__()
+        self._is_still = not seed
         self._generator = torch.Generator().manual_seed(seed)
 
     def _noise(self, like: Tensor) -> Tensor:
@@ -67,6 +71,8 @@ class Disturbed(TorchDispatchMode):
         return disturbed
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._is_still:
+            return op(*args, **(kwargs or {}))
         if isinstance(op, torch._ops.HigherOrderOperator):
             if op.name() in ("cond", "while_loop", "invoke_subgraph"):
                 args = [self._within(a) if callable(a) else a for a in args]
@@ -114,14 +120,17 @@ def is_close(want: Tensor, got: Tensor) -> bool:
 
 
 def beyond_rounding(want: Tensor, got: Tensor, disturbed: list[Tensor]) -> float | None:
-    """The absolute tolerance that `got` exceeds, or None if rounding explains it."""
+    """The absolute tolerance that `got` exceeds, or None if rounding explains it.
+
+    `disturbed` has the values under `Disturbed`, by seed.
+    """
     off = excess(want, got)
-    if not disturbed:  # so assume the worst of half precision
+    if len(disturbed) < 2:  # so assume the worst of half precision
         coarse = 0.05 * float(_wide(want).abs().nan_to_num(0, 0).max()) * is_inexact(want)
         return coarse if off.max() > coarse else None
-    noises = [excess(want, other) for other in disturbed if other.shape == want.shape]
-    if len(noises) < len(disturbed):
+    if any(other.shape != want.shape for other in disturbed):
         return None
+    noises = [excess(disturbed[0], other) for other in disturbed[1:]]
     if not is_inexact(want):
         return 0 if off.sum() > MARGIN * max(float(noise.sum()) for noise in noises) else None
     noise = torch.stack(noises).amax(0)

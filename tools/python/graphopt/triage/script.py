@@ -7,92 +7,123 @@ import ast
 import contextlib
 import copy
 import dataclasses
+import functools
 import io
 import random
 import re
+import signal
 import sys
+import tempfile
 import textwrap
+import time
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from graphopt.triage.compare import Fault, raised
+from graphopt.triage.definitions import REGISTERS, custom_op_definitions
+from graphopt.triage.inputs import Modes
+from graphopt.triage.program import op_name
+from graphopt.triage.reproducer import MOST_LINES, laid_out
 from graphopt.triage.shrink import Attempt, bisect_away
 from graphopt.triage.source import new_module
 
-# Cutting statements out around these could change what is written or removed.
-_TOUCHES_OUTSIDE = re.compile(
-    r"\b(open|shutil|subprocess|socket|requests|urllib|Path)\b|\bos\.(?!environ|getenv)|\.(save|dump)\w*\("
-)
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _IMPORTS = ast.Import, ast.ImportFrom
+# These modules reach files and processes only through the names below.
+_COMPUTING = re.compile(
+    r"torch|numpy|math|random|operator|functools|itertools|collections|dataclasses|typing|enum|abc"
+    r"|copy|contextlib|time|warnings|__future__"
+)
+_REACHES_OUT = re.compile(
+    r"open|save|dump|file|export|write|memmap|hub|exec|(?<!\.)eval|import_|\b_?(os|sys|shutil)\b"
+    r"|process|path|rmtree|remove|unlink|rename|ctypes|extension|distributed|package|tensorboard"
+    r"|onnx|builtins|getattr|globals|vars",
+    re.IGNORECASE,
+)
+_MOST_FAILURES = 50
+_EAGER = {"stance": "force_eager"}
+_START = Modes(grad=True, inference=False, autocast=(), default_dtype=torch.float32)
 
 
-def custom_op_definitions(text: str) -> str:
-    """The script's top-level statements that register ops."""
-    statements = [ast.unparse(statement) for statement in ast.parse(text).body]
-    registers = re.compile(r"\blibrary\b|custom_op|\.register_\w+|\.(define|impl)\(")
-    found = [statement for statement in statements if registers.search(statement)]
-    named = set(re.findall(r"\w+", "\n".join(found)))
-    imports = [s for s in statements if re.match(r"(from|import) ", s) and s != "import torch"]
-    return "\n".join(
-        [s for s in imports if named & set(re.findall(r"\w+", s)[-8:]) - {"torch"}] + found
-    )
+class _Endless(BaseException):
+    """An edit has taken away what ends a loop."""
+
+
+@contextlib.contextmanager
+def _limited(seconds: float) -> Iterator[None]:
+    def stop(*_: Any) -> None:
+        raise _Endless
+
+    signal.signal(signal.SIGVTALRM, stop)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, 1)
+    try:
+        yield
+    except _Endless:
+        raise TimeoutError("the script does not end") from None
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def _flattened(body: list[ast.stmt]) -> list[ast.stmt]:
-    """Without the docstring, and with `if __name__ == "__main__": main()` spelt out."""
+    """With one name in each import, and `if __name__ == "__main__": main()` spelt out."""
     flat: list[ast.stmt] = []
     for statement in body:
         if isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test):
             flat += statement.body
+        elif isinstance(statement, ast.Import):
+            flat += [ast.Import([alias]) for alias in statement.names]
         elif not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)):
             flat.append(statement)
-    for main in flat:
-        if isinstance(main, ast.FunctionDef) and ast.unparse(flat[-1]) == f"{main.name}()":
-            scoped = any(
-                isinstance(n, ast.Return | ast.Nonlocal)
-                for s in main.body
-                if not isinstance(s, _DEFINITIONS)
-                for n in ast.walk(s)
-            )
+    call = getattr(flat[-1], "value", None) if isinstance(flat[-1], ast.Expr) else None
+    for main in flat if isinstance(call, ast.Call) and not call.keywords else ():
+        assert isinstance(call, ast.Call)
+        if isinstance(main, ast.FunctionDef) and ast.unparse(call.func) == main.name:
+            own = [n for s in main.body if not isinstance(s, _DEFINITIONS) for n in ast.walk(s)]
+            scoped = any(isinstance(n, ast.Return | ast.Global) for n in own)
             nested = any(isinstance(n, ast.Nonlocal) for n in ast.walk(main))
-            if not (scoped or nested or main.decorator_list or main.args.args):
-                return [statement for statement in flat[:-1] if statement is not main] + main.body
+            if not (
+                scoped or nested or main.decorator_list or len(main.args.args) != len(call.args)
+            ):
+                pairs = zip(main.args.args, call.args, strict=True)
+                given = ast.parse("\n".join(f"{a.arg} = {ast.unparse(v)}" for a, v in pairs))
+                return [s for s in flat[:-1] if s is not main] + given.body + main.body
     return flat
 
 
-def _seen(value: ast.expr) -> ast.stmt:
-    return ast.Expr(ast.Call(ast.parse("seen.append", mode="eval").body, [value], []))
+def _printed(statement: ast.AST) -> list[ast.expr] | None:
+    """The values that it prints, or None if it is no call of print."""
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    if not isinstance(call, ast.Call) or ast.unparse(call.func) != "print":
+        return None
+    values = [
+        part.value if isinstance(part, ast.FormattedValue) else part
+        for argument in call.args
+        for part in (argument.values if isinstance(argument, ast.JoinedStr) else [argument])
+    ]
+    values = [ast.List([v]) if isinstance(v, ast.Starred) else v for v in values]
+    return [value for value in values if not isinstance(value, ast.Constant)]
 
 
-class _NoteValues(ast.NodeTransformer):
-    """Notes what the top level prints, and what its calls return, in place of printing."""
-
-    def visit_Expr(self, node: ast.Expr) -> Any:
-        call = node.value
-        if not isinstance(call, ast.Call):
-            return node
-        if ast.unparse(call.func) != "print":
-            return _seen(call)
-        values = [
-            part.value if isinstance(part, ast.FormattedValue) else part
-            for argument in call.args
-            for part in (argument.values if isinstance(argument, ast.JoinedStr) else [argument])
+def _noting(statement: ast.stmt) -> list[str]:
+    """For each value that it prints, discards or assigns: the same code, which also notes that."""
+    values = _printed(statement)
+    if values is None and isinstance(statement, ast.Expr):
+        values = [statement.value] * isinstance(statement.value, ast.Call)
+    if values is not None:
+        codes = [ast.unparse(value) for value in values]
+        return [
+            "\n".join([*codes[:i], f"seen.append({code})", *codes[i + 1 :]])
+            for i, code in enumerate(codes)
         ]
-        values = [ast.List([v]) if isinstance(v, ast.Starred) else v for v in values]
-        return [_seen(v) for v in values if not isinstance(v, ast.Constant)] or ast.Pass()
-
-    def visit_FunctionDef(self, node: ast.AST) -> ast.AST:
-        return node
-
-    visit_AsyncFunctionDef = visit_ClassDef = visit_FunctionDef
-
-
-def _is_seen(node: ast.AST) -> bool:
-    return isinstance(node, ast.Expr) and ast.unparse(node).startswith("seen.append(")
+    targets = statement.targets[:1] if isinstance(statement, ast.Assign) else []
+    if targets and any(isinstance(node, ast.Call) for node in ast.walk(statement)):
+        return [f"{ast.unparse(statement)}\nseen.append({ast.unparse(targets[0])})"]
+    return []
 
 
 def _mismatch(got: Any, want: Any) -> tuple[str, bool] | None:
@@ -120,36 +151,81 @@ def _is_literal(value: Any) -> bool:
 class Script:
     tree: ast.Module
     argv: list[str]
+    original: str
+    scratch: Path
+    seconds: float = 0  # of CPU time that a run in eager may take; 0 for any
+    in_function: bool = False  # which reads better, but turns its globals into closures
 
     @staticmethod
-    def read(text: str, argv: list[str]) -> "Script":
+    def read(text: str, argv: list[str], scratch: Path) -> "Script":
         tree = ast.Module(_flattened(ast.parse(text).body), [])
-        return Script(ast.fix_missing_locations(_NoteValues().visit(tree)), argv)
+        return Script(ast.parse(ast.unparse(tree)), argv, text, scratch)
 
-    def _run(self, stance: dict[str, str]) -> dict[str, Any]:
+    def is_self_contained(self) -> bool:
+        """Whether it only computes, so that no edit of it can touch a file."""
+        nodes = list(ast.walk(self.tree))
+        modules = [a.name for n in nodes if isinstance(n, ast.Import) for a in n.names]
+        modules += [n.module or "" for n in nodes if isinstance(n, ast.ImportFrom)]
+        known = all(_COMPUTING.fullmatch(name.partition(".")[0]) for name in modules)
+        return known and not _REACHES_OUT.search(ast.unparse(self.tree))
+
+    def _parts(self) -> tuple[list[str], str]:
+        """Its imports, and the rest."""
+        imports = [ast.unparse(s) for s in self.tree.body if isinstance(s, _IMPORTS)]
+        rest = ast.Module([s for s in self.tree.body if not isinstance(s, _IMPORTS)], [])
+        return imports, "\n".join(filter(None, ast.unparse(rest).splitlines()))
+
+    def _run(self, stance: dict[str, Any]) -> dict[str, Any]:
+        text = ast.unparse(self.tree)
+        if self.in_function:
+            imports, body = self._parts()
+            text = "\n".join([*imports, "def run(seen):", _indented(body), "run(seen)"])
         scope = new_module(__file__=self.argv[0], seen=[])
         sys.argv = list(self.argv)
         seed_everything()
         with (
+            # Triton reads a kernel's source from its file.
+            tempfile.NamedTemporaryFile("w", suffix=".edited.py", dir=self.scratch) as file,
             torch.compiler.set_stance(**stance),
             contextlib.redirect_stdout(io.StringIO()),
-            torch.enable_grad(),
+            _START.entered(),
+            _limited(self.seconds * (stance == _EAGER)),
         ):
+            print(text, file=file, flush=True)
             try:
-                exec(ast.unparse(self.tree), scope)
+                exec(compile(text, file.name, "exec"), scope)
             except SystemExit as stop:
                 if stop.code:
-                    raise RuntimeError(f"the script exits with {stop.code}") from None
+                    raise RuntimeError(f"the script exits with {stop.code}") from stop
         return scope
+
+    def without_failures(self) -> "Script":
+        """Without the statements that raise, as those do that write files or define an op again."""
+        script = self
+        for _ in range(_MOST_FAILURES):
+            start = time.process_time()
+            try:
+                script._run(_EAGER)
+                return dataclasses.replace(script, seconds=2 + 10 * (time.process_time() - start))
+            except Exception as error:
+                frames = traceback.extract_tb(error.__traceback__)
+                line = [f.lineno or 0 for f in frames if f.filename.endswith(".edited.py")][-1]
+            nodes: list[Any] = list(ast.walk(script.tree))
+            around = [i for i in script.statements() if _spans(nodes[i], line)]
+            script = script.edited(max(around).__eq__, lambda _: None)
+        return script
+
+    @functools.cached_property
+    def _want(self) -> list[Any]:
+        return list(self._run(_EAGER)["seen"])
 
     def is_runnable(self) -> bool:
         with contextlib.suppress(Exception):
-            first, second = (self._run({"stance": "force_eager"})["seen"] for _ in range(2))
-            return _mismatch(first, second) is None
+            return _mismatch(self._run(_EAGER)["seen"], self._want) is None
         return False
 
     def faults(self, backend: str) -> Iterator[Fault]:
-        want = self._run({"stance": "force_eager"})["seen"]
+        want = self._want
         try:
             got = self._run(_stance(backend))["seen"]
         except Exception as error:
@@ -162,17 +238,17 @@ class Script:
         )
 
     def noting_one_value(self) -> Iterator["Script"]:
-        """A script for each value that it notes, and for each variable that it leaves."""
-        notes = [i for i, node in enumerate(ast.walk(self.tree)) if _is_seen(node)]
-        for chosen in [*notes, None]:
-            tree = copy.deepcopy(self.tree)
-            for i, node in enumerate(list(ast.walk(tree))):
-                if i in notes and i != chosen:
-                    node.value = node.value.args[0]  # type: ignore[attr-defined]
-            if chosen is not None:
-                yield dataclasses.replace(self, tree=tree)
-        yield dataclasses.replace(self, tree=tree)  # nothing, which is enough for an exception
-        for name, value in self._run({"stance": "force_eager"}).items():
+        """A script for each value that it prints, discards or assigns, or leaves in a variable."""
+        nodes: list[Any] = list(ast.walk(self.tree))
+        inner = {n for f in nodes if isinstance(f, _DEFINITIONS) for n in ast.walk(f)}
+
+        def rank(i: int) -> tuple[bool, bool]:
+            return _printed(nodes[i]) is None, nodes[i] in inner
+
+        for i in sorted(self.statements(), key=rank):
+            for code in _noting(nodes[i]):
+                yield self.edited(i.__eq__, lambda _, code=code: ast.parse(code).body)  # type: ignore[misc]
+        for name, value in self._run(_EAGER).items():
             if name.startswith("__") or name == "seen":
                 continue
             codes = [name] * isinstance(value, torch.Tensor | list | tuple | dict | int | float)
@@ -190,8 +266,8 @@ class Script:
             ):
                 codes += [f"{name}.{attribute}" for attribute in vars(value)]
             for code in codes:
-                last = ast.parse(f"seen.append({code})").body
-                yield dataclasses.replace(self, tree=ast.Module(tree.body + last, []))
+                last = f"seen.append({code})"
+                yield dataclasses.replace(self, tree=ast.parse(f"{ast.unparse(self.tree)}\n{last}"))
 
     def statements(self) -> list[int]:
         """By position in a walk of the tree, in the order of the source."""
@@ -220,25 +296,21 @@ class Script:
         )
 
     def ops(self) -> list[str]:
-        """Its calls and operators, from the functions that it defines."""
-        functions = [
-            n
-            for n in ast.walk(self.tree)
-            if isinstance(n, ast.FunctionDef) and n.name != "__init__"
-        ]
-        inside = [node for function in functions for s in function.body for node in ast.walk(s)]
-        calls = [n.func for n in inside if isinstance(n, ast.Call)]
-        operators = [
-            type(n.op).__name__.lower() for n in inside if isinstance(n, ast.BinOp | ast.AugAssign)
-        ]
-        return [f.attr for f in calls if isinstance(f, ast.Attribute)] + operators
+        """Those that Dynamo captures."""
+        found: dict[str, str] = {}
+
+        def backend(graph: torch.fx.GraphModule, _inputs: Any) -> Any:
+            found.update({n.name: op_name(n) for n in graph.graph.nodes if "call" in n.op})
+            return graph
+
+        torch.compiler.reset()
+        with contextlib.suppress(Exception):
+            self._run({"force_backend": backend})
+        return list(found.values())
 
     def write(self, fault: Fault, backend: str) -> str:
-        imports = [ast.unparse(s) for s in self.tree.body if isinstance(s, _IMPORTS)]
-        body = ast.unparse(
-            ast.Module([s for s in self.tree.body if not isinstance(s, _IMPORTS)], [])
-        )
-        body = re.sub(r"\n\n+", "\n", body)
+        imports, body = self._parts()
+        ops = "" if REGISTERS.search(body) else custom_op_definitions(body, self.original)
         if len(self.argv) > 1:
             imports, body = [*imports, "import sys"], f"sys.argv[1:] = {self.argv[1:]!r}\n{body}"
         seeds = {"torch": "torch.manual_seed(0)", "random": "random.seed(0)"}
@@ -249,24 +321,48 @@ class Script:
                 and seed.partition("(")[0] not in body
             ):
                 body = f"{seed}\n{body}"
-        if "seen" in body:
-            body = f"results.append(seen := [])\n{body}"
+        notes = "seen.append(" in body
         check = "torch.testing.assert_close(compiled, eager, rtol=1e-3, atol=1e-4, equal_nan=True)"
-        lines = [
-            *dict.fromkeys([*imports, "import torch"]),
-            "",
-            *["results = []"] * ("seen" in body),
-            f"for stance in {{'stance': 'force_eager'}}, {_stance(backend)}:",
-            "    torch.compiler.set_stance(**stance)",
-            textwrap.indent(body, "    "),
-        ]
-        if "seen" in body and fault.kind != "raises":
-            lines += [
-                "",
-                "eager, compiled = results",
-                check if fault.tolerance else "assert repr(compiled) == repr(eager)",
+        check = check if fault.tolerance else "assert repr(compiled) == repr(eager)"
+        parts = ["\n".join(dict.fromkeys([*imports, "import torch"])), ops]
+        if self.in_function:
+            setting = "" if backend == "inductor" else f"force_backend={backend!r}"
+            test = [
+                'with torch.compiler.set_stance("force_eager"):',
+                f"    {'eager = ' * notes}run()",
+                f"with torch.compiler.set_stance({setting}):",
+                f"    {'compiled = ' * notes}run()",
+                *[check] * notes,
             ]
-        return "\n".join(lines) + "\n"
+            if last := re.search(r"^seen\.append\((.*)\)\Z", body, re.M):
+                body = f"{body[: last.start()]}return {last[1]}"
+            elif notes:
+                body = f"seen = []\n{body}\nreturn seen"
+            parts += [
+                f"def run():\n{_indented(body)}",
+                "def test_compiled_matches_eager():\n" + _indented("\n".join(test)),
+                'if __name__ == "__main__":\n    test_compiled_matches_eager()',
+            ]
+        else:
+            loop = [
+                *["results = []"] * notes,
+                f"for stance in {_EAGER}, {_stance(backend)}:",
+                "    torch.compiler.set_stance(**stance)",
+                *["    results.append(seen := [])"] * notes,
+                _indented(body),
+                *["eager, compiled = results", check] * notes,
+            ]
+            parts.append("\n".join(loop))
+        return laid_out(parts)
+
+
+def _indented(text: str) -> str:
+    return textwrap.indent(text, "    ")
+
+
+def _spans(statement: Any, line: int) -> bool:
+    first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+    return bool(first <= line <= statement.end_lineno)
 
 
 def _stance(backend: str) -> dict[str, str]:
@@ -289,9 +385,9 @@ def _operands(node: ast.AST) -> list[ast.expr]:
     if isinstance(node, ast.BinOp):
         return [side for side in (node.left, node.right) if not isinstance(side, ast.Constant)]
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        return [
-            part for part in (node.func.value, *node.args[:1]) if not isinstance(part, ast.Constant)
-        ]
+        is_module = ast.unparse(node.func).startswith(("torch.", "nn.", "F.", "np.", "argparse."))
+        parts = ast.Constant(None) if is_module else node.func.value, *node.args[:1]
+        return [parts[0], *(part for part in parts[1:] if not isinstance(part, ast.Constant))]
     return []
 
 
@@ -302,15 +398,15 @@ def shrink_script(best: Callable[[], Script], attempt: Attempt) -> None:
     def replace(position: int, operand: int) -> bool:
         return attempt(lambda: best().edited(position.__eq__, lambda n: _operands(n)[operand]))
 
-    nodes = list(ast.walk(best().tree))
-    simple = [
-        i
-        for i in best().statements()
-        if not hasattr(nodes[i], "body") or isinstance(nodes[i], ast.With)
-    ]
-    outside = {i for i in simple if _TOUCHES_OUTSIDE.search(ast.unparse(nodes[i]))}
-    if outside and not without(outside):
-        return
+    def unwrap(position: int) -> bool:
+        return attempt(lambda: best().edited(position.__eq__, lambda node: node.body))
+
+    # First, since the user may run the reproducer of a search that was stopped.
+    nodes: list[Any] = list(ast.walk(best().tree))
+    simple = [i for i in best().statements() if not isinstance(nodes[i], _IMPORTS)]
+    simple = [i for i in simple if not hasattr(nodes[i], "body")]
+    if outside := {i for i in simple if _REACHES_OUT.search(ast.unparse(nodes[i]))}:
+        without(outside)
     size = None
     while size != (size := len(ast.unparse(best().tree))):
         bisect_away(
@@ -319,5 +415,11 @@ def shrink_script(best: Callable[[], Script], attempt: Attempt) -> None:
         position = 0
         while position < len(nodes := list(ast.walk(best().tree))):
             count = len(_operands(nodes[position]))
-            if not any(replace(position, operand) for operand in range(count)):
+            is_block = isinstance(nodes[position], ast.For | ast.While | ast.With | ast.If)
+            if not any(replace(position, operand) for operand in range(count)) and not (
+                is_block and unwrap(position)
+            ):
                 position += 1
+    as_test = dataclasses.replace(best(), in_function=True)
+    if as_test.write(Fault("values", ""), "eager").count("\n") <= MOST_LINES:
+        attempt(lambda: as_test)

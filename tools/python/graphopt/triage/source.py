@@ -1,5 +1,6 @@
 """Writes a graph of Dynamo's as a function that Dynamo can trace again, and a person can read."""
 
+import ast
 import keyword
 import re
 import sys
@@ -19,7 +20,6 @@ _SPELLINGS = {
     r"torch\.ops\.higher_order\.cond\(": "torch.cond(",
     r"\bdevice\(type='(\w+)'\)": r"torch.device('\1')",
     r"\bdevice\(type='(\w+)', index=(\d+)\)": r"torch.device('\1:\2')",
-    r"slice\(None, None, None\)": "slice(None)",
 }
 _TRACEABLE = "cond", "while_loop", "invoke_subgraph", "tag_activation_checkpoint"
 _IMPORTED = "torch", "math", "operator", "inf", "nan", "device", "f"
@@ -62,6 +62,27 @@ def _wrap(module: GraphModule, node: Node) -> tuple[Any, list[Node]]:
     return torch.compiler.allow_in_graph(opaque), operands
 
 
+class _Tidy(ast.NodeTransformer):
+    """Writes `x[slice(2, None, None)]` as `x[2:]`, and calls subgraphs by their own names."""
+
+    def __init__(self, aliases: dict[str, str]) -> None:
+        self._aliases = aliases
+
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        return ast.Name(self._aliases.get(node.id, node.id), node.ctx)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        def tidy(index: ast.expr) -> ast.expr:
+            if isinstance(index, ast.Tuple):
+                return ast.Tuple(list(map(tidy, index.elts)))
+            if isinstance(index, ast.Call) and ast.unparse(index.func) == "slice":
+                return ast.Slice(*(None if ast.unparse(a) == "None" else a for a in index.args))
+            return index
+
+        node.slice = tidy(node.slice)
+        return self.generic_visit(node)
+
+
 def _define(name: str, module: GraphModule, scope: dict[str, Any], texts: list[str]) -> None:
     graph, taken = Graph(), set(scope)
     new: dict[Node, Node] = {}
@@ -80,7 +101,7 @@ def _define(name: str, module: GraphModule, scope: dict[str, Any], texts: list[s
             made.target = made.name
     code = graph.python_code("self")
     scope.update(code.globals)
-    lines = []
+    lines, aliases = [], {}
     for line in code.src.strip().splitlines():
         line = re.sub(r";  (\w+ = )+None$", "", line.rstrip())
         if found := re.fullmatch(r"    (\w+) = self\.(\w+)", line):
@@ -90,7 +111,8 @@ def _define(name: str, module: GraphModule, scope: dict[str, Any], texts: list[s
                 scope[unique] = inner
             elif not any(text.startswith(f"def {unique}(") for text in texts):
                 _define(unique, inner, scope, texts)
-            line = f"    {found[1]} = {unique}"
+            aliases[found[1]] = unique
+            continue
         for pattern, spelling in _SPELLINGS.items():
             line = re.sub(pattern, spelling, line)
         if line and not line.startswith("torch.fx._symbolic_trace.wrap"):
@@ -98,7 +120,8 @@ def _define(name: str, module: GraphModule, scope: dict[str, Any], texts: list[s
     # A call whose result nothing takes needs no name.
     unused = [made.name for made in graph.nodes if made.op.startswith("call_") and not made.users]
     lines = [re.sub(rf"^    ({'|'.join(unused)}) = ", "    ", line) for line in lines]
-    texts.append(re.sub(r"^def forward\(self,? ?", f"def {name}(", "\n".join(lines), flags=re.M))
+    text = re.sub(r"^def forward\(self,? ?", f"def {name}(", "\n".join(lines), flags=re.M)
+    texts.append(ast.unparse(_Tidy(aliases).visit(ast.parse(text))))
 
 
 def new_module(**names: Any) -> dict[str, Any]:

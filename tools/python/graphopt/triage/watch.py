@@ -15,7 +15,7 @@ from torch._dynamo import exc
 from torch.fx import GraphModule
 
 from graphopt import patches
-from graphopt.triage import ladder
+from graphopt.triage import journal, ladder
 from graphopt.triage.compare import Fault, raised
 from graphopt.triage.inputs import Modes, Recorder
 from graphopt.triage.program import Program, Settings
@@ -31,8 +31,11 @@ class Found(BaseException):
 
     first: "Found | None" = None  # in case the script catches everything
 
-    def __init__(self, fault: Fault, program: Program | None, where: str) -> None:
+    def __init__(
+        self, fault: Fault, program: Program | None, where: str, graphs_are_eager: bool = False
+    ) -> None:
         self.fault, self.program, self.where = fault, program, where
+        self.graphs_are_eager = graphs_are_eager  # so that only Dynamo can be at fault
         Found.first = Found.first or self
 
 
@@ -94,7 +97,7 @@ class Watcher:
         failure = None
         try:
             with ladder.comparable():
-                compiled = compile_graph(graph, inputs)
+                compiled = journal.check(lambda: compile_graph(graph, inputs), again=True)
         except _FOR_DYNAMO:
             self.graphs -= 1
             raise

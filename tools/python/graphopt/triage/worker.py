@@ -1,9 +1,10 @@
-"""The two runs of the script, each in a process of its own: in eager, and under watch.
+"""The runs of the script, each in a process of its own: in eager, under watch, and as it is.
 
 python -m graphopt.triage.worker NOTES SCRIPT [ARGS] repeats the eager one.
 """
 
 import contextlib
+import json
 import logging
 import os
 import pickle
@@ -14,16 +15,37 @@ import tokenize
 import traceback
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from graphopt.triage import calls, ladder, say
+from graphopt.triage import calls, journal, say
 from graphopt.triage.compare import Fault, raised
 from graphopt.triage.diagnose import Diagnosis
 from graphopt.triage.report import Report
 from graphopt.triage.script import seed_everything
 from graphopt.triage.watch import Found, Watcher
+
+
+@dataclass(frozen=True)
+class Job:
+    argv: list[str]
+    directory: Path
+    seconds: float
+    scratch: Path
+
+    @property
+    def notes(self) -> Path:
+        return self.scratch / "notes"
+
+    @property
+    def journal(self) -> Path:
+        return self.scratch / "journal"
+
+
+class _Exit(Exception):
+    pass
 
 
 def _run_script(argv: list[str], report: Callable[[calls.Entry], None], eager: bool) -> None:
@@ -35,7 +57,7 @@ def _run_script(argv: list[str], report: Callable[[calls.Entry], None], eager: b
             scope = runpy.run_path(argv[0], run_name="__main__")
         except SystemExit as stop:
             if stop.code:
-                raise RuntimeError(f"the script exits with {stop.code!r}") from None
+                raise _Exit(f"the script exits with {stop.code!r}") from None
             return
     variables = {name: value for name, value in scope.items() if isinstance(value, torch.nn.Module)}
     variables |= {n: v for n, v in scope.items() if isinstance(v, torch.Tensor) and v.requires_grad}
@@ -90,7 +112,8 @@ class _Comparison:
             path for path, distance in steady.items() if distance > 1 and not tensors_vary
         ]:
             kind = "aliasing" if "share memory" in wrong[0] else "values"
-            raise Found(Fault(kind, calls.describe(want, got, wrong[0])), None, got[0])
+            fault = Fault(kind, calls.describe(want, got, wrong[0]))
+            raise Found(fault, None, got[0], graphs_are_eager=True)
         rounded = any(isinstance(want[1].get(path), tuple) for path in steady)
         if rounded or tensors_vary or distances is None:  # from here on, the runs drift apart
             self._active = False
@@ -99,47 +122,67 @@ class _Comparison:
             )
 
 
-def _watch(argv: list[str], notes: Path, report: Report, seconds: float) -> int:
-    with tokenize.open(argv[0]) as file:
-        text = file.read()
+def _hush() -> None:
+    torch.set_grad_enabled(True)
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+
+
+def watch(job: Job, report: Report) -> Found | None:
+    """Checks each graph, and Dynamo."""
     watcher = Watcher(say)
-    again = [sys.executable, "-m", __spec__.name, str(notes), *argv]
-    comparison = _Comparison(notes, again, watcher.unchecked)
+    again = [sys.executable, "-m", __spec__.name, str(job.notes), *job.argv]
+    comparison = _Comparison(job.notes, again, watcher.unchecked)
     with contextlib.suppress(Found):
         try:
             with watcher.watching():
-                _run_script(argv, comparison, eager=False)
+                _run_script(job.argv, comparison, eager=False)
         except Exception as error:  # which eager did not raise
-            raise Found(raised(error), None, "the script's run") from None
+            raise Found(raised(error), None, "the script's run", graphs_are_eager=True) from None
         finally:
-            torch.set_grad_enabled(True)
-            warnings.simplefilter("ignore")
-            logging.disable(logging.CRITICAL)
+            _hush()
         if not Found.first:
             watcher.check_again()
-    report.graphs, report.calls, report.unchecked = (
-        watcher.graphs,
-        watcher.calls,
-        sorted(watcher.unchecked),
-    )
-    if found := Found.first:
-        report.first, report.where = found.fault, found.where
-        report.save()
-        say(f"{found.where}: {found.fault.words}" if found.program else found.fault.words)
-        Diagnosis(report, text, argv, seconds, say).run(found)
+    report.graphs, report.calls = watcher.graphs, watcher.calls
+    report.unchecked = sorted(watcher.unchecked)
+    return Found.first
+
+
+def run_unwatched(job: Job, report: Report) -> Found | None:
+    """Under watch the script got eager's results. What it does with compiled ones may still raise,
+    as a second backward does, or a view that needs eager's strides."""
+    so_far = json.loads((job.directory / "triage.json").read_text())
+    report.graphs, report.calls = so_far["graphs"], so_far["calls"]
+    report.unchecked = so_far["unchecked"]
+    try:
+        journal.check(lambda: _run_script(job.argv, lambda _entry: None, eager=False), again=True)
+    except (AssertionError, _Exit) as error:
+        report.unchecked.append(
+            "a check of the script's own fails, though each call is right up to rounding and "
+            f"random draws: {raised(error).words}"
+        )
+    except Exception as error:
+        return Found(raised(error), None, "the script's run")
+    finally:
+        _hush()
+    return None
+
+
+def run(job: Job, search: Callable[[Job, Report], Found | None]) -> int:
+    journal.resume(job.journal)
+    with tokenize.open(job.argv[0]) as file:
+        text = file.read()
+    report, start = Report(job.directory), os.getcwd()
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+        if found := search(job, report):
+            os.chdir(start)
+            report.first, report.where = found.fault, found.where
+            report.save()
+            say(f"{found.where}: {found.fault.words}" if found.program else found.fault.words)
+            Diagnosis(report, text, job.argv, job.seconds, job.scratch / "files").run(found)
     report.finished = True
     report.save()
     return 0
-
-
-def run_watched(
-    argv: list[str], notes: Path, directory: Path, seconds: float, isolate: bool
-) -> int:
-    if isolate:
-        ladder.isolate = True
-        torch.set_num_threads(1)  # OpenMP does not survive a fork
-    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
-        return _watch(argv, notes, Report(directory), seconds)
 
 
 if __name__ == "__main__":
