@@ -21,6 +21,9 @@ enum { MOST_RERUNS = 6, MOST_INDUCTOR_RERUNS = 2 };
 #define FUSED_SHARE 0.005
 // A reduction takes a pass of its own over the data, even inside a kernel.
 #define REDUCTION_SHARE 0.5
+// An op on one more element takes about as long as this many bytes of traffic.
+#define REPEAT_BYTES 0.5
+#define LEAST_BROADCAST 16
 // What even the smallest kernel takes. It keeps small values from being recomputed for little gain.
 #define LAUNCH_SECONDS 2e-6
 
@@ -222,10 +225,34 @@ static double *fused_traffic(Arena *arena, const Tasks *tasks) {
     return traffic;
 }
 
+// By task: how many more elements than its own a fused one is computed for. Inductor inlines it in
+// each kernel that broadcasts it, as it does the cosines of a rotary embedding.
+static double *repeated_elements(Arena *arena, const Tasks *tasks) {
+    const Graph *g = tasks->problem->joint;
+    double *elements = NEW(arena, double, tasks->count);
+    for (TaskId t = tasks->count; t-- > 0;) {
+        const Task *task = &tasks->of[t];
+        const Node *node = task->fused ? &g->nodes[task->node] : NULL;
+        if (!node || !type_is_tensor(node->type) || op_has(node->op, OP_REDUCTION)) {
+            elements[t] = 0;
+            continue;
+        }
+        double own = (double)dim_hint(g->ctx, type_numel(g->ctx, node->type));
+        double all = fmax(own, elements[t]);
+        for (uint32_t i = 0; i < task->n_inputs; i++) {
+            TaskId producer = tasks->buffers[task_inputs(tasks, task)[i]].producer;
+            elements[producer] = fmax(elements[producer], all);
+        }
+        elements[t] = all >= LEAST_BROADCAST * own ? all - own : 0;
+    }
+    return elements;
+}
+
 static void set_costs(Arena *scratch, Tasks *tasks) {
     const Graph *g = tasks->problem->joint;
     const Pricing *pricing = tasks->pricing;
     const double *moved = fused_traffic(scratch, tasks);
+    const double *repeated = repeated_elements(scratch, tasks);
     double *costs = NEW(scratch, double, tasks->boundary), total = 0;
     for (TaskId t = 0; t < tasks->boundary; t++) {
         Task *task = &tasks->of[t];
@@ -234,7 +261,8 @@ static void set_costs(Arena *scratch, Tasks *tasks) {
         double traffic = (double)node_traffic(g, task->node);
         bool reduces = op_has(g->nodes[task->node].op, OP_REDUCTION);
         if (task->fused)
-            traffic = moved[t] + (reduces ? REDUCTION_SHARE : FUSED_SHARE) * traffic;
+            traffic = moved[t] + (reduces ? REDUCTION_SHARE : FUSED_SHARE) * traffic +
+                      REPEAT_BYTES * repeated[t];
         task->flops = cost_flops(&pricing->costs, g, task->node);
         task->seconds = task->fused ? traffic / pricing->costs.device.bandwidth
                                     : cost_seconds(&pricing->costs, g, task->node);

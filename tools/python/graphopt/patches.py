@@ -11,7 +11,7 @@ from unittest import mock
 
 _WRAP, _AOT = "torch._higher_order_ops.triton_kernel_wrap", "torch._functorch.aot_autograd"
 _PASSES, _JIT = "torch._inductor.fx_passes", "triton.runtime.jit:JITFunction"
-_COMPILE = "torch._inductor.compile_fx"
+_COMPILE, _SCHEDULER = "torch._inductor.compile_fx", "torch._inductor.scheduler:Scheduler"
 
 # By name: the module or class, and its attribute. PyTorch has renamed those that have several.
 PLACES: dict[str, tuple[str, ...]] = {
@@ -22,9 +22,11 @@ PLACES: dict[str, tuple[str, ...]] = {
     # Readers are stored before a write, and offsets count from the start of the storage.
     "run_node": ("torch._inductor.graph:GraphLowering", "run_node"),
     "call_function": ("torch._inductor.graph:GraphLowering", "call_function"),
+    # A foreach op that is left out of place does not make the scheduler raise.
+    "invert_indexing": (_SCHEDULER, "shared_data_after_inverting_indexing"),
     # Fusion keeps the order of a plan that was chosen for its peak.
-    "fuse_nodes": ("torch._inductor.scheduler:Scheduler", "fuse_nodes"),
-    "raises_peak": ("torch._inductor.scheduler:Scheduler", "can_fusion_increase_peak_memory"),
+    "fuse_nodes": (_SCHEDULER, "fuse_nodes"),
+    "can_fuse": (_SCHEDULER, "can_fuse"),
     "prefers_mm": (f"{_PASSES}.post_grad", "should_prefer_unfused_addmm"),
     # A limit learns where a step ends, and whether its gradients go into `.grad`.
     "backward": ("torch.autograd", "_engine_run_backward"),

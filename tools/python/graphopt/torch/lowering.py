@@ -118,5 +118,11 @@ def lowering_writes() -> Iterator[None]:
         ours = offsets.LOWERINGS.get(op)
         return ours(*args, **kwargs) if ours else call_function(graph, op, args, kwargs)
 
-    with patches.patched(run_node=careful, call_function=call):
+    invert_indexing = patches.original("invert_indexing")
+
+    def invert(scheduler: Any, producer: Any, consumer: Any) -> Any:
+        """PyTorch 2.11 raises on a foreach kernel here, which has no loop of its own."""
+        return -1 if consumer.is_foreach() else invert_indexing(scheduler, producer, consumer)
+
+    with patches.patched(run_node=careful, call_function=call, invert_indexing=invert):
         yield

@@ -5,7 +5,8 @@ A kernel that fuses with a later one waits for that one's inputs, and so do its 
     plan:   a = f(g); conv_backward(a); x = conv(...); b = f(g, x); conv_backward(b)
     fused:  x = conv(...); a, b = f(g), f(g, x); conv_backward(a); conv_backward(b)
 
-Now `a`, `b` and `x` are alive together. So a fusion is refused if it would swap two library calls.
+Now `a`, `b` and `x` are alive together. So a fusion is refused if it would swap two library calls,
+or put off a reduction, whose large inputs would wait with it.
 
 Likewise `mm(a, b) + c` becomes one addmm in the place of the sum. With tied embeddings that would
 hold the logits' gradient through the whole backward, so it too may pass no library call.
@@ -27,20 +28,24 @@ class _Windows:
         calls: list[Any] = []
         self._after: dict[str, int] = {}
         self._before: dict[str, int] = {}
+        waiting: dict[str, int] = {}  # by reduction: the next library call
         for node in nodes:
             earlier = reversed(range(len(calls)))
             last = next((i for i in earlier if calls[i].get_name() in node.ancestors), -1)
             self._after.update(dict.fromkeys(node.get_operation_names(), last))
             if node.is_extern():
                 calls.append(node)
+            elif node.is_reduction():
+                waiting.update(dict.fromkeys(node.get_operation_names(), len(calls)))
         for number in reversed(range(len(calls))):
             self._before.update(dict.fromkeys(calls[number].ancestors, number))
+        self._before |= waiting
         self._end = len(calls)
 
     def overlap(self, first: Any, second: Any) -> bool:
         names = [*first.get_operation_names(), *second.get_operation_names()]
         after = max(self._after.get(name, -1) for name in names)
-        return after <= min(self._before.get(name, self._end) for name in names)
+        return after < min(self._before.get(name, self._end) for name in names)
 
 
 def _passes_a_library_call(match: Any) -> bool:
@@ -54,15 +59,17 @@ def _passes_a_library_call(match: Any) -> bool:
 
 @contextlib.contextmanager
 def keeping_order() -> Iterator[None]:
-    fuse_nodes, theirs = patches.original("fuse_nodes"), patches.original("raises_peak")
+    fuse_nodes, theirs = patches.original("fuse_nodes"), patches.original("can_fuse")
 
     def fuse_in_order(scheduler: Any, nodes: list[Any]) -> Any:
         windows = _Windows(nodes)
 
-        def raises_peak(scheduler: Any, first: Any, second: Any) -> bool:
-            return not windows.overlap(first, second) or theirs(scheduler, first, second)
+        def can_fuse(scheduler: Any, first: Any, second: Any, *args: Any, **kwargs: Any) -> bool:
+            return windows.overlap(first, second) and theirs(
+                scheduler, first, second, *args, **kwargs
+            )
 
-        with patches.patched(raises_peak=raises_peak):
+        with patches.patched(can_fuse=can_fuse):
             return fuse_nodes(scheduler, nodes)
 
     unfused = patches.original("prefers_mm")
