@@ -98,6 +98,20 @@ def test_the_frontier_of_a_step_keeps_to_the_cap(graphopt, tmp_path):
     assert max(point.get("offloaded_bytes", 0) for point in json.loads(shown)["peak"]) == 6 * TENSOR
 
 
+def test_a_tensor_that_is_only_scaled_is_fetched_where_the_result_is_used():
+    """As a chunked loss's gradient for tied embeddings is."""
+    tall = '"bf16[512, 65536][65536, 1]cuda:0" = torch.ops.aten.'
+    text = stack().replace("    h2:", f"    unit: {tall}mm.default(h1, w)\n    h2:")
+    text = text.replace("sin.default(h2)", "add.Tensor(h2, unit)")
+    scale = '    k: "bf16[][]cuda:0" = torch.ops.aten.sum.default(tangents_1)\n'
+    text = text.replace("    c12:", f"{scale}    scaled: {tall}mul.Tensor(unit, k)\n    c12:")
+    text = text.replace(
+        "return (x12, d0,", f"dx: {tall}add.Tensor(d0, scaled)\n    return (x12, dx,"
+    )
+    lowest = {"max_peak": 1, "closest": True, "max_offload": "8GiB", "memory_model": "inductor"}
+    assert partition(text, **lowest)[0]["peak_bytes"] < partition(**lowest)[0]["peak_bytes"] + 99
+
+
 def read_before_the_wait(nodes):
     nodes["c3"]["args"] = ["%h3_host"]
 

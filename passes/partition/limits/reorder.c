@@ -3,10 +3,13 @@
 //     dx = mm(g, w)                   dw = mm(g.t(), x)     # the last use of x
 //     dw = mm(g.t(), x)        =>     dx = mm(g, w)         # x and dx are never alive together
 //
-// Nothing moves past a write, a draw or a collective, or by more than a few nodes.
+// Neither moves past a write, a draw or a collective, or by more than a few nodes.
+//
+// A saved tensor that is only scaled, such as a chunked loss's gradient, is scaled where the result
+// is first used. Until then it stays a saved tensor, which can be offloaded.
 #include "passes/partition/limits/reorder.h"
 
-enum { WINDOW = 16 };
+enum { WINDOW = 16, SCALAR_BYTES = 16 };
 
 typedef struct BackwardOrder {
     const Problem *p;
@@ -50,7 +53,31 @@ static bool frees_memory_now(const BackwardOrder *o, NodeId n) {
     return left < 0;
 }
 
-// Recurses over the views that frees_memory_now has counted.
+// Whether it is pointwise on scalars and one value of the forward, which is no larger than itself.
+static bool only_scales(const BackwardOrder *o, NodeId n) {
+    const Problem *p = o->p;
+    const Node *node = &p->joint->nodes[n];
+    if (!op_has(node->op, OP_POINTWISE) || p->sides.of[n].ordered || p->of[n].form != FORM_TENSOR)
+        return false;
+    uint32_t tensors = 0;
+    for (uint32_t slot = 0; slot <= node->n_inputs; slot++) {
+        NodeId id = slot < node->n_inputs ? node->inputs[slot] : n;
+        StorageId s = p->of[id].storage;
+        if (id != n && is_pending(o, id))
+            return false;
+        if (s == NO_STORAGE)
+            continue;
+        int64_t bytes = storage_bytes(&p->sides.storage, s);
+        if (p->sides.storage.storages[s].first_write != NO_NODE || bytes < 0)
+            return false;
+        if (id != n && bytes > SCALAR_BYTES &&
+            (p->of[id].side == SIDE_BACKWARD || bytes > p->of[n].bytes || tensors++))
+            return false;
+    }
+    return tensors == 1;
+}
+
+// Recurses over the views that frees_memory_now has counted, and the few that wait for a use.
 static void place(Arena *arena, BackwardOrder *o, NodeId n) {
     const Node *node = &o->p->joint->nodes[n];
     for (uint32_t slot = 0; slot < node->n_inputs; slot++)
@@ -67,9 +94,17 @@ U32Vec reorder_backward(Arena *arena, const Problem *p, U32Vec nodes) {
     for (uint32_t i = 0; i < nodes.count; i++)
         count_reads(&o, nodes.items[i], 1);
     count_reads(&o, p->joint->count - 1, 1);
+    uint8_t *waiting = NEW(arena, uint8_t, p->joint->count); // 1, and 1 more for each view
     for (uint32_t i = 0; i < nodes.count; i++) {
         NodeId n = nodes.items[i];
         if (o.placed[n])
+            continue;
+        NodeId base = is_view(&o, n) ? p->joint->nodes[n].inputs[0] : n;
+        if (waiting[base] && waiting[base] < WINDOW && !o.placed[base])
+            waiting[n] = waiting[base] + 1;
+        else if (is_pending(&o, n))
+            waiting[n] = only_scales(&o, n);
+        if (waiting[n])
             continue;
         bool yields = p->joint->nodes[n].op->cost != COST_NONE && !frees_memory_now(&o, n);
         for (uint32_t k = i; yields && k < nodes.count && k <= i + WINDOW; k++) {
@@ -81,5 +116,8 @@ U32Vec reorder_backward(Arena *arena, const Problem *p, U32Vec nodes) {
         }
         place(arena, &o, n);
     }
+    for (uint32_t i = 0; i < nodes.count; i++)
+        if (!o.placed[nodes.items[i]])
+            place(arena, &o, nodes.items[i]);
     return o.result;
 }
