@@ -85,9 +85,10 @@ class Block(torch.nn.Module):
     def __init__(self, width):
         super().__init__()
         self.linear = torch.nn.Linear(width, width, device=DEVICE)
+        torch.nn.init.orthogonal_(self.linear.weight)
 
     def forward(self, x):
-        return x + self.linear(x).sin()
+        return self.linear(x).sin()
 
 
 def train(blocks, x, steps):
@@ -124,13 +125,13 @@ def test_blocks_that_are_compiled_one_by_one_offload_their_inputs(capsys):
 @on_a_gpu
 @pytest.mark.parametrize("whole", [False, True])
 def test_a_limit_that_needs_offloading_is_met_on_a_gpu(whole, capsys):
-    blocks, x = [Block(512) for _ in range(24)], randn(32768, 512)
+    blocks, x = [Block(512) for _ in range(40)], randn(32768, 512)
     expected, _ = train(copy.deepcopy(blocks), x, 1)
-    limit = 9 * x.nbytes
+    limit = 8 * x.nbytes
     with running(max_peak=limit) as run:
         parts = [torch.nn.Sequential(*blocks)] if whole else blocks
         actual, peaks = train([run.compile(part) for part in parts], x, 7)
-    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-6)
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-5)
     assert max(peaks[-3:]) <= limit
     assert 0 < run.session.step["offloaded_bytes"] <= pinned.pool.bytes
     assert "to host memory" in capsys.readouterr().err

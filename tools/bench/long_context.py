@@ -138,7 +138,7 @@ def batch_worker(names: list[str], options: argparse.Namespace, ready: Any, turn
 
 def batch(options: argparse.Namespace) -> None:
     groups = [[*BY_HAND, "lowest"], *([f"at-{name}"] for name in BY_HAND)]
-    groups = [[n for n in group if n in (options.only or [n])] for group in groups]
+    groups = [[name for name in options.only or group if name in group] for group in groups]
     context = multiprocessing.get_context("spawn")
     workers = []
     for group in filter(None, groups):

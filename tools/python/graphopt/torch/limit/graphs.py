@@ -47,6 +47,12 @@ class Graph:
     def plans(self, room: int = 0) -> list[Plan]:
         return self.joint.plans(self.sizes, room)
 
+    def current(self) -> Plan:
+        """The plan that its code has, or will have."""
+        if self.plan or not self.request:
+            return self.plan or self.plans()[0]
+        return self.joint.leanest(self.sizes, self.request)
+
     def keeps(self, plan: Plan, exactly: bool) -> bool:
         """Whether its code has that plan already or, unless `exactly`, had it at other sizes."""
         if self.plan or not self.request:

@@ -99,11 +99,14 @@ class Steps:
         aim = int(limit * AIM / room)
         chosen, peak = host.choose(aim, int(limit / room), counts, moments)
         is_lean = any(graph.plan is None for graph in counts)
+        now = {graph: graph.current() for graph in counts}
+        current = max(moment.bytes + moment.planned(now) for moment in moments)
+        is_lowest = limit < peak and max(current, measured) <= 1.005 * peak
+        if is_lowest and _cost(now, counts) <= 1.05 * _cost(chosen, counts):  # not worth a compile
+            return Outcome(current, False, host.held(now, moments))
         if measured > limit:
             self._gains[kind] = MOST_GAINS
         elif not is_lean:
-            now = {graph: graph.plan for graph in counts if graph.plan}
-            current = max(moment.bytes + moment.planned(now) for moment in moments)
             is_content = current >= CONTENT * limit / room or self._gains[kind] >= MOST_GAINS
             if current <= limit and (is_content or _cost(chosen, counts) >= _cost(now, counts)):
                 return Outcome(current, False, host.held(now, moments))
