@@ -1,12 +1,11 @@
 """Passes rewrite the bodies of higher-order ops, and the decoder brings them back to FX."""
 
-import json
-
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import graphopt
 from graphopt.fx import encode
+from graphopt.fx.answer import Answer
 from graphopt.fx.decode import replace_in_place
 
 
@@ -38,11 +37,11 @@ def test_changed_bodies_come_back_and_the_others_stay():
     assert calls(traced).count("aten.sin.default") == 2
     encoded = encode(traced)
     with graphopt.Module() as module:
-        module.read(encoded.compact())
+        module.read(encoded.text())
         module.run("remove-clones,cse")
         assert module.report()["checked"]
         (text,) = module.emit("json").values()
-    replace_in_place(traced, encoded, json.loads(text))
+    replace_in_place(traced, Answer(encoded, text))
     traced.graph.lint()
     traced.recompile()
 

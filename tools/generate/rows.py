@@ -196,7 +196,7 @@ def _run_fx(program: Program) -> Any:
     traced.graph.eliminate_dead_code()
     count = len(expected) - sum(x.requires_grad for x in inputs)
     with Module({"chunk_rows": program.chunk_rows}) as module:
-        module.read(encode(traced, num_fwd_outputs=count).compact())
+        module.read(encode(traced, num_fwd_outputs=count).text())
         module.run("remove-clones,chunk")
         source, report = module.emit("fx")["graph.py"], module.report()
         module.run("reinplace,partition")

@@ -61,7 +61,7 @@ def ask(program: Path, runs: list[Run]) -> list[Claims]:
     graph.output(())
     module = torch.nn.Module()
     module.graph = graph
-    document = graphopt.fx.encode(module).document()
+    document = json.loads(graphopt.fx.encode(module).text())
     _hide_offsets(document)
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         file.write(json.dumps(document))

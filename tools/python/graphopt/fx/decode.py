@@ -18,7 +18,9 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from graphopt.fx.encode import Encoded, storage_of
+from graphopt.fx.answer import Answer, name_of
+from graphopt.fx.copier import Copier
+from graphopt.fx.encode import TYPE_MEMBER, storage_of
 from graphopt.fx.lowered import adapt_arguments, adapt_metadata
 from graphopt.fx.values import Json
 
@@ -69,47 +71,6 @@ def _is_view(node: Node) -> bool:
     return not _storages(_value(node)).isdisjoint(_storages(operands))
 
 
-def _same_call(a: Json, b: Json) -> bool:
-    """Whether two entries call one op with the same constants and the same operands' names."""
-    return bool(
-        a["op"] == b["op"]
-        and (a.get("args") or None) == (b.get("args") or None)
-        and a.get("kwargs") == b.get("kwargs")
-    )
-
-
-def parse_answer(text: str) -> Json:
-    """Beside its halves, the joint graph is of no use. Each graph begins on a line of its own."""
-    before, joint, rest = text.partition('\n{"slot":"main"')
-    _, forward, after = rest.partition('\n{"slot":"forward"')
-    return json.loads(before + forward + after if joint and forward else text)
-
-
-class Answer:
-    """The graphs that graphopt gave back for `encoded`."""
-
-    def __init__(self, encoded: Encoded, document: Json) -> None:
-        self.encoded = encoded
-        self.graphs: dict[str, Json] = {}  # by slot
-        self.changed_bodies: dict[str, Json] = {}  # by name
-        self.built_bodies: dict[str, GraphModule] = {}
-        asked = {graph["name"]: graph for graph in encoded.graphs[:-1]}
-        for graph in document["graphs"]:  # a subgraph comes before its callers
-            if graph["slot"] != "subgraph":
-                self.graphs[graph["slot"]] = graph
-            elif graph["name"] not in asked or self.differs(graph, asked[graph["name"]]):
-                self.changed_bodies[graph["name"]] = graph
-
-    def differs(self, graph: Json, asked: Json) -> bool:
-        return len(graph["nodes"]) != len(asked["nodes"]) or any(
-            a["name"] != b["name"]
-            or not _same_call(a, b)
-            or a.get("subgraph") != b.get("subgraph")
-            or a.get("subgraph") in self.changed_bodies
-            for a, b in zip(graph["nodes"], asked["nodes"], strict=True)
-        )
-
-
 class Decoder:
     """Builds one graph of an answer, from the nodes of `module`. `nodes` has them by name."""
 
@@ -117,45 +78,41 @@ class Decoder:
         self.graph = Graph()
         self.nodes: dict[str, Node] = {}
         self._module, self._answer, self._encoded = module, answer, answer.encoded
-        self._originals = {node.name: node for node in module.graph.nodes}
+        self._originals = self._encoded.nodes[module.graph]
         self.copies: set[Node] = set()  # the nodes that only repeat their originals
         self.stand_ins: dict[Node, Node] = {}  # by original
         self._revalued: set[Node] = set()  # originals whose stand-ins have another fake value
 
     def build(self, graph: Json, earlier: Mapping[str, Node] | None = None) -> Graph:
         """`earlier` is the forward's nodes, which describe a backward's inputs."""
-        *entries, output = graph["nodes"]
-        for entry in entries:
-            original = self._originals.get(entry["name"])
-            if original and self._is_unchanged(entry, original):
-                node = self._copy(original)
-            else:
-                node = self._make(entry, earlier or {})
-                if original and _value(node) is not _value(original):
-                    self._revalued.add(original)
-            self.nodes[entry["name"]] = node
-            if original:
-                self.stand_ins[original] = node
-        outputs = self._decode(output.get("args", []))
+        *lines, output = graph["nodes"]
+        calls, revalued = self._encoded.calls[self._module.graph], self._revalued
+        copier, earlier = Copier(self.graph, self.stand_ins), earlier or {}
+        for line in lines:
+            call = line.partition(TYPE_MEMBER)[0]
+            if original := calls.get(call):
+                is_same = not revalued or revalued.isdisjoint(original._input_nodes)
+                if is_same and (node := copier.call(original)):
+                    self.nodes[node.name] = self.stand_ins[original] = node
+                    self.copies.add(node)
+                    continue
+            elif call.endswith('"op":"input"'):
+                source = earlier.get(name := name_of(call)) or self._originals.get(name)
+                if source and source.name == name and (node := copier.input(source)):
+                    self._enter(name, node)
+                    continue
+            entry = json.loads(line)
+            self._enter(entry["name"], self._make(entry, earlier))
+        outputs = self._decode(json.loads(output).get("args", []))
         self.graph.output(outputs[0] if graph.get("single_output") else tuple(outputs))
         return self.graph
 
-    def _is_unchanged(self, entry: Json, original: Node) -> bool:
-        return (
-            original.op == "call_function"
-            and _same_call(entry, self._encoded.entries[original])
-            and self._revalued.isdisjoint(original._input_nodes)
-        )
-
-    def _copy(self, original: Node) -> Node:
-        """Nearly every node comes this way, so it avoids what is slow in FX: `create_node` walks
-        its arguments in Python, and assigning to a node's attribute updates the graph's index."""
-        node = self.graph.create_node("call_function", original.target, name=original.name)
-        arguments = map_arg((original._args, original._kwargs), self.stand_ins.__getitem__)
-        node._update_args_kwargs(*arguments)
-        node.meta.update(original.meta)
-        self.copies.add(node)
-        return node
+    def _enter(self, name: str, node: Node) -> None:
+        self.nodes[name] = node
+        if original := self._originals.get(name):
+            self.stand_ins[original] = node
+            if _value(node) is not _value(original):
+                self._revalued.add(original)
 
     def _make(self, entry: Json, earlier: Mapping[str, Node]) -> Node:
         name, op = entry["name"], entry["op"]
@@ -289,13 +246,12 @@ def _same_constants(new: Node, old: Node) -> bool:
     return bool(ours == theirs)
 
 
-def replace_in_place(module: GraphModule, encoded: Encoded, document: Json) -> None:
+def replace_in_place(module: GraphModule, answer: Answer) -> None:
     """Edits the module's graph into graphopt's answer. If decoding fails, it is untouched.
 
     Nodes that did not change stay the same objects, so Inductor does not trace them again.
     """
-    answer = Answer(encoded, document)
-    if not answer.differs(answer.graphs["main"], encoded.main):
+    if not answer.differs(answer.graphs["main"], answer.encoded.main):
         return
     decoder = Decoder(module, answer)
     wanted = decoder.build(answer.graphs["main"])

@@ -4,24 +4,24 @@ import base64
 import collections
 import ctypes
 import hashlib
-import json
 import operator
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.utils._python_dispatch import _disable_current_modes
 
 from graphopt import files, kernels
 from graphopt.fx.sources import dotted, source_of
 from graphopt.fx.types import Table, Types
-from graphopt.fx.values import Json, Values
+from graphopt.fx.values import Json, Values, dumps
 from graphopt.fx.writes import WAS_IN_PLACE
 
 DONATED = "graphopt_donated"
 LARGEST_CONSTANT = 16 << 20  # bytes; a larger one keeps only its type and a digest
+TYPE_MEMBER = ',"type":'  # in a node's line it follows the arguments, as it does in graphopt's
 
 _FLAGS = {
     DONATED: "donated",
@@ -31,7 +31,7 @@ _FLAGS = {
 }
 # graphopt does not offload; keeping the value is the nearest thing.
 _POLICIES = {"MUST_CPU_OFFLOAD": "must_save", "PREFER_CPU_OFFLOAD": "prefer_save"}
-_dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_RARE = frozenset((*_FLAGS, "custom", "unbacked_bindings"))  # keys of a node's meta
 
 
 def storage_of(value: object) -> int | None:
@@ -54,17 +54,22 @@ def constant_elements(tensor: torch.Tensor) -> dict[str, str]:
 
 
 class Encoded:
-    """A module's JSON, with what it takes to turn graphopt's answer back into FX."""
+    """A module's JSON, with what it takes to turn graphopt's answer back into FX.
+
+    Nodes are written straight to text, a line each: objects in between would double the time.
+    """
 
     def __init__(self, with_data: bool) -> None:
         self.types = Types()
         self.values = Values(self.types)
         self.graphs: list[Json] = []  # subgraphs, then the main one
         self.bodies: dict[str, GraphModule] = {}  # the subgraphs, by their names in `graphs`
-        self.entries: dict[Node, Json] = {}
+        self.calls: dict[Graph, dict[str, Node]] = {}  # by their lines, up to TYPE_MEMBER
+        self.nodes: dict[Graph, dict[str, Node]] = {}  # by name
+        self.binds_symbols = False  # some size depends on the data
         self._with_data = with_data
         self._sources, self._modules, self._kernels = Table(), Table(), Table()
-        self._traces: dict[tuple[str, bool], int | None] = {}
+        self._traces: dict[tuple[str | None, str | None], str] = {}
         self._paths: dict[str, str] = {}
         self._subgraphs: dict[int, str] = {}
 
@@ -72,7 +77,24 @@ class Encoded:
     def main(self) -> Json:
         return self.graphs[-1]
 
-    def document(self) -> dict[str, Json]:
+    def text(self) -> str:
+        """The JSON with one node or table entry per line."""
+
+        def lines(items: Any) -> str:
+            return "[\n" + ",\n".join(items) + "\n]"
+
+        def graph(entry: Json) -> str:
+            head = dumps({name: value for name, value in entry.items() if name != "nodes"})
+            return f'{head[:-1]},"nodes":{lines(entry["nodes"])}}}'
+
+        def member(name: str, value: Json) -> str:
+            if not isinstance(value, list):
+                return f'"{name}":{dumps(value)}'
+            return f'"{name}":{lines(map(graph if name == "graphs" else dumps, value))}'
+
+        return "{\n" + ",\n".join(member(*item) for item in self._document().items()) + "\n}\n"
+
+    def _document(self) -> dict[str, Json]:
         compile_id = torch._guards.CompileContext.current_compile_id()
         members = {
             "format": "graphopt",
@@ -90,65 +112,35 @@ class Encoded:
         }
         return {name: value for name, value in members.items() if value not in (None, [])}
 
-    def compact(self) -> str:
-        """The JSON on one line, which is quickest."""
-        return _dumps(self.document())
-
-    def text(self) -> str:
-        """The JSON with one node or table entry per line."""
-
-        def lines(items: Any) -> str:
-            return "[\n" + ",\n".join(items) + "\n]"
-
-        def graph(entry: Json) -> str:
-            head = _dumps({name: value for name, value in entry.items() if name != "nodes"})
-            return f'{head[:-1]},"nodes":{lines(map(_dumps, entry["nodes"]))}}}'
-
-        def member(name: str, value: Json) -> str:
-            if not isinstance(value, list):
-                return f'"{name}":{_dumps(value)}'
-            return f'"{name}":{lines(map(graph if name == "graphs" else _dumps, value))}'
-
-        return "{\n" + ",\n".join(member(*item) for item in self.document().items()) + "\n}\n"
-
-    def add_graph(self, module: GraphModule, head: dict[str, Json]) -> None:
+    def add_graph(self, module: GraphModule, head: Json, given: Mapping[Node, Json]) -> None:
+        """`given` has members of the inputs that their nodes do not tell."""
         inputs, body = [], []
-        storages = collections.defaultdict(list)
+        storages = _shared_storages(module.graph)
+        calls = self.calls[module.graph] = {}
+        nodes = self.nodes[module.graph] = {}
         for node in module.graph.nodes:
-            if node.op == "output":
+            nodes[node.name], kind = node, node.op
+            if kind == "output":
                 outputs = node.args[0]
                 if not isinstance(outputs, list | tuple):
                     head, outputs = {**head, "single_output": True}, [outputs]
-                args = self.values.encode(list(outputs))
-                body.append({"name": node.name, "op": "output", "args": args})
-                continue
-            if node.op == "placeholder":
-                entry = self._input(node)
-                inputs.append(entry)
+                args = self.values.items_text(outputs)
+                body.append(f'{{"name":"{node.name}","op":"output","args":[{args}]}}')
+            elif kind == "placeholder":
+                members = _input(node, given.get(node, {})) | storages.get(node, {})
+                inputs.append(self._line(node, f'{{"name":"{node.name}","op":"input"', members))
+            elif kind == "get_attr":
+                members = self._attr(module, node) | storages.get(node, {})
+                body.append(self._line(node, f'{{"name":"{node.name}","op":"attr"', members))
             else:
-                entry = self._attr(module, node) if node.op == "get_attr" else self._call(node)
-                body.append(entry)
-            self.entries[node] = entry
-            self._describe(node, entry)
-            if entry["op"] in ("input", "attr") and (storage := storage_of(node.meta.get("val"))):
-                storages[storage].append(entry)
-        for number, sharers in enumerate((s for s in storages.values() if len(s) > 1), 1):
-            for entry in sharers:
-                entry["storage"] = number
+                call, members = self._call(node)
+                body.append(self._line(node, call, members))
+                if kind == "call_function":
+                    calls[call] = node
         self.graphs.append({**head, "nodes": inputs + body})
 
-    def _input(self, node: Node) -> Json:
-        entry: Json = {"name": node.name, "op": "input"}
-        if type(node.meta.get("desc")).__name__.endswith("TokenAOTInput"):
-            entry["flags"] = ["token"]
-        if type(node.meta.get("val")).__name__ == "BackwardState":
-            entry["role"] = "backward_state"
-        elif "tangents" in node.target and "tangents" not in node.name:
-            entry["role"] = "tangent"
-        return entry
-
     def _attr(self, module: GraphModule, node: Node) -> Json:
-        entry = {"name": node.name, "op": "attr", "target": node.target}
+        entry = {"target": node.target}
         value = operator.attrgetter(node.target)(module)
         if isinstance(value, GraphModule):
             entry["subgraph"] = self._subgraph(value, node.target)
@@ -164,67 +156,91 @@ class Encoded:
             while name in self.bodies:
                 name += f"_{len(self._subgraphs)}"
             self._subgraphs[id(module)], self.bodies[name] = name, module
-            self.add_graph(module, {"slot": "subgraph", "kind": "plain", "name": name})
+            self.add_graph(module, {"slot": "subgraph", "kind": "plain", "name": name}, {})
         return self._subgraphs[id(module)]
 
-    def _call(self, node: Node) -> Json:
+    def _call(self, node: Node) -> tuple[str, Json]:
+        """The start of its line, and any further members."""
+        values = self.values
         if node.op == "call_function":
-            op = self.values.encode_op(node.target)
+            op = values.encode_op(node.target)
         else:
-            op = f"{node.op.removeprefix('call_')}.{node.target}"
-        entry: Json = {"name": node.name, "op": op}
-        value = self.values.encode
+            op = dumps(f"{node.op.removeprefix('call_')}.{node.target}")[1:-1]
+        call = f'{{"name":"{node.name}","op":"{op}"'
         if args := node._args:
-            entry["args"] = self.values.encode_items(args)
-        if kwargs := node._kwargs:
-            entry["kwargs"] = {name: value(item) for name, item in kwargs.items()}
-            if kernels.is_kernel_launch(node):
-                kernel = kernels.kernel_entry(node, value)
-                entry["kernel"] = self._kernels.add(_dumps(kernel), kernel)
-        return entry
+            call = f'{call},"args":[{values.items_text(args)}]'
+        if not (kwargs := node._kwargs):
+            return call, None
+        call = f'{call},"kwargs":{{{values.keywords_text(kwargs)}}}'
+        if not kernels.is_kernel_launch(node):
+            return call, None
+        kernel = kernels.kernel_entry(node, values.encode)
+        return call, {"kernel": self._kernels.add(dumps(kernel), kernel)}
 
-    def _describe(self, node: Node, entry: Json) -> None:
+    def _line(self, node: Node, line: str, members: Json) -> str:
         meta = node.meta
         if "val" in meta and node.op != "get_attr":
-            entry["type"] = self.types.index(meta["val"], node._kwargs.get("pin_memory") is True)
-        tag = meta.get("partitioner_tag")
-        if (source := self._source(meta.get("stack_trace"), tag)) is not None:
-            entry["source"] = source
-        if path := self._module(meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack")):
-            entry["module"] = self._modules.add(path, path)
-        if tag:
-            entry["tag"] = tag
+            index = self.types.index(meta["val"], node._kwargs.get("pin_memory") is True)
+            line = f"{line}{TYPE_MEMBER}{index}"
+        key = (meta.get("stack_trace"), meta.get("partitioner_tag"))
+        if (source := self._traces.get(key)) is None:
+            source = self._traces[key] = self._source_and_tag(*key)
+        line += source
+        if stack := meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack"):
+            access = stack[next(reversed(stack))][0]
+            line += self._paths.get(access) or self._module(access)
         if (policy := meta.get("recompute")) is not None:
-            entry["policy"] = _POLICIES.get(policy.name, policy.name.lower())
-        if meta.get("ac_graph_id") is not None:
-            entry["region"] = meta["ac_graph_id"]
-        if not meta.keys().isdisjoint(_FLAGS):
-            for key, flag in _FLAGS.items():
-                if meta.get(key):
-                    entry.setdefault("flags", []).append(flag)
+            line += f',"policy":"{_POLICIES.get(policy.name, policy.name.lower())}"'
+        if (region := meta.get("ac_graph_id")) is not None:
+            line += f',"region":{region}'
+        if not _RARE.isdisjoint(meta):
+            members = self._with_rare_members(meta, dict(members or ()))
+        return f"{line},{dumps(members)[1:]}" if members else line + "}"
+
+    def _with_rare_members(self, meta: Mapping[str, Any], members: Json) -> Json:
+        if flags := [flag for key, flag in _FLAGS.items() if meta.get(key)]:
+            members["flags"] = members.get("flags", []) + flags
         if (custom := meta.get("custom")) and (placement := _placement(custom)):
-            entry["placement"] = placement
+            members["placement"] = placement
         if bindings := meta.get("unbacked_bindings"):
-            entry["binds"] = _bound_symbols(bindings)
+            members["binds"] = _bound_symbols(bindings)
+            self.binds_symbols = True
+        return members
 
-    def _source(self, trace: str | None, tag: str | None) -> int | None:
-        if not trace:
-            return None
-        key = (trace, tag is not None and tag.endswith("backward"))
-        if key not in self._traces:
-            source = source_of(trace)
-            if source and key[1]:
-                source["backward"] = True
-            self._traces[key] = self._sources.add(_dumps(source), source) if source else None
-        return self._traces[key]
+    def _source_and_tag(self, trace: str | None, tag: str | None) -> str:
+        members = f',"tag":{dumps(tag)}' if tag else ""
+        if not (source := source_of(trace) if trace else None):
+            return members
+        if tag and tag.endswith("backward"):
+            source["backward"] = True
+        return f',"source":{self._sources.add(dumps(source), source)}{members}'
 
-    def _module(self, stack: dict[str, tuple[str, Any]] | None) -> str | None:
-        if not stack:
-            return None
-        access = next(reversed(stack.values()))[0]
+    def _module(self, access: str) -> str:
         if access not in self._paths:
-            self._paths[access] = dotted(access)
+            path = dotted(access)
+            self._paths[access] = f',"module":{self._modules.add(path, path)}' if path else ""
         return self._paths[access]
+
+
+def _input(node: Node, given: Json) -> Json:
+    members = dict(given)
+    if type(node.meta.get("desc")).__name__.endswith("TokenAOTInput"):
+        members["flags"] = [*members.get("flags", ()), "token"]
+    if type(node.meta.get("val")).__name__ == "BackwardState":
+        members["role"] = "backward_state"
+    elif "tangents" in node.target and "tangents" not in node.name:
+        members["role"] = "tangent"
+    return members
+
+
+def _shared_storages(graph: Graph) -> dict[Node, Json]:
+    """The "storage" member of each input and attr that shares its memory with another."""
+    storages = collections.defaultdict(list)
+    for node in (*graph.find_nodes(op="placeholder"), *graph.find_nodes(op="get_attr")):
+        if storage := storage_of(node.meta.get("val")):
+            storages[storage].append(node)
+    shared = enumerate((nodes for nodes in storages.values() if len(nodes) > 1), 1)
+    return {node: {"storage": number} for number, nodes in shared for node in nodes}
 
 
 def _placement(custom: Mapping[str, Any]) -> dict[str, Json]:
@@ -272,15 +288,15 @@ def encode(
     head: dict[str, Json] = {"slot": "main", "kind": "plain", "name": "GraphModule"}
     if num_fwd_outputs is not None:
         head.update(kind="joint", num_fwd_outputs=num_fwd_outputs)
-    encoded.add_graph(module, head)
     static, overwritten = set(static_inputs), _overwritten_inputs(module)
-    for position, entry in enumerate(encoded.main["nodes"]):
-        if entry["op"] != "input":
-            break
-        if position in static:
-            entry["flags"] = ["static", *entry.get("flags", [])]
-        if entry["name"] in overwritten:
-            entry.setdefault("flags", []).append("overwritten")
-        if input_names and entry["name"] in input_names:
-            entry["target"] = input_names[entry["name"]]
+    given: dict[Node, Json] = {}
+    for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
+        members = given[node] = {}
+        if flags := ["static"] * (position in static) + ["overwritten"] * (
+            node.name in overwritten
+        ):
+            members["flags"] = flags
+        if input_names and node.name in input_names:
+            members["target"] = input_names[node.name]
+    encoded.add_graph(module, head, given)
     return encoded

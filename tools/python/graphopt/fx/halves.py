@@ -1,5 +1,6 @@
 """A partitioned answer as the two GraphModules that AOTAutograd expects of a partitioner."""
 
+import json
 from collections.abc import Collection
 from typing import Any
 
@@ -12,10 +13,9 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _make_graph_module
 from torch.fx.experimental.symbolic_shapes import find_symbol_binding_fx_nodes
 
-from graphopt.fx.decode import Answer, Decoder
-from graphopt.fx.encode import Encoded
+from graphopt.fx.answer import Answer
+from graphopt.fx.decode import Decoder
 from graphopt.fx.types import SYMBOLIC
-from graphopt.fx.values import Json
 from graphopt.library import Error
 
 _UNCHECKED = "saved_tensor_with_no_vc_check"
@@ -100,16 +100,16 @@ def _describe_outputs(graph: Graph, known: list[Any]) -> None:
 
 
 def decode_halves(
-    joint: GraphModule, encoded: Encoded, document: Json, static_inputs: Collection[int]
+    joint: GraphModule, answer: Answer, static_inputs: Collection[int]
 ) -> tuple[GraphModule, GraphModule]:
-    answer = Answer(encoded, document)
     graphs = answer.graphs
     first = Decoder(joint, answer)
     forward = first.build(graphs["forward"])
     static = set(static_inputs)
     for position, node in enumerate(forward.find_nodes(op="placeholder")):
         node.meta["is_static_input"] = position in static
-    for entry in graphs["backward"]["nodes"]:
+    flagged = (line for line in graphs["backward"]["nodes"] if '"unchecked"' in line)
+    for entry in map(json.loads, flagged):
         if entry.get("role") == "saved" and "unchecked" in entry.get("flags", ()):
             first.nodes[entry["name"]].meta[_UNCHECKED] = True
     backward = Decoder(joint, answer).build(graphs["backward"], first.nodes)
@@ -118,7 +118,7 @@ def decode_halves(
         if node.op in ("call_function", "get_attr"):
             node.meta["autograd_backward"] = True
 
-    output, count = joint.graph.output_node(), encoded.main["num_fwd_outputs"]
+    output, count = joint.graph.output_node(), answer.encoded.main["num_fwd_outputs"]
     _check_convention(joint.graph, forward, backward, count)
     known = list(output.meta.get("desc") or [None] * len(output.args[0]))
     _describe_outputs(forward, known[:count])

@@ -39,6 +39,11 @@ def _special(tensor: torch.Tensor, layout: torch.layout) -> str | None:
     return "neg" if tensor.is_neg() else None
 
 
+def _device(tensor: torch.Tensor) -> torch.device:
+    """A fake tensor's `device` goes through the dispatcher, at many times the cost."""
+    return getattr(tensor, "fake_device", None) or tensor.device
+
+
 class Types(Table):
     def __init__(self) -> None:
         super().__init__()
@@ -69,30 +74,39 @@ class Types(Table):
             entry["hint"] = int(hint)
 
     def index(self, value: Any, pinned: bool = False) -> int:
-        if isinstance(value, torch.Tensor):
+        if not isinstance(value, torch.Tensor):
+            entry = self._other(value)
+            return self.add(repr(entry), entry)
+        # Nearly every tensor is plain and has a type that was seen before.
+        if value._has_symbolic_sizes_strides or value.layout is not torch.strided or pinned:
             return self._tensor(value, pinned)
-        entry = self._other(value)
-        return self.add(repr(entry), entry)
+        if value.is_nested or value.is_conj() or value.is_neg():
+            return self._tensor(value, pinned)
+        key = (
+            value.dtype,
+            value.shape,
+            value.stride(),
+            value.storage_offset(),
+            _device(value),
+            None,
+        )
+        index = self.indices.get(key)
+        return self._tensor(value, pinned) if index is None else index
 
     def _tensor(self, tensor: torch.Tensor, pinned: bool) -> int:
         special = _special(tensor, layout := tensor.layout)
         strided = layout is torch.strided and special != "nested"
         special = "pinned" if pinned else special
-        sizes: tuple[Any, ...] = tensor.shape
         strides, offset = (tensor.stride(), tensor.storage_offset()) if strided else ((), 0)
-        if tensor._has_symbolic_sizes_strides or special:
-            sizes, strides = tuple(map(self.size, sizes)), tuple(map(self.size, strides))
-            offset = self.size(offset)
-        # A fake tensor's `device` goes through the dispatcher, at many times the cost.
-        device = getattr(tensor, "fake_device", None) or tensor.device
-        key = (tensor.dtype, sizes, strides, offset, device, special)
+        sizes, strides = tuple(map(self.size, tensor.shape)), tuple(map(self.size, strides))
+        key = (tensor.dtype, sizes, strides, self.size(offset), _device(tensor), special)
         if (index := self.indices.get(key)) is not None:
             return index
         dtype = str(tensor.dtype).removeprefix("torch.")
         entry: dict[str, Any] = {"dtype": dtype, "sizes": list(sizes)}
         if strided:
-            entry.update(strides=list(strides), offset=offset)
-        entry["device"] = str(device)
+            entry.update(strides=list(strides), offset=self.size(offset))
+        entry["device"] = str(_device(tensor))
         if special:
             entry["special"] = special
         return self.add(key, entry)

@@ -1,9 +1,11 @@
 """Operators and arguments, to JSON and back."""
 
 import functools
+import json
 import math
 import operator
 import re
+import struct
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -15,9 +17,22 @@ from torch.fx import Node
 from graphopt.fx.types import SYMBOLIC, Types
 
 Json = Any
+dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 _BUILT_IN = ("aten", "prims")
 _COLLECTIVES = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "c10d")
+# A graph has few distinct values of these types.
+_COMMON = {
+    bool,
+    int,
+    float,
+    str,
+    type(None),
+    torch.dtype,
+    torch.device,
+    torch.layout,
+    torch.memory_format,
+}
 _TAGS = {
     torch.Tag.nondeterministic_seeded: "random",
     torch.Tag.pointwise: "pointwise",
@@ -66,6 +81,7 @@ class Values:
         self._ops: dict[str, Any] = {}
         self._opaque: dict[str, Any] = {}
         self._symbolic: dict[str, Any] = {}
+        self._texts: dict[Any, str] = {}
 
     def encode_op(self, target: Any) -> str:
         name = self._names.get(id(target))
@@ -84,16 +100,31 @@ class Values:
             self._ops[name] = functools.reduce(getattr, rest, root)
         return self._ops[name]
 
-    def encode_items(self, items: Iterable[Any]) -> list[Json]:
-        """Most are nodes or sizes, which are not worth a call."""
-        return [
-            item
-            if type(item) is int and -1 <= item < 2**30
-            else "%" + item.name
+    def items_text(self, items: Iterable[Any]) -> str:
+        """The JSON of `encode`, without the brackets. Most items are nodes or sizes."""
+        texts = [
+            f'"%{item.name}"'
             if type(item) is Node
-            else self.encode(item)
+            else str(item)
+            if type(item) is int and -1 <= item < 2**30
+            else self._text(item)
             for item in items
         ]
+        return ",".join(texts)
+
+    def keywords_text(self, kwargs: Mapping[str, Any]) -> str:
+        return ",".join([f"{dumps(name)}:{self._text(value)}" for name, value in kwargs.items()])
+
+    def _text(self, value: Any) -> str:
+        if isinstance(value, list):
+            return f"[{self.items_text(value)}]"
+        kind = type(value)
+        if kind not in _COMMON:
+            return dumps(self.encode(value))
+        key = (kind, struct.pack("d", value) if kind is float else value)  # 0.0 == -0.0
+        if (text := self._texts.get(key)) is None:
+            text = self._texts[key] = dumps(self.encode(value))
+        return text
 
     def encode(self, value: Any) -> Json:
         if isinstance(value, Node):
@@ -103,7 +134,7 @@ class Values:
         if isinstance(value, int):
             return int(value) if abs(value) < 2**53 else {"int": str(value)}
         if isinstance(value, list):
-            return self.encode_items(value)
+            return [self.encode(item) for item in value]
         if isinstance(value, str):
             return {"str": value} if value.startswith("%") else value
         if isinstance(value, float):

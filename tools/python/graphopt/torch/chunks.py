@@ -20,11 +20,13 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
+from graphopt.fx.answer import Answer, name_of
 from graphopt.fx.chunked import run_body, run_chunks
 from graphopt.fx.types import Types
-from graphopt.fx.values import Json, Values
+from graphopt.fx.values import Json, Values, dumps
 from graphopt.torch.limit import compiles
 
+_LOOP = '","op":"higher_order.chunked"'  # in a node's line
 _BODY_SETTINGS = {
     "post_grad_custom_pre_pass": None,
     "post_grad_custom_post_pass": None,
@@ -50,18 +52,20 @@ def _renamed(value: Json, rename: Callable[[Json], str]) -> Json:
     return rename(value) if refers else value
 
 
-def _as_op(entry: Json, body: Json, types: list[Json], nodes: dict[str, Json]) -> None:
+def _as_op(entry: Json, body: list[Json], types: list[Json], lines: dict[str, str]) -> None:
     """Names are replaced by positions, so that equal layers share one compiled body."""
     passed: dict[str, list[Json]] = {"tensor": [], "size": []}
 
     def pass_on(value: Json) -> str:
-        is_tensor = isinstance(value, str) and "dtype" in types[nodes[value[1:]]["type"]]
+        is_tensor = (
+            isinstance(value, str) and "dtype" in types[json.loads(lines[value[1:]])["type"]]
+        )
         kind = "tensor" if is_tensor else "size"
         passed[kind].append(value)
         return f"%{kind}{len(passed[kind]) - 1}"
 
-    positions = {f"%{node['name']}": f"%{i}" for i, node in enumerate(body["nodes"])}
-    calls = [[node["op"], node.get("args", []), node.get("kwargs", {})] for node in body["nodes"]]
+    positions = {f"%{node['name']}": f"%{i}" for i, node in enumerate(body)}
+    calls = [[node["op"], node.get("args", []), node.get("kwargs", {})] for node in body]
     results = [
         [
             [{"sym": size} if isinstance(size, str) else size for size in result["sizes"]],
@@ -76,19 +80,24 @@ def _as_op(entry: Json, body: Json, types: list[Json], nodes: dict[str, Json]) -
         "results": _renamed(results, pass_on),
     }
     entry["op"] = "graphopt.chunked.default"
-    entry["args"] = [json.dumps(program, separators=(",", ":")), passed["tensor"], passed["size"]]
+    entry["args"] = [dumps(program), passed["tensor"], passed["size"]]
 
 
-def lower_loops(answer: Json) -> Json:
+def lower_loops(answer: Answer) -> Answer:
     """Edits graphopt's answer, so that each `chunked` node calls the op and has no subgraph."""
-    graphs = {graph["name"]: graph for graph in answer["graphs"] if graph["slot"] == "subgraph"}
-    for graph in answer["graphs"]:
-        nodes = {node["name"]: node for node in graph["nodes"]}
-        loops = [node for node in graph["nodes"] if node["op"] == "higher_order.chunked"]
-        attrs = [loop["args"][0][1:] for loop in loops]
-        for loop, attr in zip(loops, attrs, strict=True):
-            _as_op(loop, graphs[nodes[attr]["subgraph"]], answer["types"], nodes)
-        graph["nodes"] = [node for node in graph["nodes"] if node["name"] not in attrs]
+    if not answer.changed_bodies:
+        return answer
+    types = answer.table("types")
+    for graph in (*answer.bodies.values(), *answer.graphs.values()):
+        lines = {name_of(line): line for line in graph["nodes"]}
+        loops = [json.loads(line) for line in lines.values() if _LOOP in line]
+        attrs = {loop["name"]: loop["args"][0][1:] for loop in loops}
+        for loop in loops:
+            body = answer.bodies[json.loads(lines[attrs[loop["name"]]])["subgraph"]]
+            _as_op(loop, [json.loads(line) for line in body["nodes"]], types, lines)
+            lines[loop["name"]] = dumps(loop)
+        dropped = set(attrs.values())
+        graph["nodes"] = [line for name, line in lines.items() if name not in dropped]
     return answer
 
 

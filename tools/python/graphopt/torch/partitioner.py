@@ -27,7 +27,8 @@ def _budget(joint: GraphModule) -> float:
     """PyTorch's activation budget: a region's, else the setting."""
     annotation: Any = getattr(torch.fx.traceback, "_get_memory_budget_annotation", lambda _: None)
     graphs = [module.graph for module in joint.modules() if isinstance(module, GraphModule)]
-    budgets: set[Any] = {annotation(node) for graph in graphs for node in graph.nodes} - {None}
+    annotated = (node for graph in graphs for node in graph.nodes if "custom" in node.meta)
+    budgets: set[Any] = {annotation(node) for node in annotated} - {None}
     if len(budgets) > 1:
         raise Error(f"regions of one graph ask for different budgets: {sorted(budgets)}")
     marked = (node.meta.get("memory_budget") for node in joint.graph.nodes)

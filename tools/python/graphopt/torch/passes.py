@@ -113,10 +113,10 @@ def partition(
         if not job or is_body:
             return given | ({"memory-budget": 0} if job else {})
         symbols = list(encoded.types.symbols)
-        is_estimate = any("binds" in node for node in encoded.main["nodes"])
+        is_estimate = encoded.binds_symbols
         return job.options_for(
             Joint(
-                *(encoded.compact(), passes, given, symbols, is_estimate),
+                *(encoded.text(), passes, given, symbols, is_estimate),
                 room=host_room(joint),
                 prefers_host=session.max_offload is not None,
                 activations=activation_inputs(joint, static_inputs),
@@ -130,7 +130,7 @@ def partition(
         "partition",
         joint,
         passes,
-        lambda encoded, answer: decode_halves(joint, encoded, lower_loops(answer), static_inputs),
+        lambda answer: decode_halves(joint, lower_loops(answer), static_inputs),
         fallback,
         options,
         num_fwd_outputs=num_fwd_outputs,

@@ -18,8 +18,7 @@ from torch.fx import GraphModule
 
 from graphopt import files, pinned
 from graphopt.fx import Encoded, encode
-from graphopt.fx.decode import parse_answer
-from graphopt.fx.values import Json
+from graphopt.fx.answer import Answer
 from graphopt.library import Error, Module, OptionValue, Status, library_path
 from graphopt.torch.limit.control import Limit
 from graphopt.torch.limit.plans import Job, parse_size
@@ -129,7 +128,7 @@ class Session:
         stage: str,
         graph: GraphModule,
         passes: str,
-        apply: Callable[[Encoded, Json], T],
+        apply: Callable[[Answer], T],
         fallback: Callable[[], T],
         options: Callable[[Encoded], Mapping[str, OptionValue]],
         **details: Any,
@@ -143,13 +142,14 @@ class Session:
         try:
             with _without_collections():
                 encoded = encode(graph, with_data=self.report_dir is not None, **details)
+                asked = encoded.text()
                 with Module(options(encoded)) as module:
-                    module.read(encoded.compact(), name)
+                    module.read(asked, name)
                     module.run(passes)
                     (text,) = module.emit("json").values()
                     report, summary = module.report(), module.summary()
                     sys.stderr.write(module.log())  # what print_after and its like ask for
-                result = apply(encoded, parse_answer(text))
+                result = apply(Answer(encoded, text))
         except Exception as error:  # any fault of ours leaves PyTorch's pass able to go on
             self._give_up(name, stage, graph, details, error)
             return fallback()
@@ -157,7 +157,7 @@ class Session:
             self.reports.append(report)
         if self.report_dir:
             contents = {
-                "input.json": encoded.text(),
+                "input.json": asked,
                 "graph.json": text,
                 "report.json": json.dumps(report, indent=1) + "\n",
                 "summary.txt": summary,
