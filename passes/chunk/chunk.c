@@ -17,6 +17,8 @@
 
 static const OptionSpec options[] = {
     {"chunk-rows", OPTION_INT, "N", "chunk every region that allows it, N rows at a time"},
+    {"chunks", OPTION_TEXT, "ROWS",
+     "a frontier plan's \"chunks\": if that form fits the limit, search no other"},
     {0},
 };
 

@@ -3,6 +3,7 @@
 #include "support/arith.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { SHRINKING = 4, FEWEST_CHUNK_ROWS = 2, TRIFLE = 20 };
 
@@ -105,6 +106,37 @@ bool chunk_steps_next(ChunkSteps *s, const Graph *body, int64_t peak) {
     }
     s->has_shrunk |= shrinks;
     return changed;
+}
+
+const char *chunk_steps_text(const ChunkSteps *s) {
+    Buf text = {.arena = s->arena};
+    for (uint32_t i = 0, end = 0; i < s->regions.list.count; i = end) {
+        while (end < s->regions.list.count && s->chunk_rows[end] == s->chunk_rows[i])
+            end++;
+        buf_printf(&text, "%s%lld", i ? "," : "", (long long)s->chunk_rows[i]);
+        if (end - i > 1)
+            buf_printf(&text, "*%u", end - i);
+    }
+    return buf_text(&text);
+}
+
+bool chunk_steps_go_to(ChunkSteps *s, const char *text) {
+    uint32_t count = 0;
+    for (char *end; *text; text = end + (*end == ',')) {
+        long long rows = strtoll(text, &end, 10);
+        long long times = *end == '*' ? strtoll(end + 1, &end, 10) : 1;
+        if (end == text || rows < 0 || times < 1 || times > s->regions.list.count - count)
+            return false;
+        for (; times--; count++) {
+            const Region *region = &s->regions.list.items[count];
+            if (rows && region->refusal)
+                return false;
+            s->chunk_rows[count] = rows;
+            if (rows)
+                add_cost(s, region, rows);
+        }
+    }
+    return count == s->regions.list.count;
 }
 
 bool chunk_steps_unshrink(ChunkSteps *s) {

@@ -22,5 +22,9 @@ ChunkSteps chunk_steps_begin(Arena *arena, const Graph *g, const CostModel *cost
 // Makes smaller the chunks of the loop with this body, and of its like. If that is NULL, or they
 // are a trifle beside `peak`, it chunks the widest regions that are left. False if nothing changes.
 bool chunk_steps_next(ChunkSteps *steps, const Graph *body, int64_t peak);
+// The rows by region as text, in which "512,0*16" stands for 512 and sixteen times 0.
+const char *chunk_steps_text(const ChunkSteps *steps);
+// Goes straight to the form with that text. False if this graph has none such.
+bool chunk_steps_go_to(ChunkSteps *steps, const char *text);
 // Takes back the last step if it made chunks smaller, and says whether it did.
 bool chunk_steps_unshrink(ChunkSteps *steps);

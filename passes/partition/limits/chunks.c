@@ -6,6 +6,8 @@
 // forms do not depend on the limit, which only says when to stop.
 #include "passes/chunk/steps.h"
 #include "passes/partition/limits/job.h"
+#include "passes/partition/limits/sweep.h"
+#include "passes/partition/offload.h"
 #include "passes/partition/rules.h"
 #include "rewrite/walk.h"
 #include "support/arith.h"
@@ -28,6 +30,8 @@ static LimitJob *job_of_form(Arena *arena, const LimitJob *plain, const ChunkSte
         return NULL;
     Plan plan = plan_default(plain->arena, problem);
     LimitJob *job = job_new(plain->arena, problem, plain->tasks->pricing, &plan);
+    job->inexact = plain->inexact; // a loop is one task, whose scratch is known
+    job->unchunked = plain->unchunked;
     job->max_saved = plain->max_saved;
     job->max_peak = plain->max_peak;
     job->reserved = plain->reserved;
@@ -39,7 +43,27 @@ static double total_cost(LimitJob *job) {
     return job_objective(job, &job_choose(job)->estimate) + job_objective(job, &job->chunking);
 }
 
-static bool is_better(LimitJob *job, LimitJob *best) {
+// What every plan of the graph as it is must cost, by the moment at which its default plan peaks.
+// A chunked form that costs less spares the search for those plans.
+static double least_cost(const LimitJob *plain) {
+    const Tasks *tasks = plain->tasks;
+    const Timeline *t = &plain->default_plan->timeline;
+    if (plain->inexact || plain->has_points || offloading_allowed(&plain->ctx->options))
+        return 0;
+    Str name = timeline_node(t, t->peak_step)->name;
+    for (TaskId when = 0; when < tasks->count; when++) {
+        const Task *task = &tasks->of[when];
+        if (task->required && task->node != NO_NODE &&
+            tasks->problem->joint->nodes[task->node].name == name)
+            return peak_lower_bound(plain->arena, tasks, when, plain->max_peak);
+    }
+    return 0;
+}
+
+// No plan of `best` that fits costs less than `least`.
+static bool is_better(LimitJob *job, LimitJob *best, double least) {
+    if (job_fits(job, job_choose(job)) && total_cost(job) < least)
+        return true;
     const Trial *ours = job_choose(job), *theirs = job_choose(best);
     if (job_fits(best, theirs))
         return job_fits(job, ours) && total_cost(job) < total_cost(best);
@@ -83,7 +107,7 @@ static int compare_listed(const void *a, const void *b) {
 }
 
 // Adds the job's plans to the frontier's, and drops each that a cheaper one beats.
-static void merge_frontier(LimitJob *job, Value *frontier) {
+static void merge_frontier(LimitJob *job, const char *chunks, Value *frontier) {
     Context *ctx = job->ctx;
     job_points(job);
     Value own = job_frontier_figures(job), plans = EMPTY_LIST, by_peak = EMPTY_LIST;
@@ -93,8 +117,10 @@ static void merge_frontier(LimitJob *job, Value *frontier) {
     for (uint32_t i = 0; i < count; i++) {
         all[i] = listed_plan(job, i < added->count ? added->items[i]
                                                    : known->items[i - added->count + 1]);
-        if (i < added->count)
+        if (i < added->count) {
             dict_put(ctx, &all[i].figures, "chunked", BOOL_VALUE(true));
+            dict_put(ctx, &all[i].figures, "chunks", string_value(ctx, chunks));
+        }
     }
     qsort(all, count, sizeof(ListedPlan), compare_listed);
     value_push(ctx, &plans, usual.figures);
@@ -119,7 +145,19 @@ static void merge_frontier(LimitJob *job, Value *frontier) {
         dict_put(ctx, frontier, "peak", by_peak);
 }
 
+// The job of the form that --chunks names, if that meets the limit; or else NULL.
+static LimitJob *job_of_named_form(Arena *arena, LimitJob *plain, ChunkSteps steps,
+                                   const char *named) {
+    LimitJob *job = plain;
+    if (!text_is(named, "0")) {
+        steps.chunk_rows = NEW(plain->arena, int64_t, steps.regions.list.count);
+        job = chunk_steps_go_to(&steps, named) ? job_of_form(arena, plain, &steps) : NULL;
+    }
+    return job && job_fits(job, job_choose(job)) ? job : NULL;
+}
+
 LimitJob *job_with_chunks(Arena *arena, LimitJob *plain, Value *frontier) {
+    const char *named = option_text(&plain->ctx->options, "chunks", NULL);
     bool settled = plain->max_peak == NO_LIMIT || job_fits(plain, plain->default_plan);
     if (settled && !frontier)
         return plain;
@@ -132,22 +170,27 @@ LimitJob *job_with_chunks(Arena *arena, LimitJob *plain, Value *frontier) {
         plain->unchunked = arena_printf(plain->arena, "%s cannot be chunked: %s",
                                         steps.regions.graph->nodes[widest->matmul].name,
                                         region_refusal(plain->arena, steps.regions.graph, widest));
-    LimitJob *best = plain;
+    LimitJob *best = named && !frontier ? job_of_named_form(arena, plain, steps, named) : NULL;
+    if (best)
+        return best;
+    best = plain;
+    double least = widest && !settled ? least_cost(plain) : 0;
     const Graph *body = NULL;
     for (int form = 0, futile = 0; form < MOST_FORMS && futile < MOST_FUTILE; form++) {
         if (!chunk_steps_next(&steps, body, lowest))
             break;
         Estimate added = {.flops = steps.flops, .seconds = steps.seconds};
-        settled = settled || (job_fits(best, job_choose(best)) &&
-                              job_objective(best, &added) >= total_cost(best));
+        least = best == plain ? least : 0;
+        settled =
+            settled || (job_objective(best, &added) >= least && job_fits(best, job_choose(best)) &&
+                        job_objective(best, &added) >= total_cost(best));
         LimitJob *job = settled && !frontier ? NULL : job_of_form(arena, plain, &steps);
         if (!job)
             break;
-        job->unchunked = plain->unchunked;
-        best = !settled && is_better(job, best) ? job : best;
+        best = !settled && is_better(job, best, least) ? job : best;
         settled = settled || job_fits(job, job->default_plan);
         if (frontier)
-            merge_frontier(job, frontier);
+            merge_frontier(job, chunk_steps_text(&steps), frontier);
         else if (settled)
             break;
         int64_t peak = lowest_peak(job, &body);

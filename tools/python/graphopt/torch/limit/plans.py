@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     offloaded: int = 0
     inputs: int = 0  # of those bytes, the graph's inputs: `saved` and `peak` are less by them
     room: int = 0  # the `max_offload` under which it was found
+    chunks: str = "0"  # its chunked form, which spares the search of all others
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +98,8 @@ class Joint:
             seconds = max(1e-9, p["recomputed_seconds"] - self._free[sizes])
             is_needed = (saved < first.saved or peak < first.peak) and bool(given) == inputs
             if is_needed and p["saved_bytes"] <= most:
-                found.append(Plan(saved, peak, seconds, p.get(_HOST, 0), given, room))
+                host = p.get(_HOST, 0)
+                found.append(Plan(saved, peak, seconds, host, given, room, p.get("chunks", "0")))
         self._plans[key] = found
         return found
 
@@ -135,7 +137,7 @@ class Job:
         plan = self.request.plan or joint.leanest(sizes, self.request)
         saved, peak = plan.saved + plan.inputs, plan.peak + plan.inputs
         limits: dict[str, OptionValue] = {"max-saved": saved, "max-peak": peak, "closest": True}
-        limits |= joint.host_options(plan.room, plan.inputs > 0)
+        limits |= joint.host_options(plan.room, plan.inputs > 0) | {"chunks": plan.chunks}
         return joint.options | {"hint": joint.hints(sizes)} | (limits if plan.seconds else {})
 
 
