@@ -198,6 +198,21 @@ def test_inputs_are_offloaded_when_asked():
     assert run.session.reports[0]["partition"]["offloaded_bytes"] == 2 * 5 * 8 * 4
 
 
+def test_marks_for_pytorchs_own_offloading_are_honoured():
+    def mark(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.mm.default):
+            node.meta["should_offload"] = True
+
+    with (
+        torch._functorch.config.patch(enable_activation_offloading=True),
+        config.patch(joint_custom_post_pass=mark),
+        running() as run,
+    ):
+        inputs = randn(5, 8, grad=True), randn(8, 8, grad=True)
+        assert_like_eager(run, lambda x, w: (x @ w).sin(), *inputs)
+    assert run.ops().count("offload") == 1
+
+
 on_a_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a second stream")
 
 

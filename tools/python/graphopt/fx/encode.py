@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
+from torch._functorch import config as functorch_config
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._python_dispatch import _disable_current_modes
@@ -29,8 +30,6 @@ _FLAGS = {
     "saved_tensor_with_no_vc_check": "unchecked",
     WAS_IN_PLACE: "was_in_place",
 }
-# graphopt does not offload; keeping the value is the nearest thing.
-_POLICIES = {"MUST_CPU_OFFLOAD": "must_save", "PREFER_CPU_OFFLOAD": "prefer_save"}
 _RARE = frozenset((*_FLAGS, "custom", "unbacked_bindings"))  # keys of a node's meta
 
 
@@ -190,7 +189,9 @@ class Encoded:
             access = stack[next(reversed(stack))][0]
             line += self._paths.get(access) or self._module(access)
         if (policy := meta.get("recompute")) is not None:
-            line += f',"policy":"{_POLICIES.get(policy.name, policy.name.lower())}"'
+            line += f',"policy":"{policy.name.lower()}"'
+        elif meta.get("should_offload") and functorch_config.enable_activation_offloading:
+            line += ',"policy":"prefer_cpu_offload"'
         if (region := meta.get("ac_graph_id")) is not None:
             line += f',"region":{region}'
         if not _RARE.isdisjoint(meta):

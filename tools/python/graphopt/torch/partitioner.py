@@ -52,10 +52,6 @@ def _parameters(node: Node) -> list[Any]:
     return node.target._schema.arguments if isinstance(node.target, torch._ops.OpOverload) else []
 
 
-def _asks_for_offload(node: Node) -> bool:
-    return getattr(node.meta.get("recompute"), "name", "").endswith("CPU_OFFLOAD")
-
-
 def _values(joint: GraphModule) -> list[Any]:
     return [node.meta.get("val") for node in joint.graph.find_nodes(op="placeholder")]
 
@@ -83,8 +79,6 @@ def activation_inputs(joint: GraphModule, static_inputs: list[int]) -> list[str]
 
 def partition_options(joint: GraphModule, has_limit: bool, strict: bool) -> dict[str, OptionValue]:
     """Raises `Error` if PyTorch's partitioner has to take the graph."""
-    if functorch_config.enable_activation_offloading:
-        raise Error("only PyTorch's partitioner offloads activations")
     if "activation_quantization_aten_pass" in inductor_config.post_grad_fusion_options:
         raise Error("only PyTorch's partitioner quantizes activations")
     if (
@@ -104,15 +98,14 @@ def partition_options(joint: GraphModule, has_limit: bool, strict: bool) -> dict
     if not strict and torch.distributed.is_available() and torch.distributed.is_initialized():
         # A rank that fell back alone would order its collectives as PyTorch does.
         options["closest"] = True
-    tagged = [node.name for node in joint.graph.nodes if _asks_for_offload(node)]
-    if tagged:
-        options["offload"] = tagged
-    if inductor_config.triton.cudagraphs:  # they cannot hold the copies' handles
-        options["link-bandwidth"] = 0
     if not functorch_config.cse:
         options["keep-repeats"] = True
     if not has_limit and (budget := _budget(joint)) != 1:
         options["memory-budget"] = budget
     if has_limit:
         options["regather"] = True
-    return options | device_options(joint) if has_limit or "memory-budget" in options else options
+    if has_limit or "memory-budget" in options:
+        options |= device_options(joint)
+    if inductor_config.triton.cudagraphs:  # they cannot hold the copies' handles
+        options["link-bandwidth"] = 0
+    return options

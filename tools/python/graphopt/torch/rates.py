@@ -37,6 +37,11 @@ def gpu_rates(properties: Any) -> str:
     return ",".join(f"{rate:.1f}" for rate in (*tflops, gigabytes))
 
 
+def link(properties: Any) -> str:
+    """What a GPU of its generation copies to pinned memory in a second, over PCIe 5, 4 or 3."""
+    return "48GB" if properties.major >= 9 else "24GB" if properties.major == 8 else "12GB"
+
+
 def device_options(graph: GraphModule) -> dict[str, OptionValue]:
     values = (node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder"))
     devices = (value.device for value in values if isinstance(value, torch.Tensor))
@@ -55,4 +60,4 @@ def device_options(graph: GraphModule) -> dict[str, OptionValue]:
     properties = torch.cuda.get_device_properties(device)
     if not (properties.clock_rate and properties.memory_clock_rate and properties.memory_bus_width):
         return {"tf32": tf32}
-    return {"device-rates": gpu_rates(properties), "tf32": tf32}
+    return {"device-rates": gpu_rates(properties), "tf32": tf32, "link-bandwidth": link(properties)}
