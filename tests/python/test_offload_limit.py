@@ -56,6 +56,12 @@ def test_by_default_only_a_limit_that_needs_it_offloads():
     assert not choose(graph_of(room=0), lowest(graph) - 1)[0].offloaded
 
 
+def test_nothing_is_pinned_for_a_trifle_under_a_limit_out_of_reach():
+    graph = graph_of()
+    moments = [Moment(1000 * TENSOR, collections.Counter(), graph)]
+    assert not host.choose(TENSOR, TENSOR, {graph: 1}, moments)[0][graph].offloaded
+
+
 def test_max_offload_offloads_where_that_is_faster():
     recomputing, offloading = (choose(graph_of(given), 8 * TENSOR)[0] for given in (False, True))
     assert offloading.offloaded

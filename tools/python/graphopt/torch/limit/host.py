@@ -5,7 +5,7 @@ from typing import Any
 
 from graphopt import pinned
 from graphopt.torch.limit.graphs import Graph
-from graphopt.torch.limit.plans import Moment, Plan, share
+from graphopt.torch.limit.plans import WORTH, Moment, Plan, share
 
 
 def _most(sizes: Mapping[Any, int], moments: Sequence[Moment]) -> int:
@@ -39,4 +39,4 @@ def choose(
         return chosen, peak
     plans = {graph: graph.plans(room) for graph, room in _rooms(list(calls), moments).items()}
     offloading = share(aim, plans, calls, moments)
-    return offloading if offloading[1] < peak or offloading[1] <= aim else (chosen, peak)
+    return offloading if offloading[1] <= max(limit, WORTH * peak) else (chosen, peak)

@@ -14,6 +14,7 @@ Sizes = tuple[tuple[str, int], ...]  # the value of each symbol
 
 # A graph that takes less than this share of the limit is not worth a second compile.
 NEGLIGIBLE = 1 / 128
+WORTH = 0.98  # offloading that misses the limit too must bring the peak down to this share
 _HOST = "offloaded_bytes"
 BLOCKS = 8  # how many calls of an inner graph the leanest plan reckons with
 
@@ -108,8 +109,9 @@ class Joint:
         plans, limit = self.plans(sizes), request.limit
         if plans[0].peak <= limit * NEGLIGIBLE:
             return plans[0]
-        if min(plan.peak for plan in plans) > limit:
-            plans = self.plans(sizes, self.room)
+        if (lowest := min(plan.peak for plan in plans)) > limit:
+            more = self.plans(sizes, self.room)
+            plans = more if min(p.peak for p in more) <= max(limit, WORTH * lowest) else plans
         elif self.prefers_host and self.room and self.activations:
             plans = plans + self._frontier(sizes, 0, True)
         ceiling = max(1.01 * min(plan.peak for plan in plans), limit / 2)
