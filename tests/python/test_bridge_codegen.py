@@ -56,6 +56,13 @@ def whole_buffer_overwritten(x, y):
     return torch.slice_scatter(stored, y, 0, 0, 9), y.t()
 
 
+def window_of_repeated_scatter(x, y):
+    tail = x[2:]
+    for _ in range(2):  # the second finds the first in the cache of fake results
+        updated = torch.slice_scatter(tail, y[:1], 0, 0, 1)
+    return updated.as_strided([2], [1], 9) + 1
+
+
 def custom_write_through_narrower_view(x, y):
     pending = x + y
     x[0].mul_(3)
@@ -70,6 +77,7 @@ PROGRAMS = [
     foreach_write_after_read,
     write_into_concatenation,
     window_of_scatter,
+    window_of_repeated_scatter,
     whole_buffer_overwritten,
     custom_write_through_narrower_view,
 ]

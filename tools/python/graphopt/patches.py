@@ -24,6 +24,8 @@ PLACES: dict[str, tuple[str, ...]] = {
     "call_function": ("torch._inductor.graph:GraphLowering", "call_function"),
     # A foreach op that is left out of place does not make the scheduler raise.
     "invert_indexing": (_SCHEDULER, "shared_data_after_inverting_indexing"),
+    # A scatter is traced at its base's offset, which a hit in this cache would lose.
+    "fake_cache": ("torch._subclasses.fake_tensor:FakeTensorMode", "_cache_key"),
     # Fusion keeps the order of a plan that was chosen for its peak.
     "fuse_nodes": (_SCHEDULER, "fuse_nodes"),
     "can_fuse": (_SCHEDULER, "can_fuse"),
@@ -55,6 +57,8 @@ PLACES: dict[str, tuple[str, ...]] = {
     "bisector": ("torch._inductor.compiler_bisector:CompilerBisector", "disable_subsystem"),
     # A fused backward may overwrite saved tensors, which Inductor would learn from AOTAutograd.
     "donated_inputs": ("torch._inductor.graph", "get_donated_idxs"),
+    # In a graph that triage runs in eager, a checkpoint does not draw its dropout a second time.
+    "checkpoint": ("torch._higher_order_ops.wrap", "tag_activation_checkpoint_impl"),
     # Kernels are traced and compiled with no GPU.
     "driver": ("triton.runtime.driver:driver", "_active"),
     "has_triton": ("torch.utils._triton", "has_triton"),

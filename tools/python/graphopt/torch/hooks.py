@@ -147,6 +147,7 @@ def _compiling(session: Session, job: Job | None) -> Iterator[None]:
         contextlib.ExitStack() as late,
         _settings(session),
         patches.patched(reinplace=ours),
+        offsets.tracing_true_offsets(),
         lowering_writes(),
         declaring_writes(),
         merging_overlaps(),

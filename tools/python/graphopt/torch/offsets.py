@@ -7,6 +7,7 @@ keeps its operand's offset there. Inductor's buffer starts at the tensor's first
     as_strided(y, [3], [1], 2)       # y[:3], where Inductor would read y[2:5]
 """
 
+import contextlib
 import operator
 from typing import Any
 
@@ -18,9 +19,11 @@ from torch._inductor import ir, lowering
 from torch._inductor.graph import GraphLowering
 from torch._inductor.virtualized import V
 from torch._prims_common import clone_preserve_strides
+from torch._subclasses.fake_tensor import _BypassDispatchCache
 from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from graphopt import patches
 from graphopt.fx.storage import owner_of, viewed
 
 aten = torch.ops.aten
@@ -33,6 +36,19 @@ SCATTERS = {
 
 def _expression(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.sympify(size)
+
+
+def tracing_true_offsets() -> contextlib.AbstractContextManager[None]:
+    """The cache of fake results gives a scatter back at offset 0, while the views of it that a
+    graph names keep eager's offsets."""
+    make_key = patches.original("fake_cache")
+
+    def key(mode: Any, state: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
+        if op in SCATTERS:
+            raise _BypassDispatchCache("keeps its base's offset")
+        return make_key(mode, state, op, *args, **kwargs)
+
+    return patches.patched(fake_cache=key)
 
 
 def _is_at_base(scatter: Node) -> bool:
