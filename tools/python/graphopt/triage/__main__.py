@@ -82,7 +82,7 @@ def _run_past_crashes(job: worker.Job, search: Callable[..., Any]) -> int:
         journal.note_crash(job.journal, status)
         if size == (size := job.journal.stat().st_size):  # it crashes outside any check
             break
-        say("compiled code crashed the process; going on in a new one")
+        say("compiled code has crashed; going on in a new process")
     return status
 
 

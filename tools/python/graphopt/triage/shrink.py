@@ -111,6 +111,14 @@ def _without_gradients(program: Program) -> Program:
     return dataclasses.replace(program, inputs=inputs, modes=modes)
 
 
+def _with_leaves(program: Program) -> Program:
+    inputs = [
+        dataclasses.replace(item, leaf=True) if isinstance(item, Recorded) else item
+        for item in program.inputs
+    ]
+    return dataclasses.replace(program, inputs=inputs)
+
+
 def shrink_program(
     best: Callable[[], Program], attempt: Attempt, fault: Callable[[], Fault]
 ) -> None:
@@ -150,6 +158,11 @@ def shrink_program(
     if settings.options or settings.configs:
         plain = Settings(settings.backend, dynamic=settings.dynamic)
         attempt(lambda: dataclasses.replace(best(), settings=plain))
+    if best().modes.autocast:
+        modes = dataclasses.replace(best().modes, autocast=())
+        attempt(lambda: dataclasses.replace(best(), modes=modes))
+    if any(not item.leaf for item in tensors()):
+        attempt(lambda: _with_leaves(best()))
     shared = len({id(item.memory) for item in tensors()}) < len(tensors())
     if shared or not all(item.is_whole() for item in tensors()):
         attempt(lambda: _compact(best()))

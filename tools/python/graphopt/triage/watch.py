@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch._dynamo import exc
+from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from graphopt import patches
@@ -43,6 +44,16 @@ def _configs() -> dict[str, dict[str, Any]]:
     configs = {name: pkgutil.resolve_name(f"{name}.config") for name in _CONFIGS}
     with warnings.catch_warnings(action="ignore"):  # some are deprecated
         return {name: {key: getattr(c, key) for key in c._config} for name, c in configs.items()}
+
+
+def plain_checkpoints() -> contextlib.AbstractContextManager[None]:
+    """Dynamo leaves a checkpoint's random state to AOTAutograd, so its graph alone is no oracle."""
+    traced = patches.original("checkpoint")
+
+    def checkpoint(body: GraphModule, *args: Any, **kwargs: Any) -> Any:
+        return traced(body, *args, **kwargs) if TracingContext.try_get() else body(*args)
+
+    return patches.patched(checkpoint=checkpoint)
 
 
 class Watcher:

@@ -25,7 +25,7 @@ from graphopt.triage.compare import Fault, raised
 from graphopt.triage.diagnose import Diagnosis
 from graphopt.triage.report import Report
 from graphopt.triage.script import seed_everything
-from graphopt.triage.watch import Found, Watcher
+from graphopt.triage.watch import Found, Watcher, plain_checkpoints
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ def run(job: Job, search: Callable[[Job, Report], Found | None]) -> int:
     with tokenize.open(job.argv[0]) as file:
         text = file.read()
     report, start = Report(job.directory), os.getcwd()
-    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere), plain_checkpoints():
         if found := search(job, report):
             os.chdir(start)
             report.first, report.where = found.fault, found.where
