@@ -204,6 +204,8 @@ static const char *place_labels(const Labels *l, int port, DimSet dims, Placemen
     } else if (rows & l->along && !p->slices_rows) {
         return l->kind == CLASS_REDUCTION
                    ? "reduces some of the rows' dimensions; reduce each row first, and then those"
+               : node->op->code == OP_SLICE
+                   ? "takes some of the rows; slice before the matmul, or after reducing each row"
                    : MIXES;
     } else if (__builtin_popcount(p->dims) != __builtin_popcount(rows)) {
         return MIXES;

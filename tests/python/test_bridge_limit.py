@@ -190,19 +190,3 @@ def test_an_embeddings_gradient_takes_one_table(options):
     (twin(indices) * weights).sum().backward()
     torch.testing.assert_close(table.weight.grad, twin.weight.grad.bfloat16())
     assert peaks[-1] < 1.6 * table.weight.nbytes  # a float32 sum of all rows would take 3
-
-
-def test_a_gathers_gradient_is_not_stored():
-    x = torch.randn(ROWS, 3, device=DEVICE, requires_grad=True)
-    columns = torch.linspace(0, 1, 16 * WIDTH, device=DEVICE)
-    labels = torch.randint(len(columns), (ROWS, 1), device=DEVICE)
-
-    def loss():
-        wide = (x[:, :1] * columns).t()
-        return wide.gather(0, labels.t()).sin().sum()
-
-    with graphopt.torch.enabled(max_peak=64 * UNIT):
-        compiled = torch.compile(loss)
-        peaks = [peak_of(lambda: torch.autograd.grad(compiled(), x)) for _ in range(4)]
-        torch.testing.assert_close(*(torch.autograd.grad(f(), x) for f in (compiled, loss)))
-    assert peaks[-1] < UNIT  # the wide tensor has 16

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from bridge_support import running
 from torch.profiler import ProfilerActivity, profile
 
 import graphopt.torch
@@ -53,6 +54,39 @@ def test_fx_output_of_a_random_loss_matches_eager(seed):
 @pytest.mark.parametrize("seed", range(100, 120))
 def test_a_compiled_random_loss_matches_eager(seed):
     rows.check(seed, codegen=True)
+
+
+def _indexed(z, y):
+    return z.log_softmax(-1)[torch.arange(2)[:, None], torch.arange(9), y - 20].sin().sum()
+
+
+def _ranged(z, y):
+    return z.flatten(0, 1).log_softmax(-1)[range(18), y.flatten()].mean()
+
+
+def _shuffled(z, y):
+    return z.flatten(0, 1).log_softmax(-1)[range(17, -1, -1), y.flatten()].mean()
+
+
+def _gathered(z, y):
+    return z.log_softmax(-1).gather(-1, y[..., None]).sin().sum()
+
+
+def _stacked(z, y):
+    return torch.stack([z, -z]).logsumexp(0).mean((1, 2)).sin().sum()
+
+
+@pytest.mark.parametrize("loss_of", [_indexed, _ranged, _shuffled, _gathered, _stacked])
+def test_other_spellings_of_a_loss_are_chunked(loss_of):
+    def loss(x, w, labels):
+        return loss_of(torch.einsum("bsh,vh->bsv", x, w), labels)
+
+    tensors = batch(9, vocab=37)
+    with running(chunk_rows=4) as run:
+        got = gradients(run.compile(loss), tensors)
+    torch.testing.assert_close(got, gradients(loss, tensors))
+    assert bool(run.session.reports[0]["chunk"]["loops"]) == (loss_of is not _shuffled)
+    assert "scatter_add" not in run.ops()
 
 
 def test_a_limit_chunks_the_logits_with_one_body_for_all_lengths():

@@ -25,7 +25,7 @@ from graphopt.fx.encode import DONATED
 from graphopt.kernels.overlap import merging_overlaps
 from graphopt.kernels.writes import declaring_writes
 from graphopt.offload import has_copies
-from graphopt.torch import aliasing, lookups, offsets, passes
+from graphopt.torch import aliasing, embedding, offsets, passes, rowwise
 from graphopt.torch.limit import compiles
 from graphopt.torch.limit.plans import Job
 from graphopt.torch.lowering import lowering_writes
@@ -95,8 +95,8 @@ class _BeforeJointPasses(_GraphPass):
 class _AfterJointPasses(_GraphPass):
     def run(self, graph: Graph) -> None:
         aliasing.restore(graph)
-        if self.session.limit:
-            lookups.fuse_gather_gradients(graph)
+        if self.session.limit or self.session.options.get("chunk-rows"):
+            rowwise.respell(graph)
 
 
 class _BeforePostGradPasses(_GraphPass, _INFERENCE_AWARE):
@@ -191,7 +191,7 @@ def installed(session: Session) -> Iterator[None]:
         if kwargs.get("partition_fn") is not compile_fx.partition_fn:  # another backend
             return original(module, inputs, **kwargs)
         if session.limit:
-            kwargs["decompositions"] = lookups.with_lean_embedding(kwargs["decompositions"])
+            kwargs["decompositions"] = embedding.with_lean_embedding(kwargs["decompositions"])
 
         def build(job: Job | None, compiler: Any = original) -> Any:
             kwargs["partition_fn"] = _noting_joints(kwargs["partition_fn"])
