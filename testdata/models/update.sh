@@ -1,5 +1,6 @@
 #!/bin/sh
 # Captures NAME.json from each NAME.py here. $PYTHON must have PyTorch.
+# gpt-fused.json.gz needs a GPU: `tools/bench/cuda/fused.py --keep DIR example` makes it.
 set -eu
 cd "$(dirname "$0")"
 graphs=$(mktemp -d)

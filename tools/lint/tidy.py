@@ -12,7 +12,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-NEEDS_STUBS = re.compile(r"'(graph\.h|cuda_runtime(_api)?\.h|cublas_v2\.h)' file not found")
+NEEDS_STUBS = re.compile(r"'(graph|adamw|cuda_runtime(_api)?|cublas(_v2|Lt))\.h' file not found")
 
 
 def tidy(build: str, path: str) -> str:

@@ -49,6 +49,8 @@ static void plan(StubProgram *p) {
     }
     if (!p->errors)
         plan_workspace(p);
+    if (!p->errors && p->module->fused)
+        check_limit(p);
 }
 
 static void note_assumptions(const StubProgram *p) {

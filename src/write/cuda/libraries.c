@@ -34,16 +34,25 @@ static uint32_t library_of(const StubGraph *half, const Node *node) {
     return NO_INDEX;
 }
 
-// cuDNN's best engines may copy each tensor, to move its channels last or to pad them.
+// Whether cuDNN's best engines would copy a tensor, to move its channels last or to pad them.
+static bool is_repacked(const Layout *layout) {
+    return layout->rank < 3 || layout->strides[1] != 1 || !dim_is_constant(layout->sizes[1]) ||
+           layout->sizes[1] * layout->width % KERNEL_ALIGNMENT;
+}
+
+// Room for such copies. A backward's results are as large as its operands.
 static Dim convolution_bytes(StubProgram *p, const StubGraph *half, NodeId id) {
     const Node *node = &half->graph->nodes[id];
     Dim bytes = 0;
+    bool repacks = false;
     for (uint32_t i = 0; i <= node->n_inputs; i++) {
         const DeviceTensor *t = &half->tensors[i < node->n_inputs ? node->inputs[i] : id];
-        if (t->buffer != NO_INDEX)
-            bytes = dim_add(p->ctx, bytes, tensor_bytes(p, t));
+        if (t->buffer == NO_INDEX)
+            continue;
+        bytes = dim_add(p->ctx, bytes, tensor_bytes(p, t));
+        repacks |= is_repacked(&t->layout);
     }
-    return bytes;
+    return repacks ? bytes : 0;
 }
 
 bool plan_library_call(StubProgram *p, const StubGraph *half, StubStep *step) {

@@ -191,6 +191,7 @@ void bind_outputs(StubProgram *p, StubGraph *half);
 
 // workspace.c
 void plan_workspace(StubProgram *p);
+void check_limit(StubProgram *p);
 void report_workspace(StubProgram *p);
 
 // data.c

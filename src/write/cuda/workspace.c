@@ -41,6 +41,28 @@ void report_workspace(StubProgram *p) {
             format_count(steps[STEP_LIBRARY]).text);
 }
 
+// Nothing else is allocated during a fused step, so --max-peak is checked to the byte.
+void check_limit(StubProgram *p) {
+    int64_t limit = option_int(&p->ctx->options, "max-peak", INT64_MAX), outputs = 0;
+    for (const StubGraph *half = p->halves; half < p->halves + p->n_halves; half++) {
+        for (uint32_t i = 0; i < half->fields.count; i++) {
+            const Field *field = &half->fields.items[i];
+            if (field->kind == FIELD_OUTPUT)
+                outputs = sat_add(outputs,
+                                  dim_hint(p->ctx, tensor_bytes(p, &half->tensors[field->node])));
+        }
+    }
+    int64_t needed = sat_add(p->placement.size, outputs);
+    if (needed <= limit)
+        return;
+    p->errors++;
+    diag(&p->ctx->diags, SEVERITY_ERROR, (Place){p->module->path}, "cuda-over-limit",
+         "the workspace and the outputs take %s, which is %s over --max-peak; partition for a "
+         "lower limit and fuse again%s",
+         format_bytes(needed).text, format_bytes(needed - limit).text,
+         p->workspace_outputs ? "" : ", or give --cuda-workspace-outputs");
+}
+
 void plan_workspace(StubProgram *p) {
     const StubGraph *last = &p->halves[p->n_halves - 1];
     for (uint32_t i = 0; p->retain_saved && i < p->saved.count; i++)

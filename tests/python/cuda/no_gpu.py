@@ -39,6 +39,7 @@ def pretending():
     interface = torch._dynamo.device_interface.CudaInterface
     replaced = [
         (torch.cuda, "get_device_properties", lambda *_: H100),
+        (torch._inductor.compile_fx, "_check_triton_bf16_support", nothing),
         (torch.cuda, "current_device", nothing),
         (torch.cuda, "set_device", nothing),
         (torch.cuda, "_lazy_init", nothing),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import stubs
 import torch
-import triton.language
+import triton.language as tl
 
 from graphopt.kernels import decode_constant, interpreted, load_kernel
 
@@ -20,6 +20,8 @@ SCALARS = {"i32": c.c_int32, "i64": c.c_int64, "fp32": c.c_float, "u1": c.c_bool
 ELEMENTS = {"*fp32": torch.float32, "*fp16": torch.float16, "*i64": torch.int64}
 ELEMENTS |= {"*i1": torch.bool, "*i8": torch.int8, "*i32": torch.int32}
 DTYPES = {(0, 64): torch.int64, (0, 32): torch.int32, (2, 32): torch.float32, (6, 8): torch.bool}
+# The interpreter lacks libdevice, and would reduce with Inductor's `maximum` an element at a time.
+FOR_INDUCTOR = {"libdevice": tl.math, "max2": lambda x, dim: tl.max(x, dim)}
 
 
 class DLTensor(c.Structure):
@@ -131,7 +133,7 @@ class Simulator:
     def launch(self, image, grid, params):
         _, entry, form, index = next(known for known in self.images if self.holds(image, known[0]))
         kernel = load_kernel(entry)
-        kernel.fn.__globals__["libdevice"] = triton.language.math  # which the interpreter has
+        kernel.fn.__globals__.update(FOR_INDUCTOR)
         encoded = entry["constants"] | entry["configs"][index]["kwargs"]
         values = {name: decode_constant(value, kernel) for name, value in encoded.items()}
         values |= form["constexprs"]
@@ -151,8 +153,13 @@ class Simulator:
             scratch = c.c_void_p.from_address(params[passed + i]).value
             needed = 0 if i else form["configs"][index]["scratch"] * grid[0] * grid[1] * grid[2]
             assert self.library.stand_in_room(scratch) >= needed and (needed or not scratch)
+        self.interpret(
+            kernel, tuple(grid[:3]), {name: values.get(name) for name in kernel.arg_names}
+        )
+
+    def interpret(self, kernel, grid, arguments):
         with interpreted():
-            kernel[tuple(grid[:3])](**{name: values.get(name) for name in kernel.arg_names})
+            kernel[grid](**arguments)
 
     @staticmethod
     def holds(address, data):

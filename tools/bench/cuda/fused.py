@@ -12,6 +12,7 @@ import argparse
 import contextlib
 import fcntl
 import functools
+import gc
 import json
 import statistics
 import subprocess
@@ -106,7 +107,7 @@ class Run:
             plan = ["--passes=partition", *self.spec.options]
             stubs.call(graphopt, *plan, folder / "000-joint.json", "-o", folder)
             start = time.perf_counter()
-            fuse = [sys.executable, "-m", "graphopt.aot", "--fuse", "-j4", folder / "graph.json"]
+            fuse = [sys.executable, "-m", "graphopt.aot", "--fuse", "-j6", folder / "graph.json"]
             stubs.call(*fuse, "-o", fused)
             self.say(f"fused in {time.perf_counter() - start:.0f} s")
         report = f"--report={folder}/report.json"
@@ -186,6 +187,8 @@ class Run:
 
     def time(self) -> None:
         step = self.stepper(self.batch)[0]
+        gc.collect()
+        torch._C._cuda_clearCublasWorkspaces()  # they count, as our scratch memory does
         weights = torch.cuda.memory_allocated()
         step()
         torch.cuda.reset_peak_memory_stats()
@@ -212,7 +215,7 @@ class Run:
         if self.options.start:
             with self.alone():
                 quick = self.until_first_step(self.driver, self.folder, "once")
-            slow = self.until_first_step(sys.executable, __file__, "--one-step", self.case)
+                slow = self.until_first_step(sys.executable, __file__, "--one-step", self.case)
             self.say(f"first step: torch.compile {slow:.1f} s; stubs {quick:.2f}")
             targets["start"] = (quick / slow, 0.1)
         self.say(", ".join(f"{k} {r:.3f} (at most {most})" for k, (r, most) in targets.items()))
@@ -237,9 +240,11 @@ def train_example(options: argparse.Namespace) -> None:
     theirs = stubs.call(*module, "graphopt.capture", "-o", folder, text, text, weights)
     stubs.call(options.graphopt, "--passes=partition", folder / "000-joint.json", "-o", folder)
     for name, graph in {"gpt": "graph.json", "adamw": "001-inference.json"}.items():
-        stubs.call(*module, "graphopt.aot", "--fuse", "-j4", folder / graph)
+        fused = folder / f"{name}-fused.json.gz"
+        if not fused.exists():
+            stubs.call(*module, "graphopt.aot", "--fuse", "-j6", folder / graph, "-o", fused)
         emit = [options.graphopt, "--emit=cuda", f"--cuda-name={name}"]
-        stubs.call(*emit, folder / graph, "-o", folder / name)
+        stubs.call(*emit, fused, "-o", folder / name)
     sources = [stubs.EXAMPLES / "train_gpt.c", *folder.glob("*/*.c")]
     includes = [f"-I{folder}/gpt", f"-I{folder}/adamw", f"-isystem{stubs.toolkit()}/include"]
     program = folder / "train_gpt"

@@ -29,7 +29,9 @@ def _gpt2(batch: int) -> tuple[nn.Module, list[Tensor]]:
 
     config: Any = GPT2Config()
     config.attn_pdrop = config.embd_pdrop = config.resid_pdrop = 0.0
-    return GPT2LMHeadModel(config), [torch.randint(config.vocab_size, (batch, 1024))]
+    model: Any = GPT2LMHeadModel(config)
+    model.loss_type = "ForCausalLM"  # the default, but without a warning that breaks the graph
+    return model, [torch.randint(config.vocab_size, (batch, 1024))]
 
 
 def _llama(batch: int) -> tuple[nn.Module, list[Tensor]]:

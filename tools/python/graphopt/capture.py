@@ -146,7 +146,11 @@ class Recorder:
                 self._claim_directory()
             if self._refused:
                 return
-            files.write_whole(path, _canonical(encode(graph, **details).text()))
+            encoded = encode(graph, **details)
+            text = encoded.text()
+            if guards := encoded.types.guards():
+                text = f'{{\n"guards":{json.dumps(guards)},{text[1:]}'
+            files.write_whole(path, _canonical(text))
         except Exception as error:  # the script's run is worth more than one file
             _say(f"error: cannot write {path}: {error!r}")
             self.failed = True

@@ -49,6 +49,7 @@ class Types(Table):
         super().__init__()
         self.symbols: dict[str, dict[str, Any]] = {}
         self._sizes: dict[Any, int | str] = {}
+        self._shape_env: Any = None
 
     def size(self, value: Any) -> int | str:
         """An integer, or an expression after PyTorch's replacements. Adds no guard."""
@@ -64,7 +65,20 @@ class Types(Table):
                 self._add_symbol(symbol, value.node.shape_env)
         return self._sizes[traced]
 
+    def guards(self) -> list[str]:
+        """What tracing has assumed of the symbols, besides that sizes are at least 2."""
+        if (env := self._shape_env) is None:
+            return []
+        conditions = [env.replace(guard.expr) for guard in env.guards]
+        for symbol, bounds in env.var_to_range.items():
+            if symbol in env.backed_var_to_val and symbol.is_integer:
+                conditions += [symbol >= bounds.lower] if bounds.lower > 2 else []
+                conditions += [symbol <= bounds.upper] if bounds.upper.is_Integer else []
+        named = ((c, set(map(str, c.free_symbols))) for c in dict.fromkeys(conditions))
+        return [str(c) for c, names in named if names and names <= self.symbols.keys()]
+
     def _add_symbol(self, symbol: Any, shape_env: Any) -> None:
+        self._shape_env = shape_env
         hint = shape_env.var_to_hint_override.get(symbol, shape_env.backed_var_to_val.get(symbol))
         if hint is None and symbol in shape_env.var_to_range:  # it depends on the data
             bound = shape_env.var_to_range[symbol].upper

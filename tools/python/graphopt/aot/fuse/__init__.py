@@ -26,7 +26,7 @@ from graphopt.torch.order import keeping_order
 
 from ..table import CompileError, compile_kernels
 from ..variants import Json
-from . import attention, libraries, tuning
+from . import attention, libraries, small, tuning
 from .load import Loader
 from .record import Recorder, Tables
 
@@ -66,6 +66,8 @@ def _recomputes_library_calls(forward: Json, backward: Json) -> bool:
 def _compiling(loader: Loader, donated: list[int]) -> Iterator[None]:
     with (
         config.patch(_SETTINGS),
+        # It would guard on whether the sizes are large, and nothing can compile again for the rest.
+        config.patch({"triton.mix_order_reduction": False} if loader.symbols else {}),
         patches.patched(donated_inputs=lambda: donated),
         lowering_writes(),
         torch.no_grad(),
@@ -96,20 +98,22 @@ def _donated(inputs: list[Any], seen: list[Any], saved: list[Any]) -> list[int]:
 
 def _fuse_graphs(module: Json, graphs: list[Json], tables: Tables) -> list[Json]:
     loader, recorders = Loader(module), []
-    rewrites = libraries.REWRITES | attention.REWRITES
+    rewrites = libraries.REWRITES | attention.REWRITES | small.REWRITES
     seen: list[Any] = []
     saved: dict[str, Any] = {}
     for graph in graphs:
-        traced, inputs = loader.trace(graph)
-        entries = graph["nodes"][: len(inputs)]
+        traced, entries, inputs = loader.trace(graph)
         # Inductor has chosen the strides of what the forward saves.
-        inputs = [saved.get(e["name"], value) for e, value in zip(entries, inputs, strict=True)]
+        inputs = [
+            saved[entry["name"]] if entry.get("role") == "saved" else value
+            for entry, value in zip(entries, inputs, strict=True)
+        ]
         outputs = graph["nodes"][-1].get("args", [])
         visible = graph["num_fwd_outputs"] if graph["slot"] == "forward" else len(outputs)
         with _compiling(loader, _donated(inputs, seen, list(saved.values()))):
             scope = _wrapper(traced, list(inputs), graph["kind"], visible)
         recorders.append(Recorder(tables, loader.mode, graph, rewrites))
-        results = recorders[-1].run(scope, inputs)
+        results = recorders[-1].run(scope, entries, inputs)
         seen = [*inputs, *results[:visible]]
         saved = dict(zip((name[1:] for name in outputs[visible:]), results[visible:], strict=True))
     recorders[0].require(loader.guards())

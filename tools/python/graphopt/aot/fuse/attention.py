@@ -1,7 +1,7 @@
-"""Launches our own kernels in place of PyTorch's attention ops, and of its source of seeds."""
+"""Launches our own kernels in place of PyTorch's attention ops."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,8 +9,8 @@ import triton
 
 from ..variants import Json
 from . import attention_kernels as kernels
-from . import tuning
 from .record import Recorder, Rewrite
+from .small import draw_seeds
 
 aten = torch.ops.aten
 
@@ -18,41 +18,6 @@ aten = torch.ops.aten
 _FORWARD = [(128, 128, 8, 3), (128, 64, 8, 3), (128, 64, 4, 3), (64, 64, 4, 3), (32, 32, 4, 1)]
 _QUERIES = [(128, 64, 8, 3), (128, 64, 4, 3), (128, 32, 4, 4), (64, 64, 4, 3), (32, 16, 4, 1)]
 _KEYS = [(64, 128, 8, 3), (32, 128, 4, 4), (32, 64, 4, 3), (64, 64, 4, 3), (16, 32, 4, 1)]
-_SEEDS_IN_A_BLOCK = 128
-
-
-def _launch(
-    recorder: Recorder,
-    function: Any,
-    grid: Callable[..., tuple[Any, ...]],
-    values: Json,
-    configs: Sequence[Any],
-    writes: Sequence[str],
-) -> None:
-    for name in function.arg_names:
-        if name.endswith("_strides"):
-            tensor = values[name.removesuffix("_strides")]
-            values = values | {name: None if tensor is None else tensor.stride()}
-    wanted = {name: values[name] for name in function.arg_names if name in values}
-    launch = tuning.own_launch(recorder.tables.tuned, function, grid, wanted, configs)
-    recorder.launch(*launch, [name for name in writes if wanted[name] is not None])
-
-
-def _draw_seeds(recorder: Recorder, seeds: torch.Tensor) -> None:
-    count = seeds.numel()
-    values = {"seeds": seeds, "seed": recorder.seed, "draw": next(recorder.tables.draws)}
-    grid = (-(-count // _SEEDS_IN_A_BLOCK),)
-    configs = [triton.Config({"BLOCK": _SEEDS_IN_A_BLOCK})]
-    values["count"] = count
-    _launch(recorder, kernels.draw_seeds, lambda **_: grid, values, configs, ["seeds"])
-
-
-def _randint(recorder: Recorder, op: Any, named: Json, out: torch.Tensor) -> None:
-    """Inductor draws the seeds of all its random kernels by one such call."""
-    if named["high"] - named["low"] == 2**64 - 1:
-        _draw_seeds(recorder, out)
-    else:
-        recorder.note(op, (named["low"], named["high"], named["size"]), {"out": out}, out)
 
 
 def _problem(op: Any, named: Json) -> Json:
@@ -93,10 +58,16 @@ def _run(
     # Large blocks of float32 would spill, and are slow to compile.
     fitting = blocks if values["q"].itemsize == 2 else blocks[-2:]
     configs = [triton.Config({"QUERIES": m, "KEYS": n}, *rest) for m, n, *rest in fitting]
-    _launch(recorder, function, grid, values, configs, writes)
+    for name in function.arg_names:
+        if name.endswith("_strides"):
+            tensor = values[name.removesuffix("_strides")]
+            values = values | {name: None if tensor is None else tensor.stride()}
+    taken = {name: values[name] for name in function.arg_names if name in values}
+    written = [name for name in writes if taken[name] is not None]
+    recorder.launch_own(function, grid, taken, configs, written)
 
 
-def _forward(recorder: Recorder, op: Any, named: Json, results: Any) -> None:
+def _forward(recorder: Recorder, op: Any, named: Json, results: Any) -> bool:
     values = _problem(op, named)
     for result in results:
         if isinstance(result, torch.Tensor):
@@ -106,13 +77,14 @@ def _forward(recorder: Recorder, op: Any, named: Json, results: Any) -> None:
     # The op's own result carries the seed to the backward.
     seed = by_name.get("philox_seed", by_name.get("rng_state")) if values["DROPOUT"] else None
     if seed is not None:
-        _draw_seeds(recorder, seed)
+        draw_seeds(recorder, seed)
     has_lse = lse is not None and named.get("compute_log_sumexp", True)
     values |= {"out": out, "lse": lse if has_lse else None, "seed": seed}
     _run(recorder, kernels.attention_forward, values, _FORWARD, ["out", "lse"])
+    return True
 
 
-def _backward(recorder: Recorder, op: Any, named: Json, results: Any) -> None:
+def _backward(recorder: Recorder, op: Any, named: Json, results: Any) -> bool:
     values = _problem(op, named)
     wanted = [*results, None][:4]
     made = [recorder.allocated(x) if isinstance(x, torch.Tensor) else None for x in wanted]
@@ -128,9 +100,10 @@ def _backward(recorder: Recorder, op: Any, named: Json, results: Any) -> None:
         values["dbias"].zero_()  # the kernel skips the blocks above the diagonal
     _run(recorder, kernels.attention_queries_backward, values, _QUERIES, ["dq", "dbias", "delta"])
     _run(recorder, kernels.attention_keys_backward, values, _KEYS, ["dk", "dv"])
+    return True
 
 
-REWRITES: dict[Any, Rewrite] = {aten.randint.low_out: _randint}
+REWRITES: dict[Any, Rewrite] = {}
 for _kind in (
     "cudnn_attention",
     "efficient_attention",

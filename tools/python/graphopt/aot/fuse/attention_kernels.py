@@ -13,16 +13,6 @@ import triton.language as tl
 LOG2_E = tl.constexpr(1.4426950408889634)
 
 
-@triton.jit(do_not_specialize=["draw", "count"])
-def draw_seeds(seeds, seed, draw, count, BLOCK: tl.constexpr):
-    """The seeds that Inductor's call number `draw` would get after `torch.manual_seed(seed)`."""
-    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    zero = tl.zeros_like(index)
-    high, low, _, _ = tl.philox(tl.load(seed), zero + draw, zero, index, zero)
-    bits = ((high.to(tl.uint64) ^ 0x80000000) << 32) | low.to(tl.uint64)
-    tl.store(seeds + index, bits.to(seeds.dtype.element_ty, bitcast=True), index < count)
-
-
 @triton.constexpr_function
 def _padded(width):
     return max(16, 1 << (width - 1).bit_length())

@@ -15,29 +15,35 @@ from .record import Recorder, Rewrite
 aten = torch.ops.aten
 
 
-def _has_rows(matrix: torch.Tensor) -> bool:
-    (rows, columns), (down, across) = matrix.shape[-2:], matrix.stride()[-2:]
-    return bool((columns == 1 or across == 1) and (rows == 1 or down >= columns))
+def _is_dense_along(matrix: torch.Tensor, dim: int) -> bool:
+    """`dim` is -1 for a row-major matrix, and -2 for a column-major one."""
+    length, count = matrix.shape[dim], matrix.shape[-3 - dim]
+    is_dense = length == 1 or matrix.stride(dim) == 1
+    return bool(is_dense and (count == 1 or matrix.stride(-3 - dim) >= length))
 
 
-def _copied(x: torch.Tensor) -> torch.Tensor:
-    return x.clone(memory_format=torch.contiguous_format)
+def _as_matrix(x: torch.Tensor) -> torch.Tensor:
+    suits = _is_dense_along(x, -1) or _is_dense_along(x, -2)
+    return x if suits else x.clone(memory_format=torch.contiguous_format)
 
 
-def _product(recorder: Recorder, op: Any, named: Json, out: torch.Tensor) -> None:
+def _product(recorder: Recorder, op: Any, named: Json, out: torch.Tensor) -> bool:
     """What is added to a product is one row, which cuBLAS adds as a bias, or lies in the result."""
     *added, left, right = (named[p.name] for p in op._schema.arguments if not p.kwarg_only)
     factors = {key: named[key] for key in ("beta", "alpha") if key in named}
-    left, right = (x if _has_rows(x) or _has_rows(x.mT) else _copied(x) for x in (left, right))
-    into = out if _has_rows(out) else out.new_empty(out.shape)
+    left, right = _as_matrix(left), _as_matrix(right)
+    into = out if _is_dense_along(out, -1) else out.new_empty(out.shape)
     if added:
         whole = added[0].expand(out.shape)
-        is_row = out.dim() == 2 and whole.stride(1) == 1 and (whole.stride(0) == 0 or len(out) == 1)
+        is_row = (
+            out.dim() == 2 and whole.stride(1) == 1 and (whole.stride(0) == 0 or out.shape[0] == 1)
+        )
         is_bias = is_row and factors["beta"] == 1 and out.dtype != torch.float64
         added = [whole[0] if is_bias else into.copy_(whole)]
     recorder.note(op, (*added, left, right), factors | {"out": into}, into)
     if into is not out:
         out.copy_(into)
+    return True
 
 
 def _dense_strides(x: torch.Tensor, channels_last: bool) -> list[Any]:
@@ -54,7 +60,7 @@ def _is_dense(x: torch.Tensor, channels_last: bool) -> bool:
     return all(size == 1 or stride == dense for size, stride, dense in dims)
 
 
-def _convolution(recorder: Recorder, op: Any, named: Json, result: Any) -> None:
+def _convolution(recorder: Recorder, op: Any, named: Json, result: Any) -> bool:
     """All tensors have their channels last, or none has. Inductor has taken the bias out."""
     is_forward = isinstance(result, torch.Tensor)
     if named["bias"] is not None if is_forward else named["output_mask"][2]:
@@ -71,6 +77,7 @@ def _convolution(recorder: Recorder, op: Any, named: Json, result: Any) -> None:
     for name in ("stride", "padding", "dilation"):  # one number may stand for all dimensions
         named[name] = list(named[name]) * ((named["weight"].dim() - 2) // len(named[name]))
     recorder.note(op, list(named.values()), {}, result)
+    return True
 
 
 REWRITES: dict[Any, Rewrite] = {

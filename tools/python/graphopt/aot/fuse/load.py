@@ -1,6 +1,5 @@
 """A file's graphs as FX on fake GPU tensors, in the form that Inductor takes."""
 
-import base64
 import functools
 import math
 import operator
@@ -36,6 +35,11 @@ DEVICE = torch.device("cuda", 0)
 
 _DEFAULT_HINT = 4096
 _SIZE_FUNCTIONS = {
+    "Eq": operator.eq,
+    "Ne": operator.ne,
+    "Abs": abs,
+    "ToFloat": torch.sym_float,
+    "FloatTrueDiv": operator.truediv,
     "Mod": operator.mod,
     "PythonMod": operator.mod,
     "FloorDiv": operator.floordiv,
@@ -67,8 +71,12 @@ class Loader:
         self._sizes = ShapeEnv()
         self.mode = FakeTensorMode(shape_env=self._sizes, allow_non_fake_inputs=True)
         self._values = _Values(Types())
-        self._symbols = {s["name"]: self._symbol(s) for s in module.get("symbols", [])}
+        self.symbols = {s["name"]: self._symbol(s) for s in module.get("symbols", [])}
+        for guard in module.get("guards", []):
+            self._assume(self._size(guard))
         self._kernels: dict[int, Json] = {}
+        self._subgraphs = {g["name"]: g for g in module["graphs"] if g["slot"] == "subgraph"}
+        self._constants: dict[int, Any] = {}  # by the `id` of their nodes
         self._node: Json = {}  # the one being traced
         self._result_types: dict[str, int | None] = {}  # of custom ops, by `_signature`
         self._libraries = [self._declare(op["schema"]) for op in module.get("ops", [])]
@@ -84,16 +92,20 @@ class Loader:
         self._sizes.var_to_sources[symbol] = [ConstantSource(entry["name"])]
         return self._sizes.create_symintnode(symbol, hint=hint)
 
+    def _assume(self, condition: Any) -> None:
+        if not condition:  # asking adds the guard
+            raise CompileError(f"the sizes that it was traced at do not have {condition}")
+
     def guards(self) -> Iterator[Any]:
         """All that has been assumed of the sizes. PyTorch compiles for sizes of 2 and more."""
         sizes = self._sizes
-        least = (symbol.node.expr >= min(2, symbol.node.hint) for symbol in self._symbols.values())
+        least = (symbol.node.expr >= min(2, symbol.node.hint) for symbol in self.symbols.values())
         asserted = (check for checks in sizes.deferred_runtime_asserts.values() for check in checks)
         conditions = (*least, *(guard.expr for guard in (*sizes.guards, *asserted)))
         return (c for c in dict.fromkeys(map(sizes.replace, conditions)) if c.free_symbols)
 
     def _size(self, size: int | str) -> Any:
-        return eval(size, _SIZE_FUNCTIONS | self._symbols) if isinstance(size, str) else size
+        return eval(size, _SIZE_FUNCTIONS | self.symbols) if isinstance(size, str) else size
 
     def _example(self, index: int | None) -> Any:
         entry = {"kind": "none"} if index is None else self._module["types"][index]
@@ -160,16 +172,6 @@ class Loader:
             }
         return self._kernels[index]
 
-    def _constant(self, node: Json) -> Any:
-        if "subgraph" in node:
-            return next(g for g in self._module["graphs"] if g["name"] == node["subgraph"])
-        if "data" not in node:
-            raise CompileError(f"the file lacks the elements of {node['name']}; make it an input")
-        kind, raw = self._module["types"][node["type"]], base64.b64decode(node["data"])
-        with torch.utils._python_dispatch._disable_current_modes():
-            data = torch.frombuffer(bytearray(raw or bytes(16)), dtype=torch.uint8)[: len(raw)]
-            return data.view(getattr(torch, kind["dtype"])).view(kind["sizes"]).to(DEVICE)
-
     def _call(self, node: Json, values: dict[str, Any]) -> Any:
         def decoded(value: Any) -> Any:
             value = self._values.decode(value, values, self._size)
@@ -180,6 +182,8 @@ class Loader:
         kwargs = {key: decoded(value) for key, value in node.get("kwargs", {}).items()}
         if op == "higher_order.invoke_subgraph":
             return self._run(args[0], *args[2:])
+        if op == "aten._assert_scalar.default":
+            return self._assume(args[0])
         if node.get("binds"):
             raise CompileError(f"cannot fuse {name}: it makes a size that depends on data")
         if any(isinstance(arg, dict) and "nodes" in arg for arg in args):
@@ -201,22 +205,38 @@ class Loader:
         for node in nodes[len(inputs) :]:
             self._node = node
             is_attr = node["op"] == "attr"
-            values[node["name"]] = self._constant(node) if is_attr else self._call(node, values)
+            values[node["name"]] = self._attr(node) if is_attr else self._call(node, values)
         return list(self._values.decode(output.get("args", []), values, self._size))
 
-    def trace(self, graph: Json) -> tuple[GraphModule, list[Any]]:
-        """The graph after Inductor's decompositions, and its example inputs."""
-        inputs = []
+    def _attr(self, node: Json) -> Any:
+        return (
+            self._subgraphs[node["subgraph"]] if "subgraph" in node else self._constants[id(node)]
+        )
+
+    def _inputs(self, graph: Json) -> list[Json]:
+        """To Inductor a constant is one more input, so that its elements stay in the file."""
+        nodes = [node for part in (graph, *self._subgraphs.values()) for node in part["nodes"]]
+        constants = [node for node in nodes if node["op"] == "attr" and "subgraph" not in node]
+        return [node for node in graph["nodes"] if node["op"] == "input"] + constants
+
+    def trace(self, graph: Json) -> tuple[GraphModule, list[Json], list[Any]]:
+        """The graph after Inductor's decompositions, the nodes that it takes, and their values."""
+        nodes, inputs = self._inputs(graph), []
+        count = sum(node["op"] == "input" for node in nodes)
+
+        def run(*args: Any) -> list[Any]:
+            self._constants = dict(zip(map(id, nodes[count:]), args[count:], strict=True))
+            return self._run(graph, *args[:count])
+
         with self.mode, enable_python_dispatcher(), torch.no_grad(), V.set_fake_mode(self.mode):
-            for node in graph["nodes"]:
+            for node in nodes:
                 self._node = node
-                if node["op"] == "input":
-                    inputs.append(self._example(node["type"]))
-            module = make_fx(lambda *args: self._run(graph, *args), select_decomp_table())(*inputs)
+                inputs.append(self._example(node.get("type")))
+            module = make_fx(run, select_decomp_table())(*inputs)
             module.graph.eliminate_dead_code()
             replace_random_passes(module)
         for call in module.graph.nodes:
             if isinstance(call.target, torch._ops.OpOverload):
                 call.meta.setdefault("original_aten", call.target)  # kernels are named after these
         module.recompile()
-        return module, inputs
+        return module, nodes, inputs

@@ -23,7 +23,11 @@ from . import tuning
 from .load import DEVICE
 
 # Records other calls in place of an op, given its arguments by name and its fake result.
-Rewrite = Callable[["Recorder", Any, Json, Any], None]
+# False if it leaves this call alone.
+Rewrite = Callable[["Recorder", Any, Json, Any], bool]
+
+_KEPT = ("name", "op", "role", "target", "data", "digest")  # of an input or a constant
+_QUERIES = ("prim::", "aten::sym_", "aten::is_")  # they ask about a tensor, and compute nothing
 
 
 class Tables:
@@ -63,7 +67,9 @@ def _reinterpret(x: torch.Tensor, sizes: Any, strides: Any, offset: Any = 0) -> 
     return x.as_strided(sizes, strides, x.storage_offset() + offset)
 
 
-def _check_strides(x: torch.Tensor, sizes: Any, strides: Any, op: str = "an input") -> None:
+def _check_strides(x: Any, sizes: Any, strides: Any, op: str = "an input") -> None:
+    if x is None:
+        return
     for size, stride, given in zip(sizes, strides, x.stride(), strict=True):
         if tuning.hint(size) > 1 and tuning.hint(stride) != tuning.hint(given):
             raise CompileError(f"Inductor expects strides {strides} of {op}, not {x.stride()}")
@@ -80,6 +86,9 @@ _HELPERS = {
     "reinterpret_tensor": _reinterpret,
     "assert_size_stride": _check_strides,
     "assert_size_stride_grouped": _check_all_strides,
+    "assert_tensor_metadata": lambda x, sizes, strides, _, op: _check_strides(
+        x, sizes, strides, op
+    ),
     "copy_if_misaligned": lambda x: x,  # the stubs check alignments
 }
 
@@ -131,15 +140,17 @@ class Recorder(TorchDispatchMode):
         result = kwargs["out"] if "out" in kwargs else op(*args, **kwargs)
         if op is torch.ops.aten.detach.default:  # PyTorch adds one to each allocation
             self._operands.nodes[id(result)] = self._operands.nodes[id(args[0])][0], result
-        elif op in self._rewrites:
-            params = op._schema.arguments
-            named = {param.name: param.default_value for param in params}
-            named |= dict(zip((param.name for param in params), args, strict=False)) | kwargs
-            with self:
-                self._rewrites[op](self, op, named, result)
-        elif op.namespace != "prim" and not op.name().startswith(("aten::sym_", "aten::is_")):
+        elif not (op.name().startswith(_QUERIES) or self._rewrite(op, args, kwargs, result)):
             self.note(op, args, kwargs, result)
         return result
+
+    def _rewrite(self, op: Any, args: Any, kwargs: Json, result: Any) -> bool:
+        if op not in self._rewrites:
+            return False
+        named = {param.name: param.default_value for param in op._schema.arguments}
+        named |= dict(zip(named, args, strict=False)) | kwargs
+        with self:
+            return self._rewrites[op](self, op, named, result)
 
     def allocated(self, result: torch.Tensor) -> torch.Tensor:
         """Gives memory to the result of an op that a rewrite replaces."""
@@ -158,7 +169,7 @@ class Recorder(TorchDispatchMode):
         self._add(self._inputs, {"name": name, "op": "input", "role": role}, seed)
         return seed
 
-    def launch(self, kernel: Json, grid: Any, arguments: Json, writes: Collection[str]) -> None:
+    def _launch(self, kernel: Json, grid: Any, arguments: Json, writes: Collection[str]) -> None:
         encode = self._operands.encode
         kwargs = {"kernel_idx": 0, "constant_args_idx": 0, "grid": [encode(tuple(grid))]}
         kwargs |= {"tma_descriptor_metadata": encode({}), "kwargs": encode(arguments)}
@@ -170,24 +181,34 @@ class Recorder(TorchDispatchMode):
         }
         self._add(self._body, entry, None)
 
+    def launch_own(
+        self, function: Any, grid: Any, values: Json, configs: list[Any], writes: list[str]
+    ) -> None:
+        """Launches our kernel at the fastest of `configs`. `grid` takes a config's keywords."""
+        self._launch(*tuning.own_launch(self.tables.tuned, function, grid, values, configs), writes)
+
     def _launch_generated(self, tuner: CachingAutotuner, *args: Any, stream: Any) -> None:
         kernel, grid, arguments, writes, zeroed = tuning.generated_launch(tuner, args)
         for name in zeroed:
             arguments[name].zero_()
-        self.launch(kernel, grid, arguments, writes)
+        self._launch(kernel, grid, arguments, writes)
 
     def _constant(self, target: str, value: torch.Tensor) -> torch.Tensor:
+        """One that Inductor has made."""
         fake = self._mode.from_tensor(value, static_shapes=True)
         entry = {"name": self._name("constant"), "op": "attr"}
         entry["target"] = f"{self._original['slot']}{target}"
         self._add(self._body, entry | constant_elements(value), fake)
         return fake
 
-    def run(self, scope: Json, inputs: list[Any]) -> list[Any]:
+    def run(self, scope: Json, entries: list[Json], inputs: list[Any]) -> list[Any]:
         """Calls the wrapper whose globals are `scope`, and returns its results."""
-        for entry, value in zip(self._original["nodes"], inputs, strict=False):
-            kept = {key: entry[key] for key in ("name", "op", "role", "target") if key in entry}
-            self._add(self._inputs, kept, value)
+        for entry, value in zip(entries, inputs, strict=True):
+            kept = {key: entry[key] for key in _KEPT if key in entry}
+            if entry["op"] == "input":
+                self._add(self._inputs, kept, value)
+            else:
+                self._add(self._body, kept | {"name": self._name("constant")}, value)
         scope = scope | _HELPERS
         for name, value in scope.items():
             if isinstance(value, CachingAutotuner):
