@@ -100,11 +100,29 @@ bool worth_offloading(const Problem *p, NodeId id) {
            p->sides.storage.storages[p->of[id].storage].kind == STORAGE_FRESH;
 }
 
+// By storage: the first of its tensors that may be copied. A copy follows only the current stream,
+// so not a collective that has not been waited for, nor the kernels of another stream.
+static NodeId *first_settled(Arena *arena, const Problem *p) {
+    NodeId *first = NEW(arena, NodeId, p->sides.storage.count);
+    for (NodeId n = 0; n < p->joint->count; n++) {
+        const Node *node = &p->joint->nodes[n];
+        bool is_aside = node->detail->extra && strstr(node->detail->extra, "\"stream\"");
+        bool waits = op_has(node->op, OP_COLLECTIVE) && text_starts(node->op->brief, "wait");
+        for (uint32_t slot = 0; (is_aside || waits) && slot <= node->n_inputs; slot++) {
+            StorageId s = p->of[slot < node->n_inputs ? node->inputs[slot] : n].storage;
+            if (s != NO_STORAGE && first[s] != NO_NODE)
+                first[s] = is_aside ? NO_NODE : n;
+        }
+    }
+    return first;
+}
+
 // In the order that the forward makes them.
 static HostCopies find_candidates(Arena *arena, const Problem *p, const Plan *plan,
                                   const bool *asked, const Graph *forward, const Graph *backward) {
     Map in_joint = graph_names(arena, p->joint), in_backward = graph_names(arena, backward);
     Users users = graph_users(arena, backward);
+    const NodeId *settled = first_settled(arena, p);
     HostCopies found = {0};
     for (NodeId n = 0; n + 1 < forward->count; n++) {
         Str name = forward->nodes[n].name;
@@ -112,7 +130,7 @@ static HostCopies find_candidates(Arena *arena, const Problem *p, const Plan *pl
         // An input of the backward has a storage number if it shares its memory.
         if (id == MAP_NONE || input >= backward->n_inputs ||
             users.start[input] == users.start[input + 1] || !can_offload(p, id) ||
-            (backward->nodes[input].flags & NODE_UNCHECKED) ||
+            id < settled[p->of[id].storage] || (backward->nodes[input].flags & NODE_UNCHECKED) ||
             backward->nodes[input].detail->storage)
             continue;
         StorageId s = p->of[id].storage;

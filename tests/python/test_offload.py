@@ -112,6 +112,17 @@ def test_a_tensor_that_is_only_scaled_is_fetched_where_the_result_is_used():
     assert partition(text, **lowest)[0]["peak_bytes"] < partition(**lowest)[0]["peak_bytes"] + 99
 
 
+@pytest.mark.parametrize("name", ["h3", "c3"])
+def test_a_tensor_that_another_stream_uses_stays(name):
+    with graphopt.Module({}) as module:
+        module.read(stack())
+        (text,) = module.emit("json").values()
+    asked = {"offload": "h3", "max_offload": "1GiB"}
+    assert partition(text, **asked)[0]["offloaded_bytes"] == TENSOR
+    aside = text.replace(f'"name":"{name}",', f'"name":"{name}","placement":{{"stream":"1"}},')
+    assert "offloaded_bytes" not in partition(aside, **asked)[0]
+
+
 def read_before_the_wait(nodes):
     nodes["c3"]["args"] = ["%h3_host"]
 
