@@ -217,6 +217,23 @@ def test_odd_products_a_write_a_constant_and_a_callback(tmp_path, capfd):
     assert re.search(r"fused for sizes with Eq.Mod.s\d+, 2., 1", capfd.readouterr().err)
 
 
+def test_a_custom_op_need_not_be_defined_where_it_is_fused(tmp_path):
+    @torch.library.custom_op("fused_test::count", mutates_args=["calls"])
+    def count(x: torch.Tensor, calls: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return x.sum(0), x * 2
+
+    count.register_fake(lambda x, calls: (x.sum(0), x * 2))
+    named = {"x": torch.randn(3, 4), "calls": torch.zeros(1)}
+    graph = stubs.capture(lambda x, calls: count(x, calls), named, False, tmp_path)
+    with no_gpu.pretending():
+        module = fuse(json.loads(graph.read_text().replace("fused_test", "elsewhere")), jobs=1)
+    (tmp_path / "fused.json").write_text(json.dumps(module))
+    stubs.call(os.environ["GRAPHOPT"], "--emit=cuda", tmp_path / "fused.json", "-o", tmp_path)
+    header = (tmp_path / "graph.h").read_text()
+    assert "graphopt_callback elsewhere_count;" in header
+    assert re.search(r"calls;.*overwritten.*output_0;.*f32.4.*output_1;.*f32.3, 4", header, re.S)
+
+
 @slow
 def test_a_plan_that_recomputes_needs_less_workspace(tmp_path):
     def function(x, w):

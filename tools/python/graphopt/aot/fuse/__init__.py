@@ -114,7 +114,7 @@ def _fuse_graphs(module: Json, graphs: list[Json], tables: Tables) -> list[Json]
             scope = _wrapper(traced, list(inputs), graph["kind"], visible)
         recorders.append(Recorder(tables, loader.mode, graph, rewrites))
         results = recorders[-1].run(scope, entries, inputs)
-        seen = [*inputs, *results[:visible]]
+        seen = [*inputs, *recorders[-1].constants, *results[:visible]]
         saved = dict(zip((name[1:] for name in outputs[visible:]), results[visible:], strict=True))
     recorders[0].require(loader.guards())
     return [recorder.graph() for recorder in recorders]

@@ -78,7 +78,7 @@ class Loader:
         self._subgraphs = {g["name"]: g for g in module["graphs"] if g["slot"] == "subgraph"}
         self._constants: dict[int, Any] = {}  # by the `id` of their nodes
         self._node: Json = {}  # the one being traced
-        self._result_types: dict[str, int | None] = {}  # of custom ops, by `_signature`
+        self._custom_calls: dict[str, Json] = {}  # the first node with each `_signature`
         self._libraries = [self._declare(op["schema"]) for op in module.get("ops", [])]
 
     def _symbol(self, entry: Json) -> Any:
@@ -108,7 +108,7 @@ class Loader:
         return eval(size, _SIZE_FUNCTIONS | self.symbols) if isinstance(size, str) else size
 
     def _example(self, index: int | None) -> Any:
-        entry = {"kind": "none"} if index is None else self._module["types"][index]
+        entry: Json = {"kind": "none"} if index is None else self._module["types"][index]
         match entry:
             case {"dtype": dtype, "sizes": sizes} if entry.get("special", "pinned") == "pinned":
                 made = torch.empty(list(map(self._size, sizes)), dtype=getattr(torch, dtype))
@@ -135,9 +135,13 @@ class Loader:
             return None
 
         def results(*args: Any, **kwargs: Any) -> Any:
-            key = _signature(name, args, kwargs)
-            kind = self._result_types.setdefault(key, self._node.get("type"))
-            return self._example(kind) if count else None
+            node = self._custom_calls.setdefault(_signature(name, args, kwargs), self._node)
+            made = self._example(node.get("type")) if count else None
+            if not (count and node["op"].startswith("higher_order.")):
+                return made
+            # A wrapper returns an effect token before the op's results, or its writes after them.
+            first = int(node["op"].endswith("with_effects"))
+            return made[first] if count == 1 else made[first : first + count]
 
         count = len(torch._C.parse_schema(schema).returns)
         library = torch.library.Library(namespace, "FRAGMENT")

@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -104,6 +105,7 @@ class Recorder(TorchDispatchMode):
     ) -> None:
         super().__init__()
         self.tables = tables
+        self.constants: list[torch.Tensor] = []
         self._mode, self._original, self._rewrites = mode, graph, rewrites
         self._operands = _Operands(tables.types)
         self._inputs: list[Json] = []
@@ -196,6 +198,7 @@ class Recorder(TorchDispatchMode):
     def _constant(self, target: str, value: torch.Tensor) -> torch.Tensor:
         """One that Inductor has made."""
         fake = self._mode.from_tensor(value, static_shapes=True)
+        self.constants.append(fake)
         entry = {"name": self._name("constant"), "op": "attr"}
         entry["target"] = f"{self._original['slot']}{target}"
         self._add(self._body, entry | constant_elements(value), fake)
@@ -215,7 +218,7 @@ class Recorder(TorchDispatchMode):
                 scope[name] = _Launcher(functools.partial(self._launch_generated, value))
             elif isinstance(value, torch.Tensor):
                 scope[name] = self._constant(name, value)
-        call = type(_allocate)(scope["call"].__code__, scope)
+        call = FunctionType(scope["call"].__code__, scope)
         with torch.no_grad(), self._mode, enable_python_dispatcher(), self:
             results = list(call(list(inputs)))
         for size in tree_leaves(results):
