@@ -26,11 +26,13 @@ __attribute__((format(printf, 4, 5))) static void fault(Verifier *v, NodeId id, 
 }
 
 static bool is_identifier(Str name) {
-    size_t length = str_length(name);
-    for (size_t i = 0; i < length; i++)
-        if (!char_is_name(name[i]) && (unsigned char)name[i] < 0x80)
-            return false;
-    return length && !char_is_digit(name[0]);
+    // By bit: the digits, the letters and _, and the bytes of all other alphabets.
+    static const uint64_t allowed[] = {0x03FF000000000000, 0x07FFFFFE87FFFFFE, UINT64_MAX,
+                                       UINT64_MAX};
+    const unsigned char *at = (const unsigned char *)name;
+    while (allowed[*at / 64] >> *at % 64 & 1)
+        at++;
+    return *name && !char_is_digit(*name) && (const char *)at == name + str_length(name);
 }
 
 static void check_place(Verifier *v, NodeId id) {

@@ -49,15 +49,16 @@ void buf_printf(Buf *buf, const char *format, ...) {
 }
 
 void buf_int(Buf *buf, int64_t value) {
-    char digits[24];
-    char *start = digits + sizeof digits;
+    buf_reserve(buf, 21);
     uint64_t rest = value < 0 ? 0 - (uint64_t)value : (uint64_t)value;
+    char *start = buf->data + buf->size, *end = start + 1 + (value < 0);
+    *start = '-';
+    for (uint64_t power = 10; power <= rest; power *= 10) // rest is below 10^19, which fits
+        end++;
+    buf->size = (size_t)(end - buf->data);
     do
-        *--start = (char)('0' + rest % 10);
+        *--end = (char)('0' + rest % 10);
     while (rest /= 10);
-    if (value < 0)
-        *--start = '-';
-    buf_add(buf, start, (size_t)(digits + sizeof digits - start));
 }
 
 // The fewest decimal digits that read back as `value`, and the power of ten of the first.

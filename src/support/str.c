@@ -75,12 +75,12 @@ size_t utf8_length(const char *text, size_t size) {
 size_t utf8_valid_length(const char *text, size_t size) {
     size_t i = 0;
     for (size_t step = 1; i < size && step; i += step) {
-        uint64_t word = 0x80;
-        if (size - i >= sizeof word)
-            memcpy(&word, text + i, sizeof word);
-        step = !(word & 0x8080808080808080) ? sizeof word
-               : !(text[i] & 0x80)          ? 1
-                                            : utf8_length(text + i, size - i);
+        uint64_t words[4] = {0x80};
+        if (size - i >= sizeof words)
+            memcpy(words, text + i, sizeof words);
+        step = !((words[0] | words[1] | words[2] | words[3]) & 0x8080808080808080) ? sizeof words
+               : !(text[i] & 0x80)                                                 ? 1
+                                   : utf8_length(text + i, size - i);
     }
     return i;
 }

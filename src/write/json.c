@@ -19,6 +19,8 @@ typedef struct JsonWriter {
     JsonTable ops, types, sources, modules;
     bool *call_seen;
     Buf *op_members; // by op: its "op" member, once written
+    Buf calls;       // the "args" and "kwargs" members of each call that has been written
+    size_t *call_at; // by call: where they start in that, plus 1; they end in a NUL
 } JsonWriter;
 
 static void enter(JsonWriter *w, JsonTable *table, uint32_t index, const void *entry) {
@@ -221,7 +223,7 @@ static void write_kernel(JsonWriter *w, const void *entry) {
     text_member(w->out, "source", kernel->source);
     plain_member(w, "params", &kernel->params);
     key(w->out, "constants");
-    json_write_keywords(w->out, NULL, NULL, w->ctx, &kernel->constants);
+    json_write_keywords(w->out, w->ctx, &kernel->constants);
     plain_member(w, "configs", &kernel->configs);
     plain_member(w, "compiled", &kernel->compiled);
     end_object(w->out, kernel->extra);
@@ -296,6 +298,33 @@ static void write_annotations(Buf *out, const Node *node) {
     }
 }
 
+// Many nodes share a call, and differ only in their operands' names.
+static void write_arguments(JsonWriter *w, const Graph *g, const Node *node) {
+    const Call *call = node->call;
+    if (!w->call_at[call->index]) {
+        w->call_at[call->index] = w->calls.size + 1;
+        if (call->args.count) {
+            buf_puts(&w->calls, ",\"args\":");
+            json_write_argument(&w->calls, w->ctx, &call->args);
+        }
+        if (call->kwargs.count) {
+            buf_puts(&w->calls, ",\"kwargs\":");
+            json_write_keywords(&w->calls, w->ctx, &call->kwargs);
+        }
+        buf_putc(&w->calls, '\0');
+    }
+    const char *text = w->calls.data + w->call_at[call->index] - 1;
+    for (uint32_t slot = 0;; slot++) {
+        const char *stop = strchrnul(text, JSON_OPERAND);
+        buf_add(w->out, text, (size_t)(stop - text));
+        if (!*stop)
+            return;
+        Str name = g->nodes[node->inputs[slot]].name;
+        buf_add(w->out, name, str_length(name));
+        text = stop + 1;
+    }
+}
+
 static void write_node(JsonWriter *w, const Graph *g, const Node *node) {
     Buf *out = w->out;
     buf_puts(out, "{\"name\":\"");
@@ -307,14 +336,7 @@ static void write_node(JsonWriter *w, const Graph *g, const Node *node) {
         text_member(op, "op", node->op->name);
     }
     buf_add(out, op->data, op->size);
-    if (node->call->args.count) {
-        key(out, "args");
-        json_write_argument(out, g, node, w->ctx, &node->call->args);
-    }
-    if (node->call->kwargs.count) {
-        key(out, "kwargs");
-        json_write_keywords(out, g, node, w->ctx, &node->call->kwargs);
-    }
+    write_arguments(w, g, node);
     if (has_type(node))
         int_member(out, "type", w->types.number[node->type->index] - 1);
     if (node->source)
@@ -388,6 +410,8 @@ void json_write_module(Buf *out, const Module *module, bool lowered) {
 
     JsonWriter w = {out, ctx, arena, .call_seen = NEW(arena, bool, ctx->calls.count)};
     w.op_members = NEW(arena, Buf, ctx->ops.count);
+    w.calls.arena = arena;
+    w.call_at = NEW(arena, size_t, ctx->calls.count);
     w.ops.number = NEW(arena, uint32_t, ctx->ops.count);
     w.types.number = NEW(arena, uint32_t, ctx->types.count);
     w.sources.number = NEW(arena, uint32_t, ctx->sources.count);

@@ -38,8 +38,7 @@ static void write_spelt(Buf *out, const char *form, const char *text) {
     buf_putc(out, '}');
 }
 
-static void write_items(Buf *out, const Graph *g, const Node *node, const Context *ctx,
-                        const Value *v) {
+static void write_items(Buf *out, const Context *ctx, const Value *v) {
     static const char *const openings[] = {
         [VALUE_LIST] = "[",
         [VALUE_TUPLE] = "{\"tuple\":[",
@@ -51,21 +50,16 @@ static void write_items(Buf *out, const Graph *g, const Node *node, const Contex
     for (uint32_t i = 0, width = value_width(v); i < width; i++) {
         if (i)
             buf_putc(out, ',');
-        json_write_argument(out, g, node, ctx, &v->items[i]);
+        json_write_argument(out, ctx, &v->items[i]);
     }
     buf_add(out, "]}", v->kind == VALUE_LIST ? 1 : 2);
 }
 
-void json_write_argument(Buf *out, const Graph *g, const Node *node, const Context *ctx,
-                         const Value *v) {
+void json_write_argument(Buf *out, const Context *ctx, const Value *v) {
     switch ((ValueKind)v->kind) {
-    case VALUE_OPERAND: {
-        Str name = g->nodes[node->inputs[v->slot]].name;
-        buf_puts(out, "\"%");
-        buf_add(out, name, str_length(name));
-        buf_putc(out, '"');
+    case VALUE_OPERAND:
+        buf_add(out, (const char[]){'"', '%', JSON_OPERAND, '"'}, 4);
         break;
-    }
     case VALUE_NONE:
     case VALUE_NODE:
         buf_puts(out, "null");
@@ -113,7 +107,7 @@ void json_write_argument(Buf *out, const Graph *g, const Node *node, const Conte
         buf_puts(out, "{\"ellipsis\":null}");
         break;
     default:
-        write_items(out, g, node, ctx, v);
+        write_items(out, ctx, v);
     }
 }
 
@@ -122,14 +116,13 @@ static void write_key(Buf *out, const Value *key) {
     buf_putc(out, ':');
 }
 
-void json_write_keywords(Buf *out, const Graph *g, const Node *node, const Context *ctx,
-                         const Value *dict) {
+void json_write_keywords(Buf *out, const Context *ctx, const Value *dict) {
     buf_putc(out, '{');
     for (uint32_t i = 0; dict->kind == VALUE_DICT && i < dict->count; i++) {
         if (i)
             buf_putc(out, ',');
         write_key(out, &dict->items[2 * i]);
-        json_write_argument(out, g, node, ctx, &dict->items[2 * i + 1]);
+        json_write_argument(out, ctx, &dict->items[2 * i + 1]);
     }
     buf_putc(out, '}');
 }
@@ -153,7 +146,7 @@ static void write_plain(Buf *out, const Context *ctx, const Value *v, int depth)
     } else if (v->kind == VALUE_STRING) {
         json_write_text(out, v->text);
     } else if (v->kind < VALUE_LIST) {
-        json_write_argument(out, NULL, NULL, ctx, v->kind == VALUE_OPERAND ? &NONE_VALUE : v);
+        json_write_argument(out, ctx, v->kind == VALUE_OPERAND ? &NONE_VALUE : v);
     } else {
         buf_putc(out, is_dict ? '{' : '[');
         for (uint32_t i = 0; i < v->count; i++) {
@@ -168,7 +161,7 @@ static void write_plain(Buf *out, const Context *ctx, const Value *v, int depth)
                 buf_putc(out, ' ');
             // A kernel config's arguments keep their exact encoding.
             if (is_dict && item->kind == VALUE_DICT && text_is(value_text(item - 1), "kwargs"))
-                json_write_keywords(out, NULL, NULL, ctx, item);
+                json_write_keywords(out, ctx, item);
             else
                 write_plain(out, ctx, item,
                             depth < 0 || (!is_dict && is_flat(item)) ? -1 : depth + 1);

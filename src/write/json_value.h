@@ -5,11 +5,10 @@
 
 void json_write_text(Buf *out, const char *text);
 void json_write_dim(Buf *out, const Context *ctx, Dim d);
-// `node` gives the operands their names; it is NULL for arguments that have none.
-void json_write_argument(Buf *out, const Graph *g, const Node *node, const Context *ctx,
-                         const Value *v);
+// It stands where an operand's name belongs. No other control character is written bare.
+#define JSON_OPERAND '\1'
+void json_write_argument(Buf *out, const Context *ctx, const Value *v);
 // A dict with string keys, as an object of arguments.
-void json_write_keywords(Buf *out, const Graph *g, const Node *node, const Context *ctx,
-                         const Value *dict);
+void json_write_keywords(Buf *out, const Context *ctx, const Value *dict);
 // A tree of dicts, lists, strings and numbers as ordinary JSON: indented, or on one line.
 void json_write_plain(Buf *out, const Context *ctx, const Value *value, bool indent);
