@@ -78,7 +78,8 @@ static void describe(Module *module, Arena *scratch) {
         buf_printf(&module->summary, "chunk: %u loop%s, equivalent up to rounding\n", loops.count,
                    loops.count == 1 ? "" : "s");
     Regions regions = regions_find(scratch, g);
-    for (const Region *r = regions.list.items; r < regions.list.items + regions.list.count; r++) {
+    for (const Region *r = regions.list.items; r && r < regions.list.items + regions.list.count;
+         r++) {
         const Node *matmul = &g->nodes[r->matmul];
         const char *reason = r->refusal ? region_refusal(ctx->arena, g, r)
                                         : "it could be, but no limit calls for it";

@@ -92,7 +92,8 @@ static SplitTasks split_tasks(Arena *arena, const Tasks *given, const bool *spli
             VEC_PUSH(arena, original, NO_TASK);
         }
     }
-    for (TaskBuffer *buffer = buffers.items; buffer < buffers.items + buffers.count; buffer++)
+    for (TaskBuffer *buffer = buffers.items; buffer && buffer < buffers.items + buffers.count;
+         buffer++)
         buffer->reused_by = buffer->reused_by == NO_TASK ? NO_TASK : task_to[buffer->reused_by];
     Tasks tasks = *given;
     tasks.of = list.items;
@@ -153,7 +154,7 @@ static Points search_split(Arena *arena, const Tasks *tasks, const bool *split) 
     SavedCuts cuts = cuts_find(scratch, &s.tasks);
     Points found = search_peaks(scratch, &s.tasks, &cuts, INT64_MAX), schedules = {0};
     thin_out(tasks, &found);
-    for (const Point *point = found.items; point < found.items + found.count; point++) {
+    for (const Point *point = found.items; point && point < found.items + found.count; point++) {
         Point own = {.peak_slot = tasks->boundary, .estimate = point->estimate};
         for (uint32_t i = 0; i < point->reruns.count; i++) {
             Run run = point->reruns.items[i];
