@@ -70,7 +70,13 @@ def custom_write_through_narrower_view(x, y):
     return pending * 2
 
 
+def two_views_of_one_scatter(x, y):
+    updated = torch.slice_scatter((x + 1).t(), y[:, :1], 1, 1, 2, 2).t()
+    return updated.t()[:, 1::2].t()[:, 1:], updated.t()
+
+
 PROGRAMS = [
+    two_views_of_one_scatter,
     read_before_custom_write,
     scatter_of_own_rows,
     write_through_dtype_view,

@@ -21,6 +21,7 @@ from torch._inductor.graph import GraphLowering
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 from torch.utils._ordered_set import OrderedSet
+from torch.utils._pytree import tree_leaves
 
 from graphopt import patches
 from graphopt.fx.storage import is_tensor, owner_of, written_operands
@@ -34,14 +35,24 @@ def _buffer(value: Any) -> Any:
     return value
 
 
+def _returned_twice(graph: Graph) -> set[Node]:
+    """Inductor would store each view of an expression by itself, so that they would not alias."""
+    output = graph.output_node()
+    results = tree_leaves(output.args)
+    visible = {results[i] for i in output.meta.get("user_visible_output_idxs", ())}
+    owners = collections.Counter(owner_of(node) for node in visible if is_tensor(node))
+    return {owner for owner, count in owners.items() if count > 1}
+
+
 class _Storages:
-    """The storages of one graph that are written, or that `as_strided` addresses."""
+    """The storages of one graph that are written, addressed by `as_strided` or returned twice."""
 
     def __init__(self, graph: Graph) -> None:
         self.writes = {node: found for node in graph.nodes if (found := written_operands(node))}
         self.written = {owner_of(tensor) for found in self.writes.values() for tensor in found}
         windows = graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
         self.pinned = self.written | {owner_of(window) for window in windows}
+        self.pinned |= set() if V.graph.is_backward else _returned_twice(graph)
         # A scatter keeps the gaps of its base, and a subgraph insists on its operands' strides.
         for call in graph.nodes:
             if isinstance(call.target, torch._ops.HigherOrderOperator):
