@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CUDA(call) require((call) == cudaSuccess, #call, cudaGetErrorString(cudaPeekAtLastError()))
+#define CUDA(call) require_success(call, #call)
 
 enum { N_FIELDS = gpt_field_count + adamw_field_count };
 
@@ -22,6 +22,10 @@ static void require(int ok, const char *what, const char *why) {
         return;
     fprintf(stderr, "train_gpt: %s: %s\n", what, why);
     exit(1);
+}
+
+static void require_success(cudaError_t error, const char *what) {
+    require(error == cudaSuccess, what, cudaGetErrorString(error));
 }
 
 static char *read_file(const char *path, size_t *size) {

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Captures NAME.json from each NAME.py here. $PYTHON must have PyTorch.
-# gpt-fused.json.gz needs a GPU: `tools/bench/cuda/fused.py --keep DIR example` makes it.
+# The fused files need a GPU: `tools/bench/cuda/fused.py --keep DIR example` makes them.
 set -eu
 cd "$(dirname "$0")"
 graphs=$(mktemp -d)

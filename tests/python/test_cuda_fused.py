@@ -151,6 +151,36 @@ def test_another_size_or_device_is_refused(gpt, capfd, arch, batch, message):
     )
 
 
+def test_the_example_trains_and_exchanges_weights(graphopt, tmp_path):
+    """The stand-in runs no kernel here, so the weights come back as they went in."""
+    safetensors = pytest.importorskip("safetensors.torch")
+    for name in ("gpt", "adamw"):
+        graph = GPT.with_name(f"{name}-fused.json.gz")
+        graphopt("--emit=cuda", f"--cuda-name={name}", graph, "-o", tmp_path / name)
+    sources = [stubs.EXAMPLES / "train_gpt.c", *tmp_path.glob("*/*.c"), simulate.stand_in()]
+    folders = [f"-I{tmp_path}/gpt", f"-I{tmp_path}/adamw", f"-isystem{stubs.toolkit()}/include"]
+    stubs.call(
+        "cc", *stubs.WARNINGS, *folders, *sources, "-o", tmp_path / "train", "-lcjson", "-lm"
+    )
+    named = gpt_inputs(2)[1]
+    weights = {k.removeprefix("model."): w.detach() for k, w in named.items() if w.requires_grad}
+    initial, trained = tmp_path / "initial", tmp_path / "trained"
+
+    def train(weights, cut=0):
+        data = safetensors.save(weights, {"format": "pt"})
+        initial.write_bytes(data[: len(data) - cut])
+        return stubs.call(tmp_path / "train", __file__, initial, trained, 1, 2)
+
+    assert train(weights).startswith("step 0: loss")
+    torch.testing.assert_close(safetensors.load_file(trained), weights, rtol=0, atol=0)
+    with pytest.raises(RuntimeError, match="cut short"):
+        train(weights, cut=4)
+    with pytest.raises(RuntimeError, match="positions: its dtype or size"):
+        train(weights | {"positions": weights["positions"].int()})
+    with pytest.raises(RuntimeError, match="lacks some"):
+        train({"positions": weights["positions"]})
+
+
 def test_what_a_fused_file_cannot_do_is_named(graphopt, tmp_path, capsys):
     def refusal(*options, status=2):
         return graphopt(*options, GPT, "-o", tmp_path / "out", status=status).stderr

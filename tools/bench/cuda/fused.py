@@ -42,6 +42,11 @@ def linking() -> list[str]:
     return [*flags, f"-L{folder}", f"-Wl,-rpath,{folder}", "-lcudart"]
 
 
+def fuse(graph: Path, fused: Path, options: argparse.Namespace) -> None:
+    command = [sys.executable, "-m", "graphopt.aot", "--fuse", f"--jobs={options.jobs}"]
+    stubs.call(*command, graph, "-o", fused)
+
+
 def distance(a: torch.Tensor, b: torch.Tensor) -> float:
     return float((a.cuda().double() - b.cuda().double()).norm())
 
@@ -107,8 +112,7 @@ class Run:
             plan = ["--passes=partition", *self.spec.options]
             stubs.call(graphopt, *plan, folder / "000-joint.json", "-o", folder)
             start = time.perf_counter()
-            fuse = [sys.executable, "-m", "graphopt.aot", "--fuse", "-j6", folder / "graph.json"]
-            stubs.call(*fuse, "-o", fused)
+            fuse(folder / "graph.json", fused, self.options)
             self.say(f"fused in {time.perf_counter() - start:.0f} s")
         report = f"--report={folder}/report.json"
         stubs.call(graphopt, "--emit=cuda", "--cuda-workspace-outputs", report, fused, "-o", folder)
@@ -242,7 +246,7 @@ def train_example(options: argparse.Namespace) -> None:
     for name, graph in {"gpt": "graph.json", "adamw": "001-inference.json"}.items():
         fused = folder / f"{name}-fused.json.gz"
         if not fused.exists():
-            stubs.call(*module, "graphopt.aot", "--fuse", "-j6", folder / graph, "-o", fused)
+            fuse(folder / graph, fused, options)
         emit = [options.graphopt, "--emit=cuda", f"--cuda-name={name}"]
         stubs.call(*emit, fused, "-o", folder / name)
     sources = [stubs.EXAMPLES / "train_gpt.c", *folder.glob("*/*.c")]
@@ -275,6 +279,7 @@ def main() -> int:
     add("cases", nargs="*", default=every, metavar="MODEL[:BATCH]")
     add("--time", action="store_true", help="compare the time and memory of a step")
     add("--start", action="store_true", help="with --time, also the time until the first step")
+    add("-j", "--jobs", type=int, default=8, help="processes that compile kernels")
     add("--graphopt", default="build/graphopt", help="the command")
     add("--keep", type=Path, metavar="DIR", help="build there, and keep the files")
     add("--lock", metavar="FILE", help="locked while timing, for runs that share a GPU")
