@@ -1,6 +1,8 @@
 """Shows how time and memory grow with the graph, on generated graphs ten times as large in turn.
 
     python tools/bench/growth.py partition   # reinplace and partition, on deep and wide joints
+    python tools/bench/growth.py chunk       # the lowest peak of a stack of wide MLPs, with chunks
+    python tools/bench/growth.py offload     # the same with offloading
     python tools/bench/growth.py copies      # remove-clones and reinplace, on chains of writes
     python tools/bench/growth.py equiv       # those chains against their in-place forms
 
@@ -94,6 +96,27 @@ def joint(shape: str, nodes: int, _in_place: bool) -> str:
     return p.text([y, total, *reversed(gradients)], kind="joint", num_fwd_outputs=1)
 
 
+def mlps(_shape: str, nodes: int, _in_place: bool) -> str:
+    """Layers of `x + sin(x @ up) @ down`, eight times as wide inside, on many rows."""
+    p, rows, width = Program(False), 16384, 2048
+    x = p.input(rows, width)
+    layers = [(p.input(width, 8 * width), p.input(8 * width, width)) for _ in range(nodes // 17)]
+    total, wide = p.input(rows, width, stem="tangents"), ((rows, 8 * width), (8 * width, 1))
+    saved, gradients = [], []
+    for up, down in layers:
+        inner = p.add("aten.mm.default", wide, x, up)
+        hidden = p.call("sin.default", inner)
+        saved.append((x, up, down, inner, hidden))
+        x = p.call("add.Tensor", x, p.add("aten.mm.default", x, hidden, down))
+    for before, up, down, inner, hidden in reversed(saved):
+        gradients.append(p.add("aten.mm.default", down, p.transpose(hidden), total))
+        grad = p.add("aten.mm.default", wide, total, p.transpose(down))
+        grad = p.call("mul.Tensor", grad, p.call("cos.default", inner))
+        gradients.append(p.add("aten.mm.default", up, p.transpose(before), grad))
+        total = p.call("add.Tensor", total, p.add("aten.mm.default", total, grad, p.transpose(up)))
+    return p.text([x, total, *reversed(gradients)], kind="joint", num_fwd_outputs=1)
+
+
 def chain(shape: str, length: int, in_place: bool) -> str:
     """`length` steps that change a matrix, and then its write back into the input."""
     p, choose = Program(in_place), random.Random(0)
@@ -121,10 +144,13 @@ def chain(shape: str, length: int, in_place: bool) -> str:
     return p.text([values])
 
 
+LOWEST = ["--max-peak=1", "--closest"]
 ROWS = ["rows in order", "rows at random", "rows and columns"]
 # The command's words, what makes its input, and the shapes of that.
 JOBS: dict[str, tuple[list[str], Callable[[str, int, bool], str], list[str]]] = {
     "partition": (["--passes=reinplace,partition"], joint, ["deep", "wide"]),
+    "chunk": (["--passes=chunk,reinplace,partition", *LOWEST], mlps, ["MLPs"]),
+    "offload": (["--passes=reinplace,partition", "--max-offload=4TiB", *LOWEST], mlps, ["MLPs"]),
     "copies": (
         ["--passes=remove-clones,reinplace", "--emit=fx"],
         chain,
