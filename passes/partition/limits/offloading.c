@@ -4,44 +4,44 @@
 //     h = mm(x, w)        =>        h_host = mm(x, w)        takes no memory, and may be saved
 //                                   h = fetch(h_host)        running this again is offloading h
 //
-// The buffers that are split are those that a minimum cut saves, as far as the host has room and
-// the link has time: they spare the most recomputation for their bytes. The search's schedules then
-// lose the extra tasks, and offload.h places the real copies.
+// As far as the host has room and the link has time, the buffers that are split are those that a
+// minimum cut saves, which spare the most recomputation, or the inputs of checkpointed blocks,
+// which allow the lowest peak. The schedules then lose the extra tasks, and offload.h places the
+// copies.
 #include "passes/partition/limits/offloading.h"
 
+#include "passes/partition/limits/segments.h"
 #include "passes/partition/limits/trial.h"
 #include "passes/partition/offload.h"
 #include "support/arith.h"
 
 #include <math.h>
 
-// The cuts that are tried, each saving half as much as the one before; how many nodes may be built
-// to measure the plans of one search; and in how many steps the cheapest plan offloads more.
-enum { CUTS_TRIED = 3, MEASURED_NODES = 36000, FEWEST_MEASURED = 6, AMOUNTS = 8 };
+// How many nodes may be built to measure the plans of one search; and in how many steps the
+// cheapest plan offloads more.
+enum { MEASURED_NODES = 36000, FEWEST_MEASURED = 6, AMOUNTS = 8, MOST_SEGMENTS = 1024 };
 
 typedef struct SplitTasks {
     Tasks tasks;
     TaskId *original; // by task; NO_TASK for a fetch
 } SplitTasks;
 
-// By buffer: whether it is among the first `room` bytes that the cut saves and could offload.
-static bool *choose_split(Arena *arena, const Tasks *tasks, const SavedCut *cut, int64_t room) {
-    const bool *recomputed = cut_recomputes(arena, tasks, cut);
-    bool *split = NEW(arena, bool, tasks->n_buffers), *able = NEW(arena, bool, tasks->n_buffers);
-    for (NodeId n = 0; n < tasks->problem->joint->count; n++)
-        if (tasks->buffer_of[n] != NO_BUFFER && worth_offloading(tasks->problem, n))
-            able[tasks->buffer_of[n]] = true;
-    for (TaskId t = 0; t < tasks->count; t++)
-        for (uint32_t i = 0; i < tasks->of[t].n_inputs && (t > tasks->boundary || recomputed[t]);
-             i++)
-            split[task_inputs(tasks, &tasks->of[t])[i]] = true;
-    for (BufferId b = 0; b < tasks->n_buffers; b++) {
-        const TaskBuffer *buffer = &tasks->buffers[b];
-        split[b] = split[b] && able[b] && buffer->producer < tasks->boundary && buffer->savable &&
-                   !recomputed[buffer->producer] && buffer->bytes <= room;
-        room -= split[b] ? buffer->bytes : 0;
+// By buffer: whether it could be offloaded, and is saved if those tasks are recomputed.
+static bool *find_saved(Arena *arena, const Tasks *tasks, const bool *able, const bool *recomputed,
+                        int64_t *bytes) {
+    bool *saved = NEW(arena, bool, tasks->n_buffers);
+    *bytes = 0;
+    for (TaskId t = 0; t < tasks->count; t++) {
+        const Task *task = &tasks->of[t];
+        for (uint32_t i = 0; i < task->n_inputs && (t > tasks->boundary || recomputed[t]); i++) {
+            BufferId b = task_inputs(tasks, task)[i];
+            if (!able[b] || saved[b] || recomputed[tasks->buffers[b].producer])
+                continue;
+            saved[b] = true;
+            *bytes += tasks->buffers[b].bytes;
+        }
     }
-    return split;
+    return saved;
 }
 
 static SplitTasks split_tasks(Arena *arena, const Tasks *given, const bool *split) {
@@ -147,8 +147,13 @@ static void add_forms(Arena *arena, const Tasks *tasks, Points schedules, Points
     }
 }
 
-// The schedules that are best when the `split` buffers may be offloaded, as reruns of `tasks`.
-static Points search_split(Arena *arena, const Tasks *tasks, const bool *split) {
+// The schedules that are best when the first `room` bytes of the `split` buffers may be offloaded,
+// as reruns of `tasks`.
+static Points search_split(Arena *arena, const Tasks *tasks, bool *split, int64_t room) {
+    for (BufferId b = 0; b < tasks->n_buffers; b++) {
+        split[b] = split[b] && tasks->buffers[b].bytes <= room;
+        room -= split[b] ? tasks->buffers[b].bytes : 0;
+    }
     Arena *scratch = arena_new(arena);
     SplitTasks s = split_tasks(scratch, tasks, split);
     SavedCuts cuts = cuts_find(scratch, &s.tasks);
@@ -185,17 +190,29 @@ void points_add_offloading(Arena *arena, const Tasks *tasks, const SavedCuts *cu
     for (TaskId t = 0; t < tasks->boundary; t++)
         forward += tasks->of[t].required ? tasks->of[t].seconds : 0;
     int64_t room = option_int(options, "max-offload", 0);
+    bool *able = NEW(arena, bool, tasks->n_buffers);
+    for (NodeId n = 0; n < tasks->problem->joint->count; n++) {
+        BufferId b = tasks->buffer_of[n];
+        if (b < tasks_early_buffers(tasks) && tasks->buffers[b].savable)
+            able[b] = able[b] || worth_offloading(tasks->problem, n);
+    }
     // A cut that saves more than the host has room for leaves the rest on the device.
     double most = fmin(forward * link_bandwidth(options), 2 * (double)room);
-    int64_t bytes = (int64_t)fmin(most, (double)cuts->items[0].estimate.saved_bytes);
-    const SavedCut *previous = NULL;
-    for (int i = 0; i < CUTS_TRIED; i++, bytes /= 2) {
-        const SavedCut *cut = cuts_within(cuts, bytes);
-        if (cut != previous) {
-            const bool *split = choose_split(arena, tasks, cut, room);
-            add_forms(arena, tasks, search_split(arena, tasks, split), points);
+    int64_t wanted = (int64_t)fmin(most, (double)cuts->items[0].estimate.saved_bytes), bytes;
+    const SavedCut *tried[] = {cuts_within(cuts, wanted), cuts_within(cuts, wanted / 2)};
+    for (int i = 0; i < 1 + (tried[0] != tried[1]); i++) {
+        bool *saved =
+            find_saved(arena, tasks, able, cut_recomputes(arena, tasks, tried[i]), &bytes);
+        add_forms(arena, tasks, search_split(arena, tasks, saved, room), points);
+    }
+    for (int64_t size = 1 + tasks->total_bytes / MOST_SEGMENTS; size < tasks->total_bytes;
+         size += 1 + size / 4) {
+        bool *saved =
+            find_saved(arena, tasks, able, segments_recompute(arena, tasks, size), &bytes);
+        if (bytes <= wanted / 2) {
+            add_forms(arena, tasks, search_split(arena, tasks, saved, room), points);
+            break;
         }
-        previous = cut;
     }
     points_keep_best(points, 0);
 }
