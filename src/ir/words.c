@@ -26,8 +26,10 @@ const uint32_t op_tag_flags[] = {OP_RANDOM, OP_EFFECT, OP_COLLECTIVE, OP_POINTWI
                                  OP_DATA_DEPENDENT};
 
 int word_index(const char *const *words, const char *word) {
+    // They are too short to be worth a call of strcmp.
     for (int i = 0; word && words[i]; i++)
-        if (words[i][0] == word[0] && text_is(words[i], word))
-            return i;
+        for (const char *a = words[i], *b = word; *a == *b; a++, b++)
+            if (!*a)
+                return i;
     return -1;
 }

@@ -18,7 +18,7 @@ static uint32_t next_capacity(Arena *arena, uint32_t capacity) {
     if (capacity > UINT32_MAX / 4)
         arena_out_of_memory(arena);
     // Outgrown tables stay in the arena, so small ones grow in large steps.
-    return capacity == 0 ? 16 : capacity < (1 << 16) ? 4 * capacity : 2 * capacity;
+    return capacity == 0 ? 16 : capacity < (1 << 14) ? 4 * capacity : 2 * capacity;
 }
 
 static uint32_t home(uint64_t key, uint32_t capacity) {

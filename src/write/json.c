@@ -6,6 +6,8 @@
 #include "write/emit.h"
 #include "write/json_value.h"
 
+enum { USUAL_LINE = 144 };
+
 // Numbers the objects that get written, by their dense index.
 typedef struct JsonTable {
     uint32_t *number; // plus 1; 0 while unused
@@ -416,8 +418,13 @@ void json_write_module(Buf *out, const Module *module, bool lowered) {
     w.types.number = NEW(arena, uint32_t, ctx->types.count);
     w.sources.number = NEW(arena, uint32_t, ctx->sources.count);
     w.modules.number = NEW(arena, uint32_t, ctx->strings.set.count);
-    for (uint32_t i = 0; i < graphs.entries.count; i++)
-        enter_graph(&w, ((const Slotted *)graphs.entries.items[i])->graph);
+    size_t nodes = 0;
+    for (uint32_t i = 0; i < graphs.entries.count; i++) {
+        const Graph *g = ((const Slotted *)graphs.entries.items[i])->graph;
+        enter_graph(&w, g);
+        nodes += g->count;
+    }
+    buf_reserve(out, nodes * USUAL_LINE); // growing would copy it into fresh pages
     SymbolVec all = symbols_all(ctx);
     for (uint32_t i = 0; i < all.count; i++)
         if (all.items[i]->has_hint || all.items[i]->extra)

@@ -5,8 +5,9 @@
 A GRAPH is any joint graph of static shapes that graphopt reads. Without one, a Llama-3-8B is traced
 on fake tensors first (this needs transformers, and takes a minute or two). PyTorch's time is that
 of min_cut_rematerialization_partition alone. graphopt's is from exec to exit: reading the JSON,
-reinplace, partition, the check, and writing the result. Each figure is a median of wall times.
---max-peak is set halfway between the default plan's peak and the least on the frontier.
+reinplace, partition, the check, and writing the result. Each figure is a median of CPU times, the
+kernel's included. --max-peak is set halfway between the default plan's peak and the least on the
+frontier; with `chunk`, to that least peak.
 """
 
 import copy
@@ -90,9 +91,9 @@ def pytorch_partition(joint: GraphModule, budget: float) -> tuple[Any, float]:
     own = GraphModule(joint, copy.deepcopy(joint.graph))  # the partitioner edits its input
     inputs = [node.meta["val"] for node in own.graph.find_nodes(op="placeholder")]
     with config.patch(activation_memory_budget=budget):
-        start = time.perf_counter()
+        start = time.process_time()
         halves = min_cut_rematerialization_partition(own, inputs, **joint.meta)
-        return halves, time.perf_counter() - start
+        return halves, time.process_time() - start
 
 
 def measure(graphopt: Path, source: Path, folder: Path, runs: int) -> None:
@@ -102,22 +103,22 @@ def measure(graphopt: Path, source: Path, folder: Path, runs: int) -> None:
     times = defaultdict[str, list[float]](list)
     for _ in range(runs):
         times["pytorch"].append(pytorch_partition(joint, 1.0)[1])
-        times["process"] += [run(*job, path).seconds for _ in range(10)]
-        reports = [report(*job, path, "--time-passes") for _ in range(5)]
-        times["pass"] += [figures["passes"][-1]["seconds"] for figures in reports]
+        times["process"] += [run(*job, path).cpu_seconds for _ in range(10)]
     times["budget"].append(pytorch_partition(joint, 0.5)[1])
     plans = json.loads(run(graphopt, "frontier", "--emit=json", path).output)["peak"]
-    ends = reports[0]["partition"]["peak_bytes"], min(plan["peak_bytes"] for plan in plans)
+    ends = report(*job, path)["partition"]["peak_bytes"], min(plan["peak_bytes"] for plan in plans)
     for _ in range(runs):
-        times["frontier"].append(run(graphopt, "frontier", path).seconds)
-        times["peak"].append(run(*job, f"--max-peak={sum(ends) // 2}", path).seconds)
+        times["frontier"].append(run(graphopt, "frontier", path).cpu_seconds)
+        times["peak"].append(run(*job, f"--max-peak={sum(ends) // 2}", path).cpu_seconds)
+        chunked = ["--passes=chunk,reinplace,partition", f"--max-peak={ends[1]}", "--closest"]
+        times["chunk"].append(run(graphopt, *chunked, "-o", folder / "out", path).cpu_seconds)
     median = {name: statistics.median(values) for name, values in times.items()}
 
     def beside(peer: str, *names: str) -> list[str]:
         ours = [f"{median[n] * 1e3:,.1f} ms ({median[peer] / median[n]:.0f}x)" for n in names]
         return [f"{median[peer]:.2f} s", *ours]
 
-    cells = beside("pytorch", "process", "pass") + beside("budget", "frontier", "peak")
+    cells = beside("pytorch", "process") + beside("budget", "frontier", "peak", "chunk")
     row(name_of(source), f"{len(joint.graph.nodes):,}", *cells)
 
 
@@ -128,8 +129,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         graphs = args.graphs or [trace_llama(Path(folder))]
         print(f"PyTorch {torch.__version__}\n")
-        limited = "PyTorch, budget 0.5", "`frontier`", "`--max-peak`"
-        header("Graph", "Nodes", "PyTorch", "Whole process", "`partition`", *limited)
+        limited = "PyTorch, budget 0.5", "`frontier`", "`--max-peak`", "With `chunk`"
+        header("Graph", "Nodes", "PyTorch", "Whole process", *limited)
         for graph in graphs:
             measure(args.graphopt, graph, Path(folder), args.runs)
 

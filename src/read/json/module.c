@@ -3,6 +3,7 @@
 
 #include "ir/words.h"
 #include "read/json/reader.h"
+#include "support/arith.h"
 #include "support/limits.h"
 
 #include <inttypes.h>
@@ -40,7 +41,23 @@ static void install(JsonReader *r, const Graph *g, int slot) {
     }
 }
 
+// The lines of the array that starts here, if it has one for each node. It only spares the graph
+// from growing. The count ends at the next such array, so no text is counted twice.
+static uint32_t count_lines(const JsonCursor *c) {
+    enum { LONGEST = 4096 };
+    const char *at = c->text.data + c->at, *end = c->text.data + c->text.size;
+    if (end - at < 3 || memcmp(at, "[\n{", 3) != 0)
+        return 0;
+    uint32_t count = 1;
+    for (at += 2; (at = memchr(at, '\n', (size_t)min_i64(end - at, LONGEST))) && at[-1] == ',' &&
+                  at[-2] == '}' && count < LIMIT_NODES;
+         at++)
+        count++;
+    return count;
+}
+
 static void read_nodes(JsonReader *r, Graph *g) {
+    graph_reserve(g, count_lines(r->c));
     r->graph = g;
     for (bool first = true; cursor_item(r->c, &first);)
         if (g->count < LIMIT_NODES)
