@@ -209,8 +209,9 @@ def twice_as_long(options: argparse.Namespace) -> None:
     session = graphopt.torch.enable(max_peak="auto")
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad])
     loss, steps = loss_at(length), []
-    for _ in range(options.runs):
-        steps.append(measure(model, loss))
+    for compiles in (True, False, True, False):  # a limit plans again after its second step
+        with contextlib.nullcontext() if compiles else alone(options):
+            steps.append(measure(model, loss))
         optimizer.step()
         offloaded = round((session.step or {}).get("offloaded_bytes", 0) / MIB)
         save(options, "twice", {"length": length, "offloaded": offloaded, "steps": steps})
