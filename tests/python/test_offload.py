@@ -204,7 +204,7 @@ def test_inputs_are_offloaded_when_asked():
     def block(x, w):
         return (x.flatten(0, 1) @ w).sin()
 
-    with running(codegen=True, offload="primals_1") as run:
+    with running(offload="primals_1") as run:
         assert_like_eager(run, block, randn(2, 5, 8, grad=True), randn(8, 8, grad=True))
     assert run.session.reports[0]["partition"]["offloaded_bytes"] == 2 * 5 * 8 * 4
 
