@@ -76,5 +76,6 @@ int64_t *timeline_of_class(Arena *arena, const Timeline *timeline, MemoryClass k
 const Allocation *timeline_alive_at_peak(Arena *arena, const Timeline *timeline, uint32_t *count);
 // The tensors that wait in host memory, which no other figure of the timeline counts.
 const Allocation *timeline_on_host(Arena *arena, const Timeline *timeline, uint32_t *count);
-// For the report: bytes, node, graph, the bytes of each class, and the largest allocations.
+// For the report: bytes, node, graph, the bytes of each class, the backward's own peak, and the
+// largest allocations.
 Value timeline_peak_figures(const Timeline *timeline);

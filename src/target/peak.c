@@ -63,6 +63,11 @@ Value timeline_peak_figures(const Timeline *t) {
     dict_put(ctx, &figures, "node", string_value(ctx, timeline_node(t, t->peak_step)->name));
     for (MemoryClass kind = 0; kind < MEMORY_CLASSES; kind++)
         dict_put(ctx, &figures, memory_class_name(kind), INT_VALUE(t->at_peak[kind]));
+    int64_t backward = 0;
+    for (uint32_t step = t->first->count; step < t->n_steps; step++)
+        backward = t->live[step] > backward ? t->live[step] : backward;
+    if (t->second)
+        dict_put(ctx, &figures, "backward_bytes", INT_VALUE(backward));
     Arena *scratch = arena_new(ctx->arena);
     uint32_t count;
     const Allocation *alive = timeline_alive_at_peak(scratch, t, &count);

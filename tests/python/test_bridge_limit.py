@@ -8,12 +8,19 @@ import pytest
 import torch
 from bridge_support import DEVICE
 from torch import nn
+from torch._inductor import metrics
+from torch._inductor.compile_fx import compile_fx_inner
+from torch._inductor.decomposition import select_decomp_table
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.checkpoint import checkpoint
 
 import graphopt
 import graphopt.torch
 from graphopt.torch import GraphoptWarning
+from graphopt.torch.order import keeping_order
 
 MIB = 1 << 20
 WIDTH = 64
@@ -190,3 +197,25 @@ def test_an_embeddings_gradient_takes_one_table(options):
     (twin(indices) * weights).sum().backward()
     torch.testing.assert_close(table.weight.grad, twin.weight.grad.bfloat16())
     assert peaks[-1] < 1.6 * table.weight.nbytes  # a float32 sum of all rows would take 3
+
+
+@pytest.mark.parametrize("spare", [0, 64 * UNIT])
+def test_a_backward_with_room_fuses_across_two_matmuls(spare):
+    def backward(g, z, w):
+        return g.t() @ z.sin(), (g @ w) * z.cos()
+
+    inputs = batch(), batch(), batch(WIDTH)
+    graph = make_fx(backward, select_decomp_table())(*inputs)
+    metrics.reset()
+    with (
+        keeping_order(lambda: spare),
+        torch._inductor.config.patch(fx_graph_cache=False),
+        torch._guards.tracing(
+            torch._guards.TracingContext(mode := FakeTensorMode(shape_env=ShapeEnv()))
+        ),
+    ):
+        compiled = compile_fx_inner(
+            graph, [mode.from_tensor(x, static_shapes=True) for x in inputs], is_backward=True
+        )
+    torch.testing.assert_close(tuple(compiled(list(inputs))), backward(*inputs))
+    assert metrics.generated_kernel_count == (1 if spare else 2)

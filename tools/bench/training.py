@@ -92,6 +92,7 @@ class Run:
         self.result: Result = {"task": task, "setting": setting, "peaks": []}
         self._peer = options.o / f"{task}-{RUNS[task][0]}.json"
         self._has_room = False
+        self._times: list[float] = []
 
     def _enable(self) -> None:
         if self.setting.endswith("x"):
@@ -182,7 +183,8 @@ class Run:
             times.append(time.perf_counter() - start)
         self.model.zero_grad()
         self.leave()
-        self.result["milliseconds"] = round(1000 * statistics.median(times[1:]), 1)
+        self._times += times[1:]
+        self.result["milliseconds"] = round(1000 * statistics.median(self._times), 1)
 
 
 def work(task: str, setting: str, options: argparse.Namespace, shared: Any) -> None:
@@ -202,8 +204,10 @@ def work(task: str, setting: str, options: argparse.Namespace, shared: Any) -> N
             ready.release()
         if task not in ("trainer", "capped"):
             timing.wait()
-            with turn:
-                run.time()
+            for _ in range(options.turns):
+                with turn:
+                    run.time()
+                time.sleep(0.1)  # so that another takes the next turn
     except torch.OutOfMemoryError:
         run.result["error"] = "out of memory"
     except Exception:
@@ -225,6 +229,7 @@ def main() -> None:
     parser.add_argument("--only", default=",".join(RUNS), help="tasks, or runs such as llama-2x")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--seconds", type=float, default=3600, help="to wait for the compiles")
+    parser.add_argument("--turns", type=int, default=3, help="how often each is timed")
     options = parser.parse_args()
     options.o.mkdir(parents=True, exist_ok=True)
     wanted = set(options.only.split(","))

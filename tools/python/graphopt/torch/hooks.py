@@ -151,7 +151,9 @@ def _compiling(session: Session, job: Job | None) -> Iterator[None]:
         lowering_writes(),
         declaring_writes(),
         merging_overlaps(),
-        keeping_order() if session.limit else contextlib.nullcontext(),
+        keeping_order(lambda: job.spare() if job else 0)
+        if session.limit
+        else contextlib.nullcontext(),
     ):
         outer, session.job = session.job, job
         try:

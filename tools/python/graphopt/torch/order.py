@@ -6,29 +6,37 @@ A kernel that fuses with a later one waits for that one's inputs, and so do its 
     fused:  x = conv(...); a, b = f(g), f(g, x); conv_backward(a); conv_backward(b)
 
 Now `a`, `b` and `x` are alive together. So a fusion is refused if it would swap two library calls,
-or put off a reduction, whose large inputs would wait with it.
+or put off a reduction, whose large inputs would wait with it. Two adjacent calls may be swapped in a
+backward that stays far enough below the plan's peak.
 
 Likewise `mm(a, b) + c` becomes one addmm in the place of the sum. With tied embeddings that would
 hold the logits' gradient through the whole backward, so it too may pass no library call.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from torch._inductor.virtualized import V
 from torch.utils.flop_counter import flop_registry
 
 from graphopt import patches
 
 
+def _written(*nodes: Any) -> int:
+    return sum(dep.numbytes_hint() for node in nodes for dep in node.read_writes.writes)
+
+
 class _Windows:
     """Numbers the library calls, and finds between which two each operation has to run."""
 
-    def __init__(self, nodes: list[Any]) -> None:
-        calls: list[Any] = []
+    def __init__(self, nodes: list[Any], spare: int) -> None:
+        self._calls: list[Any] = []
+        self._spare = spare
         self._after: dict[str, int] = {}
         self._before: dict[str, int] = {}
-        waiting: dict[str, int] = {}  # by reduction: the next library call
+        self._reductions: dict[str, int] = {}  # the next library call of each
+        calls = self._calls
         for node in nodes:
             earlier = reversed(range(len(calls)))
             last = next((i for i in earlier if calls[i].get_name() in node.ancestors), -1)
@@ -36,16 +44,18 @@ class _Windows:
             if node.is_extern():
                 calls.append(node)
             elif node.is_reduction():
-                waiting.update(dict.fromkeys(node.get_operation_names(), len(calls)))
+                self._reductions.update(dict.fromkeys(node.get_operation_names(), len(calls)))
         for number in reversed(range(len(calls))):
             self._before.update(dict.fromkeys(calls[number].ancestors, number))
-        self._before |= waiting
-        self._end = len(calls)
+        self._before |= self._reductions
 
     def overlap(self, first: Any, second: Any) -> bool:
         names = [*first.get_operation_names(), *second.get_operation_names()]
         after = max(self._after.get(name, -1) for name in names)
-        return after < min(self._before.get(name, self._end) for name in names)
+        before = min(self._before.get(name, len(self._calls)) for name in names)
+        if after != before + 1 or not self._spare or self._reductions.keys() & names:
+            return after < before
+        return _written(second, *self._calls[before : after + 1]) <= self._spare
 
 
 def _passes_a_library_call(match: Any) -> bool:
@@ -58,11 +68,12 @@ def _passes_a_library_call(match: Any) -> bool:
 
 
 @contextlib.contextmanager
-def keeping_order() -> Iterator[None]:
+def keeping_order(spare: Callable[[], int] = int) -> Iterator[None]:
+    """`spare` tells how far the backward stays below the peak."""
     fuse_nodes, theirs = patches.original("fuse_nodes"), patches.original("can_fuse")
 
     def fuse_in_order(scheduler: Any, nodes: list[Any]) -> Any:
-        windows = _Windows(nodes)
+        windows = _Windows(nodes, spare() if V.graph.is_backward else 0)
 
         def can_fuse(scheduler: Any, first: Any, second: Any, *args: Any, **kwargs: Any) -> bool:
             return windows.overlap(first, second) and theirs(

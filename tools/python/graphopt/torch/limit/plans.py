@@ -133,6 +133,11 @@ class Job:
     request: Request
     joint: Joint | None = None
 
+    def spare(self) -> int:
+        """How far the chosen plan's backward stays below its peak."""
+        held = self.joint.held if self.joint else {}
+        return int(held.get("bytes", 0) - held.get("backward_bytes", 0))
+
     def options_for(self, joint: Joint) -> dict[str, OptionValue]:
         """Those with which the partitioner gives the plan that was asked for."""
         sizes, self.joint = self.request.sizes, joint
