@@ -95,6 +95,20 @@ def test_a_write_holds_after_code_generation(program):
         assert_like_eager(run, program, randn(4, 4), randn(4, 4))
 
 
+@pytest.mark.parametrize("skipped", [3, 8])
+def test_a_custom_op_writes_the_right_slice_of_an_input_with_an_offset(skipped):
+    def program(x):
+        negate_(x[:1])
+        x[3] = 2
+        negate_(x[1:3])
+
+    storages = [torch.arange(32.0, device=DEVICE) for _ in range(2)]
+    with running(codegen=True) as run:
+        for function, storage in zip((program, run.compile(program)), storages, strict=True):
+            function(storage[skipped : skipped + 16].view(4, 4).detach())
+    torch.testing.assert_close(*storages)
+
+
 def test_parts_of_a_tensor_with_dynamic_sizes_keep_their_offsets():
     def program(x):
         negate_(x.unbind(0)[2])

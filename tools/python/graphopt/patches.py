@@ -26,6 +26,8 @@ PLACES: dict[str, tuple[str, ...]] = {
     "invert_indexing": (_SCHEDULER, "shared_data_after_inverting_indexing"),
     # A scatter is traced at its base's offset, which a hit in this cache would lose.
     "fake_cache": ("torch._subclasses.fake_tensor:FakeTensorMode", "_cache_key"),
+    # A slice that a custom op writes starts from its base's offset, not from the storage's start.
+    "written_slice": ("torch._higher_order_ops.auto_functionalize", "try_use_slice"),
     # Fusion keeps the order of a plan that was chosen for its peak.
     "fuse_nodes": (_SCHEDULER, "fuse_nodes"),
     "can_fuse": (_SCHEDULER, "can_fuse"),

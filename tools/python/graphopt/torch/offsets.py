@@ -40,15 +40,23 @@ def _expression(size: Any) -> Any:
 
 def tracing_true_offsets() -> contextlib.AbstractContextManager[None]:
     """The cache of fake results gives a scatter back at offset 0, while the views of it that a
-    graph names keep eager's offsets."""
-    make_key = patches.original("fake_cache")
+    graph names keep eager's offsets. And PyTorch takes the base of a written slice to be at 0."""
+    make_key, as_slice = patches.original("fake_cache"), patches.original("written_slice")
 
     def key(mode: Any, state: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
         if op in SCATTERS:
             raise _BypassDispatchCache("keeps its base's offset")
         return make_key(mode, state, op, *args, **kwargs)
 
-    return patches.patched(fake_cache=key)
+    def from_base(base: torch.Tensor, view: torch.Tensor) -> Any:
+        if not (found := as_slice(base, view)) or statically_known_true(base.storage_offset() == 0):
+            return found
+        dim, start, end = found
+        offset, stride = base.storage_offset(), base.stride(dim)
+        is_whole = statically_known_true(offset % stride == 0)
+        return (dim, start - offset // stride, end - offset // stride) if is_whole else None
+
+    return patches.patched(fake_cache=key, written_slice=from_base)
 
 
 def _is_at_base(scatter: Node) -> bool:

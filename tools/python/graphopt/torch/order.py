@@ -6,8 +6,8 @@ A kernel that fuses with a later one waits for that one's inputs, and so do its 
     fused:  x = conv(...); a, b = f(g), f(g, x); conv_backward(a); conv_backward(b)
 
 Now `a`, `b` and `x` are alive together. So a fusion is refused if it would swap two library calls,
-or put off a reduction, whose large inputs would wait with it. Two adjacent calls may be swapped in a
-backward that stays far enough below the plan's peak.
+or put off a reduction, whose large inputs would wait with it. Two adjacent calls may be swapped in
+a backward that stays far enough below the plan's peak.
 
 Likewise `mm(a, b) + c` becomes one addmm in the place of the sum. With tied embeddings that would
 hold the logits' gradient through the whole backward, so it too may pass no library call.
