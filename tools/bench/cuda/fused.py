@@ -115,7 +115,8 @@ class Run:
             fuse(folder / "graph.json", fused, self.options)
             self.say(f"fused in {time.perf_counter() - start:.0f} s")
         report = f"--report={folder}/report.json"
-        stubs.call(graphopt, "--emit=cuda", "--cuda-workspace-outputs", report, fused, "-o", folder)
+        emit = ["--emit=cuda", "--cuda-workspace-outputs", *self.spec.options]
+        stubs.call(graphopt, *emit, report, fused, "-o", folder)
         self.figures: Json = json.loads((folder / "report.json").read_text())["cuda"]
         self.say(str(self.figures))
         self.driver = stubs.build(folder, "driver", [stubs.HERE / "driver.c"], linking())

@@ -21,7 +21,7 @@ class Model:
     dtype: torch.dtype = torch.float32
     dynamic: bool = False  # then it is also run at another batch
     random: bool = False
-    options: tuple[str, ...] = ()  # for the partitioner
+    options: tuple[str, ...] = ()  # a limit, for the partitioner and the stubs
 
 
 def _gpt2(batch: int) -> tuple[nn.Module, list[Tensor]]:

@@ -30,7 +30,7 @@ def _written(*nodes: Any) -> int:
 class _Windows:
     """Numbers the library calls, and finds between which two each operation has to run."""
 
-    def __init__(self, nodes: list[Any], spare: int) -> None:
+    def __init__(self, nodes: list[Any], spare: int, strictly: bool) -> None:
         self._calls: list[Any] = []
         self._spare = spare
         self._after: dict[str, int] = {}
@@ -40,7 +40,8 @@ class _Windows:
         for node in nodes:
             earlier = reversed(range(len(calls)))
             last = next((i for i in earlier if calls[i].get_name() in node.ancestors), -1)
-            self._after.update(dict.fromkeys(node.get_operation_names(), last))
+            after = len(calls) - 1 if strictly else last
+            self._after.update(dict.fromkeys(node.get_operation_names(), after))
             if node.is_extern():
                 calls.append(node)
             elif node.is_reduction():
@@ -68,12 +69,13 @@ def _passes_a_library_call(match: Any) -> bool:
 
 
 @contextlib.contextmanager
-def keeping_order(spare: Callable[[], int] = int) -> Iterator[None]:
-    """`spare` tells how far the backward stays below the peak."""
+def keeping_order(spare: Callable[[], int] = int, strictly: bool = False) -> Iterator[None]:
+    """`spare` tells how far the backward stays below the peak. `strictly`, no op is brought
+    forward past a library call, as a value that is computed twice would be, to join its twin."""
     fuse_nodes, theirs = patches.original("fuse_nodes"), patches.original("can_fuse")
 
     def fuse_in_order(scheduler: Any, nodes: list[Any]) -> Any:
-        windows = _Windows(nodes, spare() if V.graph.is_backward else 0)
+        windows = _Windows(nodes, spare() if V.graph.is_backward else 0, strictly)
 
         def can_fuse(scheduler: Any, first: Any, second: Any, *args: Any, **kwargs: Any) -> bool:
             return windows.overlap(first, second) and theirs(

@@ -132,7 +132,7 @@ def fuse(module: Json, **options: Any) -> Json:
     tables = Tables(module)
     in_order = halves and _recomputes_library_calls(*halves)
     try:
-        with keeping_order() if in_order else contextlib.nullcontext():
+        with keeping_order(strictly=True) if in_order else contextlib.nullcontext():
             fused = _fuse_graphs(module, graphs, tables)
     except CompileError:
         raise
