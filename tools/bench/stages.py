@@ -29,6 +29,7 @@ def cpu_seconds() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--layers", type=int, default=16)
     parser.add_argument("--max-peak", default="64MiB")
     options = parser.parse_args()
     stages, run = collections.defaultdict[str, float](float), Session.run
@@ -43,7 +44,9 @@ def main() -> None:
     torch._inductor.config.compile_threads = 1  # a pool's time would not be counted
     sizes = {"hidden_size": 128, "intermediate_size": 512, "vocab_size": 8192}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    settings = transformers.LlamaConfig(num_hidden_layers=16, use_cache=False, **sizes, **heads)
+    settings = transformers.LlamaConfig(
+        num_hidden_layers=options.layers, use_cache=False, **sizes, **heads
+    )
     model = transformers.LlamaForCausalLM(settings).to(options.device)
     tokens = torch.randint(8192, (4, 256), device=options.device)
     loss = torch.compile(lambda: model(input_ids=tokens, labels=tokens).loss)

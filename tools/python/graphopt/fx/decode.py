@@ -56,7 +56,8 @@ def _value(node: Node) -> Any:
 
 
 def _storages(values: Any) -> set[int]:
-    return {storage for leaf in tree_leaves(values) if (storage := storage_of(leaf))}
+    leaves = [values] if isinstance(values, torch.Tensor) else tree_leaves(values)
+    return {storage for leaf in leaves if (storage := storage_of(leaf))}
 
 
 def _same_operands(new: Node, old: Node) -> bool:
@@ -67,8 +68,8 @@ def _same_operands(new: Node, old: Node) -> bool:
 
 
 def _is_view(node: Node) -> bool:
-    operands = [_value(operand) for operand in node.all_input_nodes]
-    return not _storages(_value(node)).isdisjoint(_storages(operands))
+    own = _storages(_value(node))
+    return any(own & _storages(_value(operand)) for operand in node.all_input_nodes)
 
 
 class Decoder:
