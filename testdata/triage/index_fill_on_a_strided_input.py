@@ -1,17 +1,17 @@
-# Written by graphopt.triage.
+# Written by graphopt.triage. Fails on PyTorch 2.11
 # ruff: noqa
 # fmt: off
 import torch
 
 
 def f(t5, arange):
-    t5.index_fill_(0, arange, 4613937818241073152)
+    t5.index_fill_(0, arange, 2.0)
     return ()
 
 
 def run(f):
     torch.manual_seed(0)
-    t5 = torch.randint(-4616189618054758400, 4619567317775286273, (128,)).as_strided((6, 6), (12, 2), 0)
+    t5 = torch.randn(128).to(torch.float64).as_strided((6,), (6,), 2).detach()
     arange = torch.tensor([0])
     f(t5, arange)
 

@@ -7,8 +7,26 @@ and `report` writes it. `journal` carries the work past a crash.
 """
 
 import sys
+from dataclasses import dataclass
+from pathlib import Path
 
 from graphopt.triage import journal
+
+
+@dataclass(frozen=True)
+class Job:
+    argv: list[str]
+    directory: Path
+    seconds: float
+    scratch: Path
+
+    @property
+    def notes(self) -> Path:
+        return self.scratch / "notes"
+
+    @property
+    def journal(self) -> Path:
+        return self.scratch / "journal"
 
 
 def say(message: str) -> None:

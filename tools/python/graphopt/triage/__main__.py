@@ -12,12 +12,11 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from graphopt import files
-from graphopt.triage import journal, say, worker
+from graphopt.triage import Job, journal, say
 
 OUTPUTS = "triage.json", "repro.py", "report.md", "inputs.pt"
 
@@ -56,13 +55,16 @@ def _parse() -> argparse.Namespace:
     return options
 
 
-def _run(function: Callable[..., int], *arguments: Any) -> int:
-    """In a process of its own. The status is negative if a signal ended that."""
+def _run(function: str, *arguments: Any) -> int:
+    """One of `worker`'s, in a process of its own. The status is negative if a signal ended that."""
 
     def work() -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        sys.exit(function(*arguments))
+        # Importing Inductor may wake CUDA, which no process forked later could then use.
+        from graphopt.triage import worker
+
+        sys.exit(getattr(worker, function)(*arguments))
 
     child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
@@ -73,17 +75,16 @@ def _run(function: Callable[..., int], *arguments: Any) -> int:
     return child.exitcode or 0
 
 
-def _run_past_crashes(job: worker.Job, search: Callable[..., Any]) -> int:
+def _run_past_crashes(job: Job, watched: bool) -> None:
     job.journal.write_bytes(b"")
     size = None
-    while (status := _run(worker.run, job, search)) == journal.RESTART or (
+    while (status := _run("run_compiled", job, watched)) == journal.RESTART or (
         -status in journal.CRASHES
     ):
         journal.note_crash(job.journal, status)
         if size == (size := job.journal.stat().st_size):  # it crashes outside any check
             break
         say("compiled code has crashed; going on in a new process")
-    return status
 
 
 def _result(directory: Path) -> dict[str, Any]:
@@ -125,16 +126,16 @@ def _triage(options: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with tempfile.TemporaryDirectory(prefix="graphopt-triage-") as scratch:
-            job = worker.Job(options.command, directory.absolute(), options.seconds, Path(scratch))
+            job = Job(options.command, directory.absolute(), options.seconds, Path(scratch))
             say("running the script in eager")
-            if _run(worker.run_eager, job.argv, job.notes):
+            if _run("run_eager", job.argv, job.notes):
                 say("error: the script fails without torch.compile too")
                 return 2
             say("running it compiled, with each call checked")
-            _run_past_crashes(job, worker.watch)
+            _run_past_crashes(job, watched=True)
             if (result := _result(directory)) and result["graphs"] and not result["kind"]:
                 say("running it compiled, as it is")
-                _run_past_crashes(job, worker.run_unwatched)
+                _run_past_crashes(job, watched=False)
     except KeyboardInterrupt:
         if not _result(directory).get("kind"):
             say("stopped before any fault was found")

@@ -131,6 +131,8 @@ def noting(report: Callable[[Entry], None], eager: bool) -> Iterator[None]:
     def note(function: Any, args: Any, kwargs: Any, result: Any) -> None:
         nonlocal count
         count += 1
+        if isinstance(module := getattr(function, "__wrapped__", None), torch.nn.Module):
+            function = module.forward  # Dynamo wraps the modules of torch.nn
         owner = getattr(function, "__self__", None)
         name = type(owner).__name__ if owner is not None else getattr(function, "__name__", "?")
         roots = {"result": result, "args": args, "kwargs": kwargs} | _state(function)

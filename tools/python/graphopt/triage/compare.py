@@ -45,6 +45,8 @@ def raised(error: BaseException) -> Fault:
     words = lines[0]
     if len(lines) > 1 and "Explanation: " in lines[1]:  # Dynamo's first line only names the kind
         words = f"{words}: {lines[1].partition('Explanation: ')[2]}"
+    if fake := re.search(r"fake tensors: \w+ (.*?)\(\*.*: got \w+\(.(.*).\)", words):
+        words = f"{fake[2]}, from {re.sub(r' at 0x[0-9a-f]+', '', fake[1])} on fake tensors"
     if not words and error.__traceback__:  # as for a bare assert
         words = f"in {traceback.extract_tb(error.__traceback__)[-1].name}"
     return Fault("raises", f"{type(error).__name__}: {words[:300]}")

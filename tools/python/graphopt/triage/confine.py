@@ -23,7 +23,8 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _NO_NEW_PRIVILEGES = 444, 445, 446, 
 _WRITE = 1 << 1 | 1 << 14
 _CHANGE = _WRITE | sum(1 << bit for bit in range(4, 14))
 _CONNECT, _SIGNAL = 1 << 1, 1 << 1  # by TCP; to another process
-_DEVICES = "/dev/null", "/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg"
+# CUDA names its threads through /proc.
+_DEVICES = "/dev/null", "/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/proc"
 
 _free_thread = ThreadPoolExecutor(1)  # Landlock binds one thread, and those that it starts later
 

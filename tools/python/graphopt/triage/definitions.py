@@ -1,6 +1,7 @@
 """Finds the statements that register the custom ops which a reproducer calls."""
 
 import ast
+import itertools
 import re
 import sys
 import sysconfig
@@ -30,12 +31,13 @@ def _needed(statement: ast.stmt) -> set[str]:
     return _names(statement, ast.Load) - _names(statement, ast.Store) - parameters - {"torch"}
 
 
-def _registering(text: str, ops: set[str]) -> list[str]:
-    """The top-level statements that register these ops, with all that they name."""
-    body = ast.parse(text).body
+def _registering(text: str, named: re.Pattern[str]) -> list[str]:
+    """The top-level statements that register the op, with all that they name."""
+    body: list[ast.stmt] = []
+    for part in ast.parse(text).body:
+        body += [ast.Import([a]) for a in part.names] if isinstance(part, ast.Import) else [part]
     texts = {statement: ast.unparse(statement) for statement in body}
     registering = [statement for statement in body if REGISTERS.search(texts[statement])]
-    named = re.compile(rf"""(::|['"])({"|".join(ops)})\b""")
     kept = {s for s in registering if named.search(texts[s])} or set(registering)
     made = set().union(*map(_bound, kept))  # as `op`, of `op.register_fake(...)`
     kept |= {s for s in registering if any(re.search(rf"(^|@|\(){n}\b", texts[s]) for n in made)}
@@ -57,11 +59,10 @@ def _local_modules() -> Iterator[str]:
 
 def custom_op_definitions(code: str, script: str) -> str:
     """For the ops that `code` calls: from the script, a module of the user's, or a package."""
-    calls, parts = set(_CALL.findall(code)), []
-    for space in sorted({space for space, _ in calls}):
-        ops = {op for other, op in calls if other == space}
-        mention = re.compile(rf"""['"]{space}(::|['"])""")
-        texts = [text for text in (script, *_local_modules()) if mention.search(text)]
-        found = [statement for text in texts for statement in _registering(text, ops)]
-        parts += found or [f"import {space}"] * (space in sys.modules)
+    parts: list[str] = []
+    for space, op in sorted(set(_CALL.findall(code))):
+        names = re.compile(rf"""['"]{space}(::|['"])"""), re.compile(rf"""(::|['"]){op}\b""")
+        texts = itertools.chain([script], _local_modules())
+        text = next((text for text in texts if all(name.search(text) for name in names)), "")
+        parts += _registering(text, names[1]) or [f"import {space}"] * (space in sys.modules)
     return "\n".join(dict.fromkeys(parts))

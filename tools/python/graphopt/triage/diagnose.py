@@ -135,6 +135,9 @@ class Diagnosis:
                 # Were it wrong a stage earlier too, it would be another bug.
                 if not fault or (earlier and ladder.check(case, earlier[0], self.fault)):
                     return False
+                # A reproducer cannot run Inductor's graph op by op.
+                if self.rung.op_by_op and not ladder.check(case, RUNGS[-1], self.fault):
+                    return False
             except Exception:
                 return False
             before, self.case, self.fault = self._size(), case, fault

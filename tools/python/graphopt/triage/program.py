@@ -35,6 +35,10 @@ class Settings:
     dynamic: bool = False
 
 
+def _call(function: Any, *args: Any) -> Any:
+    return function(*args)
+
+
 def op_name(node: Node) -> str:
     return str(node.target) if node.op != "call_function" else node.target.__name__
 
@@ -75,13 +79,23 @@ class Program:
             arguments["options"] = dict(self.settings.options)
         return arguments
 
+    @functools.cached_property
+    def eager(self) -> GraphModule:
+        """With its regions as plain calls, which alone have a backward outside the compiler."""
+
+        def edit(node: Node) -> None:
+            if node.target is torch.ops.higher_order.invoke_subgraph:
+                node.target, node.args = _call, (node.args[0], *node.args[2:])
+
+        return self._rebuilt(edit).module
+
     def _precise(self) -> Observation:
         wide = self.widened(torch.float64)
-        return observe(wide.module, wide.inputs, wide.modes, self.oracle.backward)
+        return observe(wide.eager, wide.inputs, wide.modes, self.oracle.backward)
 
     @functools.cached_property
     def oracle(self) -> Oracle:
-        return Oracle(self.module, self.inputs, self.modes, functools.cache(self._precise))
+        return Oracle(self.eager, self.inputs, self.modes, functools.cache(self._precise))
 
     def faults(self, backend: str) -> Iterator[Fault]:
         with (
@@ -122,7 +136,10 @@ class Program:
         program = self.copied()
         node = program.all_steps()[position]
         if node.users:
-            node.replace_all_uses_with(node.all_input_nodes[0])
+            operand = node.all_input_nodes[0]
+            if any(operand in user.all_input_nodes for user in node.users):
+                raise ValueError("an op that gets one tensor twice has faults of its own")
+            node.replace_all_uses_with(operand)
         module = node.graph.owning_module
         node.graph.erase_node(node)
         module.recompile()

@@ -11,7 +11,6 @@ import functools
 import io
 import random
 import re
-import signal
 import sys
 import tempfile
 import textwrap
@@ -29,7 +28,7 @@ from graphopt.triage.definitions import REGISTERS, custom_op_definitions
 from graphopt.triage.inputs import Modes
 from graphopt.triage.program import op_name
 from graphopt.triage.reproducer import MOST_LINES, laid_out
-from graphopt.triage.shrink import Attempt, bisect_away
+from graphopt.triage.shrink import Attempt, bisect_away, limited
 from graphopt.triage.source import new_module
 
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
@@ -48,25 +47,6 @@ _REACHES_OUT = re.compile(
 _MOST_FAILURES = 50
 _EAGER = {"stance": "force_eager"}
 _START = Modes(grad=True, inference=False, autocast=(), default_dtype=torch.float32)
-
-
-class _Endless(BaseException):
-    """An edit has taken away what ends a loop."""
-
-
-@contextlib.contextmanager
-def _limited(seconds: float) -> Iterator[None]:
-    def stop(*_: Any) -> None:
-        raise _Endless
-
-    signal.signal(signal.SIGVTALRM, stop)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, 1)
-    try:
-        yield
-    except _Endless:
-        raise TimeoutError("the script does not end") from None
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def _flattened(body: list[ast.stmt]) -> list[ast.stmt]:
@@ -189,7 +169,7 @@ class Script:
             torch.compiler.set_stance(**stance),
             contextlib.redirect_stdout(io.StringIO()),
             _START.entered(),
-            _limited(self.seconds * (stance == _EAGER)),
+            limited(self.seconds * (stance == _EAGER)),
         ):
             print(text, file=file, flush=True)
             try:

@@ -1,8 +1,10 @@
 """Makes a program smaller and plainer for as long as it shows the same fault."""
 
+import contextlib
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Sequence
+import signal
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -19,6 +21,27 @@ Attempt = Callable[[Callable[[], Any]], bool]
 _FEW = 8  # whole numbers, which read better spelt out than drawn
 _MOST_BYPASSED = 40
 _WRITES = re.compile(r"_$|_\.|^(setitem|i(add|sub|mul|\w+div|mod|pow|and|x?or|\wshift|matmul))$")
+
+
+class _Endless(BaseException):
+    """An edit has taken away what ends a loop."""
+
+
+@contextlib.contextmanager
+def limited(seconds: float) -> Iterator[None]:
+    """Raises TimeoutError after that much CPU time, unless it is 0."""
+
+    def stop(*_: Any) -> None:
+        raise _Endless
+
+    signal.signal(signal.SIGVTALRM, stop)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, 1)
+    try:
+        yield
+    except _Endless:
+        raise TimeoutError("it does not end") from None
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def bisect_away(items: Callable[[], Sequence[T]], keep: Callable[[list[T]], bool]) -> None:
@@ -134,6 +157,10 @@ def shrink_program(
     def keep_outputs(outputs: list[Any]) -> bool:
         return keep(_needed(best(), outputs), outputs)
 
+    def bypassed(position: int) -> Program:
+        with limited(5):  # the step may be what ends a while_loop
+            return best().bypassed(position)
+
     def tensors() -> list[Recorded]:
         return [item for item in best().inputs if isinstance(item, Recorded)]
 
@@ -153,7 +180,7 @@ def shrink_program(
     position = min(len(best().all_steps()), _MOST_BYPASSED)
     while (position := min(position, len(best().all_steps())) - 1) >= 0:
         if len(best().all_steps()) > 1:
-            attempt(lambda: best().bypassed(position))
+            attempt(lambda: bypassed(position))
     settings = best().settings
     if settings.options or settings.configs:
         plain = Settings(settings.backend, dynamic=settings.dynamic)

@@ -140,5 +140,5 @@ def python_source(module: GraphModule) -> tuple[str, dict[str, Any]]:
     for name in set(re.findall(r"torch\._C\._nn\.(\w+)\(", text)):
         if getattr(torch.nn.functional, name, None) is getattr(torch._C._nn, name):
             text = text.replace(f"torch._C._nn.{name}(", f"torch.nn.functional.{name}(")
-    used = set(re.findall(r"(?<![\w.])\w+\b(?! =)", text)) - {"torch"}
+    used = set(re.findall(r"(?<![\w.])\w+\b(?! ?=)", text)) - {"torch"}
     return text, {name: value for name, value in scope.items() if name in used}

@@ -42,7 +42,8 @@ class Found(BaseException):
 
 def _configs() -> dict[str, dict[str, Any]]:
     configs = {name: pkgutil.resolve_name(f"{name}.config") for name in _CONFIGS}
-    with warnings.catch_warnings(action="ignore"):  # some are deprecated
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # some are deprecated
         return {name: {key: getattr(c, key) for key in c._config} for name, c in configs.items()}
 
 
@@ -104,7 +105,7 @@ class Watcher:
         self.graphs += 1
         number, calls = self.graphs, 0
         self._say(f"compiling graph {number} ({len(graph.graph.nodes)} nodes)")
-        eager = Program(graph, [], Modes.current(), settings).copied().module
+        blank = Program(graph, [], Modes.current(), settings).copied()
         failure = None
         try:
             with ladder.comparable():
@@ -122,7 +123,8 @@ class Watcher:
             try:
                 recorder = Recorder()
                 recorded = [recorder.record(argument) for argument in arguments]
-                program = Program(eager, recorded, Modes.current(), settings)
+                program = Program(blank.module, recorded, Modes.current(), settings)
+                vars(program)["eager"] = blank.eager  # built once for all calls
                 if failure:
                     raise Found(failure, program, where)
                 self._check(number, program, compiled, where)
@@ -130,7 +132,7 @@ class Watcher:
                 if failure:
                     raise Found(failure, None, where) from None
                 self.unchecked.add(f"graph {number} was not checked: {raised(reason).words}")
-            return eager(*arguments)
+            return blank.eager(*arguments)
 
         return run
 

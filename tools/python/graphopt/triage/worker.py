@@ -15,33 +15,16 @@ import tokenize
 import traceback
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from graphopt.triage import calls, journal, say
+from graphopt.triage import Job, calls, journal, say
 from graphopt.triage.compare import Fault, raised
 from graphopt.triage.diagnose import Diagnosis
 from graphopt.triage.report import Report
 from graphopt.triage.script import seed_everything
 from graphopt.triage.watch import Found, Watcher, plain_checkpoints
-
-
-@dataclass(frozen=True)
-class Job:
-    argv: list[str]
-    directory: Path
-    seconds: float
-    scratch: Path
-
-    @property
-    def notes(self) -> Path:
-        return self.scratch / "notes"
-
-    @property
-    def journal(self) -> Path:
-        return self.scratch / "journal"
 
 
 class _Exit(Exception):
@@ -128,7 +111,7 @@ def _hush() -> None:
     logging.disable(logging.CRITICAL)
 
 
-def watch(job: Job, report: Report) -> Found | None:
+def _watch(job: Job, report: Report) -> Found | None:
     """Checks each graph, and Dynamo."""
     watcher = Watcher(say)
     again = [sys.executable, "-m", __spec__.name, str(job.notes), *job.argv]
@@ -148,7 +131,7 @@ def watch(job: Job, report: Report) -> Found | None:
     return Found.first
 
 
-def run_unwatched(job: Job, report: Report) -> Found | None:
+def _run_unwatched(job: Job, report: Report) -> Found | None:
     """Under watch the script got eager's results. What it does with compiled ones may still raise,
     as a second backward does, or a view that needs eager's strides."""
     so_far = json.loads((job.directory / "triage.json").read_text())
@@ -168,13 +151,13 @@ def run_unwatched(job: Job, report: Report) -> Found | None:
     return None
 
 
-def run(job: Job, search: Callable[[Job, Report], Found | None]) -> int:
+def run_compiled(job: Job, watched: bool) -> int:
     journal.resume(job.journal)
     with tokenize.open(job.argv[0]) as file:
         text = file.read()
     report, start = Report(job.directory), os.getcwd()
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere), plain_checkpoints():
-        if found := search(job, report):
+        if found := (_watch if watched else _run_unwatched)(job, report):
             os.chdir(start)
             report.first, report.where = found.fault, found.where
             report.save()
