@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _CALL = re.compile(r"torch\.ops\.(?!aten\.|prims\.|higher_order\.)(\w+)\.(\w+)")
-REGISTERS = re.compile(r"(custom_op|triton_op|define|impl|register_(?!buffer|parameter)\w+)\(")
+REGISTERS = re.compile(r"(custom_op|triton_op|define|impl)\(|register_(fake|kernel|autograd|vmap)")
 
 
 def _bound(statement: ast.stmt) -> set[str]:
