@@ -68,7 +68,7 @@ class Program:
 
     def text(self, outputs: list[str], **members: Any) -> str:
         types = [
-            {"dtype": "float32", "sizes": sizes, "strides": strides, "device": "cpu"}
+            {"dtype": "float32", "sizes": sizes, "strides": strides, "device": "cuda:0"}
             for sizes, strides in self.types
         ]
         graphs = [{**members, "nodes": ["NODES", {"name": "out", "op": "output", "args": outputs}]}]
