@@ -121,6 +121,21 @@ def test_a_longer_batch_gets_a_leaner_plan_within_the_recompile_limit():
             assert rows != ROWS or peaks[-1] >= 0.7 * limit
 
 
+def test_a_short_batch_does_not_undo_the_plan_of_a_long_one(capfd):
+    model, limit = blocks(2, 4 * WIDTH), 52 * UNIT  # its gradients do not shrink with the batch
+    with (
+        graphopt.torch.enabled(max_peak=limit, chunk_rows=0) as session,
+        torch._functorch.config.patch(enable_autograd_cache=False),  # a hit leaves no report
+    ):
+        compiled = torch.compile(lambda x: model(x).square().mean())
+        for rows in ROWS, ROWS, ROWS, ROWS // 16, ROWS // 16, ROWS:
+            x = batch(rows, 4 * WIDTH)
+            torch._dynamo.mark_dynamic(x, 0)
+            (peak,) = train(model, lambda x=x: compiled(x).backward(), 1)
+    assert len(session.reports) == capfd.readouterr().err.count("the step peaks at") == 2
+    assert session.step["measured_peak_bytes"] == pytest.approx(peak, rel=0.1)
+
+
 def test_gradients_are_accumulated_as_they_are_made():
     width = 256 if DEVICE == "cpu" else 2048
     model, batches = blocks(4, width), [batch(16, width), batch(16, width)]

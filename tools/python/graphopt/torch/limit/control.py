@@ -236,9 +236,8 @@ class Limit:
         ]
         worst = max(moments, key=lambda moment: moment.bytes)
         measured = worst.bytes + earlier
-        if not self._steps.record(
-            kind, moments, self._calls, gradients if self._accumulates else earlier
-        ):
+        extra = gradients if self._accumulates else earlier
+        if not self._steps.record(kind, moments, self._calls, extra, measured <= self.bytes):
             return
         ran = {graph: call.plan() for graph, call in self._calls.items()}
         seconds = sum(ran[graph].seconds * count for graph, count in timeline.calls.items())

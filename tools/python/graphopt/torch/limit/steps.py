@@ -50,13 +50,19 @@ class Steps:
             self._expected[kind] = PATIENCE
 
     def record(
-        self, kind: Kind, moments: list[Moment], calls: Mapping[Graph, Call], extra: int
+        self, kind: Kind, moments: list[Moment], calls: Mapping[Graph, Call], extra: int, fits: bool
     ) -> bool:
         """Returns whether the step has shown anything new. `extra` bytes are held throughout."""
         ran = {graph: call.plan() for graph, call in calls.items()}
         scale = max(call.scale() for call in calls.values())
         is_exact = scale < 1.03
         if kind in self._measured and not (is_exact and self._scaled & calls.keys()):
+            return False
+        # A chosen plan is known only at the largest sizes, and not all of it shrinks with them. So
+        # a short batch that fits says less than the measurement from which the plan was chosen.
+        if fits and not is_exact and kind in self._moments:
+            self._measured.add(kind)
+            self._scaled |= calls.keys()
             return False
         # The prediction may be somewhat high. Far more means that the measurement missed something.
         slack = 0.1 if is_exact and all(call.is_measurable for call in calls.values()) else 0
