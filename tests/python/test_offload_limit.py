@@ -109,8 +109,8 @@ def train(blocks, x, steps):
         y = x.detach().requires_grad_() * 1
         for block in blocks:
             y = block(y)
-        y.mean().backward()
-        del y
+        y = y.mean()
+        y.backward()
         peaks += [torch.cuda.max_memory_allocated() - before] if x.is_cuda else []
     return [p.grad for block in blocks for p in block.parameters()], peaks
 
