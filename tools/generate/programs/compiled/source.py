@@ -56,7 +56,7 @@ def _custom_ops(source: str) -> list[str]:
         if f"gen.{name}(" in source:
             lines.append(f'torch.library.define("gen::{name}", "({signature}")')
             lines.append(f'torch.library.impl("gen::{name}", "default", _{name.rstrip("_")})')
-    bodies = calls._digest, calls._scale, calls._blend, calls._stir, calls._shift
+    bodies: list[Any] = [calls._digest, calls._scale, calls._blend, calls._stir, calls._shift]
     return lines and ["from torch import Tensor", *map(inspect.getsource, bodies), *lines]
 
 
