@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import graphopt
-from graphopt import pinned
+from graphopt import offload, pinned
 
 KIB = 1024
 
@@ -63,6 +63,17 @@ def test_no_more_is_pinned_than_the_cap(pool):
     hosts = [pool.empty_like(tensor(512)).fill_(i) for i in range(3)]
     assert pool.bytes == 1024 * KIB
     assert [host.mean() for host in hosts] == [0, 1, 2]
+
+
+def test_a_copy_to_the_host_is_finished_when_its_wait_returns():
+    copy = offload._Copy(torch.ones(2), torch.empty(2))
+    copy.done = event = mock.Mock()
+    with (
+        mock.patch.object(torch.cuda, "current_stream"),
+        mock.patch.object(torch.cuda, "is_current_stream_capturing", return_value=False),
+    ):
+        copy.wait()
+    event.synchronize.assert_called_once()
 
 
 def test_a_failure_to_pin_is_clear(pool):

@@ -35,8 +35,9 @@ class _Copy:
     def wait(self) -> torch.Tensor:
         if self.done is not None:
             torch.cuda.current_stream(self.device).wait_event(self.done)
-            # A hook on saved tensors may read the copy on the host.
-            if self.target.is_cpu and torch._C._autograd._top_saved_tensors_default_hooks(True):
+            # The host may read the copy next: a hook on saved tensors, or Inductor, which copies an
+            # output whose strides are not the traced ones.
+            if self.target.is_cpu and not torch.cuda.is_current_stream_capturing():
                 self.done.synchronize()
             self.done = None
         return self.target
