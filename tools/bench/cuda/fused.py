@@ -186,8 +186,8 @@ class Run:
     def until_first_step(self, *command: object) -> float:
         start = time.perf_counter()
         with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:
-            if not process.stdout or process.stdout.readline() != b"stepped\n":
-                raise AssertionError(f"{command} failed")
+            if not process.stdout or b"stepped\n" not in process.stdout:
+                raise AssertionError(f"{command} exited with {process.wait()} before a step")
             return time.perf_counter() - start
 
     def time(self) -> None:

@@ -136,7 +136,7 @@ class Loader:
 
         def results(*args: Any, **kwargs: Any) -> Any:
             node = self._custom_calls.setdefault(_signature(name, args, kwargs), self._node)
-            made = self._example(node.get("type")) if count else None
+            made: Any = self._example(node.get("type")) if count else None
             if not (count and node["op"].startswith("higher_order.")):
                 return made
             # A wrapper returns an effect token before the op's results, or its writes after them.
