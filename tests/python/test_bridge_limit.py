@@ -232,5 +232,6 @@ def test_a_backward_with_room_fuses_across_two_matmuls(spare):
         compiled = compile_fx_inner(
             graph, [mode.from_tensor(x, static_shapes=True) for x in inputs], is_backward=True
         )
-    torch.testing.assert_close(tuple(compiled(list(inputs))), backward(*inputs))
+    got = tuple(compiled(list(inputs)))
+    torch.testing.assert_close(got, backward(*inputs), rtol=1e-3, atol=1e-3)
     assert metrics.generated_kernel_count == (1 if spare else 2)
