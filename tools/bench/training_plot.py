@@ -28,8 +28,8 @@ def main() -> None:
         ):
             points = sorted((run["peaks"][-1] / 1024, run["milliseconds"]) for run in chosen)
             axis.plot([x for x, _ in points], [y for _, y in points], style, label=label)
-        axis.margins(0.15)
-        axis.set(title=title, xlabel="peak, GiB", xlim=0)
+        widest, tallest = 1.1 * axis.get_xlim()[1], 1.1 * axis.get_ylim()[1]
+        axis.set(title=title, xlabel="peak, GiB", xlim=(0, widest), ylim=(0, tallest))
     axes[0].set_ylabel("step, ms")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     figure.savefig(options.o, metadata={"Date": None, "Creator": None})
