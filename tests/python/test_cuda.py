@@ -203,8 +203,9 @@ def test_the_example_links_with_the_real_libraries(built):
 @pytest.mark.skipif(not shutil.which("clang-tidy"), reason="clang-tidy is not installed")
 def test_sources_that_need_stubs_pass_clang_tidy(built):
     """scripts/lint has no graph.h to check these with."""
+    examples = [stubs.EXAMPLES / name for name in ("cublas_mm.c", "train_step.c")]
     for name, sources in (
-        ("gated_mlp", [*stubs.EXAMPLES.glob("*.c"), stubs.HERE / "driver.c"]),
+        ("gated_mlp", [*examples, stubs.HERE / "driver.c"]),
         ("softmax", [stubs.HERE / "host_time.c"]),
     ):
         command = ["clang-tidy", "--quiet", *sources, "--"]

@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 from unittest import mock
@@ -162,6 +163,8 @@ def test_the_example_trains_and_exchanges_weights(graphopt, tmp_path):
     stubs.call(
         "cc", *stubs.WARNINGS, *folders, *sources, "-o", tmp_path / "train", "-lcjson", "-lm"
     )
+    if shutil.which("clang-tidy"):  # scripts/lint has no stubs to check it with
+        stubs.call("clang-tidy", "--quiet", sources[0], "--", *folders)
     named = gpt_inputs(2)[1]
     weights = {k.removeprefix("model."): w.detach() for k, w in named.items() if w.requires_grad}
     initial, trained = tmp_path / "initial", tmp_path / "trained"

@@ -2,7 +2,7 @@
 
     PYTHONPATH=tools/python python tools/bench/cuda/fused.py [--time] [MODEL[:BATCH] ...]
 
-Each model of models.py is captured, partitioned, fused and linked with driver.c. Its loss,
+Each model of networks.py is captured, partitioned, fused and linked with driver.c. Its loss,
 gradients and buffers are compared with torch.compile's, launched directly and as a CUDA graph, and
 it is run under compute-sanitizer. `example` trains examples/cuda/gpt.py both ways. Exits with 1 if
 any of that fails, or with --time if a target is missed.
@@ -24,7 +24,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import models
+import networks
 import stubs
 import torch
 from stubs import Json, Tensors
@@ -56,7 +56,7 @@ class Run:
 
     def __init__(self, case: str, options: argparse.Namespace) -> None:
         self.name, _, batch = case.partition(":")
-        self.spec, self.options = models.MODELS[self.name], options
+        self.spec, self.options = networks.MODELS[self.name], options
         self.batch = int(batch or self.spec.batch)
         self.case = f"{self.name}:{self.batch}"
         self.folder = options.keep / f"{self.name}-{self.batch}"
@@ -74,7 +74,7 @@ class Run:
 
     def stepper(self, batch: int, **how: Any) -> tuple[Callable[[], Any], Tensors]:
         """A forward and backward, and the tensors that it takes by their names in a graph."""
-        model, inputs = models.build(self.name, batch)
+        model, inputs = networks.build(self.name, batch)
         loss = self.spec.loss
         function = torch.compile(lambda model, x: loss(model, *x), fullgraph=True, **how)
         weights = list(model.parameters())
@@ -234,7 +234,7 @@ class Run:
     def stages(self) -> list[Callable[[], None]]:
         batches = [self.batch, self.batch + 12][: 1 + self.spec.dynamic]
         checks: list[Callable[[], None]] = [functools.partial(self.check, n) for n in batches]
-        timed = self.options.time and self.name in models.REAL
+        timed = self.options.time and self.name in networks.REAL
         return [*checks, *([self.time] if timed else []), self.sanitize]
 
 
@@ -275,7 +275,7 @@ def passes(stage: Callable[[], None], case: str) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    every = [*models.MODELS, *(f"{name}:1" for name in models.REAL), "example"]
+    every = [*networks.MODELS, *(f"{name}:1" for name in networks.REAL), "example"]
     add = parser.add_argument
     add("cases", nargs="*", default=every, metavar="MODEL[:BATCH]")
     add("--time", action="store_true", help="compare the time and memory of a step")
