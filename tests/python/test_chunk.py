@@ -89,6 +89,17 @@ def test_other_spellings_of_a_loss_are_chunked(loss_of):
     assert "scatter_add" not in run.ops()
 
 
+def test_rows_that_the_data_selects_are_chunked():
+    def loss(x, w, labels):
+        return (x.flatten(0, 1)[labels.flatten() > 9] @ w.T).sin().sum()
+
+    tensors = batch(9, vocab=37)
+    with running(chunk_rows=4) as run:
+        got = gradients(run.compile(loss), tensors)
+    torch.testing.assert_close(got, gradients(loss, tensors))
+    assert run.session.reports[0]["chunk"]["loops"]
+
+
 def test_a_limit_chunks_the_logits_with_one_body_for_all_lengths():
     chunks._program.cache_clear()
     logits_bytes = 2 * 700 * 1001 * 4

@@ -220,12 +220,23 @@ class Decoder:
         known = {str(self._encoded.types.size(_value(node))): node for node in scalars}
         return known.get(text) or self._evaluate(ast.parse(text, mode="eval").body, known)
 
+    def _read_size(self, symbol: str) -> Node:
+        """A size that depends on the data comes into being as that of a tensor."""
+        for tensor in self.graph.nodes:
+            value = _value(tensor)
+            for dim, size in enumerate(value.shape if isinstance(value, torch.Tensor) else ()):
+                if str(self._encoded.types.size(size)) == symbol:
+                    node = self.graph.call_function(torch.ops.aten.sym_size.int, (tensor, dim))
+                    node.meta["val"] = size
+                    return node
+        raise KeyError(symbol)
+
     def _evaluate(self, tree: ast.expr, known: Mapping[str, Node]) -> Any:
         match tree:
             case ast.Constant(value):
                 return value
             case ast.Name(symbol):
-                return known[symbol]
+                return known.get(symbol) or self._read_size(symbol)
             case ast.UnaryOp(sign, operand):
                 function, parts = _ARITHMETIC[type(sign)], [operand]
             case ast.BinOp(left, sign, right):
