@@ -106,6 +106,19 @@ def test_blocks_and_eager_code_share_the_limit(capfd):
     assert_same_gradients(model, twin)
 
 
+def test_an_output_that_outlives_the_backward_does_not_hide_an_eager_input():
+    model, x, kept = blocks(1), batch(), []
+
+    def step():
+        kept.append(compiled(x.repeat(1, 16)))
+        kept[-1].backward(torch.ones((), device=DEVICE).expand_as(kept[-1]))
+
+    with graphopt.torch.enabled(max_peak=200 * UNIT) as session:
+        compiled = torch.compile(lambda wide: model(wide[:, :WIDTH]).repeat(1, 16))
+        peaks = train(model, step, 2)
+    assert session.step["measured_peak_bytes"] == pytest.approx(peaks[-1], rel=0.1)
+
+
 def test_a_longer_batch_gets_a_leaner_plan_within_the_recompile_limit():
     model, limit = blocks(), 24 * UNIT
     with (

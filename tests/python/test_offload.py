@@ -8,6 +8,7 @@ import pytest
 import torch
 from bridge_support import DEVICE, assert_like_eager, randn, running
 from torch._inductor import config
+from torch._inductor.utils import run_fw_bw_and_get_code
 from torch.utils.checkpoint import (
     CheckpointPolicy,
     checkpoint,
@@ -209,6 +210,20 @@ def test_inputs_are_offloaded_when_asked():
     assert run.session.reports[0]["partition"]["offloaded_bytes"] == 2 * 5 * 8 * 4
 
 
+def test_a_copy_in_host_memory_has_the_traced_strides():
+    """Inductor would lay out the cosines as their operand is, and then copy them on the host."""
+
+    def rotate(x, rates, positions):
+        angles = (rates @ positions).mT
+        return (x * torch.cat([angles, angles], -1).cos()).sum()
+
+    inputs = randn(5, 32, 16, grad=True), randn(1, 8, 2), randn(1, 2, 32)
+    with running(codegen=True, offload="cos", save="cos") as run:
+        _, (forward, _) = run_fw_bw_and_get_code(lambda: run.compile(rotate)(*inputs))
+    torch.testing.assert_close(inputs[0].grad, torch.autograd.grad(rotate(*inputs), inputs[0])[0])
+    assert "empty_strided_cpu((1, 32, 16)" not in forward.split("offload_wait.default(")[1]
+
+
 def test_marks_for_pytorchs_own_offloading_are_honoured():
     def mark(graph):
         for node in graph.find_nodes(op="call_function", target=torch.ops.aten.mm.default):
@@ -225,6 +240,14 @@ def test_marks_for_pytorchs_own_offloading_are_honoured():
 
 
 on_a_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a second stream")
+
+
+@pytest.fixture
+def deterministic(monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 def delayed_copies():
@@ -269,6 +292,7 @@ def test_copies_are_replayed_by_a_cuda_graph_that_the_user_captured():
 
 @on_a_gpu
 @pytest.mark.parametrize("delayed", [False, True])
+@pytest.mark.usefixtures("deterministic")
 def test_gradients_are_bit_for_bit_on_a_gpu(delayed):
     def layers(x, weights):
         for weight in weights:

@@ -35,8 +35,8 @@ class _Copy:
     def wait(self) -> torch.Tensor:
         if self.done is not None:
             torch.cuda.current_stream(self.device).wait_event(self.done)
-            # The host may read the copy next: a hook on saved tensors, or Inductor, which copies an
-            # output whose strides are not the traced ones.
+            # The host may read the copy next: a hook on saved tensors, or a compiler that wants
+            # other strides.
             if self.target.is_cpu and not torch.cuda.is_current_stream_capturing():
                 self.done.synchronize()
             self.done = None
@@ -73,9 +73,13 @@ def _wait(handle: torch.Tensor, *_: Any) -> torch.Tensor:
     return copy.wait()
 
 
+def copies_out(graph: torch.fx.Graph) -> Any:
+    return graph.find_nodes(op="call_function", target=torch.ops.graphopt.offload.default)
+
+
 def has_copies(graph: torch.fx.Graph) -> bool:
-    starts = torch.ops.graphopt.offload.default, torch.ops.graphopt.fetch.default
-    return any(graph.find_nodes(op="call_function", target=start) for start in starts)
+    copies_back = graph.find_nodes(op="call_function", target=torch.ops.graphopt.fetch.default)
+    return bool(copies_out(graph) or copies_back)
 
 
 def _fake_start(*_: Any) -> torch.Tensor:

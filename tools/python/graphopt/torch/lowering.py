@@ -23,7 +23,7 @@ from torch.fx import Graph, Node
 from torch.utils._ordered_set import OrderedSet
 from torch.utils._pytree import tree_leaves
 
-from graphopt import patches
+from graphopt import offload, patches
 from graphopt.fx.storage import is_tensor, owner_of, written_operands
 from graphopt.torch import offsets
 
@@ -45,7 +45,8 @@ def _returned_twice(graph: Graph) -> set[Node]:
 
 
 class _Storages:
-    """The storages of one graph that are written, addressed by `as_strided` or returned twice."""
+    """The storages of one graph that are written, addressed by `as_strided`, returned twice or
+    offloaded."""
 
     def __init__(self, graph: Graph) -> None:
         self.writes = {node: found for node in graph.nodes if (found := written_operands(node))}
@@ -53,6 +54,8 @@ class _Storages:
         windows = graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
         self.pinned = self.written | {owner_of(window) for window in windows}
         self.pinned |= set() if V.graph.is_backward else _returned_twice(graph)
+        # A copy in host memory has its source's strides, which Inductor would mend on the CPU.
+        self.pinned |= {owner_of(copy.args[0]) for copy in offload.copies_out(graph)}
         # A scatter keeps the gaps of its base, and a subgraph insists on its operands' strides.
         for call in graph.nodes:
             if isinstance(call.target, torch._ops.HigherOrderOperator):

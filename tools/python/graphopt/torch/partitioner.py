@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 import graphopt.offload  # noqa: F401 (a cached graph may call its ops)
 from graphopt import pinned
 from graphopt.library import Error, OptionValue
-from graphopt.torch.rates import device_options
+from graphopt.torch.rates import accelerator_of, device_options
 
 _RULES = {
     "unfused": "ban_recompute_not_in_allowlist",
@@ -52,13 +52,9 @@ def _parameters(node: Node) -> list[Any]:
     return node.target._schema.arguments if isinstance(node.target, torch._ops.OpOverload) else []
 
 
-def _values(joint: GraphModule) -> list[Any]:
-    return [node.meta.get("val") for node in joint.graph.find_nodes(op="placeholder")]
-
-
 def host_room(joint: GraphModule) -> int:
     """What a limit may offload."""
-    is_cuda = any(getattr(value, "is_cuda", False) for value in _values(joint))
+    is_cuda = (device := accelerator_of(joint)) and device.type == "cuda"
     return pinned.pool.cap if is_cuda and not inductor_config.triton.cudagraphs else 0
 
 

@@ -42,10 +42,14 @@ def link(properties: Any) -> str:
     return "48GB" if properties.major >= 9 else "24GB" if properties.major == 8 else "12GB"
 
 
-def device_options(graph: GraphModule) -> dict[str, OptionValue]:
+def accelerator_of(graph: GraphModule) -> torch.device | None:
     values = (node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder"))
     devices = (value.device for value in values if isinstance(value, torch.Tensor))
-    device = next((device for device in devices if device.type != "cpu"), None)
+    return next((device for device in devices if device.type != "cpu"), None)
+
+
+def device_options(graph: GraphModule) -> dict[str, OptionValue]:
+    device = accelerator_of(graph)
     if device is None:
         return {"device": "cpu"}
     if device.type != "cuda" or not torch.cuda.is_available():

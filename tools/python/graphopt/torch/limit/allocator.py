@@ -5,12 +5,14 @@ import ctypes
 import gc
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
 import torch
 from torch._dynamo.eval_frame import skip_code
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass as is_subclass
 
 # How the names of the modules begin whose lines each run one op: Inductor's, and the chunks' loop.
 _FOLLOWED = ("torch._inductor.runtime.compile_tasks.", "graphopt.fx.chunked")
@@ -49,11 +51,32 @@ def free_bytes(device: torch.device) -> int:
     return int(ours - backend.memory_allocated(device))
 
 
+def _storages(values: Iterable[Any]) -> dict[StorageWeakRef, tuple[torch.device, int]]:
+    plain = (v for v in values if isinstance(v, torch.Tensor) and not is_subclass(v))
+    found = (tensor.untyped_storage() for tensor in plain if tensor.layout is torch.strided)
+    return {StorageWeakRef(storage): (storage.device, storage.nbytes()) for storage in found}
+
+
+class Storages:
+    """Those of some tensors. It does not keep them alive."""
+
+    def __init__(self) -> None:
+        self._known = _storages(())
+
+    def add(self, values: Iterable[Any], unless_in: Iterable[Any] = ()) -> None:
+        others = _storages(unless_in)
+        self._known |= {key: item for key, item in _storages(values).items() if key not in others}
+
+    def bytes(self, device: torch.device, freed: bool) -> int:
+        found = (item for storage, item in self._known.items() if storage.expired() == freed)
+        return sum(size for place, size in found if place == device)
+
+
 class Meter:
     """The most bytes in use between one `take` and the next, from samples."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._backend = device, _backend(device)
+        self.device, self._backend = device, _backend(device)
         self._tracers: list[Any] = []
         if not self._backend:
             gc.collect()  # or a compile's garbage would be freed in the middle of the step
@@ -64,7 +87,7 @@ class Meter:
         """The bytes in use, all that were ever allocated, and the allocator's high-water mark."""
         if not self._backend:
             return _malloc_bytes(), 0, 0
-        stats = self._backend.memory_stats_as_nested_dict(self._device)["allocated_bytes"]["all"]
+        stats = self._backend.memory_stats_as_nested_dict(self.device)["allocated_bytes"]["all"]
         return stats["current"], stats["allocated"], stats["peak"]
 
     def sample(self, one_op: bool = True) -> None:

@@ -223,8 +223,7 @@ class Limit:
     def _judge(self, timeline: Timeline, meter: allocator.Meter, kind: Kind) -> None:
         self._parameters.add(timeline.leaves)
         earlier, gradients = self._earlier_gradients, self._parameters.gradient_bytes()
-        # Eager code may have run before the first call. What it held is free by now.
-        base = min(timeline.start - earlier, meter.now - gradients)
+        base = timeline.base(meter, earlier, gradients)
         since_first = max(0, base - self._first_base)
         if self._device.type != "cpu":
             base -= min(since_first, WORKSPACES)

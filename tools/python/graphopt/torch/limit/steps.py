@@ -58,11 +58,11 @@ class Steps:
         is_exact = scale < 1.03
         if kind in self._measured and not (is_exact and self._scaled & calls.keys()):
             return False
+        self._measured.add(kind)
+        self._scaled = self._scaled - calls.keys() if is_exact else self._scaled | calls.keys()
         # A chosen plan is known only at the largest sizes, and not all of it shrinks with them. So
         # a short batch that fits says less than the measurement from which the plan was chosen.
         if fits and not is_exact and kind in self._moments:
-            self._measured.add(kind)
-            self._scaled |= calls.keys()
             return False
         # The prediction may be somewhat high. Far more means that the measurement missed something.
         slack = 0.1 if is_exact and all(call.is_measurable for call in calls.values()) else 0
@@ -75,8 +75,6 @@ class Steps:
             return moment._replace(bytes=int(rest * scale) + extra)
 
         self._moments[kind] = list(map(fixed, moments))
-        self._measured.add(kind)
-        self._scaled = self._scaled - calls.keys() if is_exact else self._scaled | calls.keys()
         return True
 
     def _around(self, kind: Kind) -> list[Kind]:

@@ -14,7 +14,7 @@ import torch
 from torch._dynamo import compiled_autograd
 from torch.utils._pytree import tree_leaves
 
-from graphopt.torch.limit.allocator import Meter
+from graphopt.torch.limit.allocator import Meter, Storages
 from graphopt.torch.limit.plans import Moment
 
 _CALL = "graphopt_call"  # in an autograd node's metadata
@@ -62,11 +62,21 @@ class Timeline:
         self._pending: collections.Counter[Any] = collections.Counter()
         self._running: Any = None
         self._alive: list[weakref.ref[_Call]] = []
+        self._first_inputs, self._outputs = Storages(), Storages()
 
     @property
     def abandoned(self) -> bool:
         """No backward can come any more."""
         return not self.depth and not any(call() for call in reversed(self._alive))
+
+    def base(self, meter: Meter, earlier_gradients: int, gradients: int) -> int:
+        """The bytes in use that are not the step's, once it has ended.
+
+        Eager code may have run before the first call, and an output may outlive the backward.
+        Either alone would show as a difference between the start and the end, but they can cancel.
+        """
+        before = self.start - earlier_gradients - self._first_inputs.bytes(meter.device, freed=True)
+        return min(before, meter.now - gradients - self._outputs.bytes(meter.device, freed=False))
 
     def _cut(self, forward: Any = None) -> None:
         """`forward` is the graph whose forward has just run."""
@@ -77,6 +87,8 @@ class Timeline:
 
     def forward(self, graph: Any, compiled: Any, args: Sequence[Any]) -> Any:
         self._cut()
+        if self.meter and not self.calls:
+            self._first_inputs.add(args)
         first = torch.autograd._get_sequence_nr()
         # Under a checkpoint, hooks drop what is saved. The backward then calls the graph again.
         dropped = not self.depth and torch._C._autograd._top_saved_tensors_default_hooks(True)
@@ -88,7 +100,10 @@ class Timeline:
                 outputs = compiled(*args)
         finally:
             self._cut(None if dropped or self.depth else graph)
-        if node := _node_of(tree_leaves(outputs), first):
+        results = tree_leaves(outputs)
+        if self.meter:
+            self._outputs.add(results, unless_in=args)
+        if node := _node_of(results, first):
             node.metadata[_CALL] = call = _Call(graph)
             self._alive.append(weakref.ref(call))
         return outputs
