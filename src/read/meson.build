@@ -7,6 +7,7 @@ library_sources += files(
   'json/cursor.c',
   'json/module.c',
   'json/node.c',
+  'json/repeats.c',
   'json/tables.c',
   'json/values.c',
   'kind.c',

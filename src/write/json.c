@@ -87,6 +87,16 @@ static inline void text_member(Buf *out, const char *name, const char *text) {
     }
 }
 
+// One of the format's own words, which need no escapes.
+static inline void word_member(Buf *out, const char *name, const char *word) {
+    if (*word) {
+        key(out, name);
+        buf_putc(out, '"');
+        buf_puts(out, word);
+        buf_putc(out, '"');
+    }
+}
+
 static inline void int_member(Buf *out, const char *name, int64_t value) {
     key(out, name);
     buf_int(out, value);
@@ -278,9 +288,9 @@ static void write_annotations(Buf *out, const Node *node) {
     if (detail->kernel)
         int_member(out, "kernel", detail->kernel->index);
     if (node->op->code == OP_INPUT && node->role != role_from_name(node->name))
-        text_member(out, "role", role_words[node->role]);
-    text_member(out, "tag", node->tag ? tag_words[node->tag] : NULL);
-    text_member(out, "policy", node->policy ? policy_words[node->policy] : NULL);
+        word_member(out, "role", role_words[node->role]);
+    word_member(out, "tag", tag_words[node->tag]);
+    word_member(out, "policy", policy_words[node->policy]);
     if (detail->region)
         int_member(out, "region", detail->region - 1);
     if (node->flags)

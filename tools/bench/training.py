@@ -46,7 +46,7 @@ RUNS: dict[str, list[str]] = {
     "dpo": ["liger", "1x"],
     "micro-batches": ["liger", "1x", "1.5x", "2x"],
     "blocks": ["checkpointing", "1x"],
-    "whisper": ["checkpointing", "1x", "3500", "5500"],
+    "whisper": ["checkpointing", "1x", "1907", "3500", "5500"],
     "convnext": ["stock", "graphopt", "1900", "3000", "4500"],
     "trainer": ["1200", "2000", "3200"],
     "capped": ["stock", "auto"],

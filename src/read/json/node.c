@@ -2,6 +2,7 @@
 #include "read/json/reader.h"
 
 #include "ir/words.h"
+#include "read/json/repeats.h"
 
 enum Member {
     NAME,
@@ -121,7 +122,13 @@ static bool gather(JsonReader *r, const cJSON *object, const cJSON **m) {
     return has_detail;
 }
 
-void json_read_node(JsonReader *r, Graph *g) {
+static bool precedes(const cJSON *member, const cJSON *other) {
+    while (member && member != other)
+        member = member->next;
+    return member;
+}
+
+static void parse_node(JsonReader *r, Graph *g, const NodeLine *line) {
     const cJSON *object = cursor_value(r->c), *m[MEMBER_COUNT] = {0};
     if (!json_is_object(r, object, "a node"))
         return;
@@ -149,9 +156,21 @@ void json_read_node(JsonReader *r, Graph *g) {
     if (r->c->failed)
         return;
     NodeId id = graph_add(g, &node, args, kwargs);
-    while (r->node_of_name.count <= str_index(name))
-        VEC_PUSH(r->arena, r->node_of_name, NO_NODE);
-    r->node_of_name.items[str_index(name)] = id;
     read_marks(r, g, m[IN_PLACE], MARK_IN_PLACE);
     read_marks(r, g, m[FRESH], MARK_FRESH);
+    bool in_order = !m[KWARGS_ORDER] && !(m[ARGS] && precedes(m[KWARGS], m[ARGS]));
+    if (in_order && !g->nodes[id].marks && node.op->code != OP_INPUT) // its name gives its role
+        json_remember_node(r, line, &g->nodes[id]);
+}
+
+void json_read_node(JsonReader *r, Graph *g) {
+    NodeLine line;
+    if (!json_repeat_node(r, g, &line))
+        parse_node(r, g, &line);
+    if (r->c->failed)
+        return;
+    uint32_t name = str_index(g->nodes[g->count - 1].name);
+    while (r->node_of_name.count <= name)
+        VEC_PUSH(r->arena, r->node_of_name, NO_NODE);
+    r->node_of_name.items[name] = g->count - 1;
 }

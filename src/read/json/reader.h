@@ -27,6 +27,7 @@ typedef struct JsonReader {
     U32Vec type_weights; // how many types each one holds, nested ones included
     Map subgraphs;       // by name, to their place in the module
     U32Vec node_of_name; // by str_index, in the graph being read; stale entries remain
+    Set patterns;        // see repeats.h
     const Graph *graph;  // being read; NULL within a table
     Value *values;       // a stack for the arguments of one element
     size_t values_left;

@@ -56,6 +56,40 @@ Test(json, tables_may_follow_the_graphs) {
     cr_assert_eq(type_bytes_hint(module->ctx, module->main->nodes[0].type), 3);
 }
 
+// Two nodes of each kind, whose lines differ only in names and modules. `gap` starts each line.
+static const char *twins(const char *gap) {
+    static const char *const kinds[] = {
+        "\"args\":[\"%$\",[\"%y\",1]],\"module\":#",
+        "\"module\":#,\"args\":[\"%$\"]",
+        "\"args\":[\"%$\"],\"kwargs\":{\"a\":\"%y\",\"module\":#}",
+        "\"kwargs\":{\"a\":\"%$\"},\"args\":[\"%x\"]",
+        "\"kwargs\":{\"a\":\"%$\",\"b\":\"%x\"},\"kwargs_order\":[\"b\",\"a\"]",
+        "\"args\":[\"%y\",{\"str\":\"%$\"}]",
+        "\"args\":[\"\\u0025$\",{\"str\":\"%$\"}]",
+        "\"args\":[\"%$\"],\"target\":\"%$\",\"module\":#e0,\"tag\":\"is_forward\"",
+        "\"args\":[\"%$\"],\"module\":#,\"later\":{\"a\":1,\"module\":#}",
+    };
+    Buf text = {.arena = test_context()->arena};
+    buf_puts(&text, "{\"format\":\"graphopt\",\"version\":1,\"modules\":[\"m\",\"n\"],\"graphs\":[{"
+                    "\"nodes\":[\n{\"name\":\"x\",\"op\":\"input\"},\n{\"name\":\"y\",\"op\":"
+                    "\"input\"},\n{\"name\":\"tangents_1\",\"op\":\"input\"},\n");
+    for (size_t i = 0; i < 2 * COUNT_OF(kinds); i++) {
+        buf_printf(&text, "{%s\"name\":\"n%zu\",\"op\":\"f.g\",", gap, i);
+        for (const char *c = kinds[i / 2]; *c; c++)
+            buf_add(&text, *c == '$' ? &"xy"[i % 2] : *c == '#' ? &"01"[i % 2] : c, 1);
+        buf_puts(&text, "},\r\n");
+    }
+    buf_puts(&text, "{\"name\":\"out\",\"op\":\"output\"}]}]}");
+    return buf_text(&text);
+}
+
+Test(json, a_line_that_repeats_another_reads_as_it_would_alone) {
+    Module *quick = test_load(twins(""));
+    cr_assert_str_eq(written(quick), written(test_load(twins(" "))));
+    cr_assert_eq(quick->main->nodes[2].role, ROLE_TANGENT);
+    cr_assert_eq(quick->main->nodes[test_node(quick->main, "n1")].line, 6);
+}
+
 static Value random_value(unsigned *seed, uint32_t depth) {
     Context *ctx = test_context();
     static const char *const texts[] = {"", "%x", "a\"b\\", "\n\t\x01", "\xe2\x82\xac"};
@@ -125,6 +159,9 @@ Test(json, each_fault_gets_one_error_with_its_place) {
     static const char *const cases[][3] = {
         {MODULE("", "{\"name\":\"a\",\"op\":\"aten.neg.default\",\"args\":[\"%a\"]}"),
          "test:3:1:", "[use-before-definition]"},
+        {MODULE("", "{\"name\":\"a\",\"op\":\"f.g\",\"args\":[\"%x\"]},\n"
+                    "{\"name\":\"b\",\"op\":\"f.g\",\"args\":[\"%b\"]}"),
+         "test:4:1:", "[use-before-definition]"},
         {MODULE("", "{\"name\":\"a\" \"op\":\"input\"}"), "test:3:13:", "[bad-json]"},
         {MODULE("", "{\"name\":\"x\",\"op\":\"input\"}"), "test:3:1:", "[duplicate-name]"},
         {MODULE("", "{\"name\":\"a b\",\"op\":\"input\"}"), "test:3:1:", "[bad-name]"},
