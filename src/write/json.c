@@ -5,6 +5,7 @@
 #include "rewrite/lower.h"
 #include "write/emit.h"
 #include "write/json_value.h"
+#include "write/unchanged.h"
 
 enum { USUAL_LINE = 144 };
 
@@ -13,6 +14,16 @@ typedef struct JsonTable {
     uint32_t *number; // plus 1; 0 while unused
     VEC(const void *) entries;
 } JsonTable;
+
+typedef struct Slotted {
+    const char *slot;
+    const Graph *graph;
+    const NodeId *positions; // under --delta, by node: what stands for it, or NO_NODE
+} Slotted;
+
+static NodeId position_of(const Slotted *s, NodeId n) {
+    return s->positions ? s->positions[n] : NO_NODE;
+}
 
 typedef struct JsonWriter {
     Buf *out;
@@ -54,8 +65,11 @@ static bool has_type(const Node *node) {
     return node->type->kind != TYPE_UNKNOWN || node->type->extra;
 }
 
-static void enter_graph(JsonWriter *w, const Graph *g) {
-    for (const Node *node = g->nodes; node < g->nodes + g->count; node++) {
+static void enter_graph(JsonWriter *w, const Slotted *s) {
+    for (NodeId n = 0; n < s->graph->count; n++) {
+        const Node *node = &s->graph->nodes[n];
+        if (position_of(s, n) != NO_NODE)
+            continue;
         enter_op(w, node->op);
         if (!w->call_seen[node->call->index]) {
             w->call_seen[node->call->index] = true;
@@ -359,11 +373,6 @@ static void write_node(JsonWriter *w, const Graph *g, const Node *node) {
     end_object(out, node->detail->extra);
 }
 
-typedef struct Slotted {
-    const char *slot;
-    const Graph *graph;
-} Slotted;
-
 static void write_graph(JsonWriter *w, const void *entry) {
     const Graph *g = ((const Slotted *)entry)->graph;
     Buf *out = w->out;
@@ -377,7 +386,10 @@ static void write_graph(JsonWriter *w, const void *entry) {
     buf_puts(out, g->extra ? g->extra : "");
     buf_puts(out, ",\"nodes\":[\n");
     for (NodeId n = 0; n < g->count; n++) {
-        write_node(w, g, &g->nodes[n]);
+        if (position_of(entry, n) != NO_NODE)
+            buf_int(out, position_of(entry, n));
+        else
+            write_node(w, g, &g->nodes[n]);
         buf_puts(out, n + 1 < g->count ? ",\n" : "\n");
     }
     buf_puts(out, "]}");
@@ -410,13 +422,13 @@ static void write_header(Buf *out, const Module *module, bool lowered) {
         buf_printf(out, ",\n%s", module->extra + 1);
 }
 
-void json_write_module(Buf *out, const Module *module, bool lowered) {
+static void write_module(Buf *out, const Module *module, bool lowered, bool delta) {
     const Context *ctx = module->ctx;
     Arena *arena = arena_new(ctx->arena);
     JsonTable graphs = {0}, symbols = {0}, kernels = {0};
     for (uint32_t i = 0; i < module->subgraphs.count; i++)
         add_graph(arena, &graphs, "subgraph", module->subgraphs.items[i], lowered);
-    add_graph(arena, &graphs, "main", module->main, lowered);
+    add_graph(arena, &graphs, "main", delta && module->forward ? NULL : module->main, lowered);
     add_graph(arena, &graphs, "forward", module->forward, lowered);
     add_graph(arena, &graphs, "backward", module->backward, lowered);
 
@@ -428,11 +440,15 @@ void json_write_module(Buf *out, const Module *module, bool lowered) {
     w.types.number = NEW(arena, uint32_t, ctx->types.count);
     w.sources.number = NEW(arena, uint32_t, ctx->sources.count);
     w.modules.number = NEW(arena, uint32_t, ctx->strings.set.count);
+    Unchanged unchanged = delta ? unchanged_begin(arena, module) : (Unchanged){0};
     size_t nodes = 0;
     for (uint32_t i = 0; i < graphs.entries.count; i++) {
-        const Graph *g = ((const Slotted *)graphs.entries.items[i])->graph;
-        enter_graph(&w, g);
-        nodes += g->count;
+        Slotted *s = (Slotted *)graphs.entries.items[i];
+        if (delta)
+            s->positions = unchanged_nodes(&unchanged, s->graph, i < module->subgraphs.count);
+        else
+            nodes += s->graph->count;
+        enter_graph(&w, s);
     }
     buf_reserve(out, nodes * USUAL_LINE); // growing would copy it into fresh pages
     SymbolVec all = symbols_all(ctx);
@@ -454,15 +470,23 @@ void json_write_module(Buf *out, const Module *module, bool lowered) {
     arena_free(arena);
 }
 
+void json_write_module(Buf *out, const Module *module) {
+    write_module(out, module, false, false);
+}
+
 static Status emit(Module *module, OutputFiles *files) {
-    bool lowered = option_flag(&module->ctx->options, "lower", false);
-    json_write_module(files_add(files, "graph.json"), module, lowered);
+    const Options *options = &module->ctx->options;
+    write_module(files_add(files, "graph.json"), module, option_flag(options, "lower", false),
+                 option_flag(options, "delta", false));
     return STATUS_OK;
 }
 
 const Emitter emit_json = {
     "json",
     "the whole module, losslessly",
-    (const OptionSpec[]){{"lower", OPTION_FLAG, NULL, "write mutating ops in place of marks"}, {0}},
+    (const OptionSpec[]){
+        {"lower", OPTION_FLAG, NULL, "write mutating ops in place of marks"},
+        {"delta", OPTION_FLAG, NULL, "write an unchanged node as its position in the input"},
+        {0}},
     emit,
 };

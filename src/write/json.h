@@ -4,5 +4,4 @@
 #include "ir/module.h"
 #include "write/json_value.h"
 
-// With `lowered`, the graphs that would run are written with their marks lowered to mutating ops.
-void json_write_module(Buf *out, const Module *module, bool lowered);
+void json_write_module(Buf *out, const Module *module);

@@ -47,4 +47,5 @@ library_sources += files(
   'json.c',
   'json_value.c',
   'report.c',
+  'unchanged.c',
 )

@@ -142,8 +142,11 @@ static Value describe_diagnostics(Context *ctx) {
 
 static Value describe_remarks(Context *ctx, const Module *module) {
     Value list = EMPTY_LIST;
+    const char **briefs = NEW(ctx->arena, const char *, ctx->sources.count);
     for (uint32_t i = 0; i < module->remarks.count; i++) {
         const Remark *r = &module->remarks.items[i];
+        if (r->source && !briefs[r->source->index])
+            briefs[r->source->index] = source_brief(ctx->arena, r->source);
         Value entry = EMPTY_DICT;
         put_text(ctx, &entry, "node", r->node);
         put_text(ctx, &entry, "verdict", verdict_name(r->verdict));
@@ -155,7 +158,7 @@ static Value describe_remarks(Context *ctx, const Module *module) {
             put_text(ctx, &entry, "subgraph", r->subgraph);
         put_text(ctx, &entry, "other", r->other);
         put_text(ctx, &entry, "module", r->module);
-        put_text(ctx, &entry, "source", r->source ? source_brief(ctx->arena, r->source) : NULL);
+        put_text(ctx, &entry, "source", r->source ? briefs[r->source->index] : NULL);
         value_push(ctx, &list, entry);
     }
     return list;

@@ -24,7 +24,7 @@ static void release_context(void *ctx) {
 // What graphopt writes, another process must read, and write again byte for byte.
 static const char *round_trips(const Module *module) {
     Buf first = {.arena = module->ctx->arena}, second = first;
-    json_write_module(&first, module, false);
+    json_write_module(&first, module);
     Context *ctx = context_new();
     arena_defer(module->ctx->arena, release_context, ctx);
     Module *again;
@@ -32,7 +32,7 @@ static const char *round_trips(const Module *module) {
     if (json_read_module(ctx, "written", written, &again) != STATUS_OK || !module_verify(again))
         return arena_printf(first.arena, "its JSON does not read back: %s",
                             VEC_LAST(ctx->diags.list).message);
-    json_write_module(&second, again, false);
+    json_write_module(&second, again);
     const char *a = written.data, *b = buf_text(&second);
     while (*a && *a == *b)
         a++, b++;

@@ -5,12 +5,13 @@ import json
 import torch
 from torch.fx import Graph
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.immutable_collections import immutable_list
 
 import graphopt
 from graphopt.fx import encode
 from graphopt.fx.answer import Answer
 from graphopt.fx.copier import Copier
-from graphopt.fx.decode import Decoder
+from graphopt.fx.decode import Decoder, by_name
 from graphopt.fx.types import Types
 from graphopt.fx.values import Values
 
@@ -28,9 +29,11 @@ def test_a_copied_graph_is_one_that_fx_could_have_made():
     copier = Copier(graph, stand_ins)
     *nodes, output = old.nodes
     for node in nodes:
-        stand_ins[node] = (copier.input if node.op == "placeholder" else copier.call)(node)
-        assert stand_ins[node].meta == node.meta and stand_ins[node].meta is not node.meta
-    assert copier.call(nodes[-1]) is None
+        stand_ins[node] = (
+            copier.input(node) if node.op == "placeholder" else copier.call(node, node.meta)
+        )
+        assert stand_ins[node].meta == node.meta
+    assert copier.call(nodes[-1], {}) is None
     graph.node_copy(output, stand_ins.__getitem__)
     graph.lint()
     plain = Graph()
@@ -46,19 +49,21 @@ def test_a_copied_graph_is_one_that_fx_could_have_made():
     assert len(graph.find_nodes(op="placeholder")) == 2
 
 
-def test_every_unchanged_call_is_recognized_by_its_text():
+def test_every_unchanged_call_is_only_a_position():
     module = traced()
     encoded = encode(module)
-    with graphopt.Module() as library:
+    with graphopt.Module({"delta": True}) as library:
         library.read(encoded.text())
         answer = Answer(encoded, library.emit()["graph.json"])
-    assert not answer.differs(answer.graphs["main"], encoded.main)
-    decoder = Decoder(module, answer)
+    assert not answer.differs(answer.graphs["main"])
+    decoder = Decoder(module, answer, by_name(module))
     graph = decoder.build(answer.graphs["main"])
-    assert decoder.copies == {node for node in graph.nodes if node.op == "call_function"}
+    pairs = zip(graph.nodes, module.graph.nodes, strict=True)
+    assert all(new.meta is old.meta for new, old in pairs if new.op == "call_function")
 
 
 def test_equal_values_of_other_types_keep_their_own_text():
     items = [1, True, 1.0, 0.0, -0.0, 0, False, None, -2, 2**60, "%a", 'a"\n', [1.0, [True]], (1,)]
     values = Values(Types())
+    items += map(immutable_list, ([1, 0], [True, 0], [1.0, 0], [1, 0]))
     assert repr(json.loads(f"[{values.items_text(items)}]")) == repr(values.encode(items))

@@ -36,7 +36,7 @@ def test_changed_bodies_come_back_and_the_others_stay():
     old_bodies = list(reached(traced))[1:]
     assert calls(traced).count("aten.sin.default") == 2
     encoded = encode(traced)
-    with graphopt.Module() as module:
+    with graphopt.Module({"delta": True}) as module:
         module.read(encoded.text())
         module.run("remove-clones,cse")
         assert module.report()["checked"]

@@ -7,7 +7,7 @@
 
 static const char *written(const Module *module) {
     Buf out = {.arena = module->ctx->arena};
-    json_write_module(&out, module, false);
+    json_write_module(&out, module);
     return buf_text(&out);
 }
 

@@ -22,7 +22,7 @@ static const char *fx_file(const Graph *g) {
 
 static const char *json_file(const Module *module) {
     Buf out = {.arena = module->ctx->arena};
-    json_write_module(&out, module, false);
+    json_write_module(&out, module);
     return buf_text(&out);
 }
 

@@ -116,7 +116,7 @@ static _Noreturn void run_command(const Failure *f, const Graph *g, int log) {
     if (f->as_script)
         script_write(files_add(&files, f->file), module->main, f->kernels);
     else
-        json_write_module(files_add(&files, f->file), module, false);
+        json_write_module(files_add(&files, f->file), module);
     dup2(log, STDOUT_FILENO);
     dup2(log, STDERR_FILENO);
     signal(SIGPIPE, SIG_DFL);

@@ -73,7 +73,7 @@ static const char *diagnostic_codes(Arena *arena, const RunResult *result) {
 static Status choose_draft(Context *ctx, const char *path, const Module *module, Draft *chosen) {
     Draft text = {.graph.arena = ctx->arena};
     *chosen = text;
-    json_write_module(&chosen->graph, module, false);
+    json_write_module(&chosen->graph, module);
     Status status = run_draft(ctx, path, chosen);
     if (status != STATUS_OK || needs_json(module))
         return status;

@@ -154,7 +154,10 @@ class Module:
         return self._collect("emit", format.encode())
 
     def report(self) -> dict[str, Any]:
-        return dict(json.loads(self._text("report")))
+        return dict(json.loads(self.report_text()))
+
+    def report_text(self) -> str:
+        return self._text("report")
 
     def summary(self) -> str:
         return self._text("summary")

@@ -1,59 +1,40 @@
-"""The JSON that graphopt gives back. It has a line for each node, and few of them need parsing:
-a line that starts as one that was sent is the same call."""
+"""The JSON that graphopt gives back. Under its option `delta`, a node that it has not changed is
+only a position in the graph that was sent."""
 
 import json
 
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
-from graphopt.fx.encode import TYPE_MEMBER, Encoded
+from graphopt.fx.encode import Encoded
 from graphopt.fx.values import Json
 
 
-def _call_of(line: str) -> str:
-    """The text of a node's name, op and arguments."""
-    return line.partition(TYPE_MEMBER)[0]
-
-
-def name_of(line: str) -> str:
-    return line.split('"', 4)[3]
-
-
-def _graph(text: str) -> Json:
-    head, _, nodes = text.lstrip(",\n").partition("\n")
-    return json.loads(head + "]}") | {"nodes": nodes.split(",\n")}
-
-
 class Answer:
-    """The graphs that graphopt wrote as `text`, for `encoded`. Their "nodes" are lines."""
+    """The graphs that graphopt wrote as `text`, for `encoded`."""
 
     def __init__(self, encoded: Encoded, text: str) -> None:
+        document = json.loads(text)
         self.encoded = encoded
+        self.types: list[Json] = document.get("types", [])
         self.graphs: dict[str, Json] = {}  # by slot
         self.bodies: dict[str, Json] = {}  # by name
         self.changed_bodies: dict[str, Json] = {}
         self.built_bodies: dict[str, GraphModule] = {}  # those of them that have been decoded
-        self._tables, _, graphs = text.partition(',\n"graphs":[\n')
-        asked = {graph["name"]: graph for graph in encoded.graphs[:-1]}
-        for graph in map(_graph, graphs.split("\n]}")[:-1]):  # a subgraph comes before its callers
+        for graph in document["graphs"]:  # a subgraph comes before its callers
             if graph["slot"] != "subgraph":
                 self.graphs[graph["slot"]] = graph
                 continue
             self.bodies[graph["name"]] = graph
-            if graph["name"] not in asked or self.differs(graph, asked[graph["name"]]):
+            if self.differs(graph):
                 self.changed_bodies[graph["name"]] = graph
 
-    def table(self, name: str) -> list[Json]:
-        return list(json.loads(self._tables + "}")[name])
+    def originals(self, graph: Json) -> list[Node]:
+        """The nodes that its positions stand for."""
+        return self.encoded.nodes.get(graph["name"] if graph["slot"] == "subgraph" else None, [])
 
-    def differs(self, graph: Json, asked: Json) -> bool:
-        ours, theirs = graph["nodes"], asked["nodes"]
-        return len(ours) != len(theirs) or not all(map(self._is_same, ours, theirs))
-
-    def _is_same(self, line: str, asked: str) -> bool:
-        if _call_of(line) == _call_of(asked) and '"op":"attr"' not in line:
+    def differs(self, graph: Json) -> bool:
+        originals = self.originals(graph)
+        if graph["nodes"] != list(range(len(originals))):
             return True
-        a, b = json.loads(line), json.loads(asked)
-        return a.get("subgraph") not in self.changed_bodies and all(
-            (a.get(key) or None) == (b.get(key) or None)
-            for key in ("name", "op", "args", "kwargs", "subgraph")
-        )
+        named = map(self.encoded.body_names.get, originals if self.changed_bodies else ())
+        return not self.changed_bodies.keys().isdisjoint(named)

@@ -12,7 +12,7 @@ from torch.fx.node import _fx_map_arg
 
 _new: Any = Node.__new__
 _init: Any = torch._C._NodeBase.__init__
-_set = object.__setattr__  # a node's own would update the graph's index
+_set_meta: Any = vars(torch._C._NodeBase)["meta"].__set__  # Node.__setattr__ is Python
 
 
 class Copier:
@@ -20,37 +20,46 @@ class Copier:
 
     def __init__(self, graph: Graph, stand_ins: dict[Node, Node]) -> None:
         self._graph, self._stand_in = graph, stand_ins.__getitem__
+        self._names = graph._graph_namespace._used_names
+        self._name_of = graph._graph_namespace._obj_to_name
+        self._append = graph._root._prepend
         self._index: dict[int, dict[Node, None]] = {}  # the graph's own, by a target's id
 
-    def call(self, original: Node) -> Node | None:
-        """None if the graph has a node of that name."""
-        target, kwargs = original.target, original._kwargs
-        if (index := self._index.get(id(target))) is None:
-            table = self._graph._find_nodes_lookup_table.table
-            index = self._index[id(target)] = table["call_function", target]
-        args = _fx_map_arg(original._args, self._stand_in)
-        kwargs = kwargs and _fx_map_arg(kwargs, self._stand_in)
-        return self._append(original, "call_function", target, args, kwargs, index)
-
-    def input(self, original: Node) -> Node | None:
-        """A placeholder with the name and metadata of any node."""
-        index = self._graph._find_nodes_lookup_table.table["placeholder", None]
-        return self._append(original, "placeholder", original.name, (), {}, index)
-
-    def _append(
-        self, original: Node, op: str, target: Any, args: Any, kwargs: Any, index: dict[Node, None]
-    ) -> Node | None:
-        graph, name = self._graph, original.name
-        namespace = graph._graph_namespace
-        if name in namespace._used_names:
+    def call(self, original: Node, meta: Any, given: tuple[Any, Any] | None = None) -> Node | None:
+        """With its own arguments, or the `given` ones. None if its name is taken."""
+        graph, name, target = self._graph, original.name, original.target
+        if name in self._names:
             return None
         node: Node = _new(Node)
-        _init(node, graph, name, op, target, None)
-        node._update_args_kwargs(args, kwargs)
-        _set(node, "meta", original.meta.copy())
-        namespace._used_names.add(name)
-        namespace._obj_to_name[node] = name
+        _init(node, graph, name, "call_function", target, None)
+        if given:
+            node._update_args_kwargs(*given)
+        else:
+            args, kwargs = _fx_map_arg(original._args, self._stand_in), original._kwargs
+            node._update_args_kwargs(args, kwargs and _fx_map_arg(kwargs, self._stand_in))
+        if (index := self._index.get(id(target))) is None:
+            table = graph._find_nodes_lookup_table.table
+            index = self._index[id(target)] = table["call_function", target]
+        _set_meta(node, meta)
         index[node] = None
-        graph._root._prepend(node)
+        self._append(node)
+        self._names.add(name)
+        self._name_of[node] = name
+        graph._len += 1
+        return node
+
+    def input(self, original: Node) -> Node | None:
+        """A placeholder with the name of any node, and a copy of its metadata."""
+        graph, name = self._graph, original.name
+        if name in self._names:
+            return None
+        node: Node = _new(Node)
+        _init(node, graph, name, "placeholder", name, None)
+        node._update_args_kwargs((), {})
+        _set_meta(node, original.meta.copy())
+        graph._find_nodes_lookup_table.table["placeholder", None][node] = None
+        self._append(node)
+        self._names.add(name)
+        self._name_of[node] = name
         graph._len += 1
         return node

@@ -7,20 +7,19 @@ is new or has changed becomes a new GraphModule; the old one is never edited.
 
 import ast
 import contextlib
-import json
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx import Graph, GraphModule, Node, map_arg
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
-from graphopt.fx.answer import Answer, name_of
+from graphopt.fx.answer import Answer
 from graphopt.fx.copier import Copier
-from graphopt.fx.encode import TYPE_MEMBER, storage_of
+from graphopt.fx.encode import storage_of
 from graphopt.fx.lowered import adapt_arguments, adapt_metadata
 from graphopt.fx.values import Json
 
@@ -55,57 +54,69 @@ def _value(node: Node) -> Any:
     return node.meta.get("val")
 
 
-def _storages(values: Any) -> set[int]:
-    leaves = [values] if isinstance(values, torch.Tensor) else tree_leaves(values)
-    return {storage for leaf in leaves if (storage := storage_of(leaf))}
+def _storages(values: Iterable[Any]) -> Iterator[int]:
+    for value in values:
+        if isinstance(value, list | tuple | dict):
+            yield from _storages(value.values() if isinstance(value, dict) else value)
+        elif storage := storage_of(value):
+            yield storage
 
 
 def _same_operands(new: Node, old: Node) -> bool:
-    ours, theirs = new.all_input_nodes, old.all_input_nodes
+    ours, theirs = new._input_nodes, old._input_nodes
     return len(ours) == len(theirs) and all(
-        _value(a) is _value(b) for a, b in zip(ours, theirs, strict=True)
+        map(operator.is_, map(_value, ours), map(_value, theirs))
     )
 
 
 def _is_view(node: Node) -> bool:
-    own = _storages(_value(node))
-    return any(own & _storages(_value(operand)) for operand in node.all_input_nodes)
+    op = node.target
+    if torch.Tag.pointwise in getattr(op, "tags", ()) and not (op.is_view or op._schema.is_mutable):
+        return False
+    own = set(_storages([_value(node)]))
+    return not own.isdisjoint(_storages(map(_value, node._input_nodes)))
+
+
+def by_name(module: GraphModule) -> dict[str, Node]:
+    return {node.name: node for node in module.graph.nodes}
 
 
 class Decoder:
-    """Builds one graph of an answer, from the nodes of `module`. `nodes` has them by name."""
+    """Builds one graph of an answer, from the nodes of `module`, which `originals` has by name."""
 
-    def __init__(self, module: GraphModule, answer: Answer) -> None:
+    def __init__(self, module: GraphModule, answer: Answer, originals: Mapping[str, Node]) -> None:
         self.graph = Graph()
         self.nodes: dict[str, Node] = {}
         self._module, self._answer, self._encoded = module, answer, answer.encoded
-        self._originals = self._encoded.nodes[module.graph]
-        self.copies: set[Node] = set()  # the nodes that only repeat their originals
+        self._originals = originals
         self.stand_ins: dict[Node, Node] = {}  # by original
+        self._copier = Copier(self.graph, self.stand_ins)
         self._revalued: set[Node] = set()  # originals whose stand-ins have another fake value
 
     def build(self, graph: Json, earlier: Mapping[str, Node] | None = None) -> Graph:
         """`earlier` is the forward's nodes, which describe a backward's inputs."""
-        *lines, output = graph["nodes"]
-        calls, revalued = self._encoded.calls[self._module.graph], self._revalued
-        copier, earlier = Copier(self.graph, self.stand_ins), earlier or {}
-        for line in lines:
-            call = line.partition(TYPE_MEMBER)[0]
-            if original := calls.get(call):
-                is_same = not revalued or revalued.isdisjoint(original._input_nodes)
-                if is_same and (node := copier.call(original)):
-                    self.nodes[node.name] = self.stand_ins[original] = node
-                    self.copies.add(node)
-                    continue
-            elif call.endswith('"op":"input"'):
-                source = earlier.get(name := name_of(call)) or self._originals.get(name)
-                if source and source.name == name and (node := copier.input(source)):
-                    self._enter(name, node)
-                    continue
-            entry = json.loads(line)
-            self._enter(entry["name"], self._make(entry, earlier))
-        outputs = self._decode(json.loads(output).get("args", []))
-        self.graph.output(outputs[0] if graph.get("single_output") else tuple(outputs))
+        order, earlier = self._answer.originals(graph), earlier or {}
+        nodes, stand_ins, revalued = self.nodes, self.stand_ins, self._revalued
+        copy = self._copier.call
+        *entries, output = graph["nodes"]
+        for entry in entries:
+            if type(entry) is not int:
+                self._enter(entry["name"], self._make(entry, earlier))
+                continue
+            name = (original := order[entry]).name
+            is_same = not revalued or revalued.isdisjoint(original._input_nodes)
+            # The old graph is not used again, so the first copy takes over its metadata.
+            meta = original.meta.copy() if name in earlier else original.meta
+            if is_same and original.op == "call_function" and (node := copy(original, meta)):
+                nodes[name] = stand_ins[original] = node
+            else:
+                self._enter(name, self._make_again(original, earlier))
+        if type(output) is int:
+            results = map_arg(order[output].args[0], stand_ins.__getitem__)
+        else:
+            results = self._decode(output.get("args", []))
+            results = results[0] if graph.get("single_output") else results
+        self.graph.output(results if graph.get("single_output") else tuple(results))
         return self.graph
 
     def _enter(self, name: str, node: Node) -> None:
@@ -118,17 +129,28 @@ class Decoder:
     def _make(self, entry: Json, earlier: Mapping[str, Node]) -> Node:
         name, op = entry["name"], entry["op"]
         if op == "input":
-            return self._repeat(
-                "placeholder", name, name, earlier.get(name) or self._original(entry)
-            )
-        if entry.get("subgraph") in self._answer.changed_bodies:
-            return self.graph.create_node(
-                "get_attr", self._attach_body(entry["subgraph"]), name=name
-            )
+            return self._input(name, earlier.get(name) or self._original(entry))
         if op == "attr":
-            source = self._original(entry)
-            return self._repeat("get_attr", source.target, name, source)
+            return self._attr(name, entry.get("subgraph"), lambda: self._original(entry))
         return self._call(entry)
+
+    def _make_again(self, original: Node, earlier: Mapping[str, Node]) -> Node:
+        name = original.name
+        if original.op == "placeholder":
+            return self._input(name, earlier.get(name, original))
+        if original.op == "get_attr":
+            return self._attr(name, self._encoded.body_names.get(original), lambda: original)
+        operands = map_arg((original.args, original.kwargs), self.stand_ins.__getitem__)
+        return self._call_again(name, original, *operands)
+
+    def _input(self, name: str, source: Node) -> Node:
+        node = self._copier.input(source) if source.name == name else None
+        return node or self._repeat("placeholder", name, name, source)
+
+    def _attr(self, name: str, body: str | None, original: Callable[[], Node]) -> Node:
+        if body and body in self._answer.changed_bodies:
+            return self.graph.create_node("get_attr", self._attach_body(body), name=name)
+        return self._repeat("get_attr", original().target, name, original())
 
     def _original(self, entry: Json) -> Node:
         return self._originals.get(entry["name"]) or self._originals[entry["origin"]]
@@ -140,7 +162,8 @@ class Decoder:
             # A new subgraph is made of its caller's nodes.
             old = self._encoded.bodies.get(name)
             root = self._module if old is None else old
-            graph = Decoder(root, self._answer).build(self._answer.changed_bodies[name])
+            originals = self._originals if old is None else by_name(old)
+            graph = Decoder(root, self._answer, originals).build(self._answer.changed_bodies[name])
             built[name] = GraphModule(root, graph)
             if old is not None:
                 built[name].meta.update(old.meta)
@@ -168,16 +191,22 @@ class Decoder:
         else:
             kind, target = "call_function", self._encoded.values.decode_op(entry["op"])
         if source and source.target is target:
-            node = self._repeat(kind, target, entry["name"], source)
-            node._update_args_kwargs(args, kwargs)
-            self._refresh(node, source, renamed=entry["name"] != source.name)
-            return node
+            return self._call_again(entry["name"], source, args, kwargs)
         args, kwargs = adapt_arguments(target, args, kwargs)
         node = self.graph.create_node(kind, target, args, kwargs, entry["name"])
         if source:
             node.meta = {key: source.meta[key] for key in _INHERITED if key in source.meta}
         if not (source and adapt_metadata(node, source)):
             self._run(node)
+        return node
+
+    def _call_again(self, name: str, source: Node, args: Any, kwargs: Any) -> Node:
+        is_plain = source.op == "call_function" and name == source.name
+        node = self._copier.call(source, source.meta.copy(), (args, kwargs)) if is_plain else None
+        if not node:
+            node = self._repeat(source.op, source.target, name, source)
+            node._update_args_kwargs(args, kwargs)
+        self._refresh(node, source, renamed=name != source.name)
         return node
 
     def _refresh(self, node: Node, source: Node, renamed: bool) -> None:
@@ -263,9 +292,9 @@ def replace_in_place(module: GraphModule, answer: Answer) -> None:
 
     Nodes that did not change stay the same objects, so Inductor does not trace them again.
     """
-    if not answer.differs(answer.graphs["main"], answer.encoded.main):
+    if not answer.differs(answer.graphs["main"]):
         return
-    decoder = Decoder(module, answer)
+    decoder = Decoder(module, answer, by_name(module))
     wanted = decoder.build(answer.graphs["main"])
     graph = module.graph
     output = graph.output_node()
@@ -275,7 +304,7 @@ def replace_in_place(module: GraphModule, answer: Answer) -> None:
     added: set[Node] = set()  # not placed as their originals, so their users need new arguments
     for node in wanted.nodes:
         old = leftovers.get(node.name)
-        is_copy = node in decoder.copies and old is originals[node]
+        is_copy = old is not None and node.meta is old.meta
         if is_copy and added.isdisjoint(node._input_nodes):
             placed[node] = leftovers.pop(node.name)
             output.prepend(placed[node])

@@ -22,7 +22,6 @@ from graphopt.fx.writes import WAS_IN_PLACE
 
 DONATED = "graphopt_donated"
 LARGEST_CONSTANT = 16 << 20  # bytes; a larger one keeps only its type and a digest
-TYPE_MEMBER = ',"type":'  # in a node's line it follows the arguments, as it does in graphopt's
 
 _FLAGS = {
     DONATED: "donated",
@@ -30,7 +29,10 @@ _FLAGS = {
     "saved_tensor_with_no_vc_check": "unchecked",
     WAS_IN_PLACE: "was_in_place",
 }
-_RARE = frozenset((*_FLAGS, "custom", "unbacked_bindings"))  # keys of a node's meta
+# The keys of a node's meta that few nodes have.
+_RARE = frozenset(
+    (*_FLAGS, "custom", "unbacked_bindings", "recompute", "should_offload", "ac_graph_id")
+)
 
 
 def storage_of(value: object) -> int | None:
@@ -63,8 +65,9 @@ class Encoded:
         self.values = Values(self.types)
         self.graphs: list[Json] = []  # subgraphs, then the main one
         self.bodies: dict[str, GraphModule] = {}  # the subgraphs, by their names in `graphs`
-        self.calls: dict[Graph, dict[str, Node]] = {}  # by their lines, up to TYPE_MEMBER
-        self.nodes: dict[Graph, dict[str, Node]] = {}  # by name
+        self.body_names: dict[Node, str] = {}  # by the attrs that hold them
+        # In the JSON's order, by the name of their subgraph or by None.
+        self.nodes: dict[str | None, list[Node]] = {}
         self.binds_symbols = False  # some size depends on the data
         self._with_data = with_data
         self._sources, self._modules, self._kernels = Table(), Table(), Table()
@@ -113,36 +116,41 @@ class Encoded:
 
     def add_graph(self, module: GraphModule, head: Json, given: Mapping[Node, Json]) -> None:
         """`given` has members of the inputs that their nodes do not tell."""
-        inputs, body = [], []
-        storages = _shared_storages(module.graph)
-        calls = self.calls[module.graph] = {}
-        nodes = self.nodes[module.graph] = {}
-        for node in module.graph.nodes:
-            nodes[node.name], kind = node, node.op
-            if kind == "output":
+        graph, lines = module.graph, []
+        storages = _shared_storages(graph)
+        others = [node for node in graph.nodes if node.op != "placeholder"]
+        nodes = [*graph.find_nodes(op="placeholder"), *others]
+        ops, items_text = self.values.op_names, self.values.items_text
+        for node in nodes:
+            name, kind = node.name, node.op
+            if kind == "call_function" and (args := node._args) and not node._kwargs:
+                op = ops.get(id(node.target)) or self.values.encode_op(node.target)
+                call = f'{{"name":"{name}","op":"{op}","args":[{items_text(args)}]'
+                lines.append(self._line(node.meta, call))
+            elif kind == "output":
                 outputs = node.args[0]
                 if not isinstance(outputs, list | tuple):
                     head, outputs = {**head, "single_output": True}, [outputs]
-                args = self.values.items_text(outputs)
-                body.append(f'{{"name":"{node.name}","op":"output","args":[{args}]}}')
+                lines.append(f'{{"name":"{name}","op":"output","args":[{items_text(outputs)}]}}')
             elif kind == "placeholder":
                 members = _input(node, given.get(node, {})) | storages.get(node, {})
-                inputs.append(self._line(node, f'{{"name":"{node.name}","op":"input"', members))
+                lines.append(self._line(node.meta, f'{{"name":"{name}","op":"input"', members))
             elif kind == "get_attr":
                 members = self._attr(module, node) | storages.get(node, {})
-                body.append(self._line(node, f'{{"name":"{node.name}","op":"attr"', members))
+                meta = {key: item for key, item in node.meta.items() if key != "val"}
+                lines.append(self._line(meta, f'{{"name":"{name}","op":"attr"', members))
             else:
                 call, members = self._call(node)
-                body.append(self._line(node, call, members))
-                if kind == "call_function":
-                    calls[call] = node
-        self.graphs.append({**head, "nodes": inputs + body})
+                pinned = node._kwargs.get("pin_memory") is True
+                lines.append(self._line(node.meta, call, members, pinned))
+        self.graphs.append({**head, "nodes": lines})
+        self.nodes[head["name"] if head["slot"] == "subgraph" else None] = nodes
 
     def _attr(self, module: GraphModule, node: Node) -> Json:
         entry = {"target": node.target}
         value = operator.attrgetter(node.target)(module)
         if isinstance(value, GraphModule):
-            entry["subgraph"] = self._subgraph(value, node.target)
+            entry["subgraph"] = self.body_names[node] = self._subgraph(value, node.target)
             return entry
         entry["type"] = self.types.index(node.meta.get("val", value))
         if self._with_data and isinstance(value, torch.Tensor):
@@ -176,27 +184,20 @@ class Encoded:
         kernel = kernels.kernel_entry(node, values.encode)
         return call, {"kernel": self._kernels.add(dumps(kernel), kernel)}
 
-    def _line(self, node: Node, line: str, members: Json) -> str:
-        meta = node.meta
-        if "val" in meta and node.op != "get_attr":
-            index = self.types.index(meta["val"], node._kwargs.get("pin_memory") is True)
-            line = f"{line}{TYPE_MEMBER}{index}"
+    def _line(self, meta: Json, start: str, members: Json = None, pinned: bool = False) -> str:
+        typed = self.types.member(meta["val"], pinned) if "val" in meta else ""
+        stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack")
+        access = next(reversed(stack.values()))[0] if stack else ""
         key = (meta.get("stack_trace"), meta.get("partitioner_tag"))
-        if (source := self._traces.get(key)) is None:
-            source = self._traces[key] = self._source_and_tag(*key)
-        line += source
-        if stack := meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack"):
-            access = stack[next(reversed(stack))][0]
-            line += self._paths.get(access) or self._module(access)
-        if (policy := meta.get("recompute")) is not None:
-            line += f',"policy":"{policy.name.lower()}"'
-        elif meta.get("should_offload") and functorch_config.enable_activation_offloading:
-            line += ',"policy":"prefer_cpu_offload"'
-        if (region := meta.get("ac_graph_id")) is not None:
-            line += f',"region":{region}'
+        try:
+            source, module = self._traces[key], self._paths[access]
+        except KeyError:
+            source, module = self._source_and_tag(*key), self._module(access)
         if not _RARE.isdisjoint(meta):
+            module += _checkpointing(meta)
             members = self._with_rare_members(meta, dict(members or ()))
-        return f"{line},{dumps(members)[1:]}" if members else line + "}"
+        end = f",{dumps(members)[1:]}" if members else "}"
+        return f"{start}{typed}{source}{module}{end}"
 
     def _with_rare_members(self, meta: Mapping[str, Any], members: Json) -> Json:
         if flags := [flag for key, flag in _FLAGS.items() if meta.get(key)]:
@@ -209,18 +210,29 @@ class Encoded:
         return members
 
     def _source_and_tag(self, trace: str | None, tag: str | None) -> str:
+        if (known := self._traces.get((trace, tag))) is not None:
+            return known
         members = f',"tag":{dumps(tag)}' if tag else ""
-        if not (source := source_of(trace) if trace else None):
-            return members
-        if tag and tag.endswith("backward"):
-            source["backward"] = True
-        return f',"source":{self._sources.add(dumps(source), source)}{members}'
+        if source := source_of(trace) if trace else None:
+            source |= {"backward": True} if tag and tag.endswith("backward") else {}
+            members = f',"source":{self._sources.add(dumps(source), source)}{members}'
+        return self._traces.setdefault((trace, tag), members)
 
     def _module(self, access: str) -> str:
         if access not in self._paths:
             path = dotted(access)
             self._paths[access] = f',"module":{self._modules.add(path, path)}' if path else ""
         return self._paths[access]
+
+
+def _checkpointing(meta: Mapping[str, Any]) -> str:
+    members = ""
+    if (policy := meta.get("recompute")) is not None:
+        members = f',"policy":"{policy.name.lower()}"'
+    elif meta.get("should_offload") and functorch_config.enable_activation_offloading:
+        members = ',"policy":"prefer_cpu_offload"'
+    region = meta.get("ac_graph_id")
+    return members if region is None else f'{members},"region":{region}'
 
 
 def _input(node: Node, given: Json) -> Json:
@@ -299,5 +311,6 @@ def encode(
             members["flags"] = flags
         if input_names and node.name in input_names:
             members["target"] = input_names[node.name]
-    encoded.add_graph(module, head, given)
+    with torch._C.DisableTorchFunctionSubclass():  # looking for it doubles the cost of each getter
+        encoded.add_graph(module, head, given)
     return encoded

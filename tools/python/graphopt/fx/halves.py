@@ -1,6 +1,5 @@
 """A partitioned answer as the two GraphModules that AOTAutograd expects of a partitioner."""
 
-import json
 from collections.abc import Collection
 from typing import Any
 
@@ -14,7 +13,7 @@ from torch.fx._lazy_graph_module import _make_graph_module
 from torch.fx.experimental.symbolic_shapes import find_symbol_binding_fx_nodes
 
 from graphopt.fx.answer import Answer
-from graphopt.fx.decode import Decoder
+from graphopt.fx.decode import Decoder, by_name
 from graphopt.fx.types import SYMBOLIC
 from graphopt.library import Error
 
@@ -102,17 +101,20 @@ def _describe_outputs(graph: Graph, known: list[Any]) -> None:
 def decode_halves(
     joint: GraphModule, answer: Answer, static_inputs: Collection[int]
 ) -> tuple[GraphModule, GraphModule]:
-    graphs = answer.graphs
-    first = Decoder(joint, answer)
+    graphs, originals = answer.graphs, by_name(joint)
+    first = Decoder(joint, answer, originals)
     forward = first.build(graphs["forward"])
     static = set(static_inputs)
     for position, node in enumerate(forward.find_nodes(op="placeholder")):
         node.meta["is_static_input"] = position in static
-    flagged = (line for line in graphs["backward"]["nodes"] if '"unchecked"' in line)
-    for entry in map(json.loads, flagged):
-        if entry.get("role") == "saved" and "unchecked" in entry.get("flags", ()):
+    for entry in graphs["backward"]["nodes"]:
+        if (
+            type(entry) is not int
+            and entry.get("role") == "saved"
+            and "unchecked" in entry.get("flags", ())
+        ):
             first.nodes[entry["name"]].meta[_UNCHECKED] = True
-    backward = Decoder(joint, answer).build(graphs["backward"], first.nodes)
+    backward = Decoder(joint, answer, originals).build(graphs["backward"], first.nodes)
     _pass_traced_symbols(forward, backward)
     for node in backward.nodes:
         if node.op in ("call_function", "get_attr"):

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -13,6 +14,7 @@ _SCALAR_KINDS = (
     ("int", (int, torch.SymInt)),
     ("float", (float, torch.SymFloat)),
 )
+_base_layout: Any = vars(torch._C.TensorBase)["layout"].__get__  # a fake tensor's own is Python
 
 
 class Table:
@@ -39,17 +41,13 @@ def _special(tensor: torch.Tensor, layout: torch.layout) -> str | None:
     return "neg" if tensor.is_neg() else None
 
 
-def _device(tensor: torch.Tensor) -> torch.device:
-    """A fake tensor's `device` goes through the dispatcher, at many times the cost."""
-    return getattr(tensor, "fake_device", None) or tensor.device
-
-
 class Types(Table):
     def __init__(self) -> None:
         super().__init__()
         self.symbols: dict[str, dict[str, Any]] = {}
         self._sizes: dict[Any, int | str] = {}
         self._shape_env: Any = None
+        self._plain: dict[Hashable, str] = {}
 
     def size(self, value: Any) -> int | str:
         """An integer, or an expression after PyTorch's replacements. Adds no guard."""
@@ -87,25 +85,34 @@ class Types(Table):
         if isinstance(hint, int) or getattr(hint, "is_Integer", False):
             entry["hint"] = int(hint)
 
+    def member(self, value: Any, pinned: bool) -> str:
+        """A node's "type". Nearly every value is a plain fake tensor, like one seen before."""
+        if (
+            type(value) is FakeTensor
+            and not (pinned or value._has_symbolic_sizes_strides)
+            and (_base_layout(value) if value.dispatch_keys is None else value.layout)
+            is torch.strided
+        ):
+            dtype = value.dtype
+            bits = value.is_neg() + 2 * (dtype.is_complex and value.is_conj())
+            key = (
+                dtype,
+                value.size(),
+                value.stride(),
+                value.storage_offset(),
+                value.fake_device,
+                bits,
+            )
+            if (text := self._plain.get(key)) is None:
+                text = self._plain[key] = f',"type":{self.index(value)}'
+            return text
+        return f',"type":{self.index(value, pinned)}'
+
     def index(self, value: Any, pinned: bool = False) -> int:
-        if not isinstance(value, torch.Tensor):
-            entry = self._other(value)
-            return self.add(repr(entry), entry)
-        # Nearly every tensor is plain and has a type that was seen before.
-        if value._has_symbolic_sizes_strides or value.layout is not torch.strided or pinned:
+        if isinstance(value, torch.Tensor):
             return self._tensor(value, pinned)
-        if value.is_nested or value.is_conj() or value.is_neg():
-            return self._tensor(value, pinned)
-        key = (
-            value.dtype,
-            value.shape,
-            value.stride(),
-            value.storage_offset(),
-            _device(value),
-            None,
-        )
-        index = self.indices.get(key)
-        return self._tensor(value, pinned) if index is None else index
+        entry = self._other(value)
+        return self.add(repr(entry), entry)
 
     def _tensor(self, tensor: torch.Tensor, pinned: bool) -> int:
         special = _special(tensor, layout := tensor.layout)
@@ -113,14 +120,16 @@ class Types(Table):
         special = "pinned" if pinned else special
         strides, offset = (tensor.stride(), tensor.storage_offset()) if strided else ((), 0)
         sizes, strides = tuple(map(self.size, tensor.shape)), tuple(map(self.size, strides))
-        key = (tensor.dtype, sizes, strides, self.size(offset), _device(tensor), special)
+        # A fake tensor's `device` goes through the dispatcher, at many times the cost.
+        device = getattr(tensor, "fake_device", None) or tensor.device
+        key = (tensor.dtype, sizes, strides, self.size(offset), device, special)
         if (index := self.indices.get(key)) is not None:
             return index
         dtype = str(tensor.dtype).removeprefix("torch.")
         entry: dict[str, Any] = {"dtype": dtype, "sizes": list(sizes)}
         if strided:
             entry.update(strides=list(strides), offset=self.size(offset))
-        entry["device"] = str(_device(tensor))
+        entry["device"] = str(device)
         if special:
             entry["special"] = special
         return self.add(key, entry)

@@ -7,12 +7,14 @@ import operator
 import re
 import struct
 from collections.abc import Callable, Iterable, Mapping
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 import torch
 from torch._higher_order_ops.effects import has_effects
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.fx import Node
+from torch.fx.immutable_collections import immutable_list
 
 from graphopt.fx.types import SYMBOLIC, Types
 
@@ -77,16 +79,16 @@ class Values:
     def __init__(self, types: Types) -> None:
         self.declarations: list[Json] = []
         self._types = types
-        self._names: dict[int, str] = {}
+        self.op_names: dict[int, str] = {}  # by id
         self._ops: dict[str, Any] = {}
         self._opaque: dict[str, Any] = {}
         self._symbolic: dict[str, Any] = {}
         self._texts: dict[Any, str] = {}
 
     def encode_op(self, target: Any) -> str:
-        name = self._names.get(id(target))
+        name = self.op_names.get(id(target))
         if name is None:
-            name = self._names[id(target)] = _register(self._ops, _op_name(target), target)
+            name = self.op_names[id(target)] = _register(self._ops, _op_name(target), target)
             if isinstance(target, OpOverload) and target.namespace not in _BUILT_IN:
                 self.declarations.append(_declaration(target))
         return name
@@ -101,26 +103,39 @@ class Values:
         return self._ops[name]
 
     def items_text(self, items: Iterable[Any]) -> str:
-        """The JSON of `encode`, without the brackets. Most items are nodes or sizes."""
-        texts = [
-            f'"%{item.name}"'
-            if type(item) is Node
-            else str(item)
-            if type(item) is int and -1 <= item < 2**30
-            else self._text(item)
-            for item in items
-        ]
+        """The JSON of `encode`, without the brackets. Most items are nodes, sizes or lists of
+        sizes, which are found by their `repr`, since 1 == 1.0 == True."""
+        texts = []
+        for item in items:
+            if (kind := type(item)) is Node:
+                texts.append(f'"%{item.name}"')
+            elif kind is int and -(2**30) < item < 2**30:
+                texts.append(str(item))
+            elif kind is immutable_list and item and type(item[-1]) is int:
+                texts.append(self._texts.get(repr(item)) or self._list_text(item))
+            else:
+                texts.append(self._text(item))
         return ",".join(texts)
 
     def keywords_text(self, kwargs: Mapping[str, Any]) -> str:
-        return ",".join([f"{dumps(name)}:{self._text(value)}" for name, value in kwargs.items()])
+        return ",".join(
+            [
+                f"{encode_basestring_ascii(name)}:{self._text(value)}"
+                for name, value in kwargs.items()
+            ]
+        )
+
+    def _list_text(self, items: list[Any]) -> str:
+        text = f"[{self.items_text(items)}]"
+        if all(type(item) is int for item in items):
+            self._texts[repr(items)] = text
+        return text
 
     def _text(self, value: Any) -> str:
-        if isinstance(value, list):
-            return f"[{self.items_text(value)}]"
         kind = type(value)
         if kind not in _COMMON:
-            return dumps(self.encode(value))
+            is_list = isinstance(value, list)
+            return f"[{self.items_text(value)}]" if is_list else dumps(self.encode(value))
         key = (kind, struct.pack("d", value) if kind is float else value)  # 0.0 == -0.0
         if (text := self._texts.get(key)) is None:
             text = self._texts[key] = dumps(self.encode(value))

@@ -20,13 +20,13 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
-from graphopt.fx.answer import Answer, name_of
+from graphopt.fx.answer import Answer
 from graphopt.fx.chunked import run_body, run_chunks
+from graphopt.fx.storage import is_tensor
 from graphopt.fx.types import Types
 from graphopt.fx.values import Json, Values, dumps
 from graphopt.torch.limit import compiles
 
-_LOOP = '","op":"higher_order.chunked"'  # in a node's line
 _BODY_SETTINGS = {
     "post_grad_custom_pre_pass": None,
     "post_grad_custom_post_pass": None,
@@ -52,15 +52,12 @@ def _renamed(value: Json, rename: Callable[[Json], str]) -> Json:
     return rename(value) if refers else value
 
 
-def _as_op(entry: Json, body: list[Json], types: list[Json], lines: dict[str, str]) -> None:
+def _as_op(entry: Json, body: list[Json], types: list[Json], tensors: set[str]) -> None:
     """Names are replaced by positions, so that equal layers share one compiled body."""
     passed: dict[str, list[Json]] = {"tensor": [], "size": []}
 
     def pass_on(value: Json) -> str:
-        is_tensor = (
-            isinstance(value, str) and "dtype" in types[json.loads(lines[value[1:]])["type"]]
-        )
-        kind = "tensor" if is_tensor else "size"
+        kind = "tensor" if isinstance(value, str) and value[1:] in tensors else "size"
         passed[kind].append(value)
         return f"%{kind}{len(passed[kind]) - 1}"
 
@@ -87,17 +84,17 @@ def lower_loops(answer: Answer) -> Answer:
     """Edits graphopt's answer, so that each `chunked` node calls the op and has no subgraph."""
     if not answer.changed_bodies:
         return answer
-    types = answer.table("types")
     for graph in (*answer.bodies.values(), *answer.graphs.values()):
-        lines = {name_of(line): line for line in graph["nodes"]}
-        loops = [json.loads(line) for line in lines.values() if _LOOP in line]
-        attrs = {loop["name"]: loop["args"][0][1:] for loop in loops}
-        for loop in loops:
-            body = answer.bodies[json.loads(lines[attrs[loop["name"]]])["subgraph"]]
-            _as_op(loop, [json.loads(line) for line in body["nodes"]], types, lines)
-            lines[loop["name"]] = dumps(loop)
-        dropped = set(attrs.values())
-        graph["nodes"] = [line for name, line in lines.items() if name not in dropped]
+        new = {entry["name"]: entry for entry in graph["nodes"] if type(entry) is not int}
+        loops = [entry for entry in new.values() if entry["op"] == "higher_order.chunked"]
+        typed = (entry for entry in new.values() if "type" in entry)
+        tensors = {entry["name"] for entry in typed if "dtype" in answer.types[entry["type"]]}
+        tensors |= {node.name for node in answer.originals(graph) if loops and is_tensor(node)}
+        attrs = [new[loop["args"][0][1:]] for loop in loops]
+        for loop, attr in zip(loops, attrs, strict=True):
+            _as_op(loop, answer.bodies[attr["subgraph"]]["nodes"], answer.types, tensors)
+        dropped = set(map(id, attrs))
+        graph["nodes"] = [entry for entry in graph["nodes"] if id(entry) not in dropped]
     return answer
 
 

@@ -27,11 +27,11 @@ def _budget(joint: GraphModule) -> float:
     """PyTorch's activation budget: a region's, else the setting."""
     annotation: Any = getattr(torch.fx.traceback, "_get_memory_budget_annotation", lambda _: None)
     graphs = [module.graph for module in joint.modules() if isinstance(module, GraphModule)]
-    annotated = (node for graph in graphs for node in graph.nodes if "custom" in node.meta)
-    budgets: set[Any] = {annotation(node) for node in annotated} - {None}
+    nodes = [n for g in graphs for n in g.nodes if "custom" in n.meta or "memory_budget" in n.meta]
+    budgets: set[Any] = {annotation(node) for node in nodes if "custom" in node.meta} - {None}
     if len(budgets) > 1:
         raise Error(f"regions of one graph ask for different budgets: {sorted(budgets)}")
-    marked = (node.meta.get("memory_budget") for node in joint.graph.nodes)
+    marked = (node.meta.get("memory_budget") for node in nodes if node.graph is joint.graph)
     default = functorch_config.activation_memory_budget
     return float(next(iter(budgets), next((b for b in marked if b is not None), default)))
 

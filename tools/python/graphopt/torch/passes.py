@@ -125,7 +125,7 @@ def partition(
 
     if job and job.request.accumulates and not is_body:
         deliver_early(joint, num_fwd_outputs, static_inputs)
-    known = len(session.reports)
+    earlier = session.last
     halves = session.run(
         "partition",
         joint,
@@ -136,8 +136,8 @@ def partition(
         num_fwd_outputs=num_fwd_outputs,
         static_inputs=static_inputs,
     )
-    if job and job.joint and len(session.reports) > known:
-        job.joint.held = session.reports[-1]["partition"]["peak"]
+    if job and job.joint and session.last and session.last is not earlier:
+        job.joint.held = session.last["partition"]["peak"]
     elif job:  # PyTorch's partitioner took over, so there are no plans to choose from
         job.joint = None
     for half in halves:

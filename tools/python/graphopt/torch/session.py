@@ -25,6 +25,7 @@ from graphopt.torch.limit.plans import Job, parse_size
 
 TESTED = ("2.11", "2.16")
 LIMITS = ("max-saved", "memory-budget")
+_REMARKS = ',\n  "remarks":'  # a report's last member, and nearly all its text
 
 T = TypeVar("T")
 
@@ -98,7 +99,9 @@ class Session:
             del self.options["max-offload"]
         self.strict = strict
         self.report_dir = None if report_dir is None else Path(report_dir).absolute()
-        self.reports: list[dict[str, Any]] = []
+        self._reports: list[dict[str, Any]] = []
+        self._unread: list[str] = []
+        self.last: dict[str, Any] | None = None  # the latest of `reports`, without its remarks
         self.step: dict[str, Any] | None = None
         self._runs = 0
         self._fallen_back: set[str] = set()
@@ -108,11 +111,19 @@ class Session:
         history: dict[str, Any] = {
             "limit": None,
             "job": None,
-            "reports": [],
+            "_reports": [],
+            "_unread": [],
+            "last": None,
             "step": None,
             "_runs": 0,
         }
         return self.__dict__ | history | {"_settings": self.uuid()}
+
+    @property
+    def reports(self) -> list[dict[str, Any]]:
+        self._reports += map(json.loads, self._unread)
+        self._unread.clear()
+        return self._reports
 
     @property
     def has_limit(self) -> bool:
@@ -146,25 +157,30 @@ class Session:
                 with Module(options(encoded)) as module:
                     module.read(asked, name)
                     module.run(passes)
-                    (text,) = module.emit("json").values()
-                    report, summary = module.report(), module.summary()
+                    whole = module.emit("json")["graph.json"] if self.report_dir else ""
+                    module.set_option("delta", True)
+                    answer = Answer(encoded, module.emit("json")["graph.json"])
+                    report, summary = module.report_text(), module.summary()
                     sys.stderr.write(module.log())  # what print_after and its like ask for
-                result = apply(Answer(encoded, text))
+                result = apply(answer)
+                del encoded, answer  # before the collector could look at them
         except Exception as error:  # any fault of ours leaves PyTorch's pass able to go on
             self._give_up(name, stage, graph, details, error)
             return fallback()
+        figures = json.loads(report[: report.index(_REMARKS)] + "}")
         if stage == "partition":
-            self.reports.append(report)
+            self._unread.append(report)
+            self.last = figures
         if self.report_dir:
             contents = {
                 "input.json": asked,
-                "graph.json": text,
-                "report.json": json.dumps(report, indent=1) + "\n",
+                "graph.json": whole,
+                "report.json": report,
                 "summary.txt": summary,
             }
             for file, content in contents.items():
                 self.write_report(f"{name}/{file}", content)
-        for diagnostic in report.get("diagnostics", ()):
+        for diagnostic in figures["diagnostics"]:
             is_limits = (
                 self.job and diagnostic["code"] == "limit-out-of-reach"
             )  # `Limit` tells that

@@ -47,10 +47,10 @@ class StepCounter:
         if not (session.has_limit or session.report_dir):
             return compiler(module, inputs, **kwargs)
         note = self._note_path(module, inputs)
-        known = len(session.reports)
+        earlier = session.last
         compiled = compiler(module, inputs, **kwargs)
-        if len(session.reports) > known:
-            figures = _figures(session.reports[-1])
+        if session.last and session.last is not earlier:
+            figures = _figures(session.last)
             files.write_whole(note, json.dumps(figures))
         elif note.exists():
             figures = json.loads(note.read_text())
