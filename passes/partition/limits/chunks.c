@@ -153,53 +153,81 @@ static LimitJob *job_of_named_form(Arena *arena, LimitJob *plain, ChunkSteps ste
         steps.chunk_rows = NEW(plain->arena, int64_t, steps.regions.list.count);
         job = chunk_steps_go_to(&steps, named) ? job_of_form(arena, plain, &steps) : NULL;
     }
+    if (job && job != plain)
+        job->must_fit = true;
     return job && job_fits(job, job_choose(job)) ? job : NULL;
 }
 
+// The forms that have been tried so far.
+typedef struct Forms {
+    ChunkSteps steps;
+    LimitJob *best, *latest;
+    const Graph *body; // of the loop in which the latest has its lowest peak, or NULL
+    int64_t lowest;    // of all their peaks
+    int count, futile; // the latter: how many in a row have not lowered it
+    double least;      // what any plan without chunks costs, while `best` has none
+    bool settled;      // no further form could meet the limit at less cost
+} Forms;
+
+// Whether the next form's loops alone cost more than the best plan that fits.
+static bool is_too_dear(Forms *f) {
+    Estimate loops = {.flops = f->steps.flops, .seconds = f->steps.seconds};
+    double added = job_objective(f->best, &loops);
+    return added >= f->least && job_fits(f->best, job_choose(f->best)) &&
+           added >= total_cost(f->best);
+}
+
+static void consider(Forms *f, LimitJob *job) {
+    job->rival = f->latest;
+    f->latest = job;
+    if (!f->settled && is_better(job, f->best, f->least)) {
+        f->best = job;
+        f->least = 0;
+    }
+    f->settled = f->settled || job_fits(job, job->default_plan);
+}
+
+// Decides from the latest form's lowest peak what the next step changes.
+static void steer(Forms *f) {
+    int64_t peak = lowest_peak(f->latest, &f->body);
+    f->futile = peak < f->lowest - f->lowest / LEAST_GAIN ? 0 : f->futile + 1;
+    f->lowest = min_i64(f->lowest, peak);
+    if (++f->count == 1)
+        f->body = f->steps.regions.graph; // it has the nodes of every loop
+    else if (f->futile && (f->count == 2 || chunk_steps_unshrink(&f->steps)))
+        f->body = NULL;
+}
+
 LimitJob *job_with_chunks(Arena *arena, LimitJob *plain, Value *frontier) {
-    const char *named = option_text(&plain->ctx->options, "chunks", NULL);
-    bool settled = plain->max_peak == NO_LIMIT || job_fits(plain, plain->default_plan);
-    if (settled && !frontier)
+    Forms f = {.best = plain, .latest = plain, .lowest = plain->default_plan->timeline.peak_bytes};
+    f.settled = plain->max_peak == NO_LIMIT || job_fits(plain, plain->default_plan);
+    if (f.settled && !frontier)
         return plain;
-    int64_t lowest = plain->default_plan->timeline.peak_bytes;
-    ChunkSteps steps =
-        chunk_steps_begin(plain->arena, plain->tasks->problem->joint, &plain->tasks->pricing->costs,
-                          job_forward(plain).seconds / (double)max_i64(1, lowest));
-    const Region *widest = steps.regions.list.items;
+    const Graph *joint = plain->tasks->problem->joint;
+    f.steps = chunk_steps_begin(plain->arena, joint, &plain->tasks->pricing->costs,
+                                job_forward(plain).seconds / (double)max_i64(1, f.lowest));
+    const Region *widest = f.steps.regions.list.items;
     if (widest && widest->refusal)
         plain->unchunked = arena_printf(plain->arena, "%s cannot be chunked: %s",
-                                        steps.regions.graph->nodes[widest->matmul].name,
-                                        region_refusal(plain->arena, steps.regions.graph, widest));
-    LimitJob *best = named && !frontier ? job_of_named_form(arena, plain, steps, named) : NULL;
-    if (best)
-        return best;
-    best = plain;
-    double least = widest && !settled ? least_cost(plain) : 0;
-    const Graph *body = NULL;
-    for (int form = 0, futile = 0; form < MOST_FORMS && futile < MOST_FUTILE; form++) {
-        if (!chunk_steps_next(&steps, body, lowest))
-            break;
-        Estimate added = {.flops = steps.flops, .seconds = steps.seconds};
-        least = best == plain ? least : 0;
-        settled =
-            settled || (job_objective(best, &added) >= least && job_fits(best, job_choose(best)) &&
-                        job_objective(best, &added) >= total_cost(best));
-        LimitJob *job = settled && !frontier ? NULL : job_of_form(arena, plain, &steps);
+                                        joint->nodes[widest->matmul].name,
+                                        region_refusal(plain->arena, joint, widest));
+    const char *name = frontier ? NULL : option_text(&plain->ctx->options, "chunks", NULL);
+    LimitJob *named = name ? job_of_named_form(arena, plain, f.steps, name) : NULL;
+    if (named)
+        return named;
+    f.least = widest && !f.settled ? least_cost(plain) : 0;
+    while (f.count < MOST_FORMS && f.futile < MOST_FUTILE &&
+           chunk_steps_next(&f.steps, f.body, f.lowest)) {
+        f.settled = f.settled || is_too_dear(&f);
+        LimitJob *job = f.settled && !frontier ? NULL : job_of_form(arena, plain, &f.steps);
         if (!job)
             break;
-        best = !settled && is_better(job, best, least) ? job : best;
-        settled = settled || job_fits(job, job->default_plan);
+        consider(&f, job);
         if (frontier)
-            merge_frontier(job, chunk_steps_text(&steps), frontier);
-        else if (settled)
+            merge_frontier(job, chunk_steps_text(&f.steps), frontier);
+        else if (f.settled)
             break;
-        int64_t peak = lowest_peak(job, &body);
-        futile = peak < lowest - lowest / LEAST_GAIN ? 0 : futile + 1;
-        lowest = min_i64(lowest, peak);
-        if (form == 0)
-            body = steps.regions.graph; // it has the nodes of every loop
-        else if (futile && (form == 1 || chunk_steps_unshrink(&steps)))
-            body = NULL;
+        steer(&f);
     }
-    return best;
+    return f.best;
 }

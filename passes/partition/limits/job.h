@@ -19,6 +19,10 @@ typedef struct LimitJob {
     Trial *chosen;         // NULL until job_choose
     Estimate chunking;     // what the graph's loops add to the cost of every plan
     const char *unchunked; // why its widest region cannot be chunked, or NULL
+    // Measuring a point costs as much as finding it. It is left out if, by the search's figures, a
+    // plan of these earlier forms beats it or, with `must_fit`, it is far over the limits.
+    const struct LimitJob *rival; // the form before this one, which has its own; or NULL
+    bool must_fit;
     // By symbol: the largest value that fits with the chosen plan, and with any. Both are dicts.
     Value plan_sizes, largest_sizes;
 } LimitJob;

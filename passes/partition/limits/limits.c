@@ -19,6 +19,8 @@
 enum { MEASURED_NODES = 500000, FEWEST_MEASURED = 12 };
 // Of two plans that differ by less than this in memory, the dearer is not worth listing.
 #define SIMILAR 0.02
+// A point whose peak is the limit divided by this will not be measured to fit.
+#define FAR_OVER 0.8
 // The search counts as exact if the peak is this many times what it overlooks.
 enum { TOLERATED_ERROR = 1000 };
 
@@ -29,6 +31,25 @@ static const SavedCuts *need_cuts(LimitJob *job) {
     return &job->cuts;
 }
 
+static double total_objective(const LimitJob *job, const Estimate *e) {
+    return job_objective(job, e) + job_objective(job, &job->chunking);
+}
+
+static bool is_needless(const LimitJob *job, const Estimate *e) {
+    if (job->must_fit)
+        return (double)e->peak_bytes * FAR_OVER > (double)job->max_peak ||
+               (double)e->saved_bytes >
+                   (double)job->max_saved + (1 - FAR_OVER) * (double)e->peak_bytes;
+    for (const LimitJob *rival = job->rival; rival; rival = rival->rival)
+        for (uint32_t i = 0; i < rival->points.count; i++) {
+            const Estimate *theirs = &rival->points.items[i].estimate;
+            if (theirs->peak_bytes <= e->peak_bytes && theirs->saved_bytes <= e->saved_bytes &&
+                total_objective(rival, theirs) <= total_objective(job, e))
+                return true;
+        }
+    return false;
+}
+
 // Replaces the search's figures with measured ones, for as many points as can be afforded.
 static void measure_points(const LimitJob *job, Points *points) {
     int64_t affordable =
@@ -37,14 +58,23 @@ static void measure_points(const LimitJob *job, Points *points) {
         tolerance *= 1.25;
         points_keep_best(points, tolerance);
     }
+    int64_t lowest = NO_LIMIT;
+    for (uint32_t i = 0; i < points->count; i++)
+        lowest = min_i64(lowest, points->items[i].estimate.peak_bytes);
+    bool offloads = offloading_allowed(&job->ctx->options); // any point may then be a start
+    uint32_t kept = 0;
     for (uint32_t i = 0; i < points->count; i++) {
-        Point *point = &points->items[i];
-        Trial *trial = trial_of_point(job->arena, job->tasks, point);
-        if (!offloading_allowed(&job->ctx->options)) // those plans are compared with measured ones
-            trial->estimate.cost = point->estimate.cost;
-        point->estimate = trial->estimate;
+        Point point = points->items[i];
+        if (!offloads && point.estimate.peak_bytes > lowest && is_needless(job, &point.estimate))
+            continue;
+        Trial *trial = trial_of_point(job->arena, job->tasks, &point);
+        if (!offloads) // those plans are compared with measured ones
+            trial->estimate.cost = point.estimate.cost;
+        point.estimate = trial->estimate;
+        points->items[kept++] = point;
         trial_free(trial);
     }
+    points->count = kept;
     points_keep_best(points, 0);
 }
 
