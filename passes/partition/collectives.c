@@ -27,13 +27,16 @@ static bool is_wait(const Op *op) {
            text_is(op->brief, "_wrap_tensor_autograd");
 }
 
-static bool communicates(const Node *node) {
-    return op_has(node->op, OP_COLLECTIVE) && !is_wait(node->op);
+bool may_communicate(const Problem *p, NodeId id) {
+    const Op *op = p->joint->nodes[id].op;
+    if (op_has(op, OP_COLLECTIVE))
+        return !is_wait(op);
+    return p->joint->module->rank >= 0 && op_has(op, OP_CUSTOM) && !op_has(op, OP_IS_VIEW) &&
+           !is_wait(op) && !text_starts(op->name, "graphopt.");
 }
 
 static bool is_checkpointed_collective(const Problem *p, NodeId id) {
-    return communicates(&p->joint->nodes[id]) && p->of[id].side == SIDE_FORWARD &&
-           p->of[id].ban == BAN_NONE;
+    return may_communicate(p, id) && p->of[id].side == SIDE_FORWARD && p->of[id].ban == BAN_NONE;
 }
 
 // --regather checkpoints every all-gather.
@@ -262,7 +265,8 @@ U32Vec order_collectives(Arena *arena, const Problem *p, U32Vec backward) {
         NodeId n = backward.items[step];
         const Node *node = &r.g->nodes[n];
         // The backward's own subgraphs and unknown ops may communicate as well.
-        bool own = p->of[n].side == SIDE_BACKWARD && p->sides.of[n].ordered && !is_wait(node->op);
+        bool own = p->of[n].side == SIDE_BACKWARD &&
+                   (may_communicate(p, n) || (p->sides.of[n].ordered && !is_wait(node->op)));
         bool repeated = is_checkpointed_collective(p, n);
         for (; next < end && (own ? next->before <= n : repeated && !r.placed[step]); next++)
             if (r.last_step[next->collective] != NO_NODE) // else the plan only lists the nodes

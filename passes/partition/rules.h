@@ -22,6 +22,8 @@ void ban_for_speed(Arena *arena, Problem *problem);
 Status apply_demands(Arena *arena, Problem *problem);
 // Reports the demands that contradict a ban, and the values that cannot reach the backward.
 Status check_cut_exists(Arena *arena, Problem *problem);
+// A collective or, in a rank's graph, any custom op: nothing tells whether it is one.
+bool may_communicate(const Problem *problem, NodeId id);
 // Decides which of the forward's collectives the backward repeats, and fills in `repeats`.
 void fix_collectives(Arena *arena, Problem *problem);
 

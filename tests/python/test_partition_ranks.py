@@ -44,8 +44,31 @@ def sequence_parallel(x, a, b, c):
     return x + collectives.reduce_scatter_tensor_autograd(hidden, "sum", 0, dist.group.WORLD)
 
 
+@torch.library.custom_op("ranks::all_gather", mutates_args=())
+def own_gather(part: torch.Tensor) -> torch.Tensor:
+    return part.repeat(2, 1)
+
+
+@torch.library.custom_op("ranks::reduce_scatter", mutates_args=())
+def own_scatter(whole: torch.Tensor) -> torch.Tensor:
+    return whole.unflatten(0, (2, -1)).sum(0)
+
+
+own_gather.register_fake(lambda part: part.repeat(2, 1))
+own_scatter.register_fake(lambda whole: whole.unflatten(0, (2, -1)).sum(0))
+own_gather.register_autograd(lambda _, gradient: own_scatter(gradient))
+
+
+def custom_ops(x, *shards):
+    """Nothing says that these communicate."""
+    a, b, c = (checkpoint(own_gather, shard, use_reentrant=False) for shard in shards)
+    shifted = (x[:, None, :8] + a[:4, :8]).sin().flatten(1)
+    return x + (shifted @ b).tanh() @ c
+
+
 @pytest.fixture(
-    scope="module", params=[residual, stack, needed_only_to_recompute, sequence_parallel]
+    scope="module",
+    params=[residual, stack, needed_only_to_recompute, sequence_parallel, custom_ops],
 )
 def joint(request, tmp_path_factory):
     def loss(x, shards):
@@ -75,10 +98,12 @@ def plan(joint, rows, **options):
         module.read(joint)
         module.run("partition,reinplace")
         (text,) = module.emit("json").values()
-    halves = [graph["nodes"] for graph in json.loads(text)["graphs"][-2:]]
+    halves = [
+        [n for n in g["nodes"] if n["op"] != "input"] for g in json.loads(text)["graphs"][-2:]
+    ]
     kinds = ("all_gather", "reduce_scatter")
     names = [tuple(n["name"] for n in half if n["name"].startswith(kinds)) for half in halves]
-    return tuple(names), sum(node["op"] != "input" for node in halves[-1])
+    return tuple(names), len(halves[-1])
 
 
 ROWS = (2, 70, 5000)

@@ -9,6 +9,7 @@
 // is first used. Until then it stays a saved tensor, which can be offloaded.
 #include "passes/partition/limits/reorder.h"
 
+#include "passes/partition/rules.h"
 enum { WINDOW = 16, SCALAR_BYTES = 16 };
 
 typedef struct BackwardOrder {
@@ -109,7 +110,7 @@ U32Vec reorder_backward(Arena *arena, const Problem *p, U32Vec nodes) {
         bool yields = p->joint->nodes[n].op->cost != COST_NONE && !frees_memory_now(&o, n);
         for (uint32_t k = i; yields && k < nodes.count && k <= i + WINDOW; k++) {
             NodeId later = nodes.items[k];
-            if (p->sides.of[later].ordered)
+            if (p->sides.of[later].ordered || may_communicate(p, later))
                 break;
             if (!o.placed[later] && later != n && frees_memory_now(&o, later))
                 place(arena, &o, later);
