@@ -79,13 +79,11 @@ def forward(self, primals_1: "f32[4096][1]cpu", tangents_1: "f32[4096][1]cpu"):
 
 
 def test_a_backward_that_draws_again_gets_the_forwards_numbers(graphopt, tmp_path):
-    graphopt("--emit=fx", "-o", tmp_path / "joint", "-", input=NOISE)
+    assert "_draw_from" not in graphopt("--passes=partition", "--emit=fx", "-", input=NOISE).stdout
     graphopt("--passes=partition", "--max-saved=64", "--emit=fx", "-o", tmp_path, "-", input=NOISE)
     assert "inductor_randint.default" in (tmp_path / "backward.py").read_text()
     forward, backward = load(tmp_path / "forward.py"), load(tmp_path / "backward.py")
     ones = torch.ones(4096)
-    torch.manual_seed(0)
     (y, *saved), (later, *_) = forward(ones), forward(ones)
     assert torch.equal(backward(*saved, ones)[0], y) and not torch.equal(y, later)
-    torch.manual_seed(0)
-    assert torch.equal(load(tmp_path / "joint/graph.py")(ones, ones)[1], y)
+    torch.testing.assert_close(torch.compile(backward, fullgraph=True)(*saved, ones)[0], y)

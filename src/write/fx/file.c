@@ -151,17 +151,31 @@ static void write_missing(FxWriter *w) {
     }
 }
 
-// Ops that PyTorch lacks, or runs otherwise than Inductor. Seeded draws are in every file that
-// draws, so that a joint graph and its halves agree under one manual_seed.
-static void write_own_ops(FxWriter *w, const Context *ctx) {
-    OpVec ops = ops_used(w, ctx);
+static bool draws_from_seed(const Op *op) {
+    return op_has(op, OP_SEEDED) && text_starts(op->name, "prims.");
+}
+
+// Whether `g` is a half of a pair whose backward may draw the forward's numbers again.
+static bool may_draw_twice(const Graph *g) {
+    const Graph *backward = g->module ? g->module->backward : NULL;
+    if (!backward || backward->module->subgraphs.count)
+        return g->kind == GRAPH_FORWARD || g->kind == GRAPH_BACKWARD;
+    for (NodeId n = 0; n < backward->count; n++)
+        if (draws_from_seed(backward->nodes[n].op))
+            return true;
+    return false;
+}
+
+// Ops that PyTorch lacks, or runs otherwise than Inductor.
+static void write_own_ops(FxWriter *w, const Graph *g) {
+    OpVec ops = ops_used(w, g->ctx);
     bool draws = false, chunks = false;
     for (uint32_t i = 0; i < ops.count; i++) {
-        draws |= op_has(ops.items[i], OP_SEEDED) && text_starts(ops.items[i]->name, "prims.");
+        draws |= draws_from_seed(ops.items[i]);
         chunks |= op_is(ops.items[i], CHUNKED_OP);
     }
     buf_puts(w->out, chunks ? "\n\n" RUNTIME_CHUNKED_PY : "");
-    buf_puts(w->out, draws ? "\n\n" RUNTIME_SEEDS_PY : "");
+    buf_puts(w->out, draws && may_draw_twice(g) ? "\n\n" RUNTIME_SEEDS_PY : "");
 }
 
 void fx_write_file(Buf *out, const Graph *g) {
@@ -175,7 +189,7 @@ void fx_write_file(Buf *out, const Graph *g) {
     }
     write_constants(&w);
     write_missing(&w);
-    write_own_ops(&w, g->ctx);
+    write_own_ops(&w, g);
     fx_register_kernels(&w);
     write_preamble(&w, out, g);
     if (w.n_unknown)
