@@ -5,11 +5,11 @@
 static const char *const rules[][2] = {
     {"+", " alias detach view _unsafe_view reshape permute transpose t expand squeeze unsqueeze "
           "slice select split split_with_sizes unbind getitem clone convert_element_type _to_copy "
-          "neg sum mean cat cumsum flip rev gather div _softmax_backward_data "
+          "neg sum mean cat cumsum flip rev gather index div _softmax_backward_data "
           "_log_softmax_backward_data "},
     {"++", " add sub slice_scatter select_scatter "},
     {".++", " where "},
-    {"+.+", " masked_fill constant_pad_nd "},
+    {"+.+", " masked_fill constant_pad_nd index_put "},
     {"+..+", " scatter scatter_add "},
     {"**", " mul mm bmm "},
 };

@@ -227,6 +227,18 @@ def test_an_embeddings_gradient_takes_one_table(options):
     assert peaks[-1] < 1.6 * table.weight.nbytes  # a float32 sum of all rows would take 3
 
 
+def test_a_tensor_that_is_padded_for_a_matmul_exists_only_so():
+    def products(x, tall, w):
+        g = x.repeat(1, 8)[:, 3:].sin()
+        return g.t() @ tall, nn.functional.pad(g, (0, 3)) @ w
+
+    inputs = batch(), batch(ROWS, 4), batch(8 * WIDTH, 4)
+    with graphopt.torch.enabled(max_peak=100 * UNIT):
+        compiled = torch.compile(products)
+        torch.testing.assert_close(compiled(*inputs), products(*inputs), rtol=1e-3, atol=1e-2)
+    assert peak_of(lambda: compiled(*inputs)) < 9 * UNIT
+
+
 @pytest.mark.parametrize("spare", [0, 64 * UNIT])
 def test_a_backward_with_room_fuses_across_two_matmuls(spare):
     def backward(g, z, w):

@@ -89,6 +89,45 @@ def test_other_spellings_of_a_loss_are_chunked(loss_of):
     assert "scatter_add" not in run.ops()
 
 
+def _scores(z, y):
+    return z.log_softmax(-1).gather(-1, y[..., None]).sum((1, 2))
+
+
+def _pairs(z, y):
+    (chosen, rejected), labels = z.chunk(2), y.chunk(2)
+    return F.logsigmoid(_scores(chosen, labels[0]) - _scores(rejected, labels[1])).sum()
+
+
+def _pairs_and_likelihood(z, y):
+    chosen, rejected = _scores(z[:, :-1], y[:, 1:]).chunk(2)
+    likelihood = F.cross_entropy(z[:1][:, :-1].flatten(0, 1), y[:1, 1:].flatten())
+    return F.logsigmoid(chosen - rejected).sum() + likelihood + z[1:].detach().mean()
+
+
+def _two_tokens_ahead(z, y):
+    return sum(F.cross_entropy(z[:, :-n].flatten(0, 1), y[:, n:].flatten()) for n in (1, 2))
+
+
+def _difference(z, y):
+    return _scores(z[:1] - z[1:], y[:1]).sum()
+
+
+@pytest.mark.parametrize("loss_of", [_pairs, _pairs_and_likelihood, _two_tokens_ahead, _difference])
+def test_slices_of_the_batch_and_several_slices_are_chunked(loss_of):
+    def loss(x, w, labels):
+        return loss_of(x @ w.T, labels)
+
+    with running(chunk_rows=4) as run:
+        compiled = run.compile(loss)
+        for length in 9, 12:
+            x, _, labels = tensors = batch(length, vocab=37)
+            for tensor in x, labels:
+                torch._dynamo.mark_dynamic(tensor, 1)
+            torch.testing.assert_close(gradients(compiled, tensors), gradients(loss, tensors))
+    (report,) = run.session.reports
+    assert bool(report["chunk"]["loops"]) == (loss_of is not _difference)
+
+
 def test_rows_that_the_data_selects_are_chunked():
     def loss(x, w, labels):
         return (x.flatten(0, 1)[labels.flatten() > 9] @ w.T).sin().sum()

@@ -21,6 +21,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import graphopt.torch
 from graphopt.fx import encode
 from graphopt.library import Module
+from graphopt.torch.slices import lift_slices
 
 WIDTH, VOCAB = 4, 37
 
@@ -97,6 +98,19 @@ TRAPS = [
     "extra = extra + (z[:, 1:] - z[:, :-1]).square().mean()",
     "side.append(z)",
 ]
+# These can be chunked only if the bridge has a rule for each op after them.
+RANGES = [
+    "z, y, m = z[:2], y[:2], m[:2]",
+    "z, y, m = z[-2:, 1:], y[-2:, :-1], m[-2:, 1:]",
+    "z, y, m = (t.chunk(2)[-1] for t in (z, y, m))",
+    "z, y, m = (t.split([t.size(1) // 2, (t.size(1) + 1) // 2], 1)[1] for t in (z, y, m))",
+    "z, y, m = (t.flatten(0, 1)[2:6][None] for t in (z, y, m))",
+    "extra = extra + F.cross_entropy(z[:, :-2].flatten(0, 1), y[:, 2:].flatten())",
+    "extra = extra + sum(t.logsumexp(-1).sum().sin() for t in z.chunk(3, 1))",
+    "extra = extra + (z[:1, 1:].amax(-1) - z[-1:, :-1].logsumexp(-1)).square().mean()",
+    "extra = extra + (z[:1] * m[:1, :1, None]).tanh().mean()",
+    "side.append(z[-1:].argmax(-1))",
+]
 LOSSES = [
     "loss = F.cross_entropy(z.flatten(0, 1), y.flatten())",
     "loss = F.cross_entropy(z.flatten(0, 1), y.masked_fill(m > 0.7, -100).flatten())",
@@ -156,6 +170,9 @@ def generate(seed: int) -> Program:
     extras = [*choose.choice([[], SLICES, REDUCTIONS])]
     for table in [extras] * bool(extras) + [TRAPS] * trapped:
         steps.insert(choose.randint(0, len(steps)), choose.choice(table))
+    ranges = choose.choices(RANGES, k=choose.choice([0, 0, 0, 1, 2]))
+    steps += ranges
+    trapped |= bool(ranges)
     lines = [
         "def loss_of(x, w, u, b, a, c, y, m):",
         "side, extra = [], 0",
@@ -194,6 +211,7 @@ def _run_fx(program: Program) -> Any:
         [x.detach() for x in inputs], tangents
     )
     traced.graph.eliminate_dead_code()
+    lift_slices(traced.graph, {VOCAB})
     count = len(expected) - sum(x.requires_grad for x in inputs)
     with Module({"chunk_rows": program.chunk_rows}) as module:
         module.read(encode(traced, num_fwd_outputs=count).text())

@@ -25,7 +25,7 @@ from graphopt.fx.encode import DONATED
 from graphopt.kernels.overlap import merging_overlaps
 from graphopt.kernels.writes import declaring_writes
 from graphopt.offload import has_copies
-from graphopt.torch import aliasing, embedding, offsets, passes, rowwise
+from graphopt.torch import aliasing, embedding, offsets, padding, passes, rowwise, slices
 from graphopt.torch.limit import compiles
 from graphopt.torch.limit.plans import Job
 from graphopt.torch.lowering import lowering_writes
@@ -96,7 +96,10 @@ class _AfterJointPasses(_GraphPass):
     def run(self, graph: Graph) -> None:
         aliasing.restore(graph)
         if self.session.limit or self.session.options.get("chunk-rows"):
-            rowwise.respell(graph)
+            widths = rowwise.wide_sizes(graph)
+            rowwise.respell(graph, widths)
+            slices.lift_slices(graph, widths)
+            padding.share_padding(graph)
 
 
 class _BeforePostGradPasses(_GraphPass, _INFERENCE_AWARE):

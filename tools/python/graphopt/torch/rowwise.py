@@ -9,6 +9,7 @@
 Only tensors that are as wide as the result of a widening matmul are touched.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,28 +17,30 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
+from graphopt.fx.build import call_before
+
 aten, prims = torch.ops.aten, torch.ops.prims
 _RESHAPES = (aten.view.default, aten.reshape.default, aten.unsqueeze.default)
 
 Call = Callable[..., Node]  # adds a node
 
 
-def _shape(node: Any) -> list[Any]:
+def shape_of(node: Any) -> list[Any]:
     return list(node.meta["val"].shape)
 
 
-def _same(a: Any, b: Any) -> bool:
+def same(a: Any, b: Any) -> bool:
     return statically_known_true(sym_eq(a, b))
 
 
-def _is_zeros(node: Node) -> bool:
+def is_zeros(node: Node) -> bool:
     return node.target is aten.full.default and node.args[1] == 0
 
 
 def _counts_up(index: Any, dim: int, rows: list[Any]) -> bool:
     """Whether `index`, broadcast to `rows`, is each element's own position in `dim`."""
     expected = [size if d == dim else 1 for d, size in enumerate(rows)]
-    if index is None or not _same(([1] * len(rows) + _shape(index))[-len(rows) :], expected):
+    if index is None or not same(([1] * len(rows) + shape_of(index))[-len(rows) :], expected):
         return False
     while index.target in (*_RESHAPES, aten.lift_fresh_copy.default):
         index = index.args[0]
@@ -51,7 +54,7 @@ def _counts_up(index: Any, dim: int, rows: list[Any]) -> bool:
 
 def _labels(call: Call, wide: Node, indices: list[Any]) -> Node | None:
     """The index for `gather`, if the indices take one element of each row."""
-    *rows, width = _shape(wide)
+    *rows, width = shape_of(wide)
     *leading, labels = indices
     if not (
         labels is not None
@@ -59,7 +62,7 @@ def _labels(call: Call, wide: Node, indices: list[Any]) -> Node | None:
         and all(i is None or i.meta["val"].dim() <= len(rows) for i in indices)
         and labels.meta["val"].device == wide.meta["val"].device
         and len(leading) == len(rows)
-        and _same(_shape(labels), rows)
+        and same(shape_of(labels), rows)
         and all(_counts_up(index, dim, rows) for dim, index in enumerate(leading))
     ):
         return None
@@ -85,7 +88,7 @@ def _index_put(call: Call, zeros: Node, indices: Any, source: Node, *_: Any) -> 
     """Only as the gradient of a lookup, which has checked the labels."""
     users = indices[-1].users if indices[-1] else ()
     is_checked = any(user.target is aten.index.Tensor for user in users)
-    if not (is_checked and _is_zeros(zeros) and _same(_shape(source), _shape(zeros)[:-1])):
+    if not (is_checked and is_zeros(zeros) and same(shape_of(source), shape_of(zeros)[:-1])):
         return None
     labels = _labels(call, zeros, indices)
     return labels and _one_hot(call, zeros, labels, call(aten.unsqueeze.default, source, -1))
@@ -93,18 +96,18 @@ def _index_put(call: Call, zeros: Node, indices: Any, source: Node, *_: Any) -> 
 
 def _scatter_add(call: Call, zeros: Node, dim: int, index: Node, source: Node) -> Node | None:
     """Likewise."""
-    one_each = [*_shape(zeros)[:-1], 1]
+    one_each = [*shape_of(zeros)[:-1], 1]
     applies = (
-        _is_zeros(zeros)
+        is_zeros(zeros)
         and dim in (-1, len(one_each) - 1)
         and any(user.target is aten.gather.default for user in index.users)
-        and _same([_shape(index), _shape(source)], [one_each, one_each])
+        and same([shape_of(index), shape_of(source)], [one_each, one_each])
     )
     return _one_hot(call, zeros, index, source) if applies else None
 
 
 def _bmm(call: Call, a: Node, b: Node) -> Node | None:
-    if not _same(_shape(a)[0], 1):
+    if not same(shape_of(a)[0], 1):
         return None
     product = call(aten.mm.default, call(aten.squeeze.dim, a, 0), call(aten.squeeze.dim, b, 0))
     return call(aten.unsqueeze.default, product, 0)
@@ -113,11 +116,11 @@ def _bmm(call: Call, a: Node, b: Node) -> Node | None:
 def _stack(call: Call, cat: Any, shape: list[Any]) -> Node | None:
     if cat.target is not aten.cat.default or len(cat.users) > 1 or cat.kwargs:
         return None
-    parts, dim = cat.args[0], (*cat.args, 0)[1] % len(_shape(cat))
-    sizes = _shape(parts[0])
+    parts, dim = cat.args[0], (*cat.args, 0)[1] % len(shape_of(cat))
+    sizes = shape_of(parts[0])
     stacked = [*sizes[:dim], len(parts), *sizes[dim:]]
     given = [size.meta["val"] if isinstance(size, Node) else size for size in shape]
-    if not (_same(given, stacked) and all(_same(_shape(part), sizes) for part in parts)):
+    if not (same(given, stacked) and all(same(shape_of(part), sizes) for part in parts)):
         return None
     return call(aten.cat.default, [call(aten.unsqueeze.default, x, dim) for x in parts], dim)
 
@@ -149,32 +152,22 @@ _RULES: dict[Any, Callable[..., Node | None]] = {
 }
 
 
-def _widths(graph: Graph) -> set[int]:
+def wide_sizes(graph: Graph) -> set[int]:
     products = (aten.mm.default, aten.addmm.default, aten.bmm.default)
-    sizes = (_shape(node.args[-1])[-2:] for node in graph.nodes if node.target in products)
+    sizes = (shape_of(node.args[-1])[-2:] for node in graph.nodes if node.target in products)
     return {n for k, n in sizes if isinstance(k, int) and isinstance(n, int) and n >= 2 * k}
 
 
 def _is_wide(node: Node, widths: set[int]) -> bool:
     operands = node.args if node.target is aten.bmm.default else node.args[:1]
-    sizes = (_shape(operand)[-1:] for operand in operands)
+    sizes = (shape_of(operand)[-1:] for operand in operands)
     return any(isinstance(size, int) and size in widths for last in sizes for size in last) or (
-        node.target is aten.bmm.default and any(_same(_shape(node)[1], n) for n in widths)
+        node.target is aten.bmm.default and any(same(shape_of(node)[1], n) for n in widths)
     )
 
 
 def _replace(old: Node, rule: Callable[..., Node | None]) -> None:
-    graph, value = old.graph, old.meta["val"]
-
-    def call(op: Any, *args: Any, **kwargs: Any) -> Node:
-        with graph.inserting_before(old):
-            node = graph.call_function(op, args, kwargs)
-        with value.fake_mode:
-            result = op(*torch.fx.map_arg(args, lambda operand: operand.meta["val"]), **kwargs)
-        node.meta = {key: item for key, item in old.meta.items() if key != "tensor_meta"}
-        node.meta["val"] = result
-        return node
-
+    graph, call = old.graph, functools.partial(call_before, old, old)
     if not (new := rule(call, *old.args)):
         return
     if not new.meta["val"].is_contiguous():
@@ -187,8 +180,22 @@ def _replace(old: Node, rule: Callable[..., Node | None]) -> None:
             graph.erase_node(operand)
 
 
-def respell(graph: Graph) -> None:
-    widths = _widths(graph)
+def _match_rows(graph: Graph, widths: set[int]) -> None:
+    """`gather` takes fewer labels than rows too, so their dynamic sizes are traced as unrelated.
+    Comparing two that are equal now makes Dynamo guard on that."""
+    for node in graph.find_nodes(op="call_function", target=aten.gather.default):
+        pairs = list(zip(shape_of(node.args[0])[:-1], shape_of(node.args[2])[:-1], strict=True))
+        if _is_wide(node, widths) and all(_hint(a) == _hint(b) is not None for a, b in pairs):
+            for a, b in pairs:
+                bool(a == b)
+
+
+def _hint(size: Any) -> Any:
+    return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+def respell(graph: Graph, widths: set[int]) -> None:
+    _match_rows(graph, widths)
     for op, rule in _RULES.items() if widths else ():
         for node in graph.find_nodes(op="call_function", target=op):
             if not node.kwargs and _is_wide(node, widths) and node.meta["val"].is_contiguous():

@@ -15,6 +15,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from graphopt.fx.build import call_before
+
 SMALLEST = 16 << 10  # bytes; a smaller gradient is returned as usual
 
 _DELIVERED = "graphopt_delivered"  # in an autograd node's metadata: by slot, a gradient or None
@@ -64,12 +66,9 @@ torch.library.register_fake("graphopt::deliver", lambda gradient, slot: gradient
 
 
 def _call(like: Node, op: Any, operand: Node, argument: Any) -> Node:
-    with like.graph.inserting_after(operand):
-        node = like.graph.call_function(op, (operand, argument))
-    with operand.meta["val"].fake_mode:
-        node.meta["val"] = op(operand.meta["val"], argument)
+    node = call_before(operand.next, like, op, operand, argument)
+    node.meta = {key: node.meta.get(key) for key in ("val", "stack_trace")}
     node.meta["partitioner_tag"] = "must_be_in_backward"
-    node.meta["stack_trace"] = like.meta.get("stack_trace")
     return node
 
 
