@@ -149,6 +149,16 @@ def test_a_short_batch_does_not_undo_the_plan_of_a_long_one(capfd):
     assert session.step["measured_peak_bytes"] == pytest.approx(peak, rel=0.1)
 
 
+def test_graphs_that_share_a_function_are_compiled_again_as_they_were():
+    """As an encoder's and a decoder's layers do. Dynamo would make the first dynamic."""
+    model, long, short = blocks(2), batch(), batch(ROWS // 2)
+    with graphopt.torch.enabled(max_peak=60 * UNIT) as session:
+        layer = torch.compile(lambda x, is_short: model(x + short if is_short else x).sum())
+        train(model, lambda: (layer(long, False) + layer(short.clone(), True)).backward(), 4)
+    assert session.step["recomputed_seconds"] == 0
+    assert len(session.limit._graphs) == 2
+
+
 def test_gradients_are_accumulated_as_they_are_made():
     width = 256 if DEVICE == "cpu" else 2048
     model, batches = blocks(4, width), [batch(16, width), batch(16, width)]

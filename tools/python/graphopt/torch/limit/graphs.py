@@ -1,14 +1,16 @@
 """What is known of each of Dynamo's graphs, and of each compile of it."""
 
+import collections
 import dataclasses
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
 import torch
+from torch._dynamo import pgo
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 from torch.fx import GraphModule
 
@@ -65,6 +67,16 @@ class Graph:
         self.plan, self.growth = plan, growth
         while self.frames:
             torch._dynamo.eval_frame.reset_code(self.frames.pop())
+
+
+def keep_static(graphs: Collection[Graph]) -> None:
+    """Of a step's graphs that are about to be compiled again. Where several static ones come from
+    one function, Dynamo has seen its sizes vary, and would trace a new, dynamic graph."""
+    for frame, count in collections.Counter(f for graph in graphs for f in graph.frames).items():
+        if count > 1 and not any(graph.sizes for graph in graphs if frame in graph.frames):
+            seen, place = pgo.get_code_state(), (frame.co_filename, frame.co_firstlineno)
+            for code in [code for code in seen if (code.filename, code.firstlineno) == place]:
+                del seen[code]
 
 
 @dataclasses.dataclass

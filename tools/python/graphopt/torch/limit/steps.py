@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from graphopt.torch.limit import host
-from graphopt.torch.limit.graphs import Call, Graph
+from graphopt.torch.limit.graphs import Call, Graph, keep_static
 from graphopt.torch.limit.plans import Moment, Plan
 
 AIM = 0.975  # the share of the limit that a plan may take before it has been measured
@@ -116,11 +116,12 @@ class Steps:
                 return Outcome(current, False, host.held(now, moments))
             self._gains[kind] += 1
         changed = [graph for graph in counts if not graph.keeps(chosen[graph], measured > limit)]
+        if changed:
+            keep_static(counts)
+            self._measured.difference_update(kinds)
         for graph in counts if changed else ():
             if graph in changed or (graph.plan and graph.sizes):  # its guards have changed too
                 graph.adopt(chosen[graph], max(1, limit * AIM / max(1, peak)))
-        if changed:
-            self._measured.difference_update(kinds)
         return Outcome(peak, bool(changed), host.held(chosen, moments))
 
 
