@@ -63,7 +63,7 @@ class Timer(CustomPartitionerFn):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=32)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     sizes = {"intermediate_size": 14336, "num_key_value_heads": 8, "vocab_size": 128256}
     settings = transformers.LlamaConfig(num_hidden_layers=options.layers, use_cache=False, **sizes)

@@ -13,6 +13,7 @@ _LANGUAGE_MODELS = {
     "llama-8b": (128256, 4096, 14336, 32, 32, 8),
     "qwen": (151936, 896, 4864, 24, 14, 2),  # Qwen2-0.5B
     "small": (32000, 1024, 2816, 8, 16, 4),
+    "narrow": (8192, 128, 512, 16, 4, 2),
     "tiny": (2003, 16, 64, 1, 2, 1),
 }
 
@@ -42,7 +43,7 @@ class _Adapted(torch.nn.Module):
 def language_model(name: str, device: str, lora: bool = False) -> Any:
     transformers.AttentionInterface.register("causal", _causal_attention)
     kind: Any = transformers.Qwen2ForCausalLM if name == "qwen" else transformers.LlamaForCausalLM
-    sizes = _LANGUAGE_MODELS["tiny" if device == "cpu" else name]
+    sizes = _LANGUAGE_MODELS["tiny" if device == "cpu" and name != "narrow" else name]
     config = kind.config_class(
         **dict(zip((*_SIZES, *_HEADS), sizes, strict=True)),
         tie_word_embeddings=True,

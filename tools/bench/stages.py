@@ -2,8 +2,8 @@
 
     python tools/bench/stages.py [--device cuda]
 
-The model is a Llama with the 16 layers of Llama-3.2-1B, and so its graph, but narrow enough to run
-anywhere. The compile is the first step with empty caches, less a later step. Times are CPU seconds,
+On a GPU the model is Llama-3.2-1B. On the CPU it has those 16 layers, and so that graph, but is
+narrow. The compile is the first step with empty caches, less a later step. Times are CPU seconds,
 those of the compilers that Inductor starts included.
 """
 
@@ -14,8 +14,8 @@ import tempfile
 import time
 from typing import Any
 
+import models
 import torch
-import transformers
 from harness import header, row
 
 import graphopt.torch
@@ -29,8 +29,6 @@ def cpu_seconds() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--layers", type=int, default=16)
-    parser.add_argument("--max-peak", default="64MiB")
     options = parser.parse_args()
     stages, run = collections.defaultdict[str, float](float), Session.run
 
@@ -42,15 +40,11 @@ def main() -> None:
 
     Session.run = timed  # type: ignore[assignment, method-assign]
     torch._inductor.config.compile_threads = 1  # a pool's time would not be counted
-    sizes = {"hidden_size": 128, "intermediate_size": 512, "vocab_size": 8192}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    settings = transformers.LlamaConfig(
-        num_hidden_layers=options.layers, use_cache=False, **sizes, **heads
-    )
-    model = transformers.LlamaForCausalLM(settings).to(options.device)
-    tokens = torch.randint(8192, (4, 256), device=options.device)
+    is_cpu = options.device == "cpu"
+    model = models.language_model("narrow" if is_cpu else "llama", options.device)
+    tokens = torch.randint(8192, (4, 256) if is_cpu else (8, 2048), device=options.device)
     loss = torch.compile(lambda: model(input_ids=tokens, labels=tokens).loss)
-    graphopt.torch.enable(max_peak=options.max_peak)
+    graphopt.torch.enable(max_peak="32MiB" if is_cpu else "7GiB")
     times = []
     for _ in range(2):  # the plans change only in the third
         start = cpu_seconds()

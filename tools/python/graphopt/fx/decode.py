@@ -78,7 +78,8 @@ def _is_view(node: Node) -> bool:
 
 
 def by_name(module: GraphModule) -> dict[str, Node]:
-    return {node.name: node for node in module.graph.nodes}
+    nodes = list(module.graph.nodes)
+    return dict(zip(map(operator.attrgetter("name"), nodes), nodes, strict=True))
 
 
 class Decoder:

@@ -31,7 +31,15 @@ _FLAGS = {
 }
 # The keys of a node's meta that few nodes have.
 _RARE = frozenset(
-    (*_FLAGS, "custom", "unbacked_bindings", "recompute", "should_offload", "ac_graph_id")
+    (
+        *_FLAGS,
+        "memory_budget",
+        "custom",
+        "unbacked_bindings",
+        "recompute",
+        "should_offload",
+        "ac_graph_id",
+    )
 )
 
 
@@ -69,6 +77,7 @@ class Encoded:
         # In the JSON's order, by the name of their subgraph or by None.
         self.nodes: dict[str | None, list[Node]] = {}
         self.binds_symbols = False  # some size depends on the data
+        self.is_annotated = False  # some node has a budget, a stream or the like
         self._with_data = with_data
         self._sources, self._modules, self._kernels = Table(), Table(), Table()
         self._traces: dict[tuple[str | None, str | None], str] = {}
@@ -118,8 +127,9 @@ class Encoded:
         """`given` has members of the inputs that their nodes do not tell."""
         graph, lines = module.graph, []
         storages = _shared_storages(graph)
-        others = [node for node in graph.nodes if node.op != "placeholder"]
-        nodes = [*graph.find_nodes(op="placeholder"), *others]
+        nodes, inputs = list(graph.nodes), graph.find_nodes(op="placeholder")
+        if nodes[: len(inputs)] != inputs:
+            nodes.sort(key=lambda node: node.op != "placeholder")
         ops, items_text = self.values.op_names, self.values.items_text
         for node in nodes:
             name, kind = node.name, node.op
@@ -200,6 +210,7 @@ class Encoded:
         return f"{start}{typed}{source}{module}{end}"
 
     def _with_rare_members(self, meta: Mapping[str, Any], members: Json) -> Json:
+        self.is_annotated |= "custom" in meta or "memory_budget" in meta
         if flags := [flag for key, flag in _FLAGS.items() if meta.get(key)]:
             members["flags"] = members.get("flags", []) + flags
         if (custom := meta.get("custom")) and (placement := _placement(custom)):

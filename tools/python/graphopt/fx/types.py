@@ -14,6 +14,8 @@ _SCALAR_KINDS = (
     ("int", (int, torch.SymInt)),
     ("float", (float, torch.SymFloat)),
 )
+# PyTorch 2.16 has put a property in front of it.
+_DEVICE = "_fake_device" if hasattr(FakeTensor, "fake_device") else "fake_device"
 _base_layout: Any = vars(torch._C.TensorBase)["layout"].__get__  # a fake tensor's own is Python
 
 
@@ -100,7 +102,7 @@ class Types(Table):
                 value.size(),
                 value.stride(),
                 value.storage_offset(),
-                value.fake_device,
+                getattr(value, _DEVICE),
                 bits,
             )
             if (text := self._plain.get(key)) is None:

@@ -73,7 +73,9 @@ def activation_inputs(joint: GraphModule, static_inputs: list[int]) -> list[str]
     ]
 
 
-def partition_options(joint: GraphModule, has_limit: bool, strict: bool) -> dict[str, OptionValue]:
+def partition_options(
+    joint: GraphModule, is_annotated: bool, has_limit: bool, strict: bool
+) -> dict[str, OptionValue]:
     """Raises `Error` if PyTorch's partitioner has to take the graph."""
     if "activation_quantization_aten_pass" in inductor_config.post_grad_fusion_options:
         raise Error("only PyTorch's partitioner quantizes activations")
@@ -96,8 +98,13 @@ def partition_options(joint: GraphModule, has_limit: bool, strict: bool) -> dict
         options["closest"] = True
     if not functorch_config.cse:
         options["keep-repeats"] = True
-    if not has_limit and (budget := _budget(joint)) != 1:
-        options["memory-budget"] = budget
+    budget = (
+        _budget(joint)
+        if is_annotated and not has_limit
+        else functorch_config.activation_memory_budget
+    )
+    if not has_limit and budget != 1:
+        options["memory-budget"] = float(budget)
     if has_limit:
         options["regather"] = True
     if has_limit or "memory-budget" in options:

@@ -108,7 +108,7 @@ def partition(
     passes, job = "narrow-writes,chunk,partition", session.job
 
     def options(encoded: Encoded) -> dict[str, OptionValue]:
-        theirs = partition_options(joint, session.has_limit, session.strict)
+        theirs = partition_options(joint, encoded.is_annotated, session.has_limit, session.strict)
         given = _FOR_INDUCTOR | theirs | session.options
         if not job or is_body:
             return given | ({"memory-budget": 0} if job else {})
