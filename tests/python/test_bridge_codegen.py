@@ -109,6 +109,21 @@ def test_a_custom_op_writes_the_right_slice_of_an_input_with_an_offset(skipped):
     torch.testing.assert_close(*storages)
 
 
+@pytest.mark.parametrize("part", [slice(1, 3), (slice(None), slice(1, None, 2))])
+def test_a_custom_op_finds_its_part_of_an_input_that_was_written_whole(part):
+    def program(x):
+        earlier = x[part]
+        x.mul_(3)
+        negate_(x[part][:1])
+        negate_(earlier)
+
+    storages = [torch.arange(32.0, device=DEVICE) for _ in range(2)]
+    with running() as run:
+        for function, storage in zip((program, run.compile(program)), storages, strict=True):
+            function(storage[4:20].view(4, 4).detach())
+    torch.testing.assert_close(*storages)
+
+
 def test_parts_of_a_tensor_with_dynamic_sizes_keep_their_offsets():
     def program(x):
         negate_(x.unbind(0)[2])

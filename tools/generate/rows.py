@@ -221,7 +221,9 @@ def _run_fx(program: Program) -> Any:
     scope: dict[str, Any] = {}
     exec(source, scope)
     with torch.no_grad():
-        torch.testing.assert_close(list(scope["GraphModule"]()(*inputs, *tangents)), expected)
+        torch.testing.assert_close(
+            list(scope["GraphModule"]()(*inputs, *tangents)), expected, equal_nan=True
+        )
     return report["chunk"]
 
 
@@ -238,7 +240,7 @@ def _run_compiled(program: Program) -> Any:
             inputs = program.inputs(longer)
             expected, tangents = _eager(function, inputs)
             got = _with_gradients(compiled(*inputs), inputs, tangents)
-            torch.testing.assert_close(got, expected, rtol=1e-5, atol=1e-6)
+            torch.testing.assert_close(got, expected, rtol=1e-5, atol=1e-6, equal_nan=True)
     return session.reports[0]["chunk"]
 
 

@@ -12,6 +12,7 @@ from unittest import mock
 _WRAP, _AOT = "torch._higher_order_ops.triton_kernel_wrap", "torch._functorch.aot_autograd"
 _PASSES, _JIT = "torch._inductor.fx_passes", "triton.runtime.jit:JITFunction"
 _COMPILE, _SCHEDULER = "torch._inductor.compile_fx", "torch._inductor.scheduler:Scheduler"
+_FUNCTIONALIZE = "torch._higher_order_ops.auto_functionalize"
 
 # By name: the module or class, and its attribute. PyTorch has renamed those that have several.
 PLACES: dict[str, tuple[str, ...]] = {
@@ -26,8 +27,9 @@ PLACES: dict[str, tuple[str, ...]] = {
     "invert_indexing": (_SCHEDULER, "shared_data_after_inverting_indexing"),
     # A scatter is traced at its base's offset, which a hit in this cache would lose.
     "fake_cache": ("torch._subclasses.fake_tensor:FakeTensorMode", "_cache_key"),
-    # A slice that a custom op writes starts from its base's offset, not from the storage's start.
-    "written_slice": ("torch._higher_order_ops.auto_functionalize", "try_use_slice"),
+    # A view that a custom op writes is described as it lies now, and a slice from its base's start.
+    "written_views": (_FUNCTIONALIZE, "write_view_information_to_args"),
+    "written_slice": (_FUNCTIONALIZE, "try_use_slice"),
     # Fusion keeps the order of a plan that was chosen for its peak.
     "fuse_nodes": (_SCHEDULER, "fuse_nodes"),
     "can_fuse": (_SCHEDULER, "can_fuse"),

@@ -9,19 +9,23 @@ keeps its operand's offset there. Inductor's buffer starts at the tensor's first
 
 import contextlib
 import operator
+import types
 from typing import Any
 
 import sympy
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
+from torch._higher_order_ops.auto_functionalize import get_base
 from torch._inductor import ir, lowering
 from torch._inductor.graph import GraphLowering
 from torch._inductor.virtualized import V
 from torch._prims_common import clone_preserve_strides
 from torch._subclasses.fake_tensor import _BypassDispatchCache
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._pytree import tree_map
 
 from graphopt import patches
 from graphopt.fx.storage import owner_of, viewed
@@ -38,10 +42,22 @@ def _expression(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.sympify(size)
 
 
+def _as_it_is_now(tensor: Any) -> Any:
+    """Its layout and its base's. A write gives the storage a new value, which may lie elsewhere,
+    while a `FunctionalTensor` goes on telling where it first lay."""
+    if not isinstance(tensor, FunctionalTensor):
+        return tensor
+    torch._functionalize_sync(tensor.elem)
+    value, base = torch._from_functional_tensor(tensor.elem), _as_it_is_now(get_base(tensor))
+    layout = {name: getattr(value, name) for name in ("size", "stride", "storage_offset")}
+    return types.SimpleNamespace(**layout, _base=base, _inference_mode_base=base)
+
+
 def tracing_true_offsets() -> contextlib.AbstractContextManager[None]:
     """The cache of fake results gives a scatter back at offset 0, while the views of it that a
     graph names keep eager's offsets. And PyTorch takes the base of a written slice to be at 0."""
     make_key, as_slice = patches.original("fake_cache"), patches.original("written_slice")
+    describe = patches.original("written_views")
 
     def key(mode: Any, state: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
         if op in SCATTERS:
@@ -56,7 +72,13 @@ def tracing_true_offsets() -> contextlib.AbstractContextManager[None]:
         is_whole = statically_known_true(offset % stride == 0)
         return (dim, start - offset // stride, end - offset // stride) if is_whole else None
 
-    return patches.patched(fake_cache=key, written_slice=from_base)
+    def describe_now(names: list[str], kinds: Any, kwargs: dict[str, Any], bases: Any) -> None:
+        written = {name: kwargs[name] for name in names}
+        kwargs.update(tree_map(_as_it_is_now, written))
+        describe(names, kinds, kwargs, bases)
+        kwargs.update(written)
+
+    return patches.patched(fake_cache=key, written_slice=from_base, written_views=describe_now)
 
 
 def _is_at_base(scatter: Node) -> bool:
