@@ -124,6 +124,14 @@ def test_a_custom_op_finds_its_part_of_an_input_that_was_written_whole(part):
     torch.testing.assert_close(*storages)
 
 
+def test_a_fill_is_not_taken_for_uniform_as_a_narrower_dtype():
+    def program(x):
+        return x * torch.full((2,), 7, device=DEVICE).view(torch.int32)
+
+    with running() as run:
+        assert_like_eager(run, program, randn(4))
+
+
 def test_parts_of_a_tensor_with_dynamic_sizes_keep_their_offsets():
     def program(x):
         negate_(x.unbind(0)[2])

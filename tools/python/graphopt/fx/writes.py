@@ -113,14 +113,20 @@ def _is_whole_write(op: Any, write: Node, old: Any) -> bool:
     return same_dtype and _family(write.target) == _family(op) != "aten.copy"
 
 
+def _changes_width(node: Any) -> bool:
+    is_dtype_view = node.target is torch.ops.aten.view.dtype
+    return bool(is_dtype_view and node.args[0].meta["val"].itemsize != node.args[1].itemsize)
+
+
 def _keeping_copies(name: str) -> Any:
-    """Hides our copies from a pass of Inductor's that would replace them by their sources."""
+    """Hides our copies from a pass of Inductor's that would replace them by their sources. Also
+    views as a dtype of another width, whose elements PyTorch 2.11 takes to be all alike."""
     original = patches.original(name)
 
     def run(graph: Any, *args: Any, **kwargs: Any) -> Any:
         with contextlib.ExitStack() as stack:
             for node in getattr(graph, "graph", graph).nodes:
-                if _NAMES_OLD_VALUE in node.meta:
+                if _NAMES_OLD_VALUE in node.meta or _changes_width(node):
                     stack.callback(setattr, node, "target", node.target)
                     node.target = torch.Tensor.copy_
             return original(graph, *args, **kwargs)
