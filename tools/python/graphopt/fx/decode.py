@@ -7,6 +7,7 @@ is new or has changed becomes a new GraphModule; the old one is never edited.
 
 import ast
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils._pytree import tree_map_only
+from torch.utils.flop_counter import flop_registry
 
 from graphopt.fx.answer import Answer
 from graphopt.fx.copier import Copier
@@ -69,9 +71,16 @@ def _same_operands(new: Node, old: Node) -> bool:
     )
 
 
+@functools.cache
+def _always_allocates(op: Any) -> bool:
+    """A few ops return an operand although their schemas do not say so."""
+    is_known = torch.Tag.pointwise in op.tags or op.overloadpacket in flop_registry
+    return is_known and not (op.is_view or op._schema.is_mutable)
+
+
 def _is_view(node: Node) -> bool:
     op = node.target
-    if torch.Tag.pointwise in getattr(op, "tags", ()) and not (op.is_view or op._schema.is_mutable):
+    if isinstance(op, torch._ops.OpOverload) and _always_allocates(op):
         return False
     own = set(_storages([_value(node)]))
     return not own.isdisjoint(_storages(map(_value, node._input_nodes)))

@@ -1,5 +1,6 @@
 """Where a node came from: the user's line and the module's path, with no path of the machine."""
 
+import functools
 import os
 import re
 import sys
@@ -30,17 +31,23 @@ def _portable(file: str) -> str:
     return file.rpartition("-packages/")[2] if "-packages/" in file else _relative(file)
 
 
-def source_of(stack_trace: str) -> dict[str, Any] | None:
-    """The innermost frame outside PyTorch, else the innermost."""
+@functools.lru_cache(maxsize=4096)  # each stage of a compile asks again
+def _innermost(stack_trace: str) -> Any:
     frames = _FRAME.findall(stack_trace)
     frames = [frame for frame in frames if not frame[0].startswith(_TORCH)] or frames
-    if not frames:
+    return frames[-1] if frames else None
+
+
+def source_of(stack_trace: str) -> dict[str, Any] | None:
+    """The innermost frame outside PyTorch, else the innermost."""
+    if not (frame := _innermost(stack_trace)):
         return None
-    file, line, function, code = frames[-1]
+    file, line, function, code = frame
     source = {"file": _portable(file), "line": int(line), "function": function.strip()}
     return {**source, "code": code.strip()} if code else source
 
 
+@functools.lru_cache(maxsize=16384)
 def dotted(access: str, keep_root: bool = False) -> str:
     """Dynamo's "L['self']._modules['layers']._modules['0'].mlp" as "layers.0.mlp"."""
     root = _ROOT.match(access)
