@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from bridge_support import assert_like_eager, randn, running
+from bridge_support import DEVICE, assert_like_eager, randn, running
 from torch._inductor.ir import Buffer, FixedLayout, TensorBox
 
 from graphopt.capture import capturing
@@ -128,6 +128,19 @@ def test_overlapping_arguments_see_each_other(kernel, views, dynamic):
 
     with running(triton=True) as run:
         assert_like_eager(run, program, randn(8), dynamic=dynamic)
+
+
+def test_overlapping_arguments_are_found_in_an_input_that_was_written_whole():
+    def program(x):
+        earlier = x[3:]
+        x.mul_(3)
+        add_then_double[(1,)](earlier, x[1:], 1)
+
+    storages = [torch.arange(16.0, device=DEVICE) for _ in range(2)]
+    with running(triton=True) as run:
+        for function, storage in zip((program, run.compile(program)), storages, strict=True):
+            function(storage[2:10].detach())
+    torch.testing.assert_close(*storages)
 
 
 def test_interleaved_arguments_keep_their_kernel(tmp_path):

@@ -88,7 +88,9 @@ def _forward_tensors_written(op: Any, args: tuple[Any, ...], kwargs: Any) -> lis
     ]
 
 
-def _current_value(tensor: Any) -> Any:
+def current_value(tensor: Any) -> Any:
+    """A write gives a storage a new value, which may lie at another offset. A `FunctionalTensor`
+    goes on telling where it first lay."""
     torch._functionalize_sync(tensor.elem)
     return torch._from_functional_tensor(tensor.elem)
 
@@ -99,7 +101,7 @@ def _node_of(value: Any, tracer: Any) -> Node | None:
 
 
 def _trace_as_copy(tensor: Any, old: Any, tracer: Any) -> None:
-    copy = torch.ops.aten.copy.default(old, _current_value(tensor))
+    copy = torch.ops.aten.copy.default(old, current_value(tensor))
     if node := _node_of(copy, tracer):
         node.meta[WAS_IN_PLACE] = node.meta[_NAMES_OLD_VALUE] = True
     torch._functionalize_replace(tensor.elem, copy)
@@ -148,7 +150,7 @@ def recording_writes() -> Iterator[None]:
             _note_forward_results(op, result)
             return result
         tracer, first = proxies.tracer, _writes_first_operand(op, args)
-        written = [(t, _current_value(t)) for t in _forward_tensors_written(op, args, kwargs)]
+        written = [(t, current_value(t)) for t in _forward_tensors_written(op, args, kwargs)]
         last = next(iter(reversed(tracer.graph.nodes)), None)
         before = _node_of(torch._from_functional_tensor(args[0].elem), tracer) if first else None
         result = dispatch(mode, op, types, args, kwargs)

@@ -24,6 +24,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true as known
 
 from graphopt import patches
+from graphopt.fx.writes import current_value
 from graphopt.library import Error
 
 from .source import run_source
@@ -65,7 +66,7 @@ def _overlapping_pairs(arguments: Mapping[str, Any]) -> list[tuple[str, str]]:
         (a, b)
         for a, b in itertools.combinations(tensors, 2)
         if torch._C._storage_id(tensors[a].elem) == torch._C._storage_id(tensors[b].elem)
-        and _may_overlap(tensors[a], tensors[b])
+        and _may_overlap(current_value(tensors[a]), current_value(tensors[b]))
     ]
 
 
@@ -80,6 +81,7 @@ def _groups(pairs: list[tuple[str, str]]) -> list[list[str]]:
 def _holds(outer: torch.Tensor, inner: torch.Tensor) -> bool:
     if inner is outer or get_base(inner) is outer:
         return True
+    outer, inner = current_value(outer), current_value(inner)
     (start, end), (inner_start, inner_end) = _extent(outer), _extent(inner)
     if not (known(start <= inner_start) and known(inner_end <= end)):
         return False
@@ -154,14 +156,14 @@ def _merged(launch: dict[str, Any]) -> dict[str, Any]:
                 f"a Triton kernel writes {' and '.join(group)}, which may overlap, and compiling "
                 "would lose a write: pass plain views of one tensor, or use torch.compiler.disable"
             )
-        base_name = f"base_of_{group[0]}"
+        base_name, whole = f"base_of_{group[0]}", current_value(base)
         for name in group:
-            view = arguments[name]
+            view = current_value(arguments[name])
             if view.dtype == base.dtype:
-                arguments[name] = view.storage_offset() - base.storage_offset()
+                arguments[name] = view.storage_offset() - whole.storage_offset()
                 pointers.append((name, base_name, None))
             else:
-                arguments[name] = _start(view) - _start(base)
+                arguments[name] = _start(view) - _start(whole)
                 pointers.append((name, base_name, _triton_type(view)))
         arguments[base_name] = base
     if not pointers:

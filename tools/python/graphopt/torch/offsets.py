@@ -29,6 +29,7 @@ from torch.utils._pytree import tree_map
 
 from graphopt import patches
 from graphopt.fx.storage import owner_of, viewed
+from graphopt.fx.writes import current_value
 
 aten = torch.ops.aten
 _AT_BASE = "graphopt_at_base"  # in a scatter's meta: as traced, it had its base's offset
@@ -43,12 +44,10 @@ def _expression(size: Any) -> Any:
 
 
 def _as_it_is_now(tensor: Any) -> Any:
-    """Its layout and its base's. A write gives the storage a new value, which may lie elsewhere,
-    while a `FunctionalTensor` goes on telling where it first lay."""
+    """Its layout and its base's, after the writes so far."""
     if not isinstance(tensor, FunctionalTensor):
         return tensor
-    torch._functionalize_sync(tensor.elem)
-    value, base = torch._from_functional_tensor(tensor.elem), _as_it_is_now(get_base(tensor))
+    value, base = current_value(tensor), _as_it_is_now(get_base(tensor))
     layout = {name: getattr(value, name) for name in ("size", "stride", "storage_offset")}
     return types.SimpleNamespace(**layout, _base=base, _inference_mode_base=base)
 
