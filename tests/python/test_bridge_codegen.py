@@ -124,6 +124,16 @@ def test_a_custom_op_finds_its_part_of_an_input_that_was_written_whole(part):
     torch.testing.assert_close(*storages)
 
 
+def test_a_reader_in_another_order_stays_before_the_write():
+    def program(x):
+        x.tril_()
+        torch._foreach_add_([x.t()], 1)
+        return x + 1
+
+    with running(codegen=True) as run:
+        assert_like_eager(run, program, randn(4, 4).t())
+
+
 def test_a_fill_is_not_taken_for_uniform_as_a_narrower_dtype():
     def program(x):
         return x * torch.full((2,), 7, device=DEVICE).view(torch.int32)

@@ -25,6 +25,8 @@ PLACES: dict[str, tuple[str, ...]] = {
     "call_function": ("torch._inductor.graph:GraphLowering", "call_function"),
     # A foreach op that is left out of place does not make the scheduler raise.
     "invert_indexing": (_SCHEDULER, "shared_data_after_inverting_indexing"),
+    # A loop that is reshaped for fusion on the CPU keeps its place before or after a write.
+    "reshape_loop": (f"{_SCHEDULER}Node", "recompute_size_and_body"),
     # A scatter is traced at its base's offset, which a hit in this cache would lose.
     "fake_cache": ("torch._subclasses.fake_tensor:FakeTensorMode", "_cache_key"),
     # A view that a custom op writes is described as it lies now, and a slice from its base's start.
