@@ -204,3 +204,22 @@ def test_generated_programs_match_eager(root, monkeypatch):
         assert ours.startswith("right") or verdict(script, "stock", DEVICE) != "right", (
             script.source
         )
+
+
+def test_triton_code_is_made_for_uneven_parts_of_a_symbolic_size(monkeypatch):
+    pytest.importorskip("triton")
+
+    def stop_at_the_code(graph):  # which no CPU can run
+        raise RuntimeError(graph.codegen()[0].value)
+
+    def program(z):
+        return sum(part.logsumexp(-1).sum().sin() for part in z.chunk(3, 1))
+
+    monkeypatch.setattr("torch.utils._triton.triton_hash_with_backend", lambda: "")
+    monkeypatch.setattr("torch._inductor.graph.GraphLowering.compile_to_module", stop_at_the_code)
+    with (
+        running(codegen=True),
+        torch._inductor.config.patch(cpu_backend="triton"),
+        pytest.raises(RuntimeError, match=r"@triton\.jit"),
+    ):
+        torch.compile(program, dynamic=True)(randn(3, 11, 37).requires_grad_())

@@ -27,6 +27,8 @@ PLACES: dict[str, tuple[str, ...]] = {
     "invert_indexing": (_SCHEDULER, "shared_data_after_inverting_indexing"),
     # A loop that is reshaped for fusion on the CPU keeps its place before or after a write.
     "reshape_loop": (f"{_SCHEDULER}Node", "recompute_size_and_body"),
+    # A fused Triton kernel whose size is a difference of symbols does not make the tiling raise.
+    "split_loops": ("torch._inductor.tiling_utils", "get_pw_red_splits"),
     # A scatter is traced at its base's offset, which a hit in this cache would lose.
     "fake_cache": ("torch._subclasses.fake_tensor:FakeTensorMode", "_cache_key"),
     # A view that a custom op writes is described as it lies now, and a slice from its base's start.

@@ -17,7 +17,6 @@ from typing import Any
 
 import torch
 from torch._inductor import ir, lowering
-from torch._inductor.dependencies import MemoryDep
 from torch._inductor.graph import GraphLowering
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
@@ -27,6 +26,7 @@ from torch.utils._pytree import tree_leaves
 from graphopt import offload, patches
 from graphopt.fx.storage import is_tensor, owner_of, written_operands
 from graphopt.torch import offsets
+from graphopt.torch.scheduler import mended_scheduler
 
 
 def _buffer(value: Any) -> Any:
@@ -133,26 +133,5 @@ def lowering_writes() -> Iterator[None]:
         ours = offsets.LOWERINGS.get(op)
         return ours(*args, **kwargs) if ours else call_function(graph, op, args, kwargs)
 
-    invert_indexing = patches.original("invert_indexing")
-
-    def invert(scheduler: Any, producer: Any, consumer: Any) -> Any:
-        """PyTorch 2.11 raises on a foreach kernel here, which has no loop of its own."""
-        return -1 if consumer.is_foreach() else invert_indexing(scheduler, producer, consumer)
-
-    reshape_loop = patches.original("reshape_loop")
-
-    def reshape(node: Any, *args: Any, **kwargs: Any) -> None:
-        """PyTorch 2.11 keeps only what the loop's body reads, and forgets the order of writes."""
-        before = {dep.name for dep in node.read_writes.reads}
-        orders = OrderedSet(dep for dep in node.read_writes.reads if not isinstance(dep, MemoryDep))
-        reshape_loop(node, *args, **kwargs)
-        if (
-            before != {dep.name for dep in node.read_writes.reads}
-            or orders - node.read_writes.reads
-        ):
-            node.set_read_writes(node.read_writes.rename(node.mutation_renames).with_read(orders))
-
-    with patches.patched(
-        run_node=careful, call_function=call, invert_indexing=invert, reshape_loop=reshape
-    ):
+    with patches.patched(run_node=careful, call_function=call), mended_scheduler():
         yield
