@@ -6,6 +6,7 @@ import os
 import pytest
 import torch
 from bridge_support import DEVICE, OLD_TORCH, assert_like_eager, randn, running
+from torch._inductor.codegen.triton import TritonScheduling
 
 
 @torch.library.custom_op("codegen::negate_", mutates_args=["x"])
@@ -206,20 +207,42 @@ def test_generated_programs_match_eager(root, monkeypatch):
         )
 
 
-def test_triton_code_is_made_for_uneven_parts_of_a_symbolic_size(monkeypatch):
+def uneven_parts(z):
+    return sum(part.logsumexp(-1).sum().sin() for part in z.chunk(3, 1))
+
+
+def foreach_on_a_transpose(x):
+    x = (x @ x).t()
+    before = x.t() + 2
+    x.tril_()
+    between = x + 3
+    torch._foreach_add_([x], 1)
+    x.copy_(x.t() + 1)
+    return x + 1, before, between, x
+
+
+@pytest.mark.parametrize(
+    ("program", "sizes", "dynamic"),
+    [(uneven_parts, (3, 11, 37), True), (foreach_on_a_transpose, (4, 4), False)],
+)
+def test_a_gpus_scheduler_takes_the_graph(program, sizes, dynamic, monkeypatch):
     pytest.importorskip("triton")
 
     def stop_at_the_code(graph):  # which no CPU can run
         raise RuntimeError(graph.codegen()[0].value)
 
-    def program(z):
-        return sum(part.logsumexp(-1).sum().sin() for part in z.chunk(3, 1))
-
     monkeypatch.setattr("torch.utils._triton.triton_hash_with_backend", lambda: "")
     monkeypatch.setattr("torch._inductor.graph.GraphLowering.compile_to_module", stop_at_the_code)
+    monkeypatch.setattr("torch._inductor.scheduler.BaseSchedulerNode.is_cpu", lambda node: False)
+    monkeypatch.setattr("torch._inductor.scheduler.is_gpu", lambda kind: True)
+    monkeypatch.setattr("torch._inductor.ir.is_gpu", lambda kind: True)
+    monkeypatch.setattr(
+        "torch._inductor.scheduler.Scheduler.create_backend",
+        lambda scheduler, device: TritonScheduling(scheduler),
+    )
     with (
         running(codegen=True),
         torch._inductor.config.patch(cpu_backend="triton"),
         pytest.raises(RuntimeError, match=r"@triton\.jit"),
     ):
-        torch.compile(program, dynamic=True)(randn(3, 11, 37).requires_grad_())
+        torch.compile(program, dynamic=dynamic)(randn(*sizes).requires_grad_(dynamic))

@@ -25,6 +25,7 @@ PLACES: dict[str, tuple[str, ...]] = {
     "call_function": ("torch._inductor.graph:GraphLowering", "call_function"),
     # A foreach op that is left out of place does not make the scheduler raise.
     "invert_indexing": (_SCHEDULER, "shared_data_after_inverting_indexing"),
+    "reorder_loops": (_SCHEDULER, "shared_data_after_reordering_loop"),
     # A loop that is reshaped for fusion on the CPU keeps its place before or after a write.
     "reshape_loop": (f"{_SCHEDULER}Node", "recompute_size_and_body"),
     # A fused Triton kernel whose size is a difference of symbols does not make the tiling raise.

@@ -11,11 +11,15 @@ from torch.utils._ordered_set import OrderedSet
 from graphopt import patches
 
 
-def _invert_indexing(scheduler: Any, producer: Any, consumer: Any) -> Any:
-    """PyTorch raises on a foreach kernel here, which has no loop of its own."""
-    if consumer.is_foreach():
-        return -1
-    return patches.original("invert_indexing")(scheduler, producer, consumer)
+def _unless_foreach(place: str) -> Any:
+    """PyTorch raises when it rearranges a foreach kernel, which has no loop of its own."""
+
+    def score(scheduler: Any, first: Any, second: Any) -> Any:
+        if first.is_foreach() or second.is_foreach():
+            return -1
+        return patches.original(place)(scheduler, first, second)
+
+    return score
 
 
 def _reshape_loop(node: Any, *args: Any, **kwargs: Any) -> None:
@@ -36,5 +40,8 @@ def _split_loops(node: Any, pointwise: Any, *args: Any, **kwargs: Any) -> Any:
 
 def mended_scheduler() -> AbstractContextManager[None]:
     return patches.patched(
-        invert_indexing=_invert_indexing, reshape_loop=_reshape_loop, split_loops=_split_loops
+        invert_indexing=_unless_foreach("invert_indexing"),
+        reorder_loops=_unless_foreach("reorder_loops"),
+        reshape_loop=_reshape_loop,
+        split_loops=_split_loops,
     )
