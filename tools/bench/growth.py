@@ -5,6 +5,7 @@
     python tools/bench/growth.py offload     # the same with offloading
     python tools/bench/growth.py copies      # remove-clones and reinplace, on chains of writes
     python tools/bench/growth.py equiv       # those chains against their in-place forms
+    python tools/bench/growth.py stubs       # --emit=cuda on a foreach op, from graphopt's own JSON
 
 Each figure is the best of the runs, for the whole process: CPU time, and the peak of resident
 memory. It needs GNU time.
@@ -144,6 +145,19 @@ def chain(shape: str, length: int, in_place: bool) -> str:
     return p.text([values])
 
 
+def foreach(_shape: str, count: int, _in_place: bool) -> str:
+    """An optimizer's step on `count` weights."""
+    p = Program(False)
+    weights, steps = ([p.input(64, 64) for _ in range(count)] for _ in range(2))
+    stepped = p.add("aten._foreach_add.List", weights[0], weights, steps)
+    p.lines[-1] = json.dumps(json.loads(p.lines[-1]) | {"type": 1})
+    for i, weight in enumerate(weights):
+        p.call("copy_.default", weight, p.add("operator.getitem", weight, stepped, i))
+    module = json.loads(p.text([]))
+    module["types"].append({"kind": "tuple", "items": [0] * count})
+    return json.dumps(module)
+
+
 LOWEST = ["--max-peak=1", "--closest"]
 ROWS = ["rows in order", "rows at random", "rows and columns"]
 # The command's words, what makes its input, and the shapes of that.
@@ -157,6 +171,7 @@ JOBS: dict[str, tuple[list[str], Callable[[str, int, bool], str], list[str]]] = 
         ["scatters", "rows in order", "views", "clones"],
     ),
     "equiv": (["equiv"], chain, [*ROWS, "with reads of the whole", "nested scatters"]),
+    "stubs": (["--passes=reinplace", "--emit=cuda"], foreach, ["foreach"]),
 }
 
 
@@ -177,6 +192,8 @@ def main() -> None:
             for size in args.sizes:
                 for in_place, path in enumerate(paths):
                     path.write_text(make(shape, size, bool(in_place)))
+                if args.job == "stubs":
+                    paths[0].write_bytes(run(args.graphopt, paths[0]).output)
                 seconds = min(run(*command).cpu_seconds for _ in range(args.runs))
                 now = [seconds * 1e3, int(peak.read_text()) / 1024]
                 growth = [f"{a / b:.1f}x" for a, b in zip(now, before, strict=False)] or ["", ""]

@@ -16,6 +16,10 @@ def size(count: float) -> str:
     return f"{count:.4g} {unit}"
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds > 0.999 else f"{round(seconds * 1e3, 3):.3g} ms"
+
+
 def inside(held: Mapping[str, Any]) -> str:
     """What a graph holds at its peak, from its report."""
     classes = ", ".join(f"{size(held[name])} {name}" for name in _CLASSES if held.get(name))
@@ -48,7 +52,7 @@ def out_of_reach(limit: int, peak: int, how: str, what: str) -> str:
 def summary(limit: int, measured: int, seconds: float, offloaded: int, outcome: Any) -> str:
     line = (
         f"graphopt: max_peak {size(limit)}: the step peaks at {size(measured)}, and recomputes for "
-        f"about {seconds * 1e3:.3g} ms"
+        f"about {duration(seconds)}"
     )
     line += f"; it offloads {size(offloaded)} to host memory" if offloaded else ""
     if outcome.changed:
