@@ -119,6 +119,93 @@ def test_an_output_that_outlives_the_backward_does_not_hide_an_eager_input():
     assert session.step["measured_peak_bytes"] == pytest.approx(peaks[-1], rel=0.1)
 
 
+def as_a_gan(first, second, x):
+    made = first(x)
+    second(made.detach()).mean().backward()
+    second(made).mean().backward()
+
+
+def one_loss_after_the_other(first, second, x):
+    for loss in [first(x).mean(), second(x).mean()]:
+        loss.backward()
+
+
+def as_a_pipeline(first, _, x):
+    flying = []
+    for _ in range(5):
+        flying.append(first(x).mean())
+        if len(flying) == 2:
+            flying.pop(0).backward()
+    flying.pop().backward()
+
+
+def with_a_result_that_needs_no_backward(first, second, x):
+    for _ in range(2):
+        unused = second(x)
+        first(x).mean().backward()
+    del unused
+
+
+def always_retaining(first, _, x):
+    for _ in range(2):
+        loss = first(x).mean()
+        loss.backward(retain_graph=True)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        as_a_gan,
+        one_loss_after_the_other,
+        as_a_pipeline,
+        with_a_result_that_needs_no_backward,
+        always_retaining,
+    ],
+)
+def test_calls_that_outlast_a_backward_count_in_the_next_step(step):
+    model, x, limit = blocks(8), batch(), 36 * UNIT
+    twin = copy.deepcopy(model)
+    with (
+        graphopt.torch.enabled(max_peak=limit, chunk_rows=0),
+        torch._functorch.config.patch(donated_buffer=False),  # a cached backward may have some
+    ):
+        parts = torch.compile(lambda x: model[:4](x)), torch.compile(lambda x: model[4:](x))
+        peaks = train(model, lambda: step(*parts, x), 6)
+    assert peak_of(lambda: step(twin[:4], twin[4:], x)) > limit
+    assert max(peaks) <= limit and peaks[-1] > 1.1 * peaks[0], (
+        "it fits, and not at the leanest plan"
+    )
+    assert_same_gradients(model[:4], twin[:4])
+
+
+def test_a_new_plan_still_lets_a_backward_retain_its_graph():
+    model, x = blocks(3, 32), batch(width=32)
+    twin = copy.deepcopy(model)
+
+    def step(layers):
+        loss = layers(x).mean()
+        loss.backward(retain_graph=True)
+        loss.backward()
+        layers(x).mean().backward()  # the first backward after a compile decides on donation
+
+    with graphopt.torch.enabled(max_peak=12 * UNIT, chunk_rows=0):
+        compiled = torch.compile(model)
+        train(model, lambda: step(compiled), 4)
+    step(twin)
+    assert_same_gradients(model, twin)
+
+
+def test_more_calls_than_were_planned_for_turn_to_the_leanest_plan():
+    model, x, limit = blocks(1), batch().requires_grad_(), 30 * UNIT
+    with graphopt.torch.enabled(max_peak=limit, chunk_rows=0):
+        compiled = torch.compile(model)
+        few, many = (nn.Sequential(*[compiled] * count) for count in (2, 12))
+        train(model, lambda: few(x).mean().backward(), 4)
+        peaks = train(model, lambda: many(x).mean().backward(), 4)
+    assert peaks[0] < 50 * UNIT, "its plan for two calls would take more than 60"
+    assert max(peaks[1:]) <= limit
+
+
 def test_a_longer_batch_gets_a_leaner_plan_within_the_recompile_limit():
     model, limit = blocks(), 24 * UNIT
     with (

@@ -41,6 +41,8 @@ PLACES: dict[str, tuple[str, ...]] = {
     "prefers_mm": (f"{_PASSES}.post_grad", "should_prefer_unfused_addmm"),
     # A limit learns where a step ends, and whether its gradients go into `.grad`.
     "backward": ("torch.autograd", "_engine_run_backward"),
+    # Once a backward has retained its graph, a new plan's backward overwrites no saved tensor.
+    "donations": ("torch._functorch._aot_autograd.graph_compile", "collect_bw_donated_buffer_idxs"),
     # The ops that the program ran in place are noted, and two passes leave those notes alone.
     "functionalize": (
         "torch._subclasses.functional_tensor:FunctionalTensorMode",

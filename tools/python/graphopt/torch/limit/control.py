@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from graphopt.torch.limit.graphs import Call, Graph
 from graphopt.torch.limit.plans import NEGLIGIBLE, Job, Request, parse_size
 from graphopt.torch.limit.sizes import Symbols, guard_on, volume
 from graphopt.torch.limit.steps import AIM, Kind, Steps
-from graphopt.torch.limit.timeline import Timeline
+from graphopt.torch.limit.timeline import OpenCalls, Timeline, still_waiting
 
 if TYPE_CHECKING:
     from graphopt.torch.session import Session
@@ -42,7 +43,9 @@ class Limit:
         self._steps, self._parameters = Steps(), Parameters()
         self._first_base = 0  # the bytes in use before the first compile
         self._richest = 0  # the last step's predicted peak, had it recomputed nothing
-        self._accumulates = self._has_warned = False
+        self._told = 0  # the highest peak that was printed since the last compile
+        self._accumulates = self._has_warned = self._retains = False
+        self._waiting: OpenCalls = []  # for their backward, when the last step ended
         # Of the step that is running:
         self._timeline: Timeline | None = None
         self._calls: dict[Graph, Call] = {}
@@ -52,6 +55,7 @@ class Limit:
         self, module: GraphModule, inputs: Sequence[Any], build: Callable[[Job | None], Any]
     ) -> Any:
         compiles.count += 1
+        self._told = 0
         if not isinstance(module, GraphModule):  # compiled autograd's, in a wrapper
             return self._followed(build(None))
         self._parameters.add(inputs)
@@ -69,10 +73,11 @@ class Limit:
         # What is free differs from run to run, and must not keep the caches from hitting.
         limit = 1 << self.bytes.bit_length() - 1 if self._is_auto else self.bytes
         is_inner = graphs.takes_activations(inputs)
-        job = Job(
-            Request(graph.plan, graph.sizes, 0 if graph.plan else limit, accumulates, is_inner)
-        )
-        compiled = build(job)
+        limit = 0 if graph.plan else limit
+        job = Job(Request(graph.plan, graph.sizes, limit, accumulates, is_inner, self._retains))
+        # PyTorch goes by a graph's first backward, which after a new plan may be any of a step's.
+        with patches.patched(**({"donations": lambda *_: []} if self._retains else {})):
+            compiled = build(job)
         note = graphs.note_path(self._session.uuid(), name, job.request)
         if job.joint:
             with contextlib.suppress(OSError):
@@ -94,7 +99,7 @@ class Limit:
             if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):  # DDP's dry run
                 return compiled(*args)
             call = Call(graph, job.request, symbols.of_call(args), is_measurable)
-            return self._enter(call, args).forward(graph, compiled, args)
+            return self._enter(call, args).forward(call, compiled, args)
 
         return counted
 
@@ -143,15 +148,31 @@ class Limit:
                 graph.sizes = call.sizes
                 self._steps.forget(graph)
         if not self._timeline or self._timeline.abandoned:
-            measures = self._steps.wants_measuring(call) and compiles.count == self._compiles
-            self._timeline = Timeline(allocator.Meter(self._device) if measures else None)
-            self._calls, self._earlier_gradients = {}, self._parameters.gradient_bytes()
-            self._batch = Batch()
+            self._timeline = self._begin_step(call)
         if self._timeline.meter:
             self._batch.add(args)
-        if graph not in self._calls or volume(call.sizes) > volume(self._calls[graph].sizes):
-            self._calls[graph] = call
+        if graph.plan and not self._timeline.depth and self._timeline.holding(graph) >= graph.room:
+            graph.adopt(None, graphs.LEAN_GROWTH)  # for the calls after this one
+        self._note(call)
         return self._timeline
+
+    def _begin_step(self, first: Call) -> Timeline:
+        earlier = still_waiting(self._waiting)
+        measures = (
+            self._steps.wants_measuring(first)
+            and compiles.count == self._compiles
+            and all(each.call.is_current(self._accumulates) for each in earlier)
+        )
+        self._calls, self._earlier_gradients = {}, self._parameters.gradient_bytes()
+        self._batch = Batch()
+        for each in earlier:
+            self._note(each.call)
+        return Timeline(allocator.Meter(self._device) if measures else None, earlier)
+
+    def _note(self, call: Call) -> None:
+        largest = self._calls.setdefault(call.graph, call)
+        if volume(call.sizes) > volume(largest.sizes):
+            self._calls[call.graph] = call
 
     @contextlib.contextmanager
     def watching_backwards(self) -> Iterator[None]:
@@ -160,7 +181,8 @@ class Limit:
 
         def backward(*args: Any, **kwargs: Any) -> Any:
             roots, _, retains, _, inputs = args[:5]
-            timeline, handles = begin(roots, kwargs.get("accumulate_grad", False) and not inputs)
+            adds = kwargs.get("accumulate_grad", False) and not inputs
+            timeline, handles = begin(roots, adds, retains)
             is_done = False
             try:
                 gradients = engine(*args, **kwargs)
@@ -173,12 +195,19 @@ class Limit:
         with patches.patched(backward=backward):
             yield
 
-    def _begin_backward(self, roots: Any, adds: bool) -> tuple[Timeline | None, list[Any]]:
+    def _begin_backward(
+        self, roots: Any, adds: bool, retains: bool
+    ) -> tuple[Timeline | None, list[Any]]:
         accumulate.adds_to_grad.append(adds)
         # A compile runs backwards of its own, on fake tensors.
-        if not self._timeline or self._session.job or torch._guards.TracingContext.try_get():
+        if self._session.job or torch._guards.TracingContext.try_get():
             return None, []
-        return self._timeline, self._timeline.begin_backward(roots)
+        self._retains |= retains and bool(self._timeline or self._waiting)
+        if not self._timeline:
+            if not (earlier := still_waiting(self._waiting)):
+                return None, []
+            self._timeline = self._begin_step(earlier[0].call)
+        return self._timeline, self._timeline.begin_backward(roots, retains)
 
     def _end_backward(
         self, timeline: Timeline | None, handles: list[Any], is_done: bool, retains: bool
@@ -187,8 +216,8 @@ class Limit:
         if not timeline:
             return
         timeline.end_backward(handles)
-        if not timeline.depth and not (retains and is_done):
-            self._timeline = None
+        if not timeline.depth and (timeline.has_lost_a_call or not (retains and is_done)):
+            self._timeline, self._waiting = None, list(map(weakref.ref, timeline.waiting()))
             if is_done:
                 self._finish(timeline)
 
@@ -210,12 +239,14 @@ class Limit:
         plans = {graph: call.plan() for graph, call in self._calls.items()}
         peak = peak_of(plans)
         self._richest = peak_of({graph: graph.plans()[0] for graph in plans})
-        calls = [plans[graph] for graph in timeline.calls.elements()]
+        if not (calls := [plans[graph] for graph in timeline.calls.elements()]):
+            return
         figures = [{"saved_bytes": plan.saved, "peak_bytes": plan.peak} for plan in calls]
         saved = sum(plan.saved for plan in calls)
         self._session.note_step({"saved_bytes": saved, "peak_bytes": peak, "graphs": figures})
         # Where offloading may yet help, the measured step decides.
-        if peak > 1.1 * self.bytes and not any(graph.plan or graph.joint.room for graph in plans):
+        is_final = not any(call.request.plan or g.joint.room for g, call in self._calls.items())
+        if peak > 1.1 * self.bytes and is_final:
             self._miss(
                 peak, "predicted", f"{words.size(saved)} saved by {len(calls)} compiled calls"
             )
@@ -223,7 +254,8 @@ class Limit:
     def _judge(self, timeline: Timeline, meter: allocator.Meter, kind: Kind) -> None:
         self._parameters.add(timeline.leaves)
         earlier, gradients = self._earlier_gradients, self._parameters.gradient_bytes()
-        base = timeline.base(meter, earlier, gradients)
+        before, after = timeline.bases(meter, earlier, gradients)
+        base = min(before, after)
         since_first = max(0, base - self._first_base)
         if self._device.type != "cpu":
             base -= min(since_first, WORKSPACES)
@@ -235,11 +267,14 @@ class Limit:
         ]
         worst = max(moments, key=lambda moment: moment.bytes)
         measured = worst.bytes + earlier
+        is_profiled = self._device.type == "cpu" and torch.autograd._profiler_enabled()
+        if is_profiled and measured - (after - base) <= self.bytes < measured:
+            return  # the profiler's records take the same memory, and may be all that is over
         extra = gradients if self._accumulates else earlier
         if not self._steps.record(kind, moments, self._calls, extra, measured <= self.bytes):
             return
         ran = {graph: call.plan() for graph, call in self._calls.items()}
-        seconds = sum(ran[graph].seconds * count for graph, count in timeline.calls.items())
+        seconds = sum(ran[graph].seconds * (count or 1) for graph, count in timeline.calls.items())
         outcome = self._steps.plan(kind, measured, self.bytes)
         figures = {
             "max_peak": self.bytes,
@@ -248,7 +283,8 @@ class Limit:
             "offloaded_bytes": (offloaded := host.held(ran, moments)),
         }
         self._session.note_step((self._session.step or {}) | figures)
-        if outcome:
+        if outcome and (outcome.changed or measured > self._told):
+            self._told = measured
             print(words.summary(self.bytes, measured, seconds, offloaded, outcome), file=sys.stderr)
         if outcome and outcome.offloaded < offloaded / 2:
             pinned.pool.trim()

@@ -28,6 +28,7 @@ class Graph:
     plan: Plan | None = None  # None for the leanest
     sizes: Sizes = ()  # the largest so far, for which `plan` is made
     growth: float = LEAN_GROWTH  # of its tensors beyond those sizes, at which `plan` still fits
+    room: int = 0  # for how many calls that hold what they saved, under `plan`
     outgrown: int = 0  # how many times
     request: Request | None = None  # of its last compile
     joint: Joint = dataclasses.field(init=False)  # set by a compile, if it has a backward
@@ -62,7 +63,7 @@ class Graph:
         is_lean = plan == self.joint.leanest(self.sizes, self.request)
         return is_lean and (self.request.sizes == self.sizes or not exactly)
 
-    def adopt(self, plan: Plan, growth: float) -> None:
+    def adopt(self, plan: Plan | None, growth: float) -> None:
         """Drops its frames' compiled code, which Dynamo's recompile limit then forgets."""
         self.plan, self.growth = plan, growth
         while self.frames:
@@ -91,6 +92,10 @@ class Call:
     @property
     def is_largest(self) -> bool:
         return volume(self.sizes) >= 0.97 * volume(self.graph.sizes)
+
+    def is_current(self, accumulates: bool) -> bool:
+        """Whether a new call would run the same code."""
+        return (self.request.plan, self.request.accumulates) == (self.graph.plan, accumulates)
 
     def plan(self) -> Plan:
         """What the plan is predicted to take at this call's sizes."""

@@ -38,6 +38,7 @@ class Request:
     limit: int
     accumulates: bool
     is_inner: bool  # it takes activations, so a step may call it for each of many blocks
+    retains: bool = False  # a backward has retained its graph, so none may overwrite what is saved
 
 
 @dataclasses.dataclass

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Mapping
 
 from graphopt.torch.limit import host
@@ -14,6 +15,7 @@ MOST_GAINS = 2  # how often a step that fits is planned again, to recompute less
 PATIENCE = 4  # for how many steps one that was not measured is expected back
 
 # A kind of step: how often it calls each graph, and whether it finds gradients from an earlier one.
+# The count is 0 if the step only takes over a call that awaits its backward.
 Kind = tuple[frozenset[tuple[Graph, int]], bool]
 
 
@@ -30,11 +32,16 @@ class Steps:
         self._measured: set[Kind] = set()  # under the plans that now apply
         self._scaled: set[Graph] = set()  # measured, but below its largest sizes
         self._expected: dict[Kind, int] = {}
+        self._unplanned: set[Kind] = set()  # measured, while another was expected
+        self._count = 0  # of the steps that have ended
+        self._last: dict[Kind, int] = {}  # when each came last
+        self._due: set[int] = set()  # when one that has not been measured should be back
         self._gains: collections.Counter[Kind] = collections.Counter()
 
     def wants_measuring(self, call: Call) -> bool:
         """Asked at a step's first call."""
-        return bool(self._expected) or (call.graph in self._scaled and call.is_largest)
+        is_due = bool(self._expected) or self._count + 1 in self._due
+        return is_due or (call.graph in self._scaled and call.is_largest)
 
     def forget(self, graph: Graph) -> None:
         for kind in [kind for kind in self._moments if graph in dict(kind[0])]:
@@ -43,11 +50,19 @@ class Steps:
 
     def passed(self, kind: Kind) -> None:
         """Notes that a step has ended, measured or not."""
+        self._count += 1
+        self._due.discard(self._count)
         self._expected = {other: left - 1 for other, left in self._expected.items() if left > 1}
-        if kind in self._measured:
+        if self._unplanned and not self._expected.keys() - {kind}:  # they have waited in vain
+            self._measured -= self._unplanned
+            self._unplanned.clear()
+        if kind in self._measured or any(_covers(other, kind) for other in self._measured):
             self._expected.pop(kind, None)
         else:
             self._expected[kind] = PATIENCE
+            if kind in self._last:
+                self._due.add(2 * self._count - self._last[kind])
+        self._last[kind] = self._count
 
     def record(
         self, kind: Kind, moments: list[Moment], calls: Mapping[Graph, Call], extra: int, fits: bool
@@ -78,8 +93,10 @@ class Steps:
         return True
 
     def _around(self, kind: Kind) -> list[Kind]:
-        """The measured kinds that share a graph with this one; none while another is due."""
-        graphs = dict(kind[0]).keys()
+        """The measured kinds that shared graphs link to this one; none while another is due."""
+        graphs, groups = set(dict(kind[0])), {frozenset(dict(c)) for c, _ in self._moments}
+        while linked := {group for group in groups if group & graphs}:
+            graphs, groups = graphs.union(*linked), groups - linked
         if any(
             graphs & dict(other[0]).keys() for other in self._expected if other not in self._moments
         ):
@@ -93,11 +110,29 @@ class Steps:
     def plan(self, kind: Kind, measured: int, limit: int) -> Outcome | None:
         """Gives the graphs their plans. None if that has to wait for another kind of step."""
         if not (kinds := self._around(kind)):
+            self._unplanned.add(kind)
             return None
-        counts = sum(
-            (collections.Counter(dict(counts)) for counts, _ in kinds), collections.Counter()
-        )
+        self._unplanned = {other for other in self._unplanned if not self._around(other)}
+        counts = collections.Counter[Graph]()
+        for graph, count in itertools.chain.from_iterable(counts for counts, _ in kinds):
+            counts[graph] += count or 1  # a step may run only its backward
         moments = [moment for other in kinds for moment in self._moments[other]]
+        outcome = self._choose(kind, kinds, counts, moments, measured, limit)
+        for graph in counts:
+            held = max(moment.pending[graph] + (moment.running is graph) for moment in moments)
+            more = max(0, limit - outcome.peak) // max(1, graph.current().saved)
+            graph.room = max(1, held) + more
+        return outcome
+
+    def _choose(
+        self,
+        kind: Kind,
+        kinds: list[Kind],
+        counts: Mapping[Graph, int],
+        moments: list[Moment],
+        measured: int,
+        limit: int,
+    ) -> Outcome:
         # Each time that the sizes outgrow a plan, the next leaves more room, so that this ends.
         room = 1 + 0.015 * (2.6 ** max(graph.outgrown for graph in counts) - 1)
         aim = int(limit * AIM / room)
@@ -123,6 +158,13 @@ class Steps:
             if graph in changed or (graph.plan and graph.sizes):  # its guards have changed too
                 graph.adopt(chosen[graph], max(1, limit * AIM / max(1, peak)))
         return Outcome(peak, bool(changed), host.held(chosen, moments))
+
+
+def _covers(larger: Kind, kind: Kind) -> bool:
+    """Whether a plan for the one fits the other."""
+    most, counts = dict(larger[0]), dict(kind[0])
+    is_within = all(0 < count <= most.get(graph, 0) for graph, count in counts.items())
+    return is_within and counts.keys() == most.keys() and larger[1] >= kind[1]
 
 
 def _cost(plans: Mapping[Graph, Plan], counts: Mapping[Graph, int]) -> float:
