@@ -38,6 +38,11 @@ configure() {
     [[ -e $1/build.ninja ]] || log=$(meson setup "$@") || { echo "$log" >&2; exit 1; }
 }
 
+configure_tests() {
+    configure build-test -Dbuildtype=debug -Db_sanitize=address,undefined -Db_lundef=false \
+        -Dtests=enabled
+}
+
 # Puts an environment with tests/requirements.txt on PATH. It holds PyTorch, several gigabytes, so
 # it is kept in the user's cache and shared between checkouts. TORCH=2.11.0 picks another release.
 use_python_environment() {
