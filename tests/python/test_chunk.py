@@ -226,3 +226,24 @@ def test_drop_logits_changes_only_training_on_labels():
     assert model(tokens).logits is not None
     assert model.eval()(tokens, labels=tokens).logits is not None
     assert torch.equal(*(m.generate(tokens, max_new_tokens=2) for m in (model, plain.eval())))
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_drop_logits_keeps_them_inside_the_graph_that_makes_them(breaks):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(vocab_size=99, n_embd=8, n_layer=1, n_head=2, use_cache=False)
+    model, tokens = transformers.GPT2LMHeadModel(config), torch.randint(99, (2, 9))
+    if breaks:
+        model.transformer.ln_f.register_forward_pre_hook(lambda *_: torch._dynamo.graph_break())
+    returned = []
+
+    def backend(graph, _):
+        returned.extend(node.meta["example_value"] for node in graph.graph.output_node().args[0])
+        return graph
+
+    torch.compiler.reset()
+    compiled = torch.compile(graphopt.torch.drop_logits(model), backend=backend)
+    output = compiled(input_ids=tokens, labels=tokens)
+    assert output.logits is None and output.loss.requires_grad
+    assert returned and not [value for value in returned if 99 in value.shape]
+    assert compiled.eval()(input_ids=tokens, labels=tokens).logits is not None
