@@ -178,6 +178,28 @@ def test_calls_that_outlast_a_backward_count_in_the_next_step(step):
     assert_same_gradients(model[:4], twin[:4])
 
 
+def test_hooks_that_keep_saved_tensors_are_not_taken_for_a_checkpoint():
+    model, x, limit = blocks(8), batch().requires_grad_(), 26 * UNIT
+
+    def step():
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: [t], lambda box: box[0]):
+            loss = compiled(x).mean()
+        loss.backward()
+
+    with graphopt.torch.enabled(max_peak=limit, chunk_rows=0):
+        compiled = nn.Sequential(*map(torch.compile, model))
+        assert max(train(model, step, 4)) <= limit
+
+
+def test_a_step_that_defies_the_predictions_returns_to_the_leanest_plans(monkeypatch):
+    monkeypatch.setattr("graphopt.torch.limit.timeline._is_checkpointed", lambda: True)
+    model, x, limit = blocks(8), batch().requires_grad_(), 26 * UNIT
+    with graphopt.torch.enabled(max_peak=limit, chunk_rows=0):
+        compiled = nn.Sequential(*map(torch.compile, model))
+        peaks = train(model, lambda: compiled(x).mean().backward(), 8)
+    assert peaks[2] > limit >= max(peaks[4:])
+
+
 def test_a_new_plan_still_lets_a_backward_retain_its_graph():
     model, x = blocks(3, 32), batch(width=32)
     twin = copy.deepcopy(model)

@@ -36,6 +36,7 @@ class Steps:
         self._count = 0  # of the steps that have ended
         self._last: dict[Kind, int] = {}  # when each came last
         self._due: set[int] = set()  # when one that has not been measured should be back
+        self._lean: dict[Kind, tuple[int, dict[Graph, Plan]]] = {}  # its peak at the leanest plans
         self._gains: collections.Counter[Kind] = collections.Counter()
 
     def wants_measuring(self, call: Call) -> bool:
@@ -47,6 +48,7 @@ class Steps:
         for kind in [kind for kind in self._moments if graph in dict(kind[0])]:
             self._measured.discard(kind)
             del self._moments[kind], self._gains[kind]
+            self._lean.pop(kind, None)
 
     def passed(self, kind: Kind) -> None:
         """Notes that a step has ended, measured or not."""
@@ -139,6 +141,11 @@ class Steps:
         chosen, peak = host.choose(aim, int(limit / room), counts, moments)
         is_lean = any(graph.plan is None for graph in counts)
         now = {graph: graph.current() for graph in counts}
+        if all(graph.plan is None for graph in counts):
+            self._lean[kind] = measured, now
+        lean_peak, lean = self._lean.get(kind, (measured, {}))
+        if max(limit, lean_peak) < min(measured, peak) and lean.keys() == now.keys():
+            chosen, peak = lean, lean_peak  # the predictions miss something that a plan changes
         current = max(moment.bytes + moment.planned(now) for moment in moments)
         is_lowest = limit < peak and max(current, measured) <= 1.005 * peak
         if is_lowest and _cost(now, counts) <= 1.05 * _cost(chosen, counts):  # not worth a compile

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch._dynamo import compiled_autograd
+from torch.utils import checkpoint
 from torch.utils._pytree import tree_leaves
 
 from graphopt.torch.limit.allocator import Meter, Storages
@@ -62,6 +63,12 @@ def _node_of(outputs: Any, first: int) -> Any:
                 return node
             pending += [following for following, _ in node.next_functions]
     return None
+
+
+def _is_checkpointed() -> bool:
+    """Then hooks drop what is saved, and the backward calls the graph again. Others may keep it."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return bool(hooks) and getattr(hooks[0], "__module__", None) == checkpoint.__name__
 
 
 def _nodes(roots: Sequence[Any]) -> set[Any]:
@@ -141,8 +148,7 @@ class Timeline:
         if self.meter and not self.calls.total():
             self._first_inputs.add(args)
         first = torch.autograd._get_sequence_nr()
-        # Under a checkpoint, hooks drop what is saved. The backward then calls the graph again.
-        dropped = not self.depth and torch._C._autograd._top_saved_tensors_default_hooks(True)
+        dropped = not self.depth and _is_checkpointed()
         self._hold(graph, not dropped)
         self.calls[graph] += 1
         try:
