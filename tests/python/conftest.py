@@ -1,5 +1,6 @@
 """What the Python tests share: the built command, and the package from this checkout."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -15,6 +16,13 @@ os.environ.setdefault("GRAPHOPT_LIBRARY", str(ROOT / "build" / "libgraphopt.so")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PACKAGE), os.getenv("PYTHONPATH")]))
 sys.path.insert(0, str(PACKAGE))
+
+
+@pytest.fixture(autouse=True)
+def short_collections():
+    """Keeps PyTorch's millions of objects out of the collections that measuring memory needs."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -33,3 +41,7 @@ def graphopt():
         return done
 
     return run
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # or Triton reports leaks at exit

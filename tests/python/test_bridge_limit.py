@@ -19,7 +19,9 @@ from torch.utils.checkpoint import checkpoint
 
 import graphopt
 import graphopt.torch
+from graphopt.fx.chunked import run_chunks
 from graphopt.torch import GraphoptWarning
+from graphopt.torch.limit.allocator import Meter
 from graphopt.torch.order import keeping_order
 
 MIB = 1 << 20
@@ -64,7 +66,6 @@ def train(model, step, count):
     peaks = []
     for _ in range(count):
         model.zero_grad()
-        gc.collect()
         peaks.append(peak_of(step))
     return peaks
 
@@ -117,6 +118,24 @@ def test_an_output_that_outlives_the_backward_does_not_hide_an_eager_input():
         compiled = torch.compile(lambda wide: model(wide[:, :WIDTH]).repeat(1, 16))
         peaks = train(model, step, 2)
     assert session.step["measured_peak_bytes"] == pytest.approx(peaks[-1], rel=0.1)
+
+
+def test_measuring_a_loop_on_the_cpu_costs_the_same_for_any_number_of_chunks(monkeypatch):
+    def step(chunk, *_):
+        return [chunk[0].repeat(1, 64), chunk[0].sum(0)]
+
+    def measure(rows):
+        x, meter = torch.ones(rows, 1024), Meter(torch.device("cpu"))
+        before, reads, read = meter.now, [], meter._read
+        monkeypatch.setattr(meter, "_read", lambda: reads.append(None) or read())
+        with meter.following():
+            for _ in range(2):
+                run_chunks(step, [x], [[rows, None]], [[rows, None], "sum"], [rows], 16)
+        return len(reads), meter.take() - before
+
+    (few, _), (many, peak) = measure(64), measure(512)
+    assert many < 1.2 * few
+    assert peak == pytest.approx((512 + 16) * 64 * 1024 * 4, abs=MIB)
 
 
 def as_a_gan(first, second, x):

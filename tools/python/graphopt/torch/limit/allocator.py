@@ -14,8 +14,12 @@ from torch._dynamo.eval_frame import skip_code
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass as is_subclass
 
+from graphopt.fx import chunked
+
 # How the names of the modules begin whose lines each run one op: Inductor's, and the chunks' loop.
-_FOLLOWED = ("torch._inductor.runtime.compile_tasks.", "graphopt.fx.chunked")
+_FOLLOWED = ("torch._inductor.runtime.compile_tasks.", chunked.__name__)
+# Reading a fragmented heap takes milliseconds, and a loop's later chunks only repeat these.
+_SAMPLED_CHUNKS = 3
 
 
 class _MallocInfo(ctypes.Structure):
@@ -78,6 +82,7 @@ class Meter:
     def __init__(self, device: torch.device) -> None:
         self.device, self._backend = device, _backend(device)
         self._tracers: list[Any] = []
+        self._chunks = 0  # that the running loop has begun
         if not self._backend:
             gc.collect()  # or a compile's garbage would be freed in the middle of the step
         self.now, self._total, self._record = self._read()
@@ -123,10 +128,14 @@ class Meter:
     def _enter(self, frame: FrameType, _event: str, _argument: object) -> Any:
         if not self._tracers:  # a backward raised before it could leave
             sys.settrace(None)
+        self._chunks += frame.f_code is chunked._chunks.__code__
         return self._line if frame.f_globals.get("__name__", "").startswith(_FOLLOWED) else None
 
-    def _line(self, _frame: FrameType, _event: str, _argument: object) -> Any:
-        self.sample()
+    def _line(self, frame: FrameType, event: str, _argument: object) -> Any:
+        if event == "return" and frame.f_code.co_name == chunked.run_chunks.__name__:
+            self._chunks = 0
+        if self._backend or self._chunks <= _SAMPLED_CHUNKS:
+            self.sample()
         return self._line
 
 
