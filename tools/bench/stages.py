@@ -3,8 +3,9 @@
     python tools/bench/stages.py [--device cuda]
 
 On a GPU the model is Llama-3.2-1B. On the CPU it has those 16 layers, and so that graph, but is
-narrow. The compile is the first step with empty caches, less a later step. Times are CPU seconds,
-those of the compilers that Inductor starts included.
+narrow. A limit compiles twice: in the first step, with empty caches, and in the third, for the plan
+that stays. A compile is that step less the next. Times are CPU seconds, those of the compilers that
+Inductor starts included.
 """
 
 import argparse
@@ -45,16 +46,19 @@ def main() -> None:
     tokens = torch.randint(8192, (4, 256) if is_cpu else (8, 2048), device=options.device)
     loss = torch.compile(lambda: model(input_ids=tokens, labels=tokens).loss)
     graphopt.torch.enable(max_peak="32MiB" if is_cpu else "7GiB")
-    times = []
-    for _ in range(2):  # the plans change only in the third
+
+    def step() -> float:
         start = cpu_seconds()
         loss().backward()
-        times.append(cpu_seconds() - start)
         model.zero_grad()
-    whole = times[0] - times[1]
-    header("Stage", "Seconds", "Share", title=f"PyTorch {torch.__version__}, {options.device}")
-    for stage, seconds in (*stages.items(), ("all", sum(stages.values())), ("compile", whole)):
-        row(stage, f"{seconds:.2f}", f"{seconds / whole:.1%}")
+        return cpu_seconds() - start
+
+    whole = 0.0
+    for title in "The first compile", "Both compiles":
+        whole += step() - step()
+        header("Stage", "Seconds", "Share", title=f"{title}, PyTorch {torch.__version__}")
+        for stage, seconds in (*stages.items(), ("all", sum(stages.values())), ("compile", whole)):
+            row(stage, f"{seconds:.2f}", f"{seconds / whole:.1%}")
 
 
 if __name__ == "__main__":

@@ -71,17 +71,12 @@ void schedule_remove(Schedule *s, Run run);
 // Takes back the latest schedule_add or schedule_remove.
 void schedule_undo(Schedule *s);
 
-// The index of the first use that is not before `run`.
+// The index of the first use that is not before `run`. It has no branch that depends on the data.
 static inline uint32_t use_search(const BufferUses *uses, Run run) {
-    uint32_t low = 0, high = uses->count;
-    while (low < high) {
-        uint32_t middle = low + (high - low) / 2;
-        if (uses->items[middle].run < run)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    uint32_t low = 0, left = uses->count;
+    for (; left > 1; left -= left / 2)
+        low += uses->items[low + left / 2 - 1].run < run ? left / 2 : 0;
+    return low + (left && uses->items[low].run < run);
 }
 
 // Whether there is a use at that index, and it is a read.
