@@ -25,12 +25,12 @@ from graphopt.fx.encode import DONATED
 from graphopt.kernels.overlap import merging_overlaps
 from graphopt.kernels.writes import declaring_writes
 from graphopt.offload import has_copies
-from graphopt.torch import aliasing, embedding, offsets, padding, passes, rowwise, slices
+from graphopt.torch import aliasing, embedding, offsets, padding, passes, rowwise, slices, windows
 from graphopt.torch.limit import compiles
 from graphopt.torch.limit.plans import Job
 from graphopt.torch.lowering import lowering_writes
 from graphopt.torch.order import keeping_order
-from graphopt.torch.session import Session
+from graphopt.torch.session import Session, warn
 from graphopt.torch.steps import StepCounter
 
 # A pass of this class is told `is_inference`. PyTorch 2.11 has none, and tells no pass.
@@ -195,6 +195,12 @@ def installed(session: Session) -> Iterator[None]:
     def aot_module(module: GraphModule, inputs: Any, **kwargs: Any) -> Any:
         if kwargs.get("partition_fn") is not compile_fx.partition_fn:  # another backend
             return original(module, inputs, **kwargs)
+        if window := windows.lost_window(module):
+            warn(
+                f"a graph runs uncompiled: {window.name} reaches outside an input that is written, "
+                "which PyTorch traces wrongly. Pass a tensor that covers the window as the input."
+            )
+            return module.forward
         if session.limit:
             kwargs["decompositions"] = embedding.with_lean_embedding(kwargs["decompositions"])
 

@@ -30,6 +30,7 @@ from torch.utils._pytree import tree_map
 from graphopt import patches
 from graphopt.fx.storage import owner_of, viewed
 from graphopt.fx.writes import current_value
+from graphopt.torch.windows import ends_after, scatters_outside
 
 aten = torch.ops.aten
 _AT_BASE = "graphopt_at_base"  # in a scatter's meta: as traced, it had its base's offset
@@ -158,10 +159,15 @@ def _as_strided(x: Any, size: Any, stride: Any, storage_offset: Any = None) -> A
     shift = _expression(value.storage_offset()) - _expression(anchor.meta["val"].storage_offset())
     if anchor.op == "placeholder":
         lowering.as_strided(V.graph.env[anchor], size, stride, storage_offset)  # notes its reach
-    elif anchor is owner_of(node) and shift.is_negative:
-        # What lies before a buffer is not there, as in the clone of a kernel's whole storage.
+    elif anchor is owner_of(node) and (shift.is_negative or ends_after(value, anchor.meta["val"])):
+        # What lies outside a buffer is not there, as in the clone of a kernel's whole storage.
         return lowering.as_strided(x, size, stride, storage_offset)
     return _window(V.graph.env[anchor], value.dtype, size, stride, shift)
+
+
+def _extent(size: Any, stride: Any) -> Any:
+    dims = zip(map(_expression, size), map(_expression, stride), strict=True)
+    return 1 + sum((count - 1) * step for count, step in dims)
 
 
 def _as_strided_scatter(
@@ -170,9 +176,15 @@ def _as_strided_scatter(
     node = V.graph.current_node
     value, start = node.meta["val"], _expression(node.args[0].meta["val"].storage_offset())
     shift = sympy.Integer(0) if storage_offset is None else _expression(storage_offset) - start
-    if shift.is_negative:
-        return lowering.as_strided_scatter(x, src, size, stride, storage_offset)
-    copy = stored_like(lowering.clone(x), value)
+    if scatters_outside(node):
+        own = (value.shape, value.stride())
+        before = sympy.Max(0, -shift)
+        length = before + sympy.Max(_extent(*own), shift + _extent(size, stride))
+        room = lowering.empty([length], dtype=value.dtype, device=value.device)
+        copy = _window(room, value.dtype, *own, before)
+        lowering.copy_(copy, x)
+    else:
+        copy = stored_like(lowering.clone(x), value)
     lowering.copy_(_window(copy, value.dtype, size, stride, shift), src)
     return copy
 
