@@ -6,18 +6,18 @@ import pytest
 import torch
 from bridge_support import DEVICE, OLD_TORCH, running
 
-from graphopt.torch import GraphoptWarning
+from graphopt.torch import GraphoptWarning, offsets
 from graphopt.torch.windows import reaches_outside
 
 
-def assert_windows_like_eager(program, offsets=(2, 7, 9, 40)):
+def assert_windows_like_eager(program, starts=(2, 7, 9, 40)):
     """By default they lie before the input, across its start, between its elements and after it."""
 
     def each(xs):
-        return list(map(program, xs, offsets))
+        return list(map(program, xs, starts))
 
     def outcome(function):
-        buffers = [torch.arange(64.0, device=DEVICE) for _ in offsets]
+        buffers = [torch.arange(64.0, device=DEVICE) for _ in starts]
         return function([buffer[8:24:4] for buffer in buffers]), buffers
 
     with running(codegen=True) as run:
@@ -53,6 +53,26 @@ def test_a_scatter_outside_its_base_stays_inside_its_buffer():
         return torch.as_strided_scatter(x, x[:2] * 2, [2], [1], offset) + 1
 
     assert assert_windows_like_eager(program).graphs
+
+
+@pytest.mark.skipif(OLD_TORCH, reason="PyTorch 2.11 refuses to trace it")
+def test_a_scatter_before_its_base_has_room_when_its_size_depends_on_the_data(monkeypatch):
+    def program(x, count):
+        size = count.item()
+        torch._check(size >= 1)
+        torch._check(size <= 2)
+        return torch.as_strided_scatter(x, x.new_ones(size), [size], [1], 2) + 1
+
+    def noting(*args):
+        made.append(window(*args))
+        return made[-1]
+
+    made, window = [], offsets._window
+    monkeypatch.setattr(offsets, "_window", noting)
+    inputs = torch.arange(64.0, device=DEVICE)[8:12], torch.tensor(2)
+    with running(codegen=True) as run, torch._dynamo.config.patch(capture_scalar_outputs=True):
+        torch.testing.assert_close(run.compile(program)(*inputs), program(*inputs))
+    assert made and all(view.get_layout().offset >= 0 for view in made)
 
 
 def test_windows_are_told_from_their_elements():

@@ -176,7 +176,7 @@ def _as_strided_scatter(
     node = V.graph.current_node
     value, start = node.meta["val"], _expression(node.args[0].meta["val"].storage_offset())
     shift = sympy.Integer(0) if storage_offset is None else _expression(storage_offset) - start
-    if scatters_outside(node):
+    if shift.is_negative or scatters_outside(node):
         own = (value.shape, value.stride())
         before = sympy.Max(0, -shift)
         length = before + sympy.Max(_extent(*own), shift + _extent(size, stride))
