@@ -19,6 +19,11 @@ _DEVICE = "_fake_device" if hasattr(FakeTensor, "fake_device") else "fake_device
 _base_layout: Any = vars(torch._C.TensorBase)["layout"].__get__  # a fake tensor's own is Python
 
 
+def hint(value: Any) -> Any:
+    """What a size was when traced, or None if it depends on the data. This adds no guard."""
+    return value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat) else value
+
+
 class Table:
     """Entries that nodes refer to by index, each stored once."""
 

@@ -11,12 +11,9 @@ from typing import Any
 
 import torch
 
+from graphopt.fx.types import hint
+
 _BACKWARD = torch.ops.aten.embedding_dense_backward.default
-
-
-def _traced(size: Any) -> Any:
-    """Adds no guard, since either form is right at any size. None if it depends on the data."""
-    return size.node.hint if isinstance(size, torch.SymInt) else size
 
 
 def with_lean_embedding(decompositions: Mapping[Any, Callable[..., Any]]) -> dict[Any, Any]:
@@ -24,7 +21,8 @@ def with_lean_embedding(decompositions: Mapping[Any, Callable[..., Any]]) -> dic
 
     def decompose(gradient: Any, indices: Any, rows: Any, padding: Any, by_frequency: bool) -> Any:
         count = indices.numel()
-        if not 0 < 2 * (_traced(count) or 0) <= (_traced(rows) or 0):
+        # This needs no guard, since either form is right at any size.
+        if not 0 < 2 * (hint(count) or 0) <= (hint(rows) or 0):
             return theirs(gradient, indices, rows, padding, by_frequency)
         indices = indices.long()
         positions = torch.arange(count, device=indices.device)

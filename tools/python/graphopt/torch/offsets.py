@@ -30,7 +30,7 @@ from torch.utils._pytree import tree_map
 from graphopt import patches
 from graphopt.fx.storage import owner_of, viewed
 from graphopt.fx.writes import current_value
-from graphopt.torch.windows import ends_after, scatters_outside
+from graphopt.torch.windows import ends_after, extent, scatters_outside
 
 aten = torch.ops.aten
 _AT_BASE = "graphopt_at_base"  # in a scatter's meta: as traced, it had its base's offset
@@ -165,11 +165,6 @@ def _as_strided(x: Any, size: Any, stride: Any, storage_offset: Any = None) -> A
     return _window(V.graph.env[anchor], value.dtype, size, stride, shift)
 
 
-def _extent(size: Any, stride: Any) -> Any:
-    dims = zip(map(_expression, size), map(_expression, stride), strict=True)
-    return 1 + sum((count - 1) * step for count, step in dims)
-
-
 def _as_strided_scatter(
     x: Any, src: Any, size: Any, stride: Any, storage_offset: Any = None
 ) -> Any:
@@ -179,7 +174,7 @@ def _as_strided_scatter(
     if shift.is_negative or scatters_outside(node):
         own = (value.shape, value.stride())
         before = sympy.Max(0, -shift)
-        length = before + sympy.Max(_extent(*own), shift + _extent(size, stride))
+        length = before + sympy.Max(_expression(extent(*own)), shift + extent(size, stride))
         room = lowering.empty([length], dtype=value.dtype, device=value.device)
         copy = _window(room, value.dtype, *own, before)
         lowering.copy_(copy, x)

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 import graphopt.offload  # noqa: F401 (a cached graph may call its ops)
 from graphopt import pinned
 from graphopt.library import Error, OptionValue
+from graphopt.torch.limit.sizes import nested
 from graphopt.torch.rates import accelerator_of, device_options
 
 _RULES = {
@@ -26,7 +27,7 @@ _RULES = {
 def _budget(joint: GraphModule) -> float:
     """PyTorch's activation budget: a region's, else the setting."""
     annotation: Any = getattr(torch.fx.traceback, "_get_memory_budget_annotation", lambda _: None)
-    graphs = [module.graph for module in joint.modules() if isinstance(module, GraphModule)]
+    graphs = [module.graph for module in nested(joint)]
     nodes = [n for g in graphs for n in g.nodes if "custom" in n.meta or "memory_budget" in n.meta]
     budgets: set[Any] = {annotation(node) for node in nodes if "custom" in node.meta} - {None}
     if len(budgets) > 1:

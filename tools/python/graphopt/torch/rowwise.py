@@ -18,6 +18,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from graphopt.fx.build import call_before
+from graphopt.fx.types import hint
 
 aten, prims = torch.ops.aten, torch.ops.prims
 _RESHAPES = (aten.view.default, aten.reshape.default, aten.unsqueeze.default)
@@ -185,13 +186,9 @@ def _match_rows(graph: Graph, widths: set[int]) -> None:
     Comparing two that are equal now makes Dynamo guard on that."""
     for node in graph.find_nodes(op="call_function", target=aten.gather.default):
         pairs = list(zip(shape_of(node.args[0])[:-1], shape_of(node.args[2])[:-1], strict=True))
-        if _is_wide(node, widths) and all(_hint(a) == _hint(b) is not None for a, b in pairs):
+        if _is_wide(node, widths) and all(hint(a) == hint(b) is not None for a, b in pairs):
             for a, b in pairs:
                 bool(a == b)
-
-
-def _hint(size: Any) -> Any:
-    return size.node.hint if isinstance(size, torch.SymInt) else size
 
 
 def respell(graph: Graph, widths: set[int]) -> None:

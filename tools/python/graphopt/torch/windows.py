@@ -14,6 +14,8 @@ import torch
 from torch.fx import GraphModule, Node, map_arg
 
 from graphopt.fx.encode import storage_of
+from graphopt.fx.types import hint
+from graphopt.torch.limit.sizes import nested
 
 _AS_STRIDED = (
     "as_strided",
@@ -25,8 +27,9 @@ _AS_STRIDED = (
 Dims = list[tuple[int, int]]  # strides and sizes
 
 
-def _hint(size: Any) -> Any:
-    return size.node.hint if isinstance(size, torch.SymInt) else size
+def extent(size: Any, stride: Any) -> Any:
+    """How many elements of a storage a tensor spans, from its first to its last."""
+    return 1 + sum((count - 1) * step for count, step in zip(size, stride, strict=True))
 
 
 def _merged(dims: Dims) -> Dims:
@@ -53,9 +56,9 @@ def _is_inside(base: Dims, window: Dims, shift: int) -> bool:
 
 def reaches_outside(base: torch.Tensor, size: Any, stride: Any, offset: Any = None) -> bool:
     """At the sizes that were traced. False if they depend on the data."""
-    shift = 0 if offset is None else _hint(offset - base.storage_offset())
+    shift = 0 if offset is None else hint(offset - base.storage_offset())
     own, window = (
-        list(zip(map(_hint, strides), map(_hint, sizes), strict=True))
+        list(zip(map(hint, strides), map(hint, sizes), strict=True))
         for strides, sizes in ((base.stride(), base.shape), (stride, size))
     )
     if shift is None or any(None in dim for dim in own + window):
@@ -78,7 +81,7 @@ def _by_storage(inputs: list[Node]) -> dict[int | None, list[Any]]:
 
 def lost_window(module: GraphModule) -> Node | None:
     """In Dynamo's graph or a body of it: a window outside an input whose storage is written."""
-    for graph in (inner.graph for inner in module.modules() if isinstance(inner, GraphModule)):
+    for graph in (inner.graph for inner in nested(module)):
         windows = [node for node in graph.nodes if node.target in _AS_STRIDED]
         inputs = _by_storage(graph.find_nodes(op="placeholder")) if windows else {}
         for node in windows:
@@ -95,9 +98,5 @@ def lost_window(module: GraphModule) -> Node | None:
 
 def ends_after(view: torch.Tensor, base: torch.Tensor) -> bool:
     """Of two tensors in one storage."""
-
-    def last(tensor: torch.Tensor) -> Any:
-        dims = zip(tensor.stride(), tensor.shape, strict=True)
-        return tensor.storage_offset() + sum(stride * (size - 1) for stride, size in dims)
-
-    return bool(_hint(view.numel())) and (_hint(last(view) - last(base)) or 0) > 0
+    ours, theirs = (t.storage_offset() + extent(t.shape, t.stride()) for t in (view, base))
+    return bool(hint(view.numel())) and (hint(ours - theirs) or 0) > 0

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from graphopt.fx.encode import constant_elements
-from graphopt.fx.types import Table, Types
+from graphopt.fx.types import Table, Types, hint
 from graphopt.fx.values import Values
 
 from ..table import CompileError
@@ -72,7 +72,7 @@ def _check_strides(x: Any, sizes: Any, strides: Any, op: str = "an input") -> No
     if x is None:
         return
     for size, stride, given in zip(sizes, strides, x.stride(), strict=True):
-        if tuning.hint(size) > 1 and tuning.hint(stride) != tuning.hint(given):
+        if hint(size) > 1 and hint(stride) != hint(given):
             raise CompileError(f"Inductor expects strides {strides} of {op}, not {x.stride()}")
 
 

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import MockTensor, mangle_type
 
+from graphopt.fx.types import hint
 from graphopt.kernels import encode_constant
 from graphopt.kernels.source import Bundle
 from graphopt.kernels.values import is_plain
@@ -29,11 +30,6 @@ def architecture() -> str:
     if not torch.cuda.is_available():
         raise CompileError("--fuse needs the GPU that the kernels will run on, to tune them")
     return "sm_{}{}".format(*torch.cuda.get_device_capability(0))
-
-
-def hint(value: Any) -> Any:
-    """What a size was when traced. This adds no guard."""
-    return value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat) else value
 
 
 def _real(value: Any, random: bool = False) -> Any:
